@@ -1,0 +1,1 @@
+"""Speed, memory, error rates and accuracy. `python -m benchmarks` measures them all."""

@@ -1,0 +1,32 @@
+"""What every benchmark module returns from its `measure()`."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    what: str
+    value: str
+    target: str = ""
+    met: bool | None = None
+
+
+def real_data() -> Path:
+    return Path(os.environ["BIDSSSM_TEST_DATA"]).resolve()
+
+
+def cpu_seconds(work: Callable[[], Value]) -> tuple[float, Value]:
+    """Processor time of one call on one thread, and what the call returned."""
+    with threadpool_limits(1):
+        start = time.process_time()
+        result = work()
+        return time.process_time() - start, result

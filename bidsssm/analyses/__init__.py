@@ -1,0 +1,1 @@
+"""One module per method: its settings, and cohort to result."""

@@ -1,0 +1,55 @@
+"""PCA of any subset of scans from their n x n inner products, with no voxels involved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats, Ints
+
+_COLUMNS_PER_BLOCK = 8192
+_RANK_TOLERANCE = 1e-10
+
+
+def gram_matrix(rows: Floats) -> Floats:
+    """X X' in double precision, for X (n, p) of either precision. Centre X's columns first."""
+    gram = np.zeros((len(rows), len(rows)))
+    for start in range(0, rows.shape[1], _COLUMNS_PER_BLOCK):
+        block = rows[:, start : start + _COLUMNS_PER_BLOCK].astype(np.float64)
+        gram += block @ block.T
+    return gram
+
+
+def combine_rows(coefficients: Floats, rows: Floats) -> Floats:
+    """c @ X in double precision, without a double-precision copy of X."""
+    starts = range(0, rows.shape[1], _COLUMNS_PER_BLOCK)
+    blocks = [coefficients @ rows[:, s : s + _COLUMNS_PER_BLOCK].astype(np.float64) for s in starts]
+    return np.concatenate(blocks, axis=-1)
+
+
+@dataclass(frozen=True)
+class Components:
+    """The k principal components of m training scans, largest first."""
+
+    eigenvalues: Floats  # (k,) sums of squared training scores
+    loadings: Floats  # (m, k): unit-length PC j is loadings[:, j] @ X[train]
+    scores: Floats  # (n, k) of every scan, about the training mean
+
+
+def principal_components(gram: Floats, train: Ints) -> Components:
+    """Centre on the rows `train`, which may repeat, and decompose.
+
+    A repeated row enters once with a weight, which keeps a bootstrap's problem small.
+    """
+    rows, position, counts = np.unique(train, return_inverse=True, return_counts=True)
+    share = counts / len(train)
+    cross = gram[:, rows]
+    cross = cross - share @ cross[rows]
+    cross -= (cross @ share)[:, np.newaxis]
+    root = np.sqrt(counts)
+    eigenvalues, vectors = np.linalg.eigh(cross[rows] * np.outer(root, root))
+    kept = np.flatnonzero(eigenvalues > _RANK_TOLERANCE * gram[rows, rows].max())[::-1]
+    loadings = vectors[:, kept] * root[:, np.newaxis] / np.sqrt(eigenvalues[kept])
+    # An eigenvector's sign is arbitrary; fixing it keeps results the same on every machine.
+    loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(kept))])
+    per_draw = (loadings / counts[:, np.newaxis])[position]
+    return Components(eigenvalues[kept], per_draw, cross @ loadings)

@@ -1,0 +1,1 @@
+"""Finding and reading what the user has: datasets, images, tables, atlases."""

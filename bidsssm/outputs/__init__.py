@@ -1,0 +1,1 @@
+"""File names, sidecars, the model file, and putting them in place safely."""

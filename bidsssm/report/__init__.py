@@ -1,0 +1,1 @@
+"""Saved results to figures to HTML. Computes no statistic."""
