@@ -1,0 +1,48 @@
+"""Participant and session identifiers: from a table's spelling to a BIDS label."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+
+from bidsssm.core.errors import listing, refusal
+
+Key = tuple[str, str]
+
+PARTICIPANT_HEADERS = (
+    *("participant_id", "subject_id", "participant", "subject"),
+    *("subj_id", "sub_id", "subj", "sub", "patient_id", "ptid", "id"),
+)
+SESSION_HEADERS = ("session_id", "session", "ses")
+
+
+def bids_id(entity: str, written: str) -> str:
+    """`sub-007` from `007`, `SUB-007` or `0_07`; empty when no letter or digit is left."""
+    bare = re.sub(rf"^{entity}[-_–]", "", written.strip(), flags=re.IGNORECASE)
+    # A column of whole numbers with a gap is often saved as floats.
+    bare = re.sub(r"^(\d+)\.0$", r"\1", bare)
+    label = re.sub(r"[^0-9A-Za-z+]", "", unicodedata.normalize("NFKD", bare)).lstrip("+")
+    return f"{entity}-{label}" if label else ""
+
+
+def loose_form(identifier: str) -> str:
+    """What is left of a BIDS identifier without letter case and leading zeros."""
+    entity, _, label = identifier.casefold().partition("-")
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(rf"^{entity}(?=\d)", "", label))
+
+
+def match_ids(wanted: Collection[str], listed: Collection[str], where: object) -> dict[str, str]:
+    """For each wanted identifier the listed one that means it: exact first, then loosely."""
+    exact = set(wanted) & set(listed)
+    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, identifiers in enumerate((wanted, listed)):
+        for identifier in sorted(set(identifiers) - exact):
+            groups[loose_form(identifier)][side].append(identifier)
+    matched = {identifier: identifier for identifier in exact}
+    for seekers, offers in groups.values():
+        if len(seekers) == len(offers) == 1:
+            matched[seekers[0]] = offers[0]
+        elif seekers and offers:
+            cause = f"it is ambiguous which of {listing(offers)} stands for {listing(seekers)}"
+            raise refusal(where, cause, "Write these identifiers exactly as the folders do.")
+    return matched

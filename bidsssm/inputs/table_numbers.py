@@ -1,0 +1,104 @@
+"""Numbers and missing values as people write them."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+_MISSING = {"", "n/a", "na", "n.a.", "nan", "#n/a", "<na>", "null", "#null!", "\\n", ".", "?"}
+DASHES = {"-", "--", "---", "–", "—"}
+# These can be true labels, so they mean "missing" only among numbers.
+_NO_NUMBER = DASHES | {"none", "missing", "unknown", "nd", "n.d.", "not available"}
+
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d*)?")
+_QUANTITY = re.compile(
+    r"[<>≤≥~]=?\s*[\d.,]+|[+-]?[\d.,]+\s*(%|y|yrs?|years?|[mk]?g|[cm]?m[23²³]?|ml|[mk]bq)",
+    re.IGNORECASE,
+)
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_CODE = re.compile(r"-?(9{2,}[0-8]?|8{2,}|7{2,}|6{3,})(\.9+)?|-[149]")
+
+
+class StoredNumber(str):
+    """The text of a workbook's numeric cell, whose point is certainly a decimal point."""
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
+
+
+def is_missing_number(cell: str) -> bool:
+    return is_missing(cell) or cell.casefold() in _NO_NUMBER
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that it can be read with."""
+    if isinstance(cell, StoredNumber):
+        return {".": float(cell)} if "." in cell else dict.fromkeys(".,", float(cell))
+    # BIDS caps ages at 89+ for privacy.
+    text = cell[:2] if cell in {"89+", "90+"} else cell.replace("−", "-").removeprefix("'")
+    found = {".": _with_point(text), ",": _with_point(text.translate(_SWAP_MARKS))}
+    return {mark: value for mark, value in found.items() if math.isfinite(value)}
+
+
+def _with_point(text: str) -> float:
+    if _PLAIN.fullmatch(text):
+        return float(text)
+    grouped = _GROUPED.fullmatch(text)
+    return float(text.replace(grouped[1], "")) if grouped else math.nan
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether the cell is a number, or one with a unit or a bound such as 72 kg or <5."""
+    return bool(readings(cell) or _QUANTITY.fullmatch(cell))
+
+
+def marks_shown(cells: Iterable[dict[str, float]]) -> set[str]:
+    """The decimal marks of those cells that can be read in only one way."""
+    return {mark for cell in cells if len(cell) == 1 for mark in cell}
+
+
+def is_ambiguous(cell: dict[str, float]) -> bool:
+    return len(set(cell.values())) > 1
+
+
+def settle(cells: Sequence[dict[str, float]], table_mark: str) -> list[float]:
+    """One value for each cell of a column; NaN where 1,234 or 1.234 stays ambiguous.
+
+    The other cells of the column decide. Failing that the table's decimal mark does,
+    but only if the sizes of the column's other numbers agree with it.
+    """
+    shown = marks_shown(cells)
+    small = max((min(map(abs, cell.values())) for cell in cells if is_ambiguous(cell)), default=0)
+    sure = [abs(min(cell.values())) for cell in cells if cell and not is_ambiguous(cell)]
+    like_thousands = max(sure, default=0) >= max(10 * small, 100)
+
+    def value(cell: dict[str, float]) -> float:
+        if not is_ambiguous(cell):
+            return next(iter(cell.values()), math.nan)
+        if len(shown) > 1:
+            return math.nan
+        mark = next(iter(shown), table_mark)
+        as_decimal = abs(cell[mark]) == min(map(abs, cell.values()))
+        return cell[mark] if (shown and as_decimal) or as_decimal != like_thousands else math.nan
+
+    return [value(cell) for cell in cells]
+
+
+def suspect_codes(values: Iterable[float]) -> set[float]:
+    """Values that are shaped like a code for "missing" and lie apart from all the others."""
+    distinct = {value for value in values if not math.isnan(value)}
+    shaped = {value for value in distinct if _CODE.fullmatch(repr(value).removesuffix(".0"))}
+    others = distinct - shaped
+    if not others:
+        return {value for value in shaped if value <= -99 or value >= 999}
+    low, high = min(others), max(others)
+
+    def apart(value: float) -> bool:
+        if value > 0:
+            return value > 2 * max(high, -low) or value < low / 10
+        if value == -1 and others <= {0, 1}:  # the usual coding of a contrast
+            return False
+        return low >= 0 or (value < -9 and value < 2 * min(low, -high))
+
+    return set(filter(apart, shaped))
