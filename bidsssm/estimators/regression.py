@@ -1,0 +1,87 @@
+"""Unpenalised logistic regression, for many small problems at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from bidsssm.estimators.arrays import Bools, Floats
+
+_TOLERANCE = 1e-8
+_NEWTON_STEPS = 30
+_FIRTH_STEPS = 300
+_LONGEST_FIRTH_STEP = 2.0
+
+
+class LogisticFits(NamedTuple):
+    slopes: Floats  # (B, k)
+    deviance: Floats  # (B,) at the maximum likelihood, which is 0 under separation
+    separated: Bools  # (B,)
+
+
+def fit_logistic(features: Floats, labels: Bools, *, firth: bool = True) -> LogisticFits:
+    """Fit B problems with a free intercept: features (B, m, k), labels (B, m).
+
+    Separated groups have no maximum likelihood estimate, so they get Firth's finite one, which
+    solves X'(y - p + h (1/2 - p)) = 0 for the leverages h. `firth=False` skips that work.
+    """
+    spread = features.std(axis=1, keepdims=True)
+    spread[spread == 0] = 1
+    standard = (features - features.mean(axis=1, keepdims=True)) / spread
+    design = np.concatenate([np.ones((*labels.shape, 1)), standard], axis=2)
+    coefficients, separated = _maximum_likelihood(design, labels)
+    margins = np.where(labels, 1, -1) * _linear(design, coefficients)
+    deviance = np.where(separated, 0, 2 * np.logaddexp(0, -margins).sum(axis=1))
+    if firth and separated.any():
+        coefficients[separated] = _firth(design[separated], labels[separated])
+    return LogisticFits(coefficients[:, 1:] / spread[:, 0], deviance, separated)
+
+
+def _linear(design: Floats, coefficients: Floats) -> Floats:
+    return (design @ coefficients[..., np.newaxis])[..., 0]
+
+
+def _information(design: Floats, probability: Floats) -> Floats:
+    weighted = design * (probability * (1 - probability))[..., np.newaxis]
+    # The jitter keeps a collinear design solvable; it moves the steps, not the solution.
+    return weighted.mT @ design + 1e-10 * np.eye(design.shape[2])
+
+
+def _maximum_likelihood(design: Floats, labels: Bools) -> tuple[Floats, Bools]:
+    coefficients = np.zeros((len(design), design.shape[2]))
+    separated = np.ones(len(design), dtype=bool)
+    active = np.arange(len(design))
+    for _ in range(_NEWTON_STEPS):
+        x, y = design[active], labels[active]
+        probability = expit(_linear(x, coefficients[active]))
+        gradient = x.mT @ (y - probability)[..., np.newaxis]
+        step = np.linalg.solve(_information(x, probability), gradient)[..., 0]
+        coefficients[active] += step
+        perfect = (np.abs(y - probability) < 0.5 - _TOLERANCE).all(axis=1)
+        converged = (np.abs(step).max(axis=1) < _TOLERANCE) & ~perfect
+        separated[active[converged]] = False
+        active = active[~(converged | perfect)]
+        if not len(active):
+            break
+    return coefficients, separated
+
+
+def _firth(design: Floats, labels: Bools) -> Floats:
+    coefficients = np.zeros((len(design), design.shape[2]))
+    active = np.arange(len(design))
+    for _ in range(_FIRTH_STEPS):
+        x, y = design[active], labels[active]
+        probability = expit(_linear(x, coefficients[active]))
+        variance = probability * (1 - probability)
+        reach = ((x @ np.linalg.inv(_information(x, probability))) * x).sum(axis=2)
+        leverage = variance * reach
+        gradient = x.mT @ (y - probability + leverage * (0.5 - probability))[..., np.newaxis]
+        # The penalty acts as h extra observations a row. Leaving them out makes steps oscillate.
+        curvature = _information(x * np.sqrt(1 + leverage)[..., np.newaxis], probability)
+        step = np.linalg.solve(curvature, gradient)[..., 0]
+        longest = np.abs(step).max(axis=1)
+        coefficients[active] += step / np.maximum(1, longest / _LONGEST_FIRTH_STEP)[:, np.newaxis]
+        active = active[longest > _TOLERANCE]
+        if not len(active):
+            break
+    return coefficients

@@ -1,0 +1,93 @@
+"""SSM/PCA as a scikit-learn estimator."""
+
+from typing import Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bidsssm.estimators.arrays import AnyArray, Floats
+from bidsssm.estimators.component_rules import Rule, RuleName
+from bidsssm.estimators.gram import gram_matrix
+from bidsssm.estimators.profiles import Baseline, transform_scans
+from bidsssm.estimators.roc import youden_cutoff
+from bidsssm.estimators.ssm import Ssm
+
+
+class SSMPattern(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+    """A Scaled Subprofile Model pattern of (scans, voxels or regions) that are already masked.
+
+    score = (log x - mean(log x) - profile_) @ pattern_, and the second of `classes_` scores
+    higher. `transform` gives that score, and `decision_function` subtracts Youden's `cutoff_`.
+
+    `components` is "variance", "best", "significant", "aic", "scree", "shrinkage" or a list of
+    PC numbers from 1. After fitting, `component_weights_` holds each leading PC's weight, and
+    `explained_variance_ratio_` each PC's share of the variance.
+    """
+
+    def __init__(
+        self, components: Rule = "variance", *, log: bool = True, centre_scans: bool = True
+    ) -> None:
+        self.components = components
+        self.log = log
+        self.centre_scans = centre_scans
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        values, target = validate_data(self, X, y, ensure_min_samples=3, ensure_min_features=2)
+        check_classification_targets(target)
+        self.classes_, labels = np.unique(target, return_inverse=True)
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"Only binary classification is supported; y has {len(self.classes_)} class(es)."
+            )
+        self._check_rule()
+        residuals = self._profiles(values)
+        self.profile_ = residuals.mean(axis=0)
+        residuals -= self.profile_
+        fit = Ssm(gram_matrix(residuals), self.components).fit(labels, np.arange(len(labels)))
+        self.pattern_ = fit.coefficients @ residuals
+        self.component_weights_ = fit.combination.weights[0]
+        eigenvalues = fit.components.eigenvalues
+        self.explained_variance_ratio_ = eigenvalues / eigenvalues.sum()
+        self.cutoff_ = youden_cutoff(fit.scores[0], labels == 1)
+        self._n_features_out = 1
+        return self
+
+    def transform(self, X: ArrayLike) -> Floats:
+        return self._scores(X)[:, np.newaxis]
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        return self._scores(X) - self.cutoff_
+
+    def predict(self, X: ArrayLike) -> AnyArray:
+        is_case = self.decision_function(X) > 0
+        return self.classes_[is_case.astype(int)]
+
+    def _scores(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return (self._profiles(validate_data(self, X, reset=False)) - self.profile_) @ self.pattern_
+
+    def _profiles(self, values: Floats) -> Floats:
+        if self.log and (values <= 0).any():
+            raise ValueError("X has values <= 0, which have no log. Mask them, or set log=False.")
+        centring: Baseline = "global" if self.centre_scans else "none"
+        return transform_scans(values, log=self.log, centring=centring)
+
+    def _check_rule(self) -> None:
+        rule, names = self.components, get_args(RuleName)
+        listed = isinstance(rule, list | tuple) and len(rule) > 0 and min(rule) >= 1
+        if not listed and rule not in names:
+            raise ValueError(f"components={rule!r} must be one of {names} or PC numbers from 1.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,83 @@
+"""Classical statistics on scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtri, nctdtrinc, ndtri, stdtr, stdtrit
+
+from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.component_rules import student_t
+
+
+def two_sided_p(t: Floats | float, degrees: float) -> Floats:
+    return 2 * stdtr(degrees, -np.abs(t))
+
+
+def student_p(values: Floats, case: Bools) -> Floats:
+    """(k,) p-values of Student's two-sample t-test on the columns of (n, k) values."""
+    return two_sided_p(student_t(values, case[np.newaxis])[1][0], len(values) - 2)
+
+
+def normal_limit(n_controls: int) -> float:
+    """The z that 5% of new controls exceed: t(0.95, n - 1) sqrt(1 + 1/n)."""
+    return float(stdtrit(n_controls - 1, 0.95) * np.sqrt(1 + 1 / n_controls))
+
+
+def z_interval(z: Floats, n_controls: int) -> tuple[Floats, Floats]:
+    """95% interval of z for the uncertainty in the controls' mean and SD.
+
+    z sqrt(n) is a noncentral t, whose noncentrality is inverted (Crawford and Garthwaite).
+    """
+    root = np.sqrt(n_controls)
+    lower, upper = (nctdtrinc(n_controls - 1, p, z * root) / root for p in (0.975, 0.025))
+    return lower, upper
+
+
+class Estimate(NamedTuple):
+    value: float
+    lower: float
+    upper: float
+    p: float
+
+
+def pearson(x: Floats, y: Floats) -> Estimate:
+    """Pearson's r with Fisher's 95% interval. Needs four pairs, and neither side constant."""
+    if len(x) < 4 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return Estimate(np.nan, np.nan, np.nan, np.nan)
+    r = np.clip(np.corrcoef(x, y)[0, 1], -1 + 1e-15, 1 - 1e-15)
+    lower, upper = np.tanh(np.arctanh(r) + ndtri([0.025, 0.975]) / np.sqrt(len(x) - 3))
+    t = r * np.sqrt((len(x) - 2) / (1 - r**2))
+    return Estimate(float(r), float(lower), float(upper), float(two_sided_p(t, len(x) - 2)))
+
+
+def mean_change(change: Floats) -> Estimate:
+    """Mean of paired differences, with its 95% interval and paired t-test."""
+    mean, error = change.mean(), change.std(ddof=1) / np.sqrt(len(change))
+    margin = stdtrit(len(change) - 1, 0.975) * error
+    p = two_sided_p(mean / error, len(change) - 1) if error > 0 else np.nan
+    return Estimate(float(mean), float(mean - margin), float(mean + margin), float(p))
+
+
+def agreement_icc(ratings: Floats) -> tuple[float, float, float]:
+    """ICC(A,1) of (n people, k sessions) with McGraw and Wong's 95% interval.
+
+    ICC = (MSR - MSE) / (MSR + (k - 1) MSE + k (MSC - MSE) / n).
+    """
+    n, k = ratings.shape
+    people, sessions = ratings.mean(axis=1), ratings.mean(axis=0)
+    msr, msc = k * people.var(ddof=1), n * sessions.var(ddof=1)
+    residual = ratings - people[:, np.newaxis] - sessions + ratings.mean()
+    mse = (residual**2).sum() / ((n - 1) * (k - 1))
+    if mse + msc <= 1e-12 * msr:
+        return (1.0, 1.0, 1.0) if msr > 0 else (np.nan, np.nan, np.nan)
+    icc = (msr - mse) / (msr + (k - 1) * mse + k * (msc - mse) / n)
+    a = k * icc / (n * (1 - icc))
+    b = 1 + a * (n - 1)
+    degrees = (a * msc + b * mse) ** 2 / (
+        (a * msc) ** 2 / (k - 1) + (b * mse) ** 2 / ((n - 1) * (k - 1))
+    )
+    low, high = fdtri(n - 1, degrees, 0.975), fdtri(degrees, n - 1, 0.975)
+    spread = k * msc + (k * n - k - n) * mse
+    lower = n * (msr - low * mse) / (low * spread + n * msr)
+    upper = n * (high * msr - mse) / (spread + n * high * msr)
+    return float(icc), float(lower), float(upper)
