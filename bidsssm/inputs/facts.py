@@ -95,7 +95,7 @@ class Facts:
             elif columns is not None and not any(map(keyed.holds, columns)):
                 continue
             known = _known_as(keyed.participants, sessions)
-            listed = defaultdict(set)
+            listed: dict[str, set[str]] = defaultdict(set)
             for person, session in keyed.keys:
                 listed[person] |= {session} - {""}
             for person in keyed.participants:
@@ -134,7 +134,10 @@ class Facts:
         if header_key(column) in _KEY_COLUMNS:
             return self.text(column, keys)
         holders = self._holders(column)
-        if is_numeric([t.table for t in holders], column):
+        tables = [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
+        if is_numeric(tables, column):
+            if not all(is_numeric([table], column) for table in tables):
+                self.text(column, keys)  # F in one table and 2 in another is a disagreement
             return self.numbers(column, keys)
         known = {label for keyed in holders for label in keyed.table.text(column).dropna()}
         return unify_labels(self.text(column, keys), known)

@@ -13,14 +13,18 @@ PARTICIPANT_HEADERS = (
     *("participant_id", "subject_id", "participant", "subject"),
     *("subj_id", "sub_id", "subj", "sub", "patient_id", "ptid", "id"),
 )
-SESSION_HEADERS = ("session_id", "session", "ses")
+# Not "ses", which in a participant table is socioeconomic status.
+SESSION_HEADERS = ("session_id", "session")
+
+
+def without_prefix(entity: str, written: str) -> str:
+    return re.sub(rf"^{entity}[-_–]", "", written.strip(), flags=re.IGNORECASE)
 
 
 def bids_id(entity: str, written: str) -> str:
     """`sub-007` from `007`, `SUB-007` or `0_07`; empty when no letter or digit is left."""
-    bare = re.sub(rf"^{entity}[-_–]", "", written.strip(), flags=re.IGNORECASE)
     # A column of whole numbers with a gap is often saved as floats.
-    bare = re.sub(r"^(\d+)\.0$", r"\1", bare)
+    bare = re.sub(r"^(\d+)\.0$", r"\1", without_prefix(entity, written))
     label = re.sub(r"[^0-9A-Za-z+]", "", unicodedata.normalize("NFKD", bare)).lstrip("+")
     return f"{entity}-{label}" if label else ""
 

@@ -96,10 +96,15 @@ def _split(path: Path, text: str, separator: str) -> list[Row]:
             line = reader.line_num + 1
     except csv.Error:
         raise _open_quote(f"{path}, line {line}") from None
-    # An unclosed quote runs to the end of the file and takes its last line break with it.
+    # An unclosed quote runs to the end of the file.
     if rows and rows[-1][1] and "\n" in rows[-1][1][-1].strip() and text.count('"') % 2:
         raise _open_quote(f"{path}, line {rows[-1][0]}")
-    return [(line, [cell.strip() for cell in cells]) for line, cells in rows]
+    return [(line, [_unguarded(cell.strip()) for cell in cells]) for line, cells in rows]
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from evaluating the cell."""
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
 def _filled(rows: list[Row]) -> list[Row]:

@@ -1,0 +1,79 @@
+"""The `bidsssm-import` command."""
+
+import argparse
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bidsssm import __version__
+from bidsssm.cli.exits import Parser, guarded
+from bidsssm.inputs.loose_settings import IMAGE_KINDS, ImportSettings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    options = vars(parser.parse_args(argv))
+    table, target = options.pop("table"), options.pop("target")
+    settings = ImportSettings(**options)
+    if settings.tracer and settings.kind != "pet":
+        parser.error("--tracer goes only with --kind pet")
+
+    def work() -> None:
+        from bidsssm.workflow.importing import SOURCES_TABLE, import_scans
+
+        scans = import_scans(table, target, settings)
+        people = len({scan.participant_id for scan in scans})
+        print(f"Imported into {target}. Scans: {len(scans)}. Participants: {people}.")
+        print(f"The original identifiers and paths are in {target / SOURCES_TABLE}.")
+
+    return guarded(work)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="bidsssm-import",
+        description="Copy spatially normalised images and a table into a BIDS derivative dataset.",
+    )
+    add = parser.add_argument
+    add("table", metavar="SCANS_TABLE", type=Path, help="CSV, TSV or xlsx, a row for each image")
+    add("target", metavar="DATASET_DIR", type=Path, help="a new or empty folder")
+    add(
+        "--space",
+        metavar="NAME",
+        required=True,
+        type=_label,
+        help="the template that the images are in, such as IXI549Space for SPM12",
+    )
+    add("--kind", choices=IMAGE_KINDS, default="pet", help="what the images show (default: pet)")
+    add("--tracer", metavar="NAME", help="the PET tracer, unless the table has a 'tracer' column")
+    add(
+        "--smoothed-fwhm",
+        metavar="MM",
+        type=_width,
+        help="the smoothing that the images have already had",
+    )
+    add("--skull-stripped", action="store_true", help="the images are masked to the brain")
+    add(
+        "--orientation",
+        choices=("radiological", "neurological"),
+        help="how files that do not record left and right are stored: with the patient's right "
+        "first (radiological, SPM's default) or the left first",
+    )
+    for role in ("participant", "session", "image"):
+        add(f"--{role}-column", metavar="HEADER", help=f"the {role} column, if it is not found")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
+    return parser
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z]+", text):
+        raise argparse.ArgumentTypeError(f"'{text}' must consist of letters and digits")
+    return text
+
+
+def _width(text: str) -> float:
+    width = float(text) if re.fullmatch(r"\d+(\.\d*)?", text) else math.inf
+    if not math.isfinite(width):
+        raise argparse.ArgumentTypeError(f"'{text}' must be millimetres, such as 8 or 7.5")
+    return width

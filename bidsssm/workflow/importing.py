@@ -1,0 +1,162 @@
+"""Loose images and a table become a BIDS derivative dataset, whole or not at all."""
+
+import json
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bidsssm import __version__
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.inputs.loose_facts import SortedFacts, sort_facts
+from bidsssm.inputs.loose_images import LooseImage, open_images
+from bidsssm.inputs.loose_settings import IMAGE_KINDS, ImportSettings
+from bidsssm.inputs.loose_table import ListedScan, ScanList, read_scan_list
+from bidsssm.outputs.tsv import write_tsv
+
+SOURCES_TABLE = "sourcedata/imported.tsv"
+
+_README = f"""Spatially normalised images and participant facts, arranged by bidsssm-import.
+
+Voxel values are those of the source images. {SOURCES_TABLE} gives the original
+identifier and file of each scan.
+"""
+
+
+def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[ListedScan]:
+    listed = read_scan_list(
+        table, settings.participant_column, settings.session_column, settings.image_column
+    )
+    problems = Problems()
+    with problems.collect():
+        names = _file_names(listed, settings)
+    with problems.collect():
+        facts = sort_facts(listed)
+    with problems.collect():
+        images = open_images([scan.image for scan in listed.scans], settings.orientation)
+    problems.raise_any()
+    with _staged(target) as root:
+        for scan, image, name in zip(listed.scans, images, names, strict=True):
+            with problems.collect():
+                _write_json(_sidecar(scan, image, settings), root / f"{name}.json")
+                image.as_nifti().to_filename(root / f"{name}.nii.gz")
+        problems.raise_any()
+        _write_facts(root, listed.scans, facts)
+        _write_description(root, target.resolve().name, listed.scans, names)
+    return listed.scans
+
+
+def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
+    """Each scan's path in the dataset, without an ending."""
+    folder, ending = IMAGE_KINDS[settings.kind]
+    names, path, problems = [], listed.table.path, Problems()
+    lines_of_name, lines_of_image = defaultdict(list), defaultdict(list)
+    for scan, line in zip(listed.scans, listed.table.lines, strict=True):
+        owner = list(filter(None, (scan.participant_id, scan.session_id)))
+        label = re.sub(r"[^0-9A-Za-z]", "", _tracer(scan, settings))
+        entities = [*owner, *([f"trc-{label}"] if label else []), f"space-{settings.space}", ending]
+        names.append("/".join([*owner, folder, "_".join(entities)]))
+        lines_of_name[" ".join([*owner, label.upper()]).strip()].append(line)
+        source = scan.image.resolve()
+        lines_of_image[re.sub(r"\.hdr$", ".img", str(source))].append(line)
+        if settings.tracer and scan.tracer and scan.tracer.casefold() != settings.tracer.casefold():
+            cause = f"lists the tracer '{scan.tracer}', but --tracer is '{settings.tracer}'"
+            problems.add(path, cause, "Leave out --tracer, or the column.", ExitCode.USAGE)
+    for lines_of, remedy in (
+        (lines_of_name, "Keep one row, or tell visits apart in a session_id column."),
+        (lines_of_image, "Give each row its own image."),
+    ):
+        repeats = [f"{x} (lines {listing(at)})" for x, at in lines_of.items() if len(at) > 1]
+        if repeats:
+            problems.add(path, f"lists more than once: {listing(repeats, 5)}", remedy)
+    problems.raise_any()
+    return names
+
+
+def _tracer(scan: ListedScan, settings: ImportSettings) -> str:
+    return (settings.tracer or scan.tracer) if settings.kind == "pet" else ""
+
+
+def _sidecar(scan: ListedScan, image: LooseImage, settings: ImportSettings) -> dict[str, Any]:
+    entries = {
+        "SkullStripped": settings.skull_stripped,
+        # BIDS requires a URI for a template that it does not list, and we know only the name.
+        "SpatialReference": f"urn:template:{settings.space}",
+        "TracerName": _tracer(scan, settings) or None,
+        "SmoothingFWHM": settings.smoothed_fwhm,
+        "StatedOrientation": None if image.records_sides else settings.orientation,
+    }
+    return {key: value for key, value in entries.items() if value is not None}
+
+
+def _write_facts(root: Path, scans: list[ListedScan], facts: SortedFacts) -> None:
+    def write(stem: Path, ids: dict[str, list[str]], cells: dict[str, list[str]]) -> None:
+        write_tsv(pd.DataFrame(ids | cells), stem.with_suffix(".tsv"))
+        if cells:
+            _write_json({c: facts.descriptions[c] for c in cells}, stem.with_suffix(".json"))
+
+    sessions = defaultdict(set)
+    for scan in scans:
+        sessions[scan.participant_id].add(scan.session_id)
+    people = sorted(sessions)
+    cells = {column: [of[p] for p in people] for column, of in facts.of_people.items()}
+    write(root / "participants", {"participant_id": people}, cells)
+    for person in people if scans[0].session_id else ():
+        own = sorted(sessions[person])
+        cells = {column: [of[person, s] for s in own] for column, of in facts.of_sessions.items()}
+        write(root / person / f"{person}_sessions", {"session_id": own}, cells)
+
+
+def _write_description(root: Path, name: str, scans: list[ListedScan], files: list[str]) -> None:
+    sources = [
+        {"filename": f"{file}.nii.gz", "participant_id": s.participant_id}
+        | {"session_id": s.session_id}
+        | {f"source_{role}": cell for role, cell in s.as_written.items()}
+        for s, file in zip(scans, files, strict=True)
+    ]
+    write_tsv(pd.DataFrame(sources).sort_values("filename"), root / SOURCES_TABLE)
+    (root / "README").write_text(_README, encoding="utf-8")
+    # ASLPrep and QSIRecon use these suffixes ahead of the standard.
+    (root / ".bidsignore").write_text("*_cbf.*\n*_dwimap.*\n", encoding="utf-8")
+    description = {
+        "Name": name,
+        "BIDSVersion": "1.11.1",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "bidsssm-import", "Version": __version__}],
+    }
+    _write_json(description, root / "dataset_description.json")
+
+
+def _write_json(content: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """A hidden folder whose content becomes `target` if the block succeeds."""
+    try:
+        existed = target.exists()
+        if existed and (not target.is_dir() or any(target.iterdir())):
+            remedy = "Name a new or empty folder; an import never overwrites."
+            raise refusal(target, "already exists and is not empty", remedy, ExitCode.CANNOT_WRITE)
+        # An existing folder may be a container's mount point, which cannot be replaced.
+        home = target if existed else target.parent
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".importing-", dir=home) as scratch:
+            root = Path(scratch) / "dataset"
+            yield root
+            if existed:
+                for entry in sorted(root.iterdir(), key=lambda p: p.stem == "dataset_description"):
+                    entry.rename(target / entry.name)
+            else:
+                root.rename(target)
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror})"
+        remedy = "Check the permissions and the free space."
+        raise refusal(target, cause, remedy, ExitCode.CANNOT_WRITE) from None
