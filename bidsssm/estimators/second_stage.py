@@ -1,0 +1,133 @@
+"""From expression scores to class probabilities, decisions and their accuracy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats, Ints
+
+INDETERMINATE = -1
+_RIDGE = 0.25
+_MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class SecondStage:
+    """The probabilities of k classes from d expression scores: softmax(weights @ s + offsets)."""
+
+    weights: Floats  # (k, d)
+    offsets: Floats  # (k,)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """(..., d) scores to (..., k) probabilities."""
+        return np.exp(_log_softmax(scores @ self.weights.T + self.offsets))
+
+
+def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = None) -> SecondStage:
+    """Multinomial logistic regression on out-of-fold scores, (n, d) or (repeats, n, d).
+
+    `labels` (n,) are 0 to k - 1. Classes weigh the same, so priors are equal unless `prevalence`
+    (k,) gives others. Repeats share their scan's weight: their average would be less noisy than
+    a new scan's score. Weights on the standardised scores have a normal prior of SD 2, which
+    keeps separable classes finite. The paper's linear SVM has two classes and no probabilities.
+    """
+    counts = np.bincount(labels)
+    if len(counts) < 2 or not counts.all():
+        raise ValueError(f"Every class needs scans, but the counts are {counts.tolist()}.")
+    if not np.isfinite(scores).all():
+        raise ValueError("The expression scores are not all finite.")
+    rows = scores.reshape(-1, scores.shape[-1])
+    classes = np.broadcast_to(labels, scores.shape[:-1]).ravel()
+    mean, spread = rows.mean(axis=0), rows.std(axis=0)
+    spread[np.ptp(rows, axis=0) == 0] = np.inf
+    design = np.column_stack([(rows - mean) / spread, np.ones(len(rows))])
+    weight = len(labels) / (len(counts) * np.bincount(classes)[classes])
+    solution = _multinomial(design, np.eye(len(counts))[classes], weight)
+    weights = solution[:, :-1] / spread
+    offsets = solution[:, -1] - weights @ mean + np.log(_priors(prevalence, len(counts)))
+    return SecondStage(weights, offsets - offsets.mean())
+
+
+def decide(probabilities: Floats, threshold: float = 0.75) -> Ints:
+    """The likeliest class of (..., k) probabilities, or INDETERMINATE if none reaches threshold."""
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must lie between 0 and 1, not {threshold}.")
+    confident = probabilities.max(axis=-1) >= threshold
+    return np.where(confident, probabilities.argmax(axis=-1), INDETERMINATE)
+
+
+@dataclass(frozen=True)
+class ClassPerformance:
+    """Each class against the rest. An indeterminate scan is a miss, and is no false alarm."""
+
+    confusion: Floats  # (k, k + 1) scans per repeat: true class by decision, indeterminate last
+    sensitivity: Floats  # (k,) share of the class that was given its name
+    specificity: Floats  # (k,) share of the others, mixed by the priors, that was not
+    predictive_value: Floats  # (k,) under the priors; NaN for a class that was never named
+    indeterminate: Floats  # (k,) share of the class
+
+
+def class_performance(
+    decisions: Ints, labels: Ints, prevalence: Floats | None = None
+) -> ClassPerformance:
+    """Judge decisions, (n,) or (repeats, n), against `labels` (n,), which are 0 to k - 1.
+
+    The predictive value of class j is p_j P(j | j) / sum_i p_i P(j | i), with equal priors p
+    unless `prevalence` (k,) is given, so that it does not depend on who was recruited.
+    """
+    counts = np.bincount(labels)
+    if not counts.all() or decisions.max() >= len(counts):
+        raise ValueError(f"Every class needs scans, but the counts are {counts.tolist()}.")
+    priors = _priors(prevalence, len(counts))
+    repeats = np.atleast_2d(decisions)
+    confusion = np.zeros((len(counts), len(counts) + 1))
+    np.add.at(confusion, (labels, np.where(repeats == INDETERMINATE, len(counts), repeats)), 1)
+    confusion /= len(repeats)
+    rates = confusion / counts[:, np.newaxis]
+    joint = priors[:, np.newaxis] * rates[:, :-1]
+    right, named = np.diag(joint), joint.sum(axis=0)
+    return ClassPerformance(
+        confusion,
+        np.diag(rates).copy(),
+        1 - (named - right) / (1 - priors),
+        right / np.where(named > 0, named, np.nan),
+        rates[:, -1],
+    )
+
+
+def _priors(prevalence: Floats | None, n_classes: int) -> Floats:
+    shares = np.ones(n_classes) if prevalence is None else np.asarray(prevalence, dtype=float)
+    if shares.shape != (n_classes,) or not (np.isfinite(shares) & (shares > 0)).all():
+        raise ValueError(f"prevalence must be {n_classes} positive numbers, not {prevalence}.")
+    return shares / shares.sum()
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+def _multinomial(design: Floats, targets: Floats, weight: Floats) -> Floats:
+    """Damped Newton steps to the (k, d + 1) coefficients. The design's last column is ones."""
+    k, width = targets.shape[1], design.shape[1]
+    penalty = np.diag(np.tile(np.append(np.full(width - 1, _RIDGE), 0.0), k))
+    # A shift of every intercept changes nothing, so their sum is tied to zero.
+    penalty[width - 1 :: width, width - 1 :: width] = 1.0
+
+    def loss(flat: Floats) -> float:
+        logs = _log_softmax(design @ flat.reshape(k, width).T)
+        return flat @ penalty @ flat / 2 - weight @ (targets * logs).sum(axis=1)
+
+    flat = np.zeros(k * width)
+    for _ in range(_MAX_STEPS):
+        fitted = np.exp(_log_softmax(design @ flat.reshape(k, width).T))
+        gradient = (((fitted - targets).T * weight) @ design).ravel() + penalty @ flat
+        covariance = fitted[:, :, np.newaxis] * (np.eye(k) - fitted[:, np.newaxis])
+        hessian = np.einsum("n,nab,ni,nj->aibj", weight, covariance, design, design)
+        step = np.linalg.solve(hessian.reshape(penalty.shape) + penalty, gradient)
+        if gradient @ step < 1e-9:
+            return (flat - step).reshape(k, width)
+        current = loss(flat)
+        while loss(flat - step) > current:
+            step /= 2
+        flat = flat - step
+    raise ArithmeticError("The second-stage logistic regression did not converge.")
