@@ -164,6 +164,8 @@ def centrality_procedure(rows: Floats, sparsity: float | None = None) -> Procedu
 
 
 def _groups(rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    if not np.isfinite(rows).all():
+        raise ValueError("regional values must be finite")
     cases, controls = rows[labels == 1], rows[labels == 0]
     if not len(cases) or not len(controls) or len(cases) + len(controls) != len(rows):
         raise ValueError("labels must be 1 for cases and 0 for controls, and include both")
