@@ -88,7 +88,7 @@ class SparseLogistic:
 
     features: Floats
     participants: AnyArray
-    penalty: Penalty = Penalty()  # noqa: RUF009
+    penalty: Penalty = Penalty()
     n_strengths: int = 50
     n_inner_folds: int = 10
     seed: int = 0

@@ -54,7 +54,7 @@ class LinearModel:
     intercept: float
 
     def decision(self, features: Floats) -> Floats:
-        return self.scaling.apply(features) @ self.coefficients + self.intercept
+        return _row_sums(self.scaling.apply(features), self.coefficients) + self.intercept
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,12 @@ class RadialModel:
         distances = np.zeros((len(values), len(self.support_vectors)))
         for column, support in zip(values.T, self.support_vectors.T, strict=True):
             distances += np.subtract.outer(column, support) ** 2
-        return np.exp(-self.gamma * distances) @ self.dual_coefficients + self.intercept
+        return _row_sums(np.exp(-self.gamma * distances), self.dual_coefficients) + self.intercept
+
+
+def _row_sums(values: Floats, weights: Floats) -> Floats:
+    """values @ weights. BLAS rounds by a row's position, which would break ties between equals."""
+    return np.multiply(values, weights, order="C").sum(axis=1)
 
 
 def training_labels(labels: Ints, train: Ints) -> Ints:
