@@ -136,7 +136,7 @@ class Facts:
         holders = self._holders(column)
         tables = [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
         if is_numeric(tables, column):
-            if not all(is_numeric([table], column) for table in tables):
+            if len(tables) > 1 and not all(is_numeric([table], column) for table in tables):
                 self.text(column, keys)  # F in one table and 2 in another is a disagreement
             return self.numbers(column, keys)
         known = {label for keyed in holders for label in keyed.table.text(column).dropna()}
@@ -184,7 +184,7 @@ class Facts:
             cause = f"the tables disagree on '{column}': " + " but ".join(
                 f"'{cell}' in {place}" for cell, place in claims.values()
             )
-            remedy = "Correct one, or rename one column if they are different measures."
+            remedy = "Correct or rename one, or give the value to use in a table of its own."
             problems.add(" ".join(key).strip(), cause, remedy)
         problems.raise_any()
         return [next(iter(claims.values()))[0] if claims else math.nan for claims in said]

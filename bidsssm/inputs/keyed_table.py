@@ -57,7 +57,7 @@ class KeyedTable:
             present = self.table.text(column).notna()
             if stray := [lines[row] for row in nameless if present[row]]:
                 cause = f"has a value of '{column}' but no participant on line {listing(stray)}"
-                problems.add(path, cause, "Fill in the identifier or delete the row.")
+                problems.add(path, cause, "Give it an identifier of Latin letters or digits.")
         problems.raise_any()
 
     def rows_for(self, keys: Sequence[Key]) -> list[list[int]]:

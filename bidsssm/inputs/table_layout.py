@@ -16,6 +16,8 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = "\t;,|"
 _LINES_SEARCHED = 60
+_SUMMARIES = {"total", "totals", "sum", "mean", "average", "median"}
+_SPREADS = {"sd", "std", "stdev", "min", "max", "count"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def read_layout(path: Path, header_has: Collection[str]) -> Layout:
         raise _no_header(path, rows, header_has)
     header = rows[start][1]
     body = [(line, cells) for line, cells in rows[start + 1 :] if not _is_aside(cells, header)]
+    body = _without_summary(body)
     for line, cells in body:
         _check_row(f"{path}, line {line}", cells, len(header), separator)
     padded = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
@@ -128,6 +131,16 @@ def _is_aside(cells: list[str], header: list[str]) -> bool:
     """A comment, or the header again where two files were joined."""
     is_comment = cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
     return is_comment or [cells[0].lstrip("\ufeff"), *cells[1:]] == header
+
+
+def _without_summary(body: list[Row]) -> list[Row]:
+    """Without closing rows such as "Total", which would pass for one more participant."""
+    labels = [cells[0].casefold().removesuffix(":") for _, cells in body]
+    end = len(body)
+    while end and labels[end - 1] in _SUMMARIES | _SPREADS:
+        end -= 1
+    # "SD" or "Max" alone may be a person.
+    return body[: next((i for i in range(end, len(body)) if labels[i] in _SUMMARIES), len(body))]
 
 
 def _check_row(where: str, cells: list[str], width: int, separator: str) -> None:

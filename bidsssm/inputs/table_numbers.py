@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 _MISSING = {"", "n/a", "na", "n.a.", "nan", "#n/a", "<na>", "null", "#null!", "\\n", ".", "?"}
 DASHES = {"-", "--", "---", "–", "—"}
-# These can be true labels, so they mean "missing" only among numbers.
-_NO_NUMBER = DASHES | {"none", "missing", "unknown", "nd", "n.d.", "not available"}
+# The added words can be true labels, so they mean "missing" only among numbers.
+_NO_NUMBER = _MISSING | DASHES | {"none", "missing", "unknown", "nd", "n.d.", "not available"}
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d*)?")
@@ -28,9 +29,11 @@ def is_missing(cell: str) -> bool:
 
 
 def is_missing_number(cell: str) -> bool:
-    return is_missing(cell) or cell.casefold() in _NO_NUMBER
+    return cell.casefold() in _NO_NUMBER
 
 
+# Each cell of a column is looked at several times in a row.
+@lru_cache(maxsize=1 << 14, typed=True)
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that it can be read with."""
     if isinstance(cell, StoredNumber):
@@ -59,7 +62,7 @@ def marks_shown(cells: Iterable[dict[str, float]]) -> set[str]:
 
 
 def is_ambiguous(cell: dict[str, float]) -> bool:
-    return len(set(cell.values())) > 1
+    return len(cell) == 2 and cell["."] != cell[","]
 
 
 def settle(cells: Sequence[dict[str, float]], table_mark: str) -> list[float]:
@@ -69,6 +72,8 @@ def settle(cells: Sequence[dict[str, float]], table_mark: str) -> list[float]:
     but only if the sizes of the column's other numbers agree with it.
     """
     shown = marks_shown(cells)
+    if shown == {"."} and not any(abs(c["."]) > abs(c[","]) for c in cells if len(c) == 2):
+        return [cell.get(".", math.nan) for cell in cells]
     small = max((min(map(abs, cell.values())) for cell in cells if is_ambiguous(cell)), default=0)
     sure = [abs(min(cell.values())) for cell in cells if cell and not is_ambiguous(cell)]
     like_thousands = max(sure, default=0) >= max(10 * small, 100)

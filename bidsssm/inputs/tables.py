@@ -94,7 +94,7 @@ class Table:
     def legible(self, column: str) -> list[float]:
         """The cells that are certainly numbers, and NaN for the rest. Nothing is checked."""
         cells = [numerals.readings(cell) for cell in self.cells(column)]
-        needs_mark = any(map(numerals.is_ambiguous, cells))
+        needs_mark = not numerals.marks_shown(cells) and any(map(numerals.is_ambiguous, cells))
         return numerals.settle(cells, self._decimal_mark if needs_mark else ".")
 
     def has_named_levels(self, column: str) -> bool:
@@ -136,7 +136,7 @@ def is_numeric(tables: Sequence[Table], column: str) -> bool:
 
 def label_key(label: str) -> str | float:
     """What the spellings of one label have in common."""
-    text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold().removesuffix(".")
     number = numerals.readings(text)
     return text if text.endswith("+") else number.get(".", number.get(",", text))
 
