@@ -1,5 +1,7 @@
 """MCP, SCAD and lasso logistic regression along a path, by local linear approximation."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from bidsssm.estimators.arrays import Floats, Ints
@@ -9,6 +11,10 @@ from bidsssm.estimators.quadratic_lasso import dot
 
 _MAX_REWEIGHTINGS = 10_000
 _SHORTLIST = 200
+_REMEMBERED = 32
+
+# lambda, plateau, decay, ridge
+_Penalty: TypeAlias = tuple[float, float, float, float]
 
 
 @compiled
@@ -36,24 +42,22 @@ def concave_path(
     """
     p, n = columns.shape
     path, intercepts = np.zeros((len(strengths), p)), np.zeros(len(strengths))
-    lasso, lasso_intercept = np.zeros(p), np.log(labels.sum() / (n - labels.sum()))
-    pull = np.empty(p)
-    _fill_pull(columns, labels, lasso, lasso_intercept, pull)
+    # A fit is its p coefficients and then its intercept.
+    lasso, pull = np.zeros(p + 1), np.empty(p)
+    lasso[p] = np.log(labels.sum() / (n - labels.sum()))
+    _fill_pull(columns, labels, lasso, pull)
+    memory = np.full((_REMEMBERED, p + 1), np.nan)
     for step, strength in enumerate(strengths):
-        lasso_intercept, converged = _fit(
-            columns, labels, strength, plateau, 0.0, ridge, tolerance, lasso, lasso_intercept, pull
-        )
-        found, intercept = path[step], lasso_intercept
-        for j in range(p):
-            found[j] = lasso[j]
+        convex, concave = (strength, plateau, 0.0, ridge), (strength, plateau, decay, ridge)
+        converged = _fit(columns, labels, convex, tolerance, lasso, pull, memory[:0])
+        fit = lasso.copy()
         if converged and decay > 0.0:
-            intercept, converged = _fit(
-                columns, labels, strength, plateau, decay, ridge, tolerance, found, intercept,
-                pull.copy(),
-            )  # fmt: skip
-        intercepts[step] = intercept
+            converged = _fit(columns, labels, concave, tolerance, fit, pull.copy(), memory)
         if not converged:
             return path, intercepts, False
+        for j in range(p):
+            path[step, j] = fit[j]
+        intercepts[step] = fit[p]
     return path, intercepts, True
 
 
@@ -61,58 +65,76 @@ def concave_path(
 def _fit(
     columns: Floats,
     labels: Floats,
-    strength: float,
-    plateau: float,
-    decay: float,
-    ridge: float,
+    penalty: _Penalty,
     tolerance: float,
-    coefficients: Floats,
-    intercept: float,
+    fit: Floats,
     pull: Floats,
-) -> tuple[float, bool]:
-    """One lambda from a warm start. `coefficients` and their `pull` are brought up to date."""
-    p, n = columns.shape
-    weights = np.full(n, 1.0 / n)
+    memory: Floats,
+) -> bool:
+    """One lambda, on one shortlist after another, until no feature outside it would enter."""
     for _ in range(_MAX_REWEIGHTINGS):
-        chosen = _shortlist(coefficients, pull)
-        block, values = np.empty((len(chosen), n)), np.empty(len(chosen))
-        for m, j in enumerate(chosen):
-            values[m] = coefficients[j]
-            for i in range(n):
-                block[m, i] = columns[j, i]
-        l1, moved = np.full(len(chosen), np.inf), np.inf
-        for _ in range(_MAX_REWEIGHTINGS):
-            moved = 0.0
-            for m, value in enumerate(values):
-                slope = max(0.0, strength - decay * max(0.0, abs(value) - plateau * strength))
-                moved, l1[m] = max(moved, abs(slope - l1[m])), slope
-            if moved <= tolerance:
-                break
-            intercept, converged = solve_logistic(
-                block, labels, weights, l1, ridge, values, intercept, tolerance
-            )
-            if not converged:
-                return intercept, False
-        for m, j in enumerate(chosen):
-            coefficients[j] = values[m]
-        if len(chosen) == p or moved > tolerance:
-            return intercept, moved <= tolerance
-        _fill_pull(columns, labels, coefficients, intercept, pull)
+        chosen = _shortlist(fit, pull)
+        converged = _reweight(columns, chosen, labels, penalty, tolerance, fit, memory)
+        if len(chosen) == len(pull) or not converged:
+            return converged
+        _fill_pull(columns, labels, fit, pull)
         violators = 0
-        for j in range(p):
-            violators += coefficients[j] == 0.0 and pull[j] > strength + 2.0 * tolerance
+        for j in range(len(pull)):
+            violators += fit[j] == 0.0 and not pull[j] <= penalty[0] + 2.0 * tolerance
         if violators == 0:
-            return intercept, not np.isnan(pull.sum())
-    return intercept, False
+            return True
+    return False
 
 
 @compiled
-def _fill_pull(
-    columns: Floats, labels: Floats, coefficients: Floats, intercept: float, pull: Floats
-) -> None:
+def _reweight(
+    columns: Floats,
+    chosen: Ints,
+    labels: Floats,
+    penalty: _Penalty,
+    tolerance: float,
+    fit: Floats,
+    memory: Floats,
+) -> bool:
+    """Local linear approximation on the `chosen` features, from `fit`, which is overwritten.
+
+    Each step is convex, so where its solver starts affects only the time. It starts from the
+    same step of the previous lambda, kept in `memory`, which is nearer than the step before.
+    """
+    strength, plateau, decay, ridge = penalty
+    k, n = len(chosen), len(labels)
+    block, values = np.empty((k, n)), np.empty(k)
+    for m, j in enumerate(chosen):
+        for i in range(n):
+            block[m, i] = columns[j, i]
+    l1, weights = np.full(k, np.inf), np.full(n, 1.0 / n)
+    for step in range(_MAX_REWEIGHTINGS):
+        start = memory[step] if step < len(memory) and not np.isnan(memory[step, -1]) else fit
+        moved = 0.0
+        for m, j in enumerate(chosen):
+            slope = max(0.0, strength - decay * max(0.0, abs(fit[j]) - plateau * strength))
+            moved, l1[m], values[m] = max(moved, abs(slope - l1[m])), slope, start[j]
+        if step > 0 and moved <= tolerance:
+            return True
+        intercept, converged = solve_logistic(
+            block, labels, weights, l1, ridge, values, start[-1], tolerance
+        )
+        if not converged:
+            return False
+        for m, j in enumerate(chosen):
+            fit[j] = values[m]
+        fit[-1] = intercept
+        if step < len(memory):
+            for j in range(len(fit)):
+                memory[step, j] = fit[j]
+    return False
+
+
+@compiled
+def _fill_pull(columns: Floats, labels: Floats, fit: Floats, pull: Floats) -> None:
     """The size of the mean loss's gradient for each feature."""
     residuals = np.empty(len(labels))
-    fill_logits(columns, coefficients, intercept, residuals)
+    fill_logits(columns, fit[:-1], fit[-1], residuals)
     for i in range(len(labels)):
         residuals[i] = (1.0 / (1.0 + np.exp(-residuals[i])) - labels[i]) / len(labels)
     for j in range(len(pull)):
@@ -120,7 +142,7 @@ def _fill_pull(
 
 
 @compiled
-def _shortlist(coefficients: Floats, pull: Floats) -> Ints:
+def _shortlist(fit: Floats, pull: Floats) -> Ints:
     """The support, and at least the `_SHORTLIST` features of strongest pull."""
     p = len(pull)
     bar, above = 0.0, pull.max()
@@ -132,7 +154,7 @@ def _shortlist(coefficients: Floats, pull: Floats) -> Ints:
             bar, above = (middle, above) if count >= _SHORTLIST else (bar, middle)
     chosen, k = np.empty(p, dtype=np.int64), 0
     for j in range(p):
-        if coefficients[j] != 0.0 or not pull[j] < bar:
+        if fit[j] != 0.0 or not pull[j] < bar:
             chosen[k] = j
             k += 1
     return chosen[:k]
