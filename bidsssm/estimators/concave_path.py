@@ -143,14 +143,14 @@ def _fill_pull(columns: Floats, labels: Floats, fit: Floats, pull: Floats) -> No
 
 @compiled
 def _shortlist(fit: Floats, pull: Floats) -> Ints:
-    """The support, and at least the `_SHORTLIST` features of strongest pull."""
+    """The support, and at least the `_SHORTLIST` other features of strongest pull."""
     p = len(pull)
     bar, above = 0.0, pull.max()
     if p > _SHORTLIST:
         for _ in range(12):
             middle, count = (bar + above) / 2, 0
             for j in range(p):
-                count += pull[j] >= middle
+                count += (fit[j] == 0.0) & (pull[j] >= middle)
             bar, above = (middle, above) if count >= _SHORTLIST else (bar, middle)
     chosen, k = np.empty(p, dtype=np.int64), 0
     for j in range(p):

@@ -46,6 +46,14 @@ def test_every_point_of_the_path_is_stationary(name, n, p):
     assert (np.abs(gradient) - slope)[path == 0].max() < 1e-6
 
 
+def test_the_support_can_outgrow_the_shortlist():
+    values, labels, _ = cohort(20, 400)
+    path, intercepts = Penalty("lasso", ridge=1.0).path(values, labels, [1e-4])
+    pull = (expit(values @ path[0] + intercepts[0]) - labels) @ values / 20
+    assert np.count_nonzero(path) > 350
+    assert np.abs(pull + path[0]).max() < 1.01e-4
+
+
 def test_a_lambda_gives_the_same_fit_alone_as_on_a_path():
     values, labels, _ = cohort(60, 600)
     strengths = entry_strength(values, labels) * np.geomspace(0.9, 0.05, 12)
