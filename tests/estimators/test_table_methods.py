@@ -103,9 +103,7 @@ def test_sparse_logistic_gives_chance_on_noise():
 
 @each_estimator
 def test_scikit_learns_checks_pass(make):
-    exempt = {"check_classifiers_train": "calibration moves the boundary, as it does for SVC"}
-    expected = exempt if make is RankedSVM else {}
-    check_estimator(make(n_inner_folds=2), expected_failed_checks=expected, on_skip=None)
+    check_estimator(make(n_inner_folds=2), on_skip=None)
 
 
 @each_estimator
