@@ -1,8 +1,13 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from bidsssm.demo.cohort import write_cohort
+from bidsssm.demo.scans import Simulator
+from tests.helpers import DERIVATION, PD_FLAGS, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -14,3 +19,31 @@ def real_data():
     if not folder:
         pytest.skip("BIDSSSM_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    return Simulator(voxel_mm=6)
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory, simulator):
+    """sub-001 to 014 are HC and 015 to 028 PD; 029 to 036 are for validation. Do not edit it."""
+    root = tmp_path_factory.mktemp("simulated") / "cohort"
+    sizes = {("HC", "derivation"): 14, ("PD", "derivation"): 14}
+    write_cohort(root, simulator, sizes | {("HC", "validation"): 4, ("PD", "validation"): 4})
+    return root
+
+
+@pytest.fixture
+def dataset(cohort, tmp_path):
+    """A copy of the cohort, to edit."""
+    return shutil.copytree(cohort, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def derived(cohort, tmp_path_factory):
+    """The output of a default group run on the cohort. Do not edit it."""
+    out = tmp_path_factory.mktemp("derived") / "out"
+    run(cohort, out, "group", *PD_FLAGS, *DERIVATION)
+    return out

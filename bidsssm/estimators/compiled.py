@@ -13,5 +13,7 @@ def compiled(function: Function) -> Function:
 
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
     """
-    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}}
-    return numba.njit(**options, error_model="numpy")(function)
+    compile_: Any = numba.njit(
+        cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy"
+    )
+    return compile_(function)

@@ -64,7 +64,7 @@ def combine_components(
             selected = _forward_stepwise(scores, labels)
         elif rule == "best":
             selected[:] = False
-        empty = ~selected.any(axis=1)
+        empty = selected.sum(axis=1) == 0
         selected[empty, np.abs(t[empty]).argmax(axis=1)] = True
         fell_back = empty & (rule != "best")
         weights, separated = _logistic_weights(scores, labels, selected)

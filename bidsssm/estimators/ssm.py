@@ -35,7 +35,7 @@ class SsmFit:
         """(n,) vector c of the first set of labels, whose unit-length pattern is c @ X."""
         weights = self.combination.weights[0]
         per_draw = self.components.loadings[:, : len(weights)] @ weights
-        return np.bincount(self.rows, per_draw, minlength=len(self.components.scores))
+        return np.bincount(self.rows, per_draw, len(self.components.scores)).astype(float)
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,21 @@
 """Images as SPM and its relatives leave them, converted to NIfTI-1 with the same values."""
 
 import gzip
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 from scipy.io.matlab import MatReadError, whosmat
 
 from bidsssm.core.errors import Problems, listing, refusal
+from bidsssm.inputs.images import check_geometry, reading
 from bidsssm.inputs.text_files import require_file
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
-MOST_VOXELS_PER_AXIS = 512
-
-_READ_ERRORS = (
-    OSError,
-    EOFError,
-    ValueError,
-    NotImplementedError,
-    zlib.error,
-    ImageFileError,
-    HeaderDataError,
-    MatReadError,
-)
 
 
 @dataclass(frozen=True)
@@ -45,7 +30,7 @@ class LooseImage:
         proxy = self.image.dataobj
         scaling = (float(proxy.slope), float(proxy.inter))
         fits_header = all(float(np.float32(factor)) == factor for factor in scaling)
-        with _reading(self.path):
+        with reading(self.path):
             _check_gzip(Path(self.image.file_map["image"].filename))
             stored = proxy.get_unscaled() if fits_header else np.asarray(proxy, dtype=np.float64)
         voxels = np.asarray(stored, dtype=stored.dtype.newbyteorder("=")).reshape(proxy.shape[:3])
@@ -80,10 +65,13 @@ def _open_image(path: Path, orientation: str | None) -> LooseImage:
     require_file(path)
     if (other := _other_half(path)) is not None:
         require_file(other)
-    with _reading(path):
+    with reading(path, MatReadError):
         image: Any = nib.load(path, mmap=False)
         recorded = _records_sides(image)
-    _check_grid(path, image)
+    check_geometry(path, image)
+    if max(image.shape[3:], default=1) > 1:
+        remedy = "Give one 3D image for each scan; average the frames of a dynamic scan first."
+        raise refusal(path, f"is not a single volume: it has {image.shape[3]} frames", remedy)
     affine = np.array(image.affine, dtype=np.float64)
     if not recorded and orientation == "neurological":
         affine[0] *= -1  # nibabel has assumed radiological storage, as SPM does
@@ -106,35 +94,9 @@ def _records_sides(image: Any) -> bool:
     return any(name == "mat" for name, _, _ in whosmat(beside))
 
 
-def _check_grid(path: Path, image: Any) -> None:
-    size = " × ".join(map(str, image.shape))
-    if max(image.shape[:3], default=0) > MOST_VOXELS_PER_AXIS:
-        cause = f"has {size} voxels, above the limit of {MOST_VOXELS_PER_AXIS} on an axis"
-        raise refusal(path, cause, "Resample it to the template's grid.")
-    if len(image.shape) < 3 or min(image.shape) < 1 or max(image.shape[3:], default=1) > 1:
-        remedy = "Give one 3D image for each scan; average the frames of a dynamic scan first."
-        raise refusal(path, f"is not a single volume: its size is {size}", remedy)
-    if image.get_data_dtype().kind not in "iuf":
-        raise refusal(path, "holds colours or complex numbers", "Give the image of the measure.")
-    if not np.isfinite(image.affine).all() or np.linalg.matrix_rank(image.affine[:3, :3]) < 3:
-        raise refusal(path, "has no usable voxel-to-world matrix", "Normalise the scan again.")
-    if isinstance(image, nib.Nifti1Pair) and image.header["xyzt_units"] % 8 in (1, 3):
-        cause = "gives its voxel size in metres or microns"
-        raise refusal(path, cause, "Save it with its coordinates in millimetres.")
-
-
 def _check_gzip(path: Path) -> None:
     """nibabel stops reading before the checksum that would show a damaged file."""
     if path.suffix.lower() == ".gz":
         with gzip.open(path, "rb") as stream:
             while stream.read(1 << 22):
                 pass
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _READ_ERRORS as error:
-        cause = f"is truncated, damaged or unreadable ({' '.join(str(error).split())})"
-        raise refusal(path, cause, "Copy it again, with any .hdr and .mat file.") from None

@@ -1,6 +1,5 @@
 """Loose images and a table become a BIDS derivative dataset, whole or not at all."""
 
-import json
 import re
 import tempfile
 from collections import defaultdict
@@ -18,6 +17,7 @@ from bidsssm.inputs.loose_images import LooseImage, open_images
 from bidsssm.inputs.loose_settings import IMAGE_KINDS, ImportSettings
 from bidsssm.inputs.loose_table import ListedScan, ScanList, read_scan_list
 from bidsssm.outputs.tsv import write_tsv
+from bidsssm.outputs.writer import write_json
 
 SOURCES_TABLE = "sourcedata/imported.tsv"
 
@@ -43,7 +43,7 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[Li
     with _staged(target) as root:
         for scan, image, name in zip(listed.scans, images, names, strict=True):
             with problems.collect():
-                _write_json(_sidecar(scan, image, settings), root / f"{name}.json")
+                write_json(_sidecar(scan, image, settings), root / f"{name}.json")
                 image.as_nifti().to_filename(root / f"{name}.nii.gz")
         problems.raise_any()
         _write_facts(root, listed.scans, facts)
@@ -98,7 +98,7 @@ def _write_facts(root: Path, scans: list[ListedScan], facts: SortedFacts) -> Non
     def write(stem: Path, ids: dict[str, list[str]], cells: dict[str, list[str]]) -> None:
         write_tsv(pd.DataFrame(ids | cells), stem.with_suffix(".tsv"))
         if cells:
-            _write_json({c: facts.descriptions[c] for c in cells}, stem.with_suffix(".json"))
+            write_json({c: facts.descriptions[c] for c in cells}, stem.with_suffix(".json"))
 
     sessions = defaultdict(set)
     for scan in scans:
@@ -129,12 +129,7 @@ def _write_description(root: Path, name: str, scans: list[ListedScan], files: li
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "bidsssm-import", "Version": __version__}],
     }
-    _write_json(description, root / "dataset_description.json")
-
-
-def _write_json(content: dict[str, Any], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    write_json(description, root / "dataset_description.json")
 
 
 @contextmanager

@@ -1,0 +1,131 @@
+"""What every two-group method does once it has a fit: refer, score, assess and tell."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.analyses.clinical import clinical_account, sessions_account
+from bidsssm.analyses.confounds import confounds_account
+from bidsssm.analyses.covariates import fit_adjustment
+from bidsssm.analyses.findings import findings_account, performance_of
+from bidsssm.analyses.inclusion import inclusion_account, quality_account
+from bidsssm.analyses.scoring import known_scans, prepared_values, score_scans
+from bidsssm.analyses.settings import Context, TwoGroups
+from bidsssm.analyses.validation import Design, HeldOut
+from bidsssm.core.cohort import Cohort, Measurements, scan_names
+from bidsssm.core.decisions import Linear
+from bidsssm.core.errors import refusal
+from bidsssm.core.model import Model, Reference
+from bidsssm.core.result import Account, Comparable, Result, SharedSplit
+from bidsssm.estimators.arrays import Floats
+from bidsssm.estimators.statistics import normal_limit
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model that has its decision and cut-off but no reference yet, and its validation."""
+
+    model: Model
+    data: Measurements
+    design: Design
+    held_out: HeldOut
+    validation: str  # in words
+    account: Account
+    null_aucs: Floats = field(default_factory=lambda: np.zeros(0))
+    shared: SharedSplit | None = None
+    in_sample_reference: Floats | None = None  # scores of the design's rows, if z refers to those
+    own_z: Floats | None = None  # of the design's rows, if it does not follow from the scores
+
+
+def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) -> Result:
+    design = fit.design
+    held_out = pd.DataFrame({"score_held_out": fit.held_out.scores.mean(axis=0)}, index=design.rows)
+    if fit.held_out.probability is not None:
+        held_out["probability"] = fit.held_out.probability.mean(axis=0)
+    if fit.own_z is not None:
+        held_out["z"] = fit.own_z
+    held_out["deriving"] = design.fitted
+
+    model = context.reload(_refer_to_controls(fit, settings, cohort))
+    scores = score_table(model, cohort, fit.data, held_out)
+    performance, outcomes = performance_of(
+        model, cohort, scores, design, fit.held_out, fit.null_aucs, context.seed
+    )
+    assert model.reference is not None
+    quantiles = {
+        group: tuple(z.quantile(QUANTILES))
+        for label, group in enumerate(cohort.groups)
+        if len(z := scores.loc[cohort.deriving & (cohort.labels == label), "z"].dropna())
+    }
+    model = model.model_copy(
+        update={
+            "performance": performance,
+            "reference": model.reference.model_copy(update={"quantiles": quantiles}),
+            "known_scans": known_scans(model, fit.data, scores, held_out),
+        }
+    )
+    findings, cautions = findings_account(
+        model, cohort, scores, outcomes, fit.validation, fit.null_aucs
+    )
+    model = model.model_copy(update={"cautions": (*model.cautions, *cautions)})
+    others = [name for name in settings.clinical if name not in settings.covariates]
+    covariates = replace(cohort, facts=cohort.facts.drop(columns=others))
+    account = (
+        inclusion_account(cohort, scores)
+        + Account(methods=fit.account.methods)
+        + findings
+        + replace(fit.account, methods=[])
+        + confounds_account(model, covariates, scores, context.seed)
+        + clinical_account(cohort, scores, settings.clinical)
+        + sessions_account(scores)
+        + quality_account(model, scores, fit.data)
+    )
+    is_pattern = isinstance(model.decision, Linear) and model.transform is not None
+    patterns = (
+        {model.name: model.decision.weights}
+        if is_pattern and isinstance(model.decision, Linear)
+        else {}
+    )
+    fair = pd.DataFrame({model.name: scores["z"].to_numpy()}, index=scan_names(scores))
+    comparable = Comparable(model.name, model.space, patterns, fair, fit.shared)
+    return Result(model, scores, account, fit.data.canvas, comparable)
+
+
+def score_table(
+    model: Model, cohort: Cohort, data: Measurements, held_out: pd.DataFrame
+) -> pd.DataFrame:
+    identity = cohort.scans[["participant_id", "session_id", "group"]]
+    return pd.concat([identity, score_scans(model, data, cohort.facts, held_out)], axis=1)
+
+
+def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
+    controls = fit.design.fitted & (fit.design.labels == 0)
+    held_out = fit.in_sample_reference is None
+    scores = (
+        fit.held_out.scores.mean(axis=0)
+        if fit.in_sample_reference is None
+        else fit.in_sample_reference
+    )
+    scores, rows = scores[controls], fit.design.rows[controls]
+    if not scores.std() > 1e-9 * np.abs(scores).max():
+        cause = "all have the same score, so there is no z-score"
+        raise refusal(f"The {cohort.groups[0]} scans", cause, "Check that their values differ.")
+    total = sum(prepared_values(fit.model, fit.data.rows[row]) for row in rows)
+    reference = Reference(
+        site=cohort.site,
+        count=len(scores),
+        mean=float(scores.mean()),
+        sd=float(scores.std(ddof=1)),
+        held_out=held_out,
+        normal_limit=normal_limit(len(scores)),
+        quantiles={},
+        mean_values=np.asarray(total) / len(rows)
+        if isinstance(fit.model.decision, Linear)
+        else None,
+    )
+    facts = cohort.facts.iloc[rows][list(settings.covariates)]
+    adjustment = fit_adjustment(scores, facts) if settings.covariates else None
+    return fit.model.model_copy(update={"reference": reference, "adjustment": adjustment})

@@ -1,0 +1,148 @@
+"""Which voxels or regions a pattern is made of. The choice never looks at the groups."""
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.analyses.settings import Masked
+from bidsssm.core.blocks import Block, BrainMap, Section, Table
+from bidsssm.core.cohort import Cohort, Measurements, scan_names
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.features import matching
+from bidsssm.core.result import Account
+from bidsssm.core.spaces import MeasureSpace
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats
+from bidsssm.estimators.profiles import is_valid
+
+_LEAST_BRAIN_COVERED = 0.85
+_COLLAPSED = 0.1
+_SHRUNKEN = 0.6
+_FEWEST_COLUMNS = 3
+EXCLUDE_REMEDY = "Correct it, or leave it out with `exclude` in the study file or --exclude."
+
+
+def region_columns(region: str | tuple[str, ...], cohort: Cohort, data: Measurements) -> Bools:
+    """The columns of `data` that lie in a mask image, or in the named regions."""
+    if isinstance(region, str):
+        assert not isinstance(data.space, MeasureSpace)
+        return cohort.masks[region][data.space.mask]
+    names, position = data.regions
+    return np.array([*matching(names, region), False])[position]
+
+
+def choose_columns(
+    settings: Masked, cohort: Cohort, data: Measurements
+) -> tuple[Measurements, Account]:
+    allowed = np.ones(data.space.size, dtype=bool)
+    for region in filter(None, (settings.mask, settings.submask)):
+        allowed &= region_columns(region, cohort, data)
+    if not isinstance(data.space, MeasureSpace):
+        return _mask_voxels(settings, cohort, data, allowed)
+    chosen = data.within(data.space.subset(allowed))
+    _check_regions(cohort, chosen)
+    return chosen, Account(methods=[f"The analysis used {chosen.space.size} regions."])
+
+
+def _bright(scan: Floats, valid: Bools, threshold: float) -> Bools:
+    return valid & (scan > threshold * np.float64(scan.max(where=valid, initial=0)))
+
+
+def _mask_voxels(
+    settings: Masked, cohort: Cohort, data: Measurements, allowed: Bools
+) -> tuple[Measurements, Account]:
+    """Voxels valid in every derivation scan, and bright in enough of them or in a given mask."""
+    rows = np.flatnonzero(cohort.deriving).tolist()
+    names = scan_names(cohort.scans.iloc[rows])
+    times_bright = np.zeros(data.space.size, dtype=np.int32)
+    valid_bits, bright_bits = [], []
+    for row in rows:
+        scan = data.rows[row]
+        valid = is_valid(scan)
+        bright = valid if settings.mask else _bright(scan, valid, settings.mask_threshold)
+        times_bright += bright
+        valid_bits.append(np.packbits(valid))
+        bright_bits.append(np.packbits(bright))
+    always_valid = np.unpackbits(np.bitwise_and.reduce(valid_bits), count=len(allowed)) > 0
+    needed = np.ceil(settings.mask_coverage * len(rows) - 1e-9)
+    kept = allowed & always_valid & (times_bright >= needed)
+    brain = allowed & (2 * times_bright >= len(rows))
+
+    def per_scan(bits: list[AnyArray], among: Bools) -> Floats:
+        packed = np.packbits(among)
+        return np.array([np.bitwise_count(packed & ~scan).sum() for scan in bits], dtype=int)
+
+    covered = 1 - per_scan(valid_bits, brain) / max(1, brain.sum())
+    problems = Problems()
+    for number in np.flatnonzero(covered < _LEAST_BRAIN_COVERED):
+        cause = f"has data in only {covered[number]:.0%} of the brain that the other scans show"
+        problems.add(names[number], cause, EXCLUDE_REMEDY)
+    problems.raise_any()
+
+    losses = pd.DataFrame({"scan": names, "voxels_failed": per_scan(bright_bits, brain & ~kept)})
+    losses["voxels_without_data"] = per_scan(valid_bits, brain)
+    losses = losses.sort_values("voxels_failed", ascending=False, kind="stable")
+    worst = listing(losses["scan"].head(3))
+    if kept.sum() < max(_FEWEST_COLUMNS, _COLLAPSED * brain.sum()):
+        cause = f"keeps {kept.sum():,} of {brain.sum():,} brain voxels; it shrinks most by {worst}"
+        remedy = "Look in these for a hot voxel, lower `mask_coverage`, or check `mask`, `submask`."
+        raise refusal("The mask", cause, remedy)
+    chosen = data.within(data.space.subset(kept))
+    share = kept.sum() / brain.sum()
+    warnings = [
+        f"The mask keeps only {share:.0%} of the voxels that pass in a typical scan, and diseased "
+        f"tissue is the first to go. These scans shrink it most: {worst}."
+    ] * bool(share < _SHRUNKEN)
+    warnings += [
+        f"{names[number]} has data in only {covered[number]:.0%} of the brain. What it lacks is "
+        "left out for everyone."
+        for number in np.flatnonzero(covered < 0.99)
+    ]
+    return chosen, Account(warnings=warnings) + _mask_account(settings, cohort, chosen, losses)
+
+
+def _mask_account(
+    settings: Masked, cohort: Cohort, chosen: Measurements, losses: pd.DataFrame
+) -> Account:
+    share = "every one" if settings.mask_coverage == 1 else f"at least {settings.mask_coverage:.0%}"
+    rule = (
+        "lay in the given mask"
+        if settings.mask
+        else f"exceeded {100 * settings.mask_threshold:g}% of the scan's maximum in {share} of the "
+        "derivation scans"
+    )
+    rule += ", lay in the given sub-mask" * bool(settings.submask)
+    words = f"{chosen.space.size:,} voxels that {rule} and were positive in all of them"
+    canvas = chosen.canvas
+    assert canvas is not None
+    blocks: list[Block] = [
+        BrainMap("Mask", f"The {words}.", canvas, cohort.recipes[0].in_mni),
+        Table(
+            "masklosses",
+            "Scans that shrink the mask most",
+            "Of the voxels that pass in most scans but are not in the mask, how many each "
+            "derivation scan fails, and in how many it has no data.",
+            losses,
+            shown=3,
+        ),
+    ]
+    return Account(sections=[Section("Mask", blocks)], methods=[f"The mask held the {words}."])
+
+
+def _check_regions(cohort: Cohort, data: Measurements) -> None:
+    assert isinstance(data.space, MeasureSpace)
+    values = data.values[cohort.deriving]
+    scans = np.array(scan_names(cohort.scans[cohort.deriving]))
+    problems = Problems()
+    remedy = "Leave the region out with `exclude` under its features, or leave out those scans."
+    for name, column in zip(data.space.labels, values.T, strict=True):
+        if np.isnan(column).any():
+            cause = f"has no valid voxel or value in {listing(scans[np.isnan(column)], 5)}"
+            problems.add(f"Region {name}", cause, remedy)
+        elif not is_valid(column).all():
+            cause = f"is not positive in {listing(scans[~is_valid(column)], 5)}, as a pattern needs"
+            problems.add(f"Region {name}", cause, remedy)
+        elif np.ptp(column) <= 1e-9 * column.max():
+            problems.add(f"Region {name}", "is constant: it is the same in every scan", remedy)
+    if data.space.size < _FEWEST_COLUMNS:
+        cause = f"a pattern needs at least {_FEWEST_COLUMNS}, and {data.space.size} are selected"
+        problems.add("Regions", cause, "Select more regions.", ExitCode.USAGE)
+    problems.raise_any()

@@ -1,0 +1,116 @@
+"""The settings that methods share, and what a method is given besides its data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from bidsssm.core.frozen import FileName, Label, OneOrMore, Settings, locate
+from bidsssm.core.model import Model
+
+EVERYONE = "all"
+
+
+def _locate_image(region: str | tuple[str, ...], info: ValidationInfo) -> str | tuple[str, ...]:
+    if not isinstance(region, str):
+        return region
+    return locate(region, info) if region.lower().endswith((".nii", ".nii.gz")) else (region,)
+
+
+# A mask image, or the names of regions.
+Region = Annotated[str | tuple[str, ...], AfterValidator(_locate_image)]
+
+
+def _enough_for_an_interval(count: int) -> int:
+    if 0 < count < 20:
+        raise ValueError("must be 0, for none, or at least 20")
+    return count
+
+
+Bootstraps = Annotated[int, Field(ge=0, le=100_000), AfterValidator(_enough_for_an_interval)]
+Permutations = Annotated[int, Field(ge=0, le=100_000)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    seed: int
+    compared: bool  # with other analyses, so the shared split is needed
+    reload: Callable[[Model], Model]  # through the model file's bytes
+
+
+class AnalysisSettings(Settings):
+    smallest_group: ClassVar[int] = 3
+    combines_features: ClassVar[bool] = False
+    takes_voxels: ClassVar[bool] = True
+
+    method: str
+    features: OneOrMore[str] = Field(min_length=1)
+    group_column: str | None = None
+    derive_on: dict[str, OneOrMore[Label]] = Field(default_factory=dict)
+    exclude: OneOrMore[Label] = ()
+    site: str | None = None
+
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        """Each group's name and the labels that it pools, controls first."""
+        raise NotImplementedError
+
+    def fewest_people(self) -> list[int]:
+        return [self.smallest_group] * len(self.groups())
+
+    def regions(self) -> list[str | tuple[str, ...]]:
+        return []
+
+    @model_validator(mode="after")
+    def _distinct_groups(self) -> Self:
+        labels = [label.casefold() for pooled in self.groups().values() for label in pooled]
+        if labels and not self.group_column:
+            raise ValueError("`group_column` must say which column holds the groups")
+        if len(set(labels)) < len(labels):
+            raise ValueError("a label may belong to one group only")
+        if len(self.features) > 1 and not self.combines_features:
+            raise ValueError(f"{self.method} takes one set of features")
+        if len(set(self.features)) < len(self.features):
+            raise ValueError("`features` names a set twice")
+        return self
+
+
+class TwoGroups(AnalysisSettings):
+    needs_both_groups: ClassVar[bool] = True
+
+    case: OneOrMore[Label] = ()
+    control: OneOrMore[Label] = ()
+    covariates: OneOrMore[str] = ()
+    clinical: OneOrMore[str] = ()
+
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        named = {"+".join(labels): labels for labels in (self.control, self.case) if labels}
+        return named or {EVERYONE: ()}
+
+    @model_validator(mode="after")
+    def _both_groups(self) -> Self:
+        if self.needs_both_groups and not (self.case and self.control):
+            raise ValueError(f"{self.method} needs `case` and `control`")
+        if self.case and self.case == self.control:
+            raise ValueError("`case` and `control` must differ")
+        if self.group_column and not (self.case or self.control):
+            raise ValueError("`group_column` needs a `case` or a `control` label")
+        return self
+
+
+class Validated(Settings):
+    folds: int | None = Field(None, ge=2)
+    repeats: int = Field(1, ge=1, le=1000)
+    permutations: Permutations = 0
+
+
+class Masked(Settings):
+    mask_threshold: float = Field(0.35, ge=0, lt=1)
+    mask_coverage: float = Field(0.9, gt=0, le=1)
+    mask: FileName | None = None
+    submask: Region | None = None
+
+    def regions(self) -> list[str | tuple[str, ...]]:
+        return [region for region in (self.mask, self.submask) if region]

@@ -1,0 +1,171 @@
+"""The one cross-validation and the one permutation test."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from bidsssm.analyses.settings import Validated
+from bidsssm.core.cohort import Cohort, scan_names
+from bidsssm.core.result import SharedSplit
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
+from bidsssm.estimators.folds import Procedure, leave_one_out, splits, stratified_folds
+from bidsssm.estimators.resampling import permuted_labels
+from bidsssm.estimators.roc import auc, youden_cutoff
+
+MOST_LEFT_OUT_SINGLY = 100
+SHARED_FOLDS = SHARED_REPEATS = 10
+
+# (scores, is a case) -> slope and intercept of the log-odds under equal priors
+Calibration = Callable[[Floats, Bools], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Design:
+    """All scans of the derivation's participants. Only the `fitted` ones train and count.
+
+    The others are further sessions. They are scored by the fold that leaves their owner out.
+    """
+
+    rows: Ints  # in the cohort
+    labels: Ints
+    participants: AnyArray
+    fitted: Bools
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> Self:
+        rows = np.flatnonzero(cohort.familiar)
+        return cls(rows, cohort.labels[rows], cohort.participants[rows], cohort.deriving[rows])
+
+    @property
+    def train(self) -> Ints:
+        return np.flatnonzero(self.fitted)
+
+    @property
+    def case(self) -> Bools:
+        return self.labels[self.fitted] == 1
+
+    @property
+    def paired(self) -> bool:
+        return len(set(self.participants)) < self.fitted.sum()
+
+    def split(self, n_folds: int | None, repeats: int, seed: int) -> Ints:
+        """(repeats, n) folds. With no number given, small cohorts leave one participant out."""
+        people = self.participants[self.fitted]
+        if n_folds is None and len(set(people)) <= MOST_LEFT_OUT_SINGLY:
+            return leave_one_out(self.participants)
+        folds = stratified_folds(self.labels[self.fitted], people, n_folds or 10, repeats, seed)
+        first_scan = np.unique(people, return_index=True)[1]
+        return folds[:, first_scan[np.unique(self.participants, return_inverse=True)[1]]]
+
+    def fold_rows(self, fold: Ints) -> list[tuple[Ints, Ints]]:
+        return [(train[self.fitted[train]], test) for train, test in splits(fold)]
+
+    def leaves_one_out(self, folds: Ints) -> bool:
+        return bool(folds.max() + 1 == len(set(self.participants)))
+
+    def describe(self, folds: Ints) -> str:
+        if self.leaves_one_out(folds):
+            return "leave-one-participant-out cross-validation"
+        times = f"{len(folds)} × " * (len(folds) > 1)
+        return f"{times}{folds.max() + 1}-fold stratified cross-validation"
+
+    def fold_notes(self, folds: Ints, asked: int | None) -> list[str]:
+        if asked is None or folds.max() + 1 >= asked:
+            return []
+        return [
+            f"The smallest group is too small for {asked} folds, so validation used "
+            f"{folds.max() + 1}."
+        ]
+
+
+class HeldOut(NamedTuple):
+    """Each is (repeats, n) over the design's rows."""
+
+    scores: Floats
+    called: Bools
+    probability: Floats | None = None
+
+
+def prior_shift(prevalence: float | None) -> float:
+    return 0.0 if prevalence is None else float(logit(prevalence))
+
+
+def cross_validate(
+    procedure: Procedure,
+    design: Design,
+    folds: Ints,
+    calibration: Calibration | None = None,
+    prevalence: float | None = None,
+) -> HeldOut:
+    """Score each fold, and call it at a cut-off and a calibration learnt without it."""
+    scores, log_odds = np.empty((2, *folds.shape))
+    called = np.empty(folds.shape, dtype=bool)
+    for repeat, fold in enumerate(folds):
+        for train, test in design.fold_rows(fold):
+            said, case = procedure(design.labels, train, test), design.labels[train] == 1
+            scores[repeat, test] = said.test
+            called[repeat, test] = said.test > youden_cutoff(said.train, case)
+            if calibration:
+                slope, intercept = calibration(said.train, case)
+                log_odds[repeat, test] = slope * said.test + intercept + prior_shift(prevalence)
+    return HeldOut(scores, called, expit(log_odds) if calibration else None)
+
+
+def held_out_auc(scores: Floats, design: Design) -> float:
+    return float(auc(scores[:, design.fitted], design.case).mean())
+
+
+def null_aucs(
+    procedure: Procedure,
+    design: Design,
+    settings: Validated,
+    seed: int,
+    together: Callable[[Ints, Ints, Ints], Floats] | None = None,
+) -> Floats:
+    """Held-out AUCs of the whole procedure under permutations of the labels.
+
+    With one repeat the folds stay fixed, so that `together` can score all permutations of a fold
+    at once; labels then move only inside their fold, which keeps the folds stratified. With
+    several repeats, each permutation gets its own folds.
+    """
+    folds, fitted = design.split(settings.folds, settings.repeats, seed), design.fitted
+    fixed = len(folds) == 1
+    within = folds[0, fitted] if fixed and not design.leaves_one_out(folds) else None
+    labels = np.tile(design.labels, (settings.permutations, 1))
+    labels[:, fitted] = permuted_labels(
+        design.labels[fitted], design.participants[fitted], settings.permutations, seed, within
+    )
+    if fixed and together and len(labels):
+        scores = np.empty(labels.shape)
+        for train, test in design.fold_rows(folds[0]):
+            scores[:, test] = together(labels, train, test)
+        return auc(scores[:, fitted], labels[:, fitted] == 1)
+    aucs = []
+    for permuted in labels:
+        null = Design(design.rows, permuted, design.participants, fitted)
+        own = folds if fixed else null.split(settings.folds, settings.repeats, seed)
+        aucs.append(held_out_auc(cross_validate(procedure, null, own).scores, null))
+    return np.array(aucs)
+
+
+def permutation_p(observed: float, null: Floats) -> float | None:
+    return float((1 + (null >= observed - 1e-12).sum()) / (1 + len(null))) if len(null) else None
+
+
+def shared_split(
+    procedure: Procedure, design: Design, cohort: Cohort, seed: int, done: tuple[Ints, HeldOut]
+) -> SharedSplit:
+    """Results on the split that analyses share. `done` is reused if it is that split already."""
+    folds = design.split(SHARED_FOLDS, SHARED_REPEATS, seed)
+    same = np.array_equal(done[0], folds)
+    held_out = done[1] if same else cross_validate(procedure, design, folds)
+    return SharedSplit(
+        tuple(scan_names(cohort.scans[cohort.deriving])),
+        design.participants[design.fitted],
+        design.labels[design.fitted],
+        held_out.scores[:, design.fitted],
+        held_out.called[:, design.fitted],
+    )

@@ -1,0 +1,28 @@
+"""Numbers in sentences."""
+
+import math
+from collections.abc import Iterable
+
+
+def p_text(p: float) -> str:
+    if math.isnan(p):
+        return "p is undefined"
+    return f"p = {p:.1e}" if p < 0.0005 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+
+
+def with_interval(value: float, interval: Iterable[float]) -> str:
+    lower, upper = interval
+    return f"{value:.2f} ({lower:.2f} to {upper:.2f})"
+
+
+def joined(items: Iterable[object]) -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def prior_text(prevalence: float | None) -> str:
+    return "equal priors" if prevalence is None else f"a prevalence of {100 * prevalence:g}%"

@@ -1,0 +1,140 @@
+"""The parts of a report. A figure draws from tables and maps, which are written to disk too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import pandas as pd
+
+from bidsssm.core.spaces import Canvas
+from bidsssm.estimators.arrays import AnyArray, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`key` is the file's `stat-` label. The report shows the first `shown` rows."""
+
+    key: str
+    title: str
+    description: str
+    frame: pd.DataFrame
+    shown: int = 30
+    suffix: Literal["stats", "relmat", "scores"] = "stats"
+    group: str | None = None  # for a table of one group alone
+    sidecar: dict[str, object] = field(default_factory=dict)
+    display: pd.DataFrame | None = None  # how the report words it, if not as it is
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    key: str
+    description: str
+    values: Floats
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One set of axes. `by` gives each of its values a colour.
+
+    line     y against x, in the table's order
+    points   y against x; with `fit`, also the least-squares line
+    bars     y for each x
+    ranking  horizontal bars of x for each y, the first on top
+    strip    y of every row, for each x
+    paths    y against x, one thin line for each value of `path`
+    ranges   boxes of the five quantile columns, for each y; `marks` are people
+    """
+
+    kind: Literal["line", "points", "bars", "ranking", "strip", "paths", "ranges"]
+    table: Table
+    x: str
+    y: str
+    x_label: str
+    y_label: str
+    by: str | None = None
+    where: dict[str, object] = field(default_factory=dict)
+    title: str = ""
+    x_lines: dict[str, float] = field(default_factory=dict)
+    y_lines: dict[str, float] = field(default_factory=dict)
+    band: tuple[str, str] | None = None
+    path: str | None = None
+    marks: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    backdrop: Table | None = None  # x, y and `by` on a full grid, shaded behind points
+    muted: tuple[str, ...] = ()  # values of `by` that are grey
+    roc: bool = False
+    fit: bool = False
+    log_x: bool = False
+    log_y: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    panels: tuple[Panel, ...]
+
+
+@dataclass(frozen=True)
+class BrainMap:
+    """Slices of a map, or of the mask alone. Voxels where `visible` is false are left clear."""
+
+    title: str
+    caption: str
+    canvas: Canvas
+    in_mni: bool
+    map: Map | None = None
+    scale_label: str = ""
+    visible: AnyArray | None = None
+
+
+@dataclass(frozen=True)
+class ScanViews:
+    """Previews of scans, (n, 3, rows, columns), under the outline of the mask."""
+
+    title: str
+    caption: str
+    previews: AnyArray
+    labels: list[str]
+    doubtful: list[bool]
+    canvas: Canvas
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """A graph as a glass brain, a ring, or matrices. `nodes` is in the order of `edges`' rows."""
+
+    kind: Literal["glass", "ring", "matrices"]
+    title: str
+    caption: str
+    edges: Table
+    nodes: Table
+    highlighted: AnyArray | None = None  # edges to draw; the others fade
+
+
+Figure: TypeAlias = Chart | BrainMap | ScanViews | GraphView
+Block: TypeAlias = str | Table | Map | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block]
+
+
+def stored_parts(sections: list[Section]) -> list[Table | Map]:
+    """Every table and map that the sections hold or draw from, once each."""
+
+    def parts(block: Block) -> Iterator[Table | Map | None]:
+        match block:
+            case Table() | Map():
+                yield block
+            case Chart():
+                yield from (t for panel in block.panels for t in (panel.table, panel.backdrop))
+            case BrainMap():
+                yield block.map
+            case GraphView():
+                yield from (block.edges, block.nodes)
+
+    found = (part for section in sections for block in section.blocks for part in parts(block))
+    return [part for part in dict.fromkeys(found) if part is not None]

@@ -1,0 +1,129 @@
+"""What an analysis is given: the people, and their measurements."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.atlas import Atlas
+from bidsssm.core.features import Recipe
+from bidsssm.core.model import Model
+from bidsssm.core.spaces import Canvas, FeatureSpace, Grid, VoxelSpace, positions
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
+
+NO_GROUP = -1
+
+
+def scan_names(scans: pd.DataFrame) -> list[str]:
+    pairs = zip(scans["participant_id"], scans["session_id"], strict=True)
+    return [f"{person} {session}".strip() for person, session in pairs]
+
+
+@dataclass(frozen=True)
+class LegacyPattern:
+    """A pattern image from other software, on the voxels of `space`."""
+
+    name: str
+    checksum: str
+    space: VoxelSpace
+    weights: Floats
+    profile: Floats | None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """One row per scan in `scans` and `facts`, in order of participant and then of time.
+
+    Besides participant_id, session_id, group and role, `scans` has `label`, the position of the
+    scan's group in `groups`, and `counted`, which is true of one scan per person and group.
+    """
+
+    scans: pd.DataFrame
+    groups: tuple[str, ...]  # controls first
+    facts: pd.DataFrame
+    recipes: tuple[Recipe, ...]
+    site: str
+    left_out: dict[str, str] = field(default_factory=dict)  # who, and why
+    notes: tuple[str, ...] = ()
+    masks: dict[str, Bools] = field(default_factory=dict)  # by the setting's file name
+    origin: Model | LegacyPattern | None = None
+
+    @property
+    def labels(self) -> Ints:
+        return self.scans["label"].to_numpy()
+
+    @property
+    def group_names(self) -> AnyArray:
+        """Each scan's group in the analysis or, failing that, its label in the table."""
+        written = self.scans["group"].fillna("no label").to_numpy(dtype=str)
+        return np.where(self.labels == NO_GROUP, written, np.array(self.groups)[self.labels])
+
+    @property
+    def participants(self) -> AnyArray:
+        return self.scans["participant_id"].to_numpy(dtype=str)
+
+    @property
+    def deriving(self) -> Bools:
+        return (self.scans["role"] == "derivation").to_numpy()
+
+    @property
+    def familiar(self) -> Bools:
+        """Scans of the derivation's participants, which includes their other sessions."""
+        return np.isin(self.participants, self.participants[self.deriving])
+
+    @property
+    def independent(self) -> Bools:
+        """Labelled scans of other people, one for each person and group."""
+        return self.scans["counted"].to_numpy() & ~self.familiar
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """One row of values per scan. Rows of voxels may be read from disk on demand."""
+
+    space: FeatureSpace
+    rows: Sequence[Floats] | Floats
+    grid: Grid | None = None
+    atlas: Atlas | None = None
+    previews: AnyArray | None = None  # (n, 3, rows, columns)
+    # Regional means hide a misaligned or cropped image, so they come with two more things:
+    probes: Floats | None = None  # (n, points) the image on a coarse lattice
+    coverage: Floats | None = None  # (n, columns) the share of each region that has data
+    # Each feature set under each normalisation, "raw" included.
+    variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
+
+    def within(self, space: FeatureSpace) -> "Measurements":
+        """The same scans in part of the space, held in memory."""
+        columns = positions(space, self.space)
+        rows = np.empty((len(self.rows), len(columns)), dtype=self.rows[0].dtype)
+        for number in range(len(rows)):
+            np.take(self.rows[number], columns, out=rows[number], mode="clip")
+        coverage = None if self.coverage is None else self.coverage[:, columns]
+        return replace(self, space=space, rows=rows, coverage=coverage)
+
+    @property
+    def values(self) -> Floats:
+        return np.asarray(self.rows)
+
+    @property
+    def canvas(self) -> Canvas | None:
+        if isinstance(self.space, VoxelSpace):
+            column = np.zeros(self.space.grid.shape, dtype=np.int32)
+            column[self.space.mask] = np.arange(1, self.space.size + 1)
+            return Canvas(self.space.grid, column)
+        if self.atlas is None or self.grid is None or len(set(self.space.sets)) > 1:
+            return None
+        at = {name: number for number, name in enumerate(self.space.names, start=1)}
+        lookup = np.array([0, *(at.get(name, 0) for name in self.atlas.regions)], dtype=np.int32)
+        return Canvas(self.grid, lookup[self.atlas.labels_on(self.grid.shape, self.grid.matrix)])
+
+    @property
+    def regions(self) -> tuple[tuple[str, ...], Ints]:
+        """Region names, and each column's position among them: -1 where it is in none."""
+        if not isinstance(self.space, VoxelSpace):
+            return tuple(self.space.labels), np.arange(self.space.size)
+        if self.atlas is None:
+            return (), np.full(self.space.size, -1)
+        labels = self.atlas.labels_on(self.space.grid.shape, self.space.grid.matrix)
+        return self.atlas.regions, labels[self.space.mask].astype(int) - 1

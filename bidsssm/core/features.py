@@ -1,0 +1,178 @@
+"""The kinds of features that a study can ask for, and the recipe that a model keeps of them."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from bidsssm.core.atlas import Atlas
+from bidsssm.core.frozen import Array, FileName, Keyword, OneOrMore, Record, Settings, locate
+from bidsssm.core.spaces import Grid
+
+AAL95 = "aal95"
+LABELLED = "labelled"  # as `normalise_by`: the volume of all that a segmentation labels
+_LONG_NAMES = {
+    "acq": "acquisition",
+    "ce": "ceagent",
+    "dir": "direction",
+    "rec": "reconstruction",
+    "seg": "segmentation",
+    "ses": "session",
+    "sub": "subject",
+    "trc": "tracer",
+}
+
+
+def long_names(entities: dict[str, str]) -> dict[str, str]:
+    return {_LONG_NAMES.get(key.lower(), key.lower()): value for key, value in entities.items()}
+
+
+def _alternatives(value: object) -> object:
+    values = value if isinstance(value, list) else [value]
+    return "|".join("" if one is None else str(one) for one in values)
+
+
+# pybids entities. "" asks for a file without one, "*" for any value, and a list for any of its own.
+Entities: TypeAlias = Annotated[
+    dict[str, Annotated[str, BeforeValidator(_alternatives)]], AfterValidator(long_names)
+]
+
+
+def matching(names: tuple[str, ...] | list[str], patterns: tuple[str, ...]) -> list[bool]:
+    """Which names equal a pattern, or fit its `*` and `?`, in any letter case."""
+    folded = [pattern.casefold() for pattern in patterns]
+    return [
+        any(name == pattern or fnmatchcase(name, pattern) for pattern in folded)
+        for name in map(str.casefold, names)
+    ]
+
+
+class ImageFeatures(Settings):
+    kind: str
+    select: Entities = Field(default_factory=dict)
+    smooth_fwhm: float | None = Field(None, ge=0, le=50)
+    window: tuple[float, float] | None = None
+
+    @field_validator("window")
+    @classmethod
+    def _runs_forward(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:
+        if window and window[0] >= window[1]:
+            raise ValueError("must be [start, end] in minutes, with the start before the end")
+        return window
+
+
+class NamedFeatures(Settings):
+    kind: str
+    include: OneOrMore[str] = ()
+    exclude: OneOrMore[str] = ()
+
+
+class VoxelFeatures(ImageFeatures):
+    kind: Literal["voxels"] = "voxels"
+
+
+class RegionFeatures(ImageFeatures, NamedFeatures):
+    kind: Literal["regions"] = "regions"
+    atlas: str | None = None
+    names: FileName | None = None
+    segmentation: Entities | None = None
+    measure: Keyword[Literal["mean", "volume"]] = "mean"
+    normalise_by: str | None = None
+    file: FileName | None = None
+
+    @field_validator("atlas")
+    @classmethod
+    def _locate_atlas(cls, atlas: str | None, info: ValidationInfo) -> str | None:
+        if atlas is None:
+            return None
+        return AAL95 if atlas.lower() == AAL95 else locate(atlas, info)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.segmentation is not None and (self.atlas or self.file):
+            raise ValueError("give one of `atlas`, `segmentation` and `file`")
+        if self.measure == "volume" and self.segmentation is None:
+            raise ValueError('measure = "volume" needs each person\'s own `segmentation`')
+        if self.file and (self.select or self.window or self.smooth_fwhm):
+            raise ValueError("`select`, `window` and `smooth_fwhm` do not apply to a `file`")
+        return self
+
+
+class FreeSurferFeatures(NamedFeatures):
+    kind: Literal["freesurfer"] = "freesurfer"
+    measure: Keyword[Literal["volume", "thickness", "area"]] = "volume"
+    parcellation: str = Field("aparc", pattern=r"^[\w.+-]+$")
+    normalise_by: Keyword[Literal["icv", "mean_thickness", "total_area"]] | None = None
+    files: OneOrMore[FileName] = ()
+
+
+class TableFeatures(NamedFeatures):
+    kind: Literal["table"] = "table"
+    columns: OneOrMore[str] = ()
+    file: FileName | None = None
+    normalise_by: str | None = None
+
+    @model_validator(mode="after")
+    def _has_source(self) -> Self:
+        if not self.columns and not self.file:
+            raise ValueError("give `columns`, a `file`, or both")
+        return self
+
+
+Features: TypeAlias = VoxelFeatures | RegionFeatures | FreeSurferFeatures | TableFeatures
+FEATURE_KINDS: dict[str, type[Features]] = {
+    "voxels": VoxelFeatures,
+    "regions": RegionFeatures,
+    "freesurfer": FreeSurferFeatures,
+    "table": TableFeatures,
+}
+
+
+class StoredAtlas(Record):
+    name: str
+    grid: Grid
+    labels: Array
+    regions: tuple[str, ...]
+
+    def atlas(self) -> Atlas:
+        return Atlas(self.name, self.labels, self.grid.matrix, self.regions)
+
+
+class Recipe(Record):
+    """How one set of features was made, so that a new person's are made in the same way."""
+
+    name: str
+    source: Literal["voxels", "atlas", "segmentation", "curves", "freesurfer", "table"]
+    # Files
+    entities: dict[str, str] = Field(default_factory=dict)
+    datatype: str | None = None
+    space: str | None = None
+    tracer: str | None = None
+    grid: Grid | None = None
+    window: tuple[float, float] | None = None
+    smooth_fwhm: float = 0
+    total_fwhm: float = 0  # with the smoothing that the scans said they already had
+    # Named measures
+    atlas: StoredAtlas | Literal["aal95"] | None = None
+    segmentation: dict[str, str] | None = None
+    segment_names: dict[int, str] | None = None
+    measure: str = "mean"
+    parcellation: str = "aparc"
+    table_names: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    normalise_by: str | None = None
+
+    @property
+    def in_mni(self) -> bool:
+        """Whether the space is an adult MNI variant, where AAL applies."""
+        space = (self.space or "").lower()
+        child = space.startswith(("mniinfant", "mnipediatric"))
+        return space.startswith(("mni", "ixi549", "icbm")) and not child

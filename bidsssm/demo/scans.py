@@ -1,0 +1,85 @@
+"""Simulated FDG-PET: anatomy, planted disease topographies, individual variation and noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from bidsssm.core.features import matching
+from bidsssm.core.spaces import Grid
+from bidsssm.estimators.arrays import Floats
+from bidsssm.inputs.atlases import aal95
+from bidsssm.inputs.regridding import resample, smooth
+from bidsssm.inputs.templates import icbm152
+
+SPACE = "MNI152NLin2009aSym"
+# Change in log uptake at typical severity, loosely after the published patterns.
+TOPOGRAPHIES = {
+    "PD": {
+        **{"Pallidum_*": 0.14, "Putamen_*": 0.12, "Thalamus_*": 0.11, "Pons_*": 0.12},
+        **{"Cerebellum_*": 0.08, "Vermis": 0.11, "Paracentral_*": 0.08, "Postcentral_*": 0.04},
+        **{"Frontal_Mid_?": -0.07, "Parietal_*": -0.1, "Angular_*": -0.11, "Precuneus_*": -0.06},
+        **{"Occipital_*": -0.07, "Cuneus_*": -0.06},
+    },
+    "MSA": {"Putamen_*": -0.16, "Cerebellum_*": -0.08, "Vermis": -0.08, "Pons_*": -0.1},
+    "PSP": {
+        **{"Frontal_Sup_Medial_*": -0.1, "Cingulum_[AM]*": -0.1, "Frontal_Inf_*": -0.06},
+        **{"Caudate_*": -0.13, "Thalamus_*": -0.11, "Putamen_*": -0.05, "Pons_*": -0.06},
+    },
+}
+_CORNER_MM, _EXTENT_MM = np.array([-90, -126, -72]), np.array([180, 216, 180])
+_RESOLUTION_MM = 8
+_FACTOR_SDS = 0.014 * 0.85 ** np.arange(8)
+_REGION_SD, _NOISE_SD = 0.02, 0.02
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """How another site differs: more blur in mm, and a log gain from front to back."""
+
+    blur: float = 0
+    gradient: float = 0
+
+
+class Simulator:
+    def __init__(self, voxel_mm: float = 3) -> None:
+        affine = np.diag([voxel_mm] * 3 + [1.0])
+        affine[:3, 3] = _CORNER_MM
+        self.grid = Grid.of(tuple((_EXTENT_MM // voxel_mm + 1).astype(int).tolist()), affine)
+        (grey, fine), (white, _) = icbm152("gm"), icbm152("wm")
+        # Averaged before it is sampled, so that coarse voxels do not alias.
+        uptake = ndimage.uniform_filter(4 * grey + white, round(voxel_mm) | 1)
+        self.anatomy = self._blur(resample(uptake, fine, self.grid, nearest=True))
+        self.head = self.anatomy > 0.02 * self.anatomy.max()
+        self.topographies = {name: self._painted(effects) for name, effects in TOPOGRAPHIES.items()}
+        rng = np.random.default_rng(0)
+        self._factors = np.array([sd * self._field(rng, 35) for sd in _FACTOR_SDS])
+
+    def scan(
+        self, rng: np.random.Generator, severities: dict[str, float], scanner: Scanner | None = None
+    ) -> Floats:
+        scanner, atlas = scanner or Scanner(), aal95()
+        regional = atlas.paint(
+            rng.normal(0, _REGION_SD, len(atlas.regions)), self.grid.shape, self.grid.matrix
+        )
+        log_gain = self._blur(regional) + _NOISE_SD * self._field(rng, _RESOLUTION_MM)
+        log_gain += np.tensordot(rng.normal(size=len(self._factors)), self._factors, axes=1)
+        for name, severity in severities.items():
+            log_gain += severity * self.topographies[name]
+        log_gain += scanner.gradient * np.linspace(0.5, -0.5, self.grid.shape[1])[:, np.newaxis]
+        volume = rng.lognormal(np.log(2500), 0.25) * self.anatomy * np.exp(log_gain)
+        return (self._blur(volume, scanner.blur) * self.head).astype(np.float32)
+
+    def _blur(self, volume: Floats, fwhm: float = _RESOLUTION_MM) -> Floats:
+        return smooth(volume, self.grid, fwhm, zero_is_measured=True) if fwhm else volume
+
+    def _field(self, rng: np.random.Generator, fwhm: float) -> Floats:
+        field = self._blur(rng.normal(size=self.grid.shape), fwhm)
+        return field / field[self.head].std()
+
+    def _painted(self, effects: dict[str, float]) -> Floats:
+        atlas = aal95()
+        values = np.zeros(len(atlas.regions))
+        for pattern, effect in effects.items():
+            values[matching(atlas.regions, (pattern,))] = effect
+        return self._blur(atlas.paint(values, self.grid.shape, self.grid.matrix))

@@ -1,0 +1,187 @@
+"""Features that come from images: voxels, or regions of an atlas or of each person's own."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.features import AAL95, LABELLED, Recipe, RegionFeatures, VoxelFeatures
+from bidsssm.inputs.datasets import BidsFile, Inputs, generator
+from bidsssm.inputs.feature_set import FeatureSet, ImageJob, chosen_names, counterparts
+from bidsssm.inputs.frames import sidecar_frames, whole_span
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.images import Header, read_header
+from bidsssm.inputs.label_images import atlas_of, load_atlas
+from bidsssm.inputs.selection import shared_entities, tracer_of
+
+
+@dataclass
+class ImageSource:
+    """Only `recipe` needs the settings, so a model's recipe comes with none."""
+
+    name: str
+    settings: VoxelFeatures | RegionFeatures | None
+    files: dict[Key, BidsFile]
+    inputs: Inputs
+    refused: dict[Key, str] = field(default_factory=dict)
+    headers: dict[Key, Header] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def check(self, problems: Problems) -> None:
+        for key, file in self.files.items():
+            with problems.collect():
+                self.headers[key] = read_header(file.path)
+                self._already_smoothed(key)
+
+    def keys(self) -> list[Key]:
+        return list(self.files)
+
+    def has(self, keys: Sequence[Key]) -> list[bool]:
+        return [own is not None for own in counterparts(keys, self.files, self.name)]
+
+    def recipe(self, deriving: Sequence[Key]) -> Recipe:
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        recipe = self.preparation(deriving)
+        if isinstance(settings, VoxelFeatures):
+            return recipe
+        if settings.atlas in (None, AAL95) and not recipe.in_mni:
+            cause = f"aal95 is in adult MNI space, and the scans are in {recipe.space}"
+            raise refusal(where, cause, "Give an `atlas` in the scans' space.")
+        names = Path(settings.names) if settings.names else None
+        stored = (
+            AAL95
+            if settings.atlas in (None, AAL95)
+            else load_atlas(Path(settings.atlas or ""), names, recipe.space or "")
+        )
+        recipe = recipe.model_copy(update={"source": "atlas", "atlas": stored})
+        atlas = atlas_of(recipe)
+        assert atlas is not None
+        columns = chosen_names(atlas.regions, settings, where)
+        return recipe.model_copy(update={"columns": columns, "normalise_by": settings.normalise_by})
+
+    def preparation(self, deriving: Sequence[Key]) -> Recipe:
+        """What kind of image these are, on which grid, and how they are averaged and smoothed."""
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        keys = list(filter(None, counterparts(deriving, self.files, where)))
+        entities, self.notes = shared_entities(where, list(self.files.values()), self.inputs)
+        window = settings.window
+        dynamic = {
+            self.files[key].path: sidecar_frames(
+                self.inputs.sidecar(self.files[key]), frames, self.files[key].path
+            )
+            for key in keys
+            if (frames := self.headers[key].frames) > 1
+        }
+        if dynamic and window is None:
+            window, note = whole_span(dynamic, where)
+            self.notes.append(note)
+        already = {self._already_smoothed(key) for key in keys}
+        if len(already) > 1 and not (settings.smooth_fwhm or 0) >= max(
+            fwhm or 0 for fwhm in already
+        ):
+            stated = listing("unknown" if fwhm is None else f"{fwhm:g} mm" for fwhm in already)
+            self.notes.append(f"The scans were smoothed differently: {stated}.")
+        return Recipe(
+            name=self.name,
+            source="voxels",
+            space=entities.pop("space", None),
+            tracer=entities.pop("tracer", None),
+            entities=entities,
+            datatype=self.files[keys[0]].entities.get("datatype"),
+            grid=Counter(self.headers[key].grid for key in keys).most_common(1)[0][0],
+            window=window,
+            smooth_fwhm=settings.smooth_fwhm or 0,
+            total_fwhm=max(settings.smooth_fwhm or 0, min(fwhm or 0 for fwhm in already)),
+        )
+
+    def gather(self, recipe: Recipe, keys: Sequence[Key]) -> FeatureSet:
+        own, problems = counterparts(keys, self.files, self.name), Problems()
+        jobs: dict[Key | None, ImageJob] = {}
+        for key in dict.fromkeys(filter(None, own)):
+            with problems.collect():
+                weights, fwhm = self._frame_weights(recipe, key), self._smoothing(recipe, key)
+                jobs[key] = ImageJob(key, self.files[key].path, weights, fwhm)
+        problems.raise_any()
+        return FeatureSet(
+            recipe,
+            [self.files[key].uri if key else None for key in own],
+            [jobs.get(key) for key in own],
+            totals=self.table_totals(recipe, keys),
+            notes=(*self.notes, *self._doubts(recipe, list(jobs.values()))),
+        )
+
+    def table_totals(self, recipe: Recipe, keys: Sequence[Key]) -> pd.DataFrame:
+        column = recipe.normalise_by
+        from_table = column and column != LABELLED
+        return pd.DataFrame(
+            {column: self.inputs.facts.numbers(column, keys)} if from_table and column else {}
+        )
+
+    def _frame_weights(self, recipe: Recipe, key: Key) -> tuple[float, ...]:
+        file, count = self.files[key], self.headers[key].frames
+        sidecar = self.inputs.sidecar(file)
+        timed = (
+            isinstance(sidecar.get("FrameDuration"), list) and len(sidecar["FrameDuration"]) == 1
+        )
+        if count == 1 and not (recipe.window and timed and "FrameTimesStart" in sidecar):
+            return (1,)
+        frames = sidecar_frames(sidecar, count, file.path)
+        if recipe.window is None:
+            cause = "is dynamic, and the pattern is of static scans whose time window is unknown"
+            remedy = "Say which minutes those scans covered, with --window START END or `window`."
+            raise refusal(file.path, cause, remedy, ExitCode.USAGE)
+        return tuple(frames.weights(recipe.window, file.path).tolist())
+
+    def _already_smoothed(self, key: Key) -> float | None:
+        """The FWHM that a scan is known to have had; None if nothing says."""
+        file = self.files[key]
+        stated = self.inputs.sidecar(file).get("SmoothingFWHM", file.entities.get("fwhm"))
+        if stated is None:
+            unsmoothed = (
+                file.entities.get("desc") == "preproc" and generator(file.root) == "petprep"
+            )
+            return 0 if unsmoothed else None
+        if not (number := re.fullmatch(r"(\d+\.?\d*) ?(mm)?", str(stated))):
+            cause = f"gives its smoothing as '{stated}'"
+            raise refusal(file.beside(".json"), cause, "Write SmoothingFWHM as one number, in mm.")
+        return float(number[1])
+
+    def _smoothing(self, recipe: Recipe, key: Key) -> float:
+        """Gaussian widths add in squares, so a smoothed scan gets only what it lacks."""
+        already = self._already_smoothed(key)
+        return (
+            recipe.smooth_fwhm
+            if already is None
+            else max(0, recipe.total_fwhm**2 - already**2) ** 0.5
+        )
+
+    def _doubts(self, recipe: Recipe, jobs: list[ImageJob]) -> list[str]:
+        def described_as_smooth(file: BidsFile) -> bool:
+            words = f"{file.entities.get('desc')} {self.inputs.sidecar(file).get('Description')}"
+            return bool(re.search("(?<!un)smooth|fwhm", words, re.IGNORECASE))
+
+        doubts: dict[str, list[str]] = {}
+        for job in jobs:
+            file, already = self.files[job.key], self._already_smoothed(job.key)
+            for doubt, applies in {
+                f"The tracer is not recorded, and is taken to be {recipe.tracer}": recipe.tracer
+                and not tracer_of(file, self.inputs),
+                "A static image is taken to be the average over the time window": recipe.window
+                and self.headers[job.key].frames == 1,
+                (
+                    f"Smoother already than the {recipe.total_fwhm:g} mm of the pattern"
+                ): recipe.total_fwhm and (already or 0) > recipe.total_fwhm,
+                (
+                    "Smoothed here, though described as smoothed already (SmoothingFWHM in the "
+                    "sidecar prevents that)"
+                ): job.smooth_fwhm and already is None and described_as_smooth(file),
+            }.items():
+                if applies:
+                    doubts.setdefault(doubt, []).append(" ".join(job.key).strip())
+        return [f"{doubt}: {listing(who, 4)}." for doubt, who in doubts.items()]

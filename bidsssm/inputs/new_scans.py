@@ -1,0 +1,90 @@
+"""The scans that a model is to score, found and checked."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
+from bidsssm.core.features import Recipe
+from bidsssm.core.model import Model
+from bidsssm.inputs.datasets import Inputs
+from bidsssm.inputs.facts import same_label
+from bidsssm.inputs.feature_set import FeatureSet
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.roster import Exclusions, scan_times
+from bidsssm.inputs.sources import all_keys, source_for_recipe
+from bidsssm.inputs.table_source import holds
+
+
+@dataclass(frozen=True)
+class NewScans:
+    """The scans that a model is to score, and those that it must refuse."""
+
+    keys: list[Key]
+    sets: list[FeatureSet]
+    facts: pd.DataFrame
+    refused: dict[Key, str]
+    times: dict[Key, pd.Timestamp]
+
+    @property
+    def people(self) -> list[str]:
+        return sorted({person for person, _ in (*self.keys, *self.refused)})
+
+    def of(self, people: list[str]) -> "NewScans":
+        rows = [row for row, key in enumerate(self.keys) if key[0] in people]
+        return NewScans(
+            [self.keys[row] for row in rows],
+            [found.subset(rows) for found in self.sets],
+            self.facts.iloc[rows].reset_index(drop=True),
+            {key: why for key, why in self.refused.items() if key[0] in people},
+            {key: time for key, time in self.times.items() if key[0] in people},
+        )
+
+
+def find_new_scans(
+    model: Model, inputs: Inputs, select: Callable[[Recipe], dict[str, str]], exclude: Sequence[str]
+) -> NewScans:
+    problems, excluded = Problems(), Exclusions(exclude)
+    sources = []
+    for recipe in model.recipes:
+        with problems.collect():
+            sources.append(
+                source_for_recipe(recipe, model.recipes, select(recipe), inputs, excluded, problems)
+            )
+    problems.raise_any()
+    refused = {key: why for source in sources for key, why in source.refused.items()}
+    keys = [key for key in all_keys(sources) if key not in refused and not excluded(key)]
+    if not keys and not refused:
+        raise refusal(
+            model.name,
+            "nobody is selected to be scored",
+            "Check the labels.",
+            ExitCode.NOTHING_SELECTED,
+        )
+    sets = []
+    for source, recipe in zip(sources, model.recipes, strict=True):
+        with problems.collect():
+            sets.append(source.gather(recipe, keys))
+    covariates = {}
+    for name, levels in model.adjustment.levels.items() if model.adjustment else ():
+        with problems.collect():
+            if holds(inputs.facts, name):
+                covariates[name] = (
+                    _as_levels(inputs.facts.text(name, keys), levels)
+                    if levels
+                    else inputs.facts.numbers(name, keys)
+                )
+    problems.raise_any()
+    times = {}
+    if any(session for _, session in keys):
+        with suppress(InputError):  # the order of sessions is all that depends on it
+            times = scan_times(inputs.facts, sorted({*keys, *inputs.facts.keys(["acq_time"])}))
+    return NewScans(keys, sets, pd.DataFrame(covariates, index=range(len(keys))), refused, times)
+
+
+def _as_levels(cells: pd.Series, levels: tuple[str, ...]) -> pd.Series:
+    return cells.map(
+        lambda cell: next((one for one in levels if same_label(cell, one)), cell), "ignore"
+    )

@@ -1,0 +1,168 @@
+"""Who is in which group, which scans derive, and who is left out."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.analyses.settings import AnalysisSettings
+from bidsssm.core.cohort import NO_GROUP, scan_names
+from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal, suggestion
+from bidsssm.estimators.arrays import Bools
+from bidsssm.inputs.facts import Facts, same_label
+from bidsssm.inputs.identifiers import Key, bids_id, loose_form, without_prefix
+from bidsssm.inputs.table_layout import header_key
+
+_FIRST_VISITS = ("sc", "screening", "bl", "base", "baseline", "pre", "preop", "before", "test")
+
+
+def scan_times(facts: Facts, keys: Sequence[Key]) -> dict[Key, pd.Timestamp]:
+    if "acq_time" not in facts.columns:
+        return {}
+    times = pd.to_datetime(
+        facts.text("acq_time", keys), format="ISO8601", errors="coerce", utc=True
+    )
+    return {key: time for key, time in zip(keys, times, strict=True) if not pd.isna(time)}
+
+
+def in_time_order(keys: Sequence[Key], times: dict[Key, pd.Timestamp]) -> list[Key]:
+    """By participant, then by time where all their scans have one, else by session label."""
+    untimed = {key[0] for key in keys if key not in times}
+
+    def order(key: Key) -> tuple[object, ...]:
+        label = without_prefix("ses", key[1]).lower()
+        early = _FIRST_VISITS.index(label) if label in _FIRST_VISITS else len(_FIRST_VISITS)
+        natural = re.sub(r"\d+", lambda digits: digits[0].zfill(12), label)
+        return key[0], 0 if key[0] in untimed else times[key], early, natural
+
+    return sorted(keys, key=order)
+
+
+class Exclusions:
+    """Entries such as `sub-01`, `01` or `sub-01_ses-2`."""
+
+    def __init__(self, entries: Sequence[str]) -> None:
+        self.entries = {}
+        for entry in entries:
+            person, _, session = re.sub(r"[ /]ses-", "_ses-", entry).partition("_ses-")
+            self.entries[entry] = (
+                loose_form(bids_id("sub", person)),
+                loose_form(bids_id("ses", session)),
+            )
+        self.matched: dict[Key, str] = {}
+
+    def __call__(self, key: Key) -> bool:
+        for entry, (person, session) in self.entries.items():
+            if loose_form(key[0]) == person and session in ("", loose_form(key[1])):
+                self.matched[key] = entry
+        return key in self.matched
+
+    def check(self, problems: Problems) -> None:
+        for entry in self.entries.keys() - self.matched.values():
+            if not any(Exclusions([entry])(key) for key in self.matched):
+                remedy = "Write it as sub-01, or as sub-01_ses-2 for one session."
+                problems.add(
+                    "exclude", f"'{entry}' is nobody in this dataset", remedy, ExitCode.USAGE
+                )
+
+
+def _has_label(cells: pd.Series, labels: tuple[str, ...], column: str, known: list[str]) -> Bools:
+    """Which cells hold one of the labels, all of which must occur among the `known` ones."""
+    entity = {"sessionid": "ses", "participantid": "sub"}.get(header_key(column))
+
+    def same(cell: str, label: str) -> bool:
+        return same_label(
+            *(without_prefix(entity, text) if entity else text for text in (cell, label))
+        )
+
+    problems = Problems()
+    for label in labels:
+        if not any(same(cell, label) for cell in known):
+            cause = f"nobody has the label '{label}'"
+            problems.add(f"column '{column}'", cause, suggestion(label, known), ExitCode.USAGE)
+    problems.raise_any()
+    return cells.isin(
+        [cell for cell in known if any(same(cell, label) for label in labels)]
+    ).to_numpy()
+
+
+def _column(facts: Facts, column: str, keys: list[Key]) -> tuple[pd.Series, list[str]]:
+    cells = facts.text(column, keys)
+    return cells, sorted(set(cells.dropna()))
+
+
+def assign_groups(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
+    """The `scans` of a cohort, for `keys` in time order."""
+    scans = pd.DataFrame(keys, columns=["participant_id", "session_id"])
+    group, label = (
+        pd.Series(np.nan, index=scans.index, dtype=object),
+        np.zeros(len(keys), dtype=int),
+    )
+    eligible, problems = np.ones(len(keys), dtype=bool), Problems()
+    with problems.collect():
+        if settings.group_column:
+            cells, known = _column(facts, settings.group_column, keys)
+            group, label = cells.copy(), np.full(len(keys), NO_GROUP)
+            for number, pooled in enumerate(settings.groups().values()):
+                for written in pooled:
+                    with problems.collect():
+                        at = _has_label(cells, (written,), settings.group_column, known)
+                        if (label[at] != NO_GROUP).any():
+                            raise refusal(
+                                f"label '{written}'",
+                                "is given twice",
+                                "Remove one.",
+                                ExitCode.USAGE,
+                            )
+                        group[at], label[at] = written, number
+    for column, values in settings.derive_on.items():
+        with problems.collect():
+            cells, known = _column(facts, column, keys)
+            eligible &= _has_label(cells, values, column, known)
+    problems.raise_any()
+
+    scans = scans.assign(group=group, label=label, eligible=eligible)
+    preferred = scans.sort_values("eligible", ascending=False, kind="stable")
+    scans["counted"] = ~preferred.duplicated(["participant_id", "label"]) & (
+        scans["label"] != NO_GROUP
+    )
+    scans["role"] = np.where(scans["counted"] & eligible, "derivation", "prospective")
+    return scans
+
+
+def check_sizes(name: str, settings: AnalysisSettings, scans: pd.DataFrame) -> None:
+    sizes = np.bincount(
+        scans.loc[scans["role"] == "derivation", "label"], minlength=len(settings.groups())
+    )
+    problems = Problems()
+    for group, size, fewest in zip(settings.groups(), sizes, settings.fewest_people(), strict=True):
+        if size < fewest:
+            cause = (
+                f"too few scans: {group} has {size} to derive from, and {settings.method} needs "
+                f"{fewest}"
+            )
+            remedy = (
+                "Add people, or widen `derive_on` and the selection. --dry-run shows who is in."
+            )
+            problems.add(f"analyses.{name}", cause, remedy)
+    if problems.found:
+        raise InputError(*problems.found)
+
+
+def roster_remarks(scans: pd.DataFrame, has_groups: bool) -> tuple[dict[str, str], list[str]]:
+    """Who among the scanned is left out of the derivation, and notes on the choices made."""
+    unlabelled = scans[scans["group"].isna() & has_groups]
+    left_out = dict.fromkeys(scan_names(unlabelled), "no group label; scored all the same")
+    repeats = scans[scans["eligible"] & ~scans["counted"] & (scans["label"] != NO_GROUP)]
+    if repeats.empty:
+        return left_out, []
+    used = scans[
+        (scans["role"] == "derivation") & scans["participant_id"].isin(repeats["participant_id"])
+    ]
+    return left_out, [
+        f"{repeats['participant_id'].nunique()} people have several scans, and the earliest "
+        "derives "
+        f"({listing(sorted(set(used['session_id'])), 4)}). To choose, put session_id in "
+        "`derive_on`."
+    ]

@@ -1,0 +1,190 @@
+"""One file for each scan: by the study's selection, or to suit a model."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.features import Recipe
+from bidsssm.inputs.datasets import BidsFile, Inputs
+from bidsssm.inputs.identifiers import Key
+
+_NATIVE_SPACES = {
+    *("", "t1w", "t2w", "anat", "native", "orig", "individual", "fsnative", "scanner", "acpc"),
+    *("pet", "petref", "dwi", "asl", "aslref", "boldref", "func", "session", "subject"),
+}
+# These say what was measured, so a new scan must agree on them. Others only break a tie.
+_DEFINING = ("suffix", "param", "model", "label", "meas", "stat", "pvc")
+_OF_ONE_SCAN = {"subject", "session", "dataset", "datatype"}
+
+
+def is_native(file: BidsFile) -> bool:
+    return file.entities.get("space", "").lower() in _NATIVE_SPACES
+
+
+def tracer_of(file: BidsFile, inputs: Inputs) -> str | None:
+    named = file.entities.get("tracer") or inputs.sidecar(file).get("TracerName") or ""
+    return re.sub(r"[^0-9a-zA-Z]", "", str(named)) or None
+
+
+def tracer_key(tracer: str) -> str:
+    """The same for 18FFDG, [18F]FDG, FDG and fluorodeoxyglucose."""
+    bare = re.sub(r"^(18f|f18|11c|c11|15o|o15|123i|99mtc)(?=.)", "", tracer.lower())
+    return "fdg" if bare in ("fluorodeoxyglucose", "fludeoxyglucose") else bare
+
+
+def fits(file: BidsFile, entity: str, wanted: str, inputs: Inputs) -> bool:
+    has = (tracer_of(file, inputs) or "") if entity == "tracer" else file.entities.get(entity, "")
+
+    def form(label: str) -> str:
+        if entity == "tracer":
+            return tracer_key(re.sub(r"[^0-9a-zA-Z]", "", label))
+        label = re.sub(r"^(sub|ses)-", "", label)
+        return str(int(label)) if label.isdecimal() and entity in ("run", "res") else label.lower()
+
+    return any(bool(has) if one == "*" else form(one) == form(has) for one in wanted.split("|"))
+
+
+def _of_kind(inputs: Inputs, suffix: str) -> list[BidsFile]:
+    table = suffix == "tacs"
+    return [file for file in inputs.files if (file.path.suffix == ".tsv") == table]
+
+
+def select_files(where: str, select: dict[str, str], inputs: Inputs) -> list[BidsFile]:
+    """The files that fit. If there are none, the error says at which entity they ran out."""
+    if select["suffix"].lower() == "petref":
+        cause = "petref is a registration target, which may be only the first minutes of the scan"
+        raise refusal(where, cause, 'Select suffix = "pet", and a `window`.', ExitCode.USAGE)
+    files = _of_kind(inputs, select["suffix"])
+    if not files:
+        who = f" of {listing(inputs.participants + inputs.sessions)}" * bool(
+            inputs.participants + inputs.sessions
+        )
+        cause = f"no BIDS-named file{who} was found in {listing(inputs.roots.values())}"
+        remedy = "Check the labels and the folder, or name the dataset with --derivatives."
+        raise refusal(where, cause, remedy, ExitCode.NOTHING_SELECTED)
+    for entity in sorted(select, key=lambda entity: entity != "suffix"):
+        left = [file for file in files if fits(file, entity, select[entity], inputs)]
+        if not left:
+            values = sorted({file.entities.get(entity, '""') for file in files})
+            cause = f"no file has {entity} = '{select[entity]}'; they have {listing(values)}"
+            remedy = "Change `select` in the study file, or --select."
+            raise refusal(where, cause, remedy, ExitCode.NOTHING_SELECTED)
+        files = left
+    return files
+
+
+def in_template_space(files: list[BidsFile]) -> list[BidsFile]:
+    """Pipelines write a native copy beside the normalised image; a native one alone is an error."""
+    normalised = [file for file in files if not is_native(file)]
+    served = {file.key for file in normalised}
+    if stranded := [file.path for file in files if file.key not in served]:
+        cause = "is in native space: its name has no `space-` of a template"
+        remedy = "Normalise it to a template such as MNI152NLin2009cAsym, or exclude the scan."
+        raise refusal(listing(stranded, 3), cause, remedy)
+    return normalised
+
+
+def one_per_scan(files: Iterable[BidsFile], problems: Problems) -> dict[Key, BidsFile]:
+    by_key = defaultdict(list)
+    for file in files:
+        by_key[file.key].append(file)
+    ambiguous = defaultdict(list)
+    for rivals in (rivals for rivals in by_key.values() if len(rivals) > 1):
+        names = sorted({name for file in rivals for name in file.entities})
+        values = {name: sorted({f.entities.get(name, '""') for f in rivals}) for name in names}
+        apart = "; ".join(f"{name} ({listing(v)})" for name, v in values.items() if len(v) > 1)
+        ambiguous[apart].append(rivals)
+    for apart, cases in ambiguous.items():
+        where = listing((" ".join(rivals[0].key).strip() for rivals in cases), 4)
+        cause = "more than one file matches:" + "".join(f"\n      {f.path}" for f in cases[0])
+        remedy = (
+            f"They differ in {apart}. Choose with --select ENTITY=VALUE, `select` in the study "
+            'file or --bids-filter-file; "" asks for the file without the entity.'
+            if apart
+            else "They differ only in their ending or folder. Remove one."
+        )
+        problems.add(where, cause, remedy)
+    return {key: rivals[0] for key, rivals in sorted(by_key.items())}
+
+
+def shared_entities(
+    where: str, files: list[BidsFile], inputs: Inputs
+) -> tuple[dict[str, str], list[str]]:
+    """The entities that all files agree on, and notes on the others. A mixed kind is an error."""
+    shared, notes, problems = {}, [], Problems()
+    for name in sorted(
+        {*_DEFINING, "tracer", *(n for f in files for n in f.entities)} - _OF_ONE_SCAN
+    ):
+        kinds: dict[str, list[BidsFile]] = defaultdict(list)
+        for file in files:
+            if name != "tracer":
+                kinds[file.entities.get(name, "").lower()].append(file)
+            elif tracer := tracer_of(file, inputs):
+                kinds[tracer_key(tracer)].append(file)
+        mixed = listing(
+            f"'{value}' ({len(some)}, such as {some[0].path.name})" for value, some in kinds.items()
+        )
+        if len(kinds) == 1:
+            (some,) = kinds.values()
+            shared[name] = (
+                tracer_of(some[0], inputs) or ""
+                if name == "tracer"
+                else some[0].entities.get(name, "")
+            )
+        elif len(kinds) > 1 and name in (*_DEFINING, "tracer", "space"):
+            problems.add(where, f"the scans differ in {name}: {mixed}", f"Select one {name}.")
+        elif len(kinds) > 1 and name not in ("run", "res"):
+            notes.append(f"The scans differ in {name}, which may pass for a group effect: {mixed}.")
+    problems.raise_any()
+    return shared, notes
+
+
+def files_for_recipe(
+    recipe: Recipe, select: dict[str, str], inputs: Inputs
+) -> tuple[list[BidsFile], dict[Key, str]]:
+    """The files that a model can score, and why the other scans have none."""
+    suffix = recipe.entities["suffix"]
+    by_key = defaultdict(list)
+    for file in select_files(f"features '{recipe.name}'", select | {"suffix": suffix}, inputs):
+        by_key[file.key].append(file)
+    required = {name: recipe.entities.get(name, "") for name in _DEFINING}
+    if recipe.space:
+        required["space"] = recipe.space
+    chosen, refused = [], {}
+    for key, files in by_key.items():
+        faults = [_unsuitable(file, required, recipe.tracer, inputs) for file in files]
+        suitable = [file for file, fault in zip(files, faults, strict=True) if not fault]
+        for name, value in recipe.entities.items():
+            if name not in ("run", "tracer"):
+                suitable = [f for f in suitable if fits(f, name, value, inputs)] or suitable
+        if "desc" not in recipe.entities:
+            suitable = [file for file in suitable if "desc" not in file.entities] or suitable
+        chosen += suitable
+        if not suitable:
+            refused[key] = "; ".join(
+                f"{f.path.name} {fault}" for f, fault in zip(files, faults, strict=True)
+            )
+    if not chosen:
+        remedy = (
+            "Give a scan of the model's tracer and space. To carry a model to another MNI variant, "
+            'use method = "calibrate".'
+        )
+        problems = Problems()
+        for key, reason in refused.items():
+            problems.add(" ".join(key).strip(), reason, remedy)
+        problems.raise_any()
+    return chosen, refused
+
+
+def _unsuitable(
+    file: BidsFile, required: dict[str, str], tracer: str | None, inputs: Inputs
+) -> str:
+    if tracer and tracer_of(file, inputs):
+        required = required | {"tracer": tracer}
+    for name, wanted in required.items():
+        if not fits(file, name, wanted, inputs):
+            has = tracer_of(file, inputs) if name == "tracer" else file.entities.get(name)
+            has = has or ("native" if name == "space" else "none")
+            return f"has {name} {has}, and the model needs {wanted or 'none'}"
+    return ""

@@ -1,0 +1,160 @@
+"""The study: its features and analyses, from a TOML file or from flags."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from bidsssm.analyses.registry import METHODS, method
+from bidsssm.analyses.settings import AnalysisSettings
+from bidsssm.core.errors import ExitCode, InputError, Problems, refusal, suggestion
+from bidsssm.core.features import FEATURE_KINDS, Features, VoxelFeatures
+from bidsssm.core.frozen import FileName, Label, OneOrMore, Settings
+from bidsssm.core.model import NAME_PATTERN
+from bidsssm.inputs.text_files import read_text
+
+COMPARISON = "comparison"
+Parsed = TypeVar("Parsed", bound=Settings)
+
+
+class StudySettings(Settings):
+    seed: int = Field(0, ge=0, lt=2**63)
+    tables: OneOrMore[FileName] = ()
+    participants: OneOrMore[Label] = ()
+    sessions: OneOrMore[Label] = ()
+    exclude: OneOrMore[Label] = ()
+    features: dict[str, dict[str, Any]] = Field(min_length=1)
+    analyses: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    general: StudySettings
+    features: dict[str, Features]
+    analyses: dict[str, AnalysisSettings]
+
+    def filled_in(self) -> dict[str, Any]:
+        """With every default, in the form that `parse_study` reads."""
+
+        def dump(settings: Settings, first: str = "") -> dict[str, Any]:
+            values = settings.model_dump(mode="json", exclude_none=True)
+            return dict(sorted(values.items(), key=lambda item: item[0] != first))
+
+        return dump(self.general) | {
+            "features": {name: dump(found, "kind") for name, found in self.features.items()},
+            "analyses": {name: dump(found, "method") for name, found in self.analyses.items()},
+        }
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        remedy = "Text needs straight quotes, and a path with backslashes needs 'single' ones."
+        raise refusal(path, f"is not valid TOML: {error}", remedy, ExitCode.USAGE) from None
+
+
+def parse_study(content: dict[str, Any], where: str, folders: list[Path]) -> Study:
+    """Relative paths are looked for in `folders`, in order."""
+    problems = Problems()
+
+    def locate(written: str) -> str:
+        options = [folder / Path(written.replace("\\", "/")).expanduser() for folder in folders]
+        for path in options:
+            if path.exists() or path.is_symlink():
+                return str(path.absolute())
+        looked = " and ".join(map(str, dict.fromkeys(options)))
+        cause = f"names '{written}', which does not exist (looked for {looked})"
+        problems.add(where, cause, "Check the path.", ExitCode.MISSING_INPUT)
+        return written
+
+    def parse(kind: type[Parsed], values: dict[str, Any], place: str) -> Parsed:
+        try:
+            return kind.model_validate(values, context={"locate": locate})
+        except ValidationError as error:
+            raise _explained(error, kind, f"{where}{place}") from None
+
+    def chosen(values: dict[str, Any], key: str, options: list[str], place: str) -> dict[str, Any]:
+        choice = str(values.get(key, "")).strip().lower().replace("_", "-")
+        if choice not in options:
+            cause = (
+                f"`{key}` is '{values[key]}', which is unknown"
+                if key in values
+                else f"needs `{key}`"
+            )
+            raise refusal(f"{where}{place}", cause, suggestion(choice, options), ExitCode.USAGE)
+        return values | {key: choice}
+
+    general = parse(StudySettings, content, "")
+    features, analyses = {}, {}
+    for name, values in general.features.items():
+        with problems.collect():
+            place = f", [features.{name}]"
+            if not re.fullmatch(r"[0-9a-zA-Z][\w+-]{0,63}", name, re.ASCII):
+                raise refusal(
+                    where + place,
+                    "has an unusable name",
+                    "Use letters, digits, - and _.",
+                    ExitCode.USAGE,
+                )
+            values = chosen(values, "kind", list(FEATURE_KINDS), place)
+            features[name] = parse(FEATURE_KINDS[values["kind"]], values, place)
+    for name, values in general.analyses.items():
+        with problems.collect():
+            place = f", [analyses.{name}]"
+            _check_name(name, list(general.analyses), where + place)
+            values = chosen(values, "method", list(METHODS), place)
+            only = {"features": list(general.features)} if len(general.features) == 1 else {}
+            analyses[name] = parse(method(values["method"]).settings, only | values, place)
+            _check_features(analyses[name], general, features, where + place)
+    problems.raise_any()
+    return Study(general, features, analyses)
+
+
+def _check_name(name: str, names: list[str], where: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        cause = f"the name '{name}' becomes a BIDS label, so it may hold only letters and digits"
+        raise refusal(where, cause, "Rename it, with at most 64 of them.", ExitCode.USAGE)
+    if [other.lower() for other in (*names, COMPARISON)].count(name.lower()) > 1:
+        cause = "the name is reserved, or differs from another only in letter case"
+        raise refusal(where, cause, "Rename it.", ExitCode.USAGE)
+
+
+def _check_features(
+    settings: AnalysisSettings, general: StudySettings, features: dict[str, Features], where: str
+) -> None:
+    for name in settings.features:
+        if name not in general.features:
+            remedy = suggestion(name, general.features)
+            raise refusal(where, f"there are no features named '{name}'", remedy, ExitCode.USAGE)
+        if isinstance(features.get(name), VoxelFeatures) and not settings.takes_voxels:
+            cause = f"{settings.method} does not take voxels, which '{name}' are"
+            raise refusal(where, cause, 'Use kind = "regions".', ExitCode.USAGE)
+
+
+def _explained(error: ValidationError, kind: type[Settings], where: str) -> InputError:
+    problems, faults = Problems(), dict[str, list[str]]()
+    for detail in error.errors():
+        key = str(detail["loc"][0]) if detail["loc"] else ""
+        message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if detail["type"] == "extra_forbidden":
+            problems.add(
+                where,
+                f"`{key}` is not a key here",
+                suggestion(key, kind.model_fields),
+                ExitCode.USAGE,
+            )
+        elif detail["type"] == "missing" and len(detail["loc"]) == 1:
+            problems.add(
+                where, f"needs `{key}`", "Add it; docs/study-file.md has every key.", ExitCode.USAGE
+            )
+        else:
+            subject = f"`{key}` = {detail['input']!r}: " if key else ""
+            faults.setdefault(subject, []).append(message.replace("tuple", "list"))
+    for subject, messages in faults.items():
+        cause = subject + ", or ".join(dict.fromkeys(messages))
+        problems.add(where, cause, "Correct it; docs/study-file.md has every key.", ExitCode.USAGE)
+    return InputError(*problems.found)

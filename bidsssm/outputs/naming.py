@@ -1,0 +1,75 @@
+"""Where each output goes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from bidsssm.core.features import Recipe, StoredAtlas
+
+_DATATYPES = ("anat", "dwi", "func", "perf", "pet")
+
+
+def as_label(text: str) -> str:
+    return re.sub(r"[^0-9a-zA-Z+]", "", text)
+
+
+@dataclass(frozen=True)
+class Names:
+    """Paths, relative to the output dataset and without endings, of one analysis."""
+
+    desc: str
+    template: str | None = None
+    datatype: str | None = None
+    tracer: str | None = None
+    atlas: str | None = None
+    groups: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, desc: str, recipes: tuple[Recipe, ...], groups: tuple[str, ...] = ()) -> Self:
+        def shared(values: list[str | None]) -> str | None:
+            return as_label(values[0] or "") or None if len(set(values)) == 1 else None
+
+        datatype = shared([recipe.datatype for recipe in recipes])
+        atlases = [r.atlas.name if isinstance(r.atlas, StoredAtlas) else r.atlas for r in recipes]
+        return cls(
+            desc,
+            shared([recipe.space for recipe in recipes]),
+            datatype if datatype in _DATATYPES else None,
+            shared([recipe.tracer for recipe in recipes]),
+            shared(atlases),
+            groups,
+        )
+
+    def _tail(self, suffix: str, stat: str | None, space: str | None = None) -> list[str]:
+        entities = {
+            "trc": self.tracer,
+            "space": space,
+            "atlas": self.atlas,
+            "stat": stat,
+            "desc": self.desc,
+        }
+        return [*(f"{key}-{value}" for key, value in entities.items() if value), suffix]
+
+    def group_label(self, group: str) -> str:
+        """The group's name as a BIDS label, or its number where that would not be its own."""
+        labels = [as_label(name).lower() for name in self.groups]
+        distinct = all(labels) and len(set(labels)) == len(labels) and max(map(len, labels)) <= 40
+        return as_label(group) if distinct else f"group{self.groups.index(group)}"
+
+    def of_group(self, suffix: str, stat: str | None = None, group: str | None = None) -> Path:
+        head = [f"tpl-{self.template}" if self.template else "group"]
+        head += [f"cohort-{self.group_label(group)}"] if group else []
+        folder = Path(*head, self.datatype or "anat") if self.template else Path(*head)
+        return folder / "_".join(head + self._tail(suffix, stat))
+
+    def of_person(self, person: str, session: str, suffix: str, stat: str | None = None) -> Path:
+        head = list(filter(None, (person, session)))
+        return Path(*head, self.datatype or "") / "_".join(
+            head + self._tail(suffix, stat, self.template)
+        )
+
+    @property
+    def mask(self) -> Path:
+        """BIDS allows a mask only under anat, and with no tracer."""
+        return Path(f"tpl-{self.template}", "anat", f"tpl-{self.template}_desc-{self.desc}_mask")

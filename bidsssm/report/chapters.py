@@ -1,0 +1,134 @@
+"""An account becomes a chapter: its words, and its blocks ready for the templates."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.blocks import Block, BrainMap, Chart, GraphView, ScanViews, Table
+from bidsssm.core.result import Account
+
+_ACRONYMS = {
+    "auc": "AUC",
+    "icv": "ICV",
+    "icc": "ICC",
+    "rms": "RMS",
+    "sd": "SD",
+    "r2": "R²",
+    "rv": "RV",
+    "pc": "PC",
+    "fdr": "FDR",
+    "id": "ID",
+}
+
+
+@dataclass(frozen=True)
+class Chapter:
+    name: str
+    model: dict[str, Any]  # its sidecar; empty for the comparison
+    summary: list[str]
+    warnings: list[str]
+    sections: list[tuple[str, list[dict[str, Any]]]]
+    methods: str
+
+    @property
+    def description(self) -> str:
+        if not self.model:
+            return "Comparison of the analyses"
+        controls, *cases = self.model["Groups"]
+        groups = f"{', '.join(cases)} against {controls}" if cases else controls
+        return f"{self.model['Method']}: {groups}"
+
+    def lines(self) -> list[str]:
+        """For the terminal and the log."""
+        findings = [f"{self.name}: {sentence}" for sentence in self.summary[:1]]
+        return findings + [f"  Warning: {warning}" for warning in self.warnings]
+
+
+def chapter_of(name: str, account: Account, model: dict[str, Any]) -> Chapter:
+    import matplotlib  # only the steps that draw pay for it
+
+    from bidsssm.report.style import STYLE
+
+    with matplotlib.rc_context(STYLE):
+        sections = [
+            (section.title, list(filter(None, map(_rendered, section.blocks))))
+            for section in account.sections
+        ]
+    return Chapter(
+        name,
+        model,
+        account.summary,
+        list(dict.fromkeys(account.warnings)),
+        [(title, blocks) for title, blocks in sections if blocks],
+        " ".join(account.methods),
+    )
+
+
+def _rendered(block: Block) -> dict[str, Any] | None:
+    from bidsssm.report.brains import draw_brain_map, draw_scan_views
+    from bidsssm.report.charts import draw_chart
+    from bidsssm.report.graphs import draw_graph
+
+    match block:
+        case str():
+            return {"kind": "text", "text": block}
+        case Table():
+            return _table(block) if block.shown and len(block.frame) else None
+        case Chart():
+            content: dict[str, Any] = {"kind": "figure", "uri": draw_chart(block)}
+        case BrainMap():
+            content = {"kind": "figure", "uri": draw_brain_map(block)}
+        case GraphView():
+            content = {"kind": "figure", "uri": draw_graph(block)}
+        case ScanViews():
+            scans = zip(block.labels, block.doubtful, draw_scan_views(block), strict=True)
+            content = {"kind": "views", "scans": list(scans)}
+        case _:
+            return None
+    return content | {"title": block.title, "caption": block.caption}
+
+
+def _table(table: Table) -> dict[str, Any]:
+    frame = (table.frame if table.display is None else table.display).head(table.shown)
+    frame = frame.dropna(axis=1, how="all")
+    columns = [[_cell(value, str(name)) for value in column] for name, column in frame.items()]
+    return {
+        "kind": "table",
+        "title": table.title,
+        "caption": table.description,
+        "header": [_heading(str(name)) for name in frame.columns],
+        "numeric": [column.dtype.kind in "fiu" for _, column in frame.items()],
+        "rows": list(zip(*columns, strict=True)),
+        "more": len(table.frame) - len(frame),
+        "key": table.key,
+    }
+
+
+def _heading(name: str) -> str:
+    return " ".join(_ACRONYMS.get(word, word) for word in name.split("_"))
+
+
+def _cell(value: object, column: str) -> str:
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    number = float(value)
+    if re.search(r"(^|_)[pq](_|$)", column):
+        return f"{number:.1e}" if number < 0.001 else f"{number:.3f}"
+    whole = abs(number) >= 1000 or (column.endswith("_mm") and number.is_integer())
+    text = (
+        f"{number:,.0f}"
+        if whole
+        else f"{number:#.2g}"
+        if 0 < abs(number) < 0.01
+        else f"{number:.2f}"
+    )
+    return re.sub("^-", "−", text)

@@ -1,0 +1,262 @@
+"""Charts of tables."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from bidsssm.core.blocks import Chart, Panel
+from bidsssm.report.style import HIGHER, INK, LOWER, MUTED, PALETTE, WIDTH_INCHES, svg_uri
+
+_LONGEST_LABEL = 38
+
+
+def draw_chart(chart: Chart) -> str:
+    count = len(chart.panels)
+    columns = count if count <= 3 else 2 if count == 4 else 3
+    rows = math.ceil(count / columns)
+    width = WIDTH_INCHES if count > 1 or chart.panels[0].kind == "ranges" else 6.2
+    figure = Figure((width, rows * max(map(_height, chart.panels))), layout="constrained")
+    for number, panel in enumerate(chart.panels, start=1):
+        axes = figure.add_subplot(rows, columns, number)
+        _KINDS[panel.kind](axes, panel, _rows(panel))
+        repeated = any(
+            _colours(other) == _colours(panel)
+            for other in chart.panels[: number - 1]
+            if other.kind != "strip"
+        )
+        _decorate(axes, panel, legend=not repeated and panel.kind != "strip")
+    return svg_uri(figure)
+
+
+def _rows(panel: Panel) -> pd.DataFrame:
+    frame = panel.table.frame
+    for column, value in panel.where.items():
+        frame = frame[frame[column] == value]
+    return frame
+
+
+def _height(panel: Panel) -> float:
+    if panel.kind == "ranking":
+        return 0.8 + 0.19 * len(_rows(panel))
+    return {"ranges": 2.1, "bars": 2.8}.get(panel.kind, 2.8 if panel.muted else 3.5)
+
+
+def _colours(panel: Panel) -> dict[Any, str]:
+    """In the whole table's order, so that a group keeps its colour in every panel."""
+    if panel.by is None:
+        return {}
+    palette, shown = cycle(PALETTE), set(_rows(panel)[panel.by])
+    colours = {
+        v: MUTED if v in panel.muted else next(palette)
+        for v in panel.table.frame[panel.by].unique()
+    }
+    return {value: colour for value, colour in colours.items() if value in shown}
+
+
+def _series(panel: Panel, frame: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
+    if panel.by is None:
+        yield frame, PALETTE[0]
+    for value, colour in _colours(panel).items():
+        yield frame[frame[panel.by] == value], colour
+
+
+def _short(label: object) -> str:
+    text = str(label)
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:18]}…{text[-19:]}"
+
+
+def _line(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    # The first curve is the one that matters most, so it lies on top.
+    for part, colour in reversed(list(_series(panel, frame))):
+        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6, clip_on=not panel.roc)
+        if panel.band:
+            axes.fill_between(
+                part[panel.x],
+                *(part[edge] for edge in panel.band),
+                color=colour,
+                alpha=0.15,
+                linewidth=0,
+            )
+    if panel.roc:
+        axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
+        axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), box_aspect=1)
+
+
+def _points(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    if panel.backdrop and panel.by:
+        colours = _colours(panel)
+        grid = panel.backdrop.frame.pivot(index=panel.y, columns=panel.x, values=panel.by)
+        shades = grid.map(lambda value: list(colours).index(value) if value in colours else np.nan)
+        extent = (grid.columns[0], grid.columns[-1], grid.index[0], grid.index[-1])
+        palette = ListedColormap(list(colours.values()))
+        axes.imshow(
+            shades,
+            palette,
+            vmin=-0.5,
+            vmax=len(colours) - 0.5,
+            alpha=0.13,
+            extent=extent,
+            origin="lower",
+            aspect="auto",
+            interpolation="nearest",
+        )
+    for part, colour in _series(panel, frame):
+        x, y = part[panel.x].to_numpy(dtype=float), part[panel.y].to_numpy(dtype=float)
+        axes.plot(x, y, "o", color=colour, markersize=4.5, alpha=0.8, markeredgewidth=0)
+        if panel.fit and len(x) > 2 and np.ptp(x) > 0:
+            ends = np.array([x.min(), x.max()])
+            axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=colour, linewidth=1.2)
+    for place in panel.marks.values():
+        axes.plot(*place, "*", color=INK, markersize=17, markeredgecolor="white")
+
+
+def _bars(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    for part, colour in _series(panel, frame):
+        axes.bar(part[panel.x], part[panel.y], color=colour, width=0.75)
+
+
+def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    values = frame[panel.x].to_numpy()
+    colours = (
+        list(np.where(values > 0, HIGHER, LOWER))
+        if panel.by is None
+        else list(frame[panel.by].map(_colours(panel)))
+    )
+    axes.barh(range(len(values)), values, color=colours, height=0.72)
+    axes.set_yticks(range(len(values)), map(_short, frame[panel.y]), fontsize=8.5)
+    axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+
+
+def _categories(axes: Axes, labels: list[object]) -> None:
+    crowded = len(labels) > 5
+    wrapped = [
+        _short(label)
+        if crowded
+        else "\n".join(textwrap.wrap(_short(label).replace(", ", "\t" * 9), 13))
+        for label in labels
+    ]
+    axes.set_xticks(
+        range(len(labels)),
+        wrapped,
+        fontsize=8.5,
+        rotation=35 * crowded,
+        ha="right" if crowded else "center",
+    )
+    axes.set_xlim(-0.6, len(labels) - 0.4)
+
+
+def _strip(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    labels, colours = list(frame[panel.x].unique()), _colours(panel)
+    for place, label in enumerate(labels):
+        part = frame[frame[panel.x] == label].sort_values(panel.y)
+        # Steps of the golden ratio spread neighbouring values apart with no randomness.
+        spread = (np.arange(len(part)) * 0.618 + 0.5) % 1 - 0.5
+        colour = colours[part[panel.by].iloc[0]] if panel.by else PALETTE[0]
+        axes.plot(
+            place + 0.45 * spread,
+            part[panel.y],
+            "o",
+            color=colour,
+            markersize=4.5,
+            alpha=0.75,
+            markeredgewidth=0,
+        )
+        axes.plot(
+            [place - 0.32, place + 0.32], [part[panel.y].median()] * 2, color=INK, linewidth=1.5
+        )
+    _categories(axes, labels)
+
+
+def _paths(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    labels = list(frame[panel.x].unique())
+    for _, part in frame.groupby(panel.path):
+        axes.plot(
+            part[panel.x].map(labels.index),
+            part[panel.y],
+            "o-",
+            color=PALETTE[0],
+            markersize=3,
+            linewidth=0.8,
+            alpha=0.6,
+        )
+    _categories(axes, labels)
+
+
+def _ranges(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+    for place, (row, colour) in enumerate(
+        zip(frame.itertuples(), cycle(PALETTE), strict=False), start=1
+    ):
+        axes.plot([row.q05, row.q95], [place] * 2, color=colour, linewidth=1.5)
+        axes.barh(place, row.q75 - row.q25, left=row.q25, height=0.5, color=colour)
+        axes.plot([row.q50] * 2, [place - 0.25, place + 0.25], color="white", linewidth=1.5)
+    for value, lower, upper in panel.marks.values():
+        axes.plot([lower, upper], [0, 0], color=INK, linewidth=1.5)
+        axes.plot(value, 0, "D", color=INK, markersize=8)
+    axes.set_yticks(range(len(frame) + 1), map(_short, [*panel.marks, *frame[panel.y]]))
+    axes.set_ylim(len(frame) + 0.6, -0.9)
+    axes.use_sticky_edges = False
+
+
+def _decorate(axes: Axes, panel: Panel, *, legend: bool) -> None:
+    axes.set(xlabel=_short(panel.x_label), ylabel=_short(panel.y_label), title=panel.title)
+    for axis, is_log, scale in (
+        (axes.xaxis, panel.log_x, axes.set_xscale),
+        (axes.yaxis, panel.log_y, axes.set_yscale),
+    ):
+        if is_log:
+            scale("log")
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_locator(NullLocator())
+    if (
+        panel.kind in ("bars", "points", "line")
+        and panel.table.frame[panel.x].dtype.kind == "i"
+        and not panel.log_x
+    ):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    dashes: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
+    note: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
+    for name, y in panel.y_lines.items():
+        axes.axhline(y, **dashes)
+        axes.annotate(
+            name, (1, y), (2, 0), ("axes fraction", "data"), va="center", rotation=90, **note
+        )
+    for name, x in panel.x_lines.items():
+        axes.axvline(x, **dashes)
+        axes.annotate(name, (x, 1), (0, 2), ("data", "axes fraction"), ha="center", **note)
+    if legend and (colours := _colours(panel)):
+        marker = {"line": "", "points": "o"}.get(panel.kind, "s")
+        width = 0 if marker else 1.6
+        handles = [
+            Line2D([], [], color=c, marker=marker, linewidth=width) for c in colours.values()
+        ]
+        axes.legend(
+            handles,
+            map(_short, colours),
+            loc="lower right" if panel.roc else "best",
+            handletextpad=0.4,
+            handlelength=1.2,
+        )
+
+
+_KINDS: dict[str, Callable[[Axes, Panel, pd.DataFrame], None]] = {
+    "line": _line,
+    "points": _points,
+    "bars": _bars,
+    "ranking": _ranking,
+    "strip": _strip,
+    "paths": _paths,
+    "ranges": _ranges,
+}

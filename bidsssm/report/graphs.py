@@ -1,0 +1,5 @@
+from bidsssm.core.blocks import GraphView
+
+
+def draw_graph(block: GraphView) -> str:
+    raise NotImplementedError

@@ -1,0 +1,113 @@
+"""The participant level without a model: the work that needs no cohort."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.blocks import Table
+from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.estimators.profiles import is_valid
+from bidsssm.inputs.extraction import assemble
+from bidsssm.inputs.feature_set import FeatureSet
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.roster import Exclusions
+from bidsssm.inputs.sources import find_source
+from bidsssm.outputs.naming import Names, as_label
+from bidsssm.outputs.publishing import publish_people
+from bidsssm.outputs.writer import write_table
+from bidsssm.workflow.engine import Progress, choose_plugin, folder_of, run_steps
+from bidsssm.workflow.job import FILES, check_destinations, open_job, stage_dataset
+from bidsssm.workflow.reading import reading_steps
+from bidsssm.workflow.request import Request
+from bidsssm.workflow.steps import Step, in_order
+from bidsssm.workflow.study import check_selected, inputs_of, study_of
+
+_NEXT = (
+    "Nobody was scored, as no --model was given. Next, run the group level with the same options "
+    "to derive a model, and then `participant --model OUTPUT_DIR` for individual reports."
+)
+
+
+def run_cohortless(request: Request, progress: Progress) -> None:
+    study = study_of(request)
+    inputs = inputs_of(request, study)
+    plugin = choose_plugin(request.plugin_file, request.nprocs, request.memory_gb)
+    progress.say("Finding and checking the inputs")
+    check_destinations(request, inputs)
+    analyses = study.analyses.values()
+    labels = tuple(
+        c for analysis in analyses for c in (analysis.group_column, *analysis.derive_on) if c
+    )
+    problems, absent, steps, people = Problems(), Problems(), [], set[str]()
+    for number, (name, settings) in enumerate(study.features.items()):
+        users = [set(analysis.exclude) for analysis in analyses if name in analysis.features]
+        excluded = Exclusions(
+            [*study.general.exclude, *(set.intersection(*users) if users else ())]
+        )
+        own = Problems()
+        with own.collect():
+            source = find_source(name, settings, inputs, excluded, labels, own)
+            own.raise_any()
+            keys = [key for key in source.keys() if not excluded(key)]  # noqa: SIM118
+            people |= {person for person, _ in (*keys, *excluded.matched)}
+            if keys:
+                found = source.gather(source.recipe(keys), keys)
+                steps.append(
+                    Step(
+                        f"measure_{number}",
+                        f"Tabulate {name}",
+                        tabulate,
+                        (found, keys),
+                        (reading_steps(found),),
+                    )
+                )
+        # One person may well lack one of a study's several kinds of data.
+        for problem in own.found:
+            (absent if problem.code == ExitCode.NOTHING_SELECTED else problems).found.append(
+                problem
+            )
+    problems.raise_any()
+    if not people:
+        absent.raise_any()
+        raise refusal(
+            request.bids_dir, "nobody is selected", "Check the labels.", ExitCode.NOTHING_SELECTED
+        )
+    check_selected(inputs, people)
+    if request.dry_run:
+        progress.say("\n  ".join(["Steps:", *(step.label for step in in_order(steps))]))
+        return
+    with open_job(request) as job:
+        run_steps(steps, job.work, plugin, progress)
+        for step in steps:
+            job.stage(folder_of(step, job.work))
+        stage_dataset(job, request, inputs, [_NEXT])
+        publish_people(job.staged, request.output_dir, {})
+    progress.say(f"\nThe inputs of {len(people)} participant(s) can be read. {_NEXT}")
+
+
+def tabulate(folder: Path, upstream: list[list[Path]], found: FeatureSet, keys: list[Key]) -> None:
+    data = assemble([found], upstream)
+    names = Names.of(as_label(found.recipe.name), (found.recipe,))
+    for row, key in enumerate(keys):
+        values = data.rows[row]
+        if isinstance(data.space, VoxelSpace):
+            valid = values[is_valid(values)]
+            summary = {
+                "valid_voxels": len(valid),
+                "mean": valid.mean() if len(valid) else np.nan,
+                "maximum": valid.max(initial=0),
+            }
+            table = Table(
+                "image",
+                "Image check",
+                "The finite, positive voxels of the prepared image.",
+                pd.DataFrame([summary]),
+            )
+        else:
+            frame = pd.DataFrame({"name": data.space.names, "value": values})
+            table = Table(
+                "features", "Features", "This scan's values, as an analysis gets them.", frame
+            )
+        write_table(table, folder / FILES / names.of_person(*key, "stats", table.key))

@@ -1,0 +1,90 @@
+"""A request becomes a study and its inputs. The flags build what a study file would say."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from bidsssm.core.errors import ExitCode, Problems, refusal, suggestion
+from bidsssm.core.features import Entities, long_names
+from bidsssm.inputs.datasets import Inputs, find_roots, read_json
+from bidsssm.inputs.identifiers import without_prefix
+from bidsssm.inputs.study_file import Study, parse_study, read_toml
+from bidsssm.inputs.text_files import require_file
+from bidsssm.outputs.naming import as_label
+from bidsssm.workflow.request import Request
+
+_FLAG_FEATURES = "images"
+
+
+def file_filter(request: Request, features: str, suffix: str) -> dict[str, str]:
+    """Entities from --bids-filter-file, under the suffix or the features' name, and --select."""
+    filters: dict[str, Any] = {}
+    if request.filter_file:
+        require_file(request.filter_file)
+        filters = {key.lower(): entry for key, entry in read_json(request.filter_file).items()}
+    chosen: dict[str, str] = {}
+    for entry in (filters.get(key.lower(), {}) for key in (suffix, features)):
+        if not isinstance(entry, dict):
+            remedy = 'Write it as {"pet": {"tracer": "18FFDG"}}.'
+            raise refusal(request.filter_file, "is not a filter file", remedy, ExitCode.USAGE)
+        chosen |= TypeAdapter(Entities).validate_python(entry)
+    chosen.pop("extension", None)
+    return chosen | long_names(request.select)
+
+
+def study_of(request: Request) -> Study:
+    if request.study:
+        content, where = read_toml(request.study), str(request.study)
+        folders = [request.study.parent, request.bids_dir]
+    else:
+        content = {
+            "features": {
+                _FLAG_FEATURES: {"kind": "voxels", "select": {"suffix": "pet"}, **request.features}
+            }
+        }
+        if request.analysis:
+            name = request.name or as_label("".join(request.analysis.get("case", ())))[:60] + "RP"
+            content["analyses"] = {name: {"method": "ssm", **request.analysis}}
+        where, folders = "The command line", [Path()]
+    written = parse_study(content, where, folders)
+    content = written.filled_in()
+    for name, features in content["features"].items():
+        if "select" in features and "file" not in features:
+            features["select"] |= file_filter(
+                request, name, features["select"].get("suffix", "pet")
+            )
+    content["tables"] += [str(path.absolute()) for path in request.tables]
+    content["exclude"] += request.exclude
+    overrides = {"participants": request.participants, "sessions": request.sessions}
+    content |= {key: list(value) for key, value in overrides.items() if value}
+    if request.seed is not None:
+        content["seed"] = request.seed
+    return parse_study(content, where, folders)
+
+
+def inputs_of(request: Request, study: Study | None) -> Inputs:
+    general = study.general if study else request
+
+    def identifiers(entity: str, labels: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({f"{entity}-{without_prefix(entity, label)}" for label in labels}))
+
+    return Inputs(
+        request.bids_dir,
+        find_roots(request.bids_dir, request.derivatives, validate=request.validate),
+        identifiers("sub", general.participants),
+        identifiers("ses", general.sessions),
+        tuple(map(Path, general.tables)),
+    )
+
+
+def check_selected(inputs: Inputs, found: set[str]) -> None:
+    """A label that selects nobody is a typo, even when the other labels are right."""
+    problems = Problems()
+    for person in set(inputs.participants) - found:
+        folders = sorted({p.name for root in inputs.roots.values() for p in root.glob("sub-*/")})
+        known = [re.sub("^sub-", "", name) for name in folders]
+        remedy = suggestion(person[4:], known) if known else "Check --participant-label."
+        problems.add(person, "has nothing to be analysed", remedy, ExitCode.NOTHING_SELECTED)
+    problems.raise_any()
