@@ -1,0 +1,24 @@
+"""Compiles every solver ahead of use: `python -m bidsssm.estimators.warm_up`."""
+
+import numpy as np
+
+from bidsssm.estimators.discriminant_estimators import PCALogisticPattern, SVMPattern
+from bidsssm.estimators.graphical_lasso import GraphicalLasso
+from bidsssm.estimators.table_estimators import FoldedConcaveLogistic, RankedSVM
+
+
+def warm_up() -> None:
+    labels = np.arange(16) % 2
+    values = np.random.default_rng(0).normal(size=(16, 4)) + labels[:, None]
+    for estimator in (
+        GraphicalLasso(penalty=0.1),
+        SVMPattern(n_inner_folds=2),
+        PCALogisticPattern(n_inner_folds=2),
+        RankedSVM(n_inner_folds=2),
+        FoldedConcaveLogistic(n_strengths=5, n_inner_folds=2),
+    ):
+        estimator.fit(values, labels)
+
+
+if __name__ == "__main__":
+    warm_up()
