@@ -11,6 +11,7 @@ from bidsssm.outputs.tsv import write_tsv
 from bidsssm.outputs.writer import write_bytes, write_json
 
 DESCRIPTION = "dataset_description.json"
+SHARED = (DESCRIPTION, "README", ".bidsignore")  # every job writes these, and none owns them
 _NOT_IN_BIDS = (
     "*_statmap.*",
     "*_stats.*",
@@ -40,23 +41,25 @@ def write_dataset_files(
     links = {
         name: Path(os.path.relpath(path, output_dir)).as_posix() for name, path in inputs.items()
     }
-    links = earlier.get("DatasetLinks", {}) | links
+    known = earlier.get("DatasetLinks", {})
+    sources = earlier.get("SourceDatasets", [])
+    sources = sources + [{"URL": to} for to in links.values() if to not in known.values()]
+    maker, *other_makers = earlier.get("GeneratedBy") or [{}]
     description = {"Name": "bidsssm outputs", "Authors": authors or ["bidsssm"]} | earlier
     description |= {
         "BIDSVersion": "1.11.1",
         "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "bidsssm", "Version": __version__}],
-        "SourceDatasets": [{"URL": link} for link in links.values()],
-        "DatasetLinks": links,
+        "GeneratedBy": [maker | {"Name": "bidsssm", "Version": __version__}, *other_makers],
+        "SourceDatasets": sources,
+        "DatasetLinks": known | links,
     }
     write_json(description, root / DESCRIPTION)
-    if not (output_dir / "README").exists():
+    if not any(output_dir.glob("README*")):
         write_bytes(_README.encode(), root / "README")
     ignore = output_dir / ".bidsignore"
-    lines = ignore.read_text("utf-8").splitlines() if ignore.exists() else []
-    write_bytes(
-        "\n".join([*dict.fromkeys([*lines, *_NOT_IN_BIDS]), ""]).encode(), root / ignore.name
-    )
+    lines = ignore.read_bytes().splitlines() if ignore.exists() else []
+    lines += [line for line in map(str.encode, _NOT_IN_BIDS) if line not in lines]
+    write_bytes(b"\n".join([*lines, b""]), root / ignore.name)
 
 
 def write_descriptions(root: Path, descriptions: dict[str, str]) -> None:

@@ -1,125 +1,107 @@
-"""Moving finished results into the output folder, and retiring what they make stale.
+"""Which files of the output folder a run renews, and which it makes stale."""
 
-Each job keeps a ledger under logs/ of the files that it wrote and the models that they are from.
-Only files in a ledger are ever removed, and they go into a zip archive first.
-"""
-
-import json
-import time
-import zipfile
-from dataclasses import asdict, dataclass, field
+import os
+from collections.abc import Collection
 from pathlib import Path
 
-from bidsssm.outputs.writer import write_json
+from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.outputs.dataset import SHARED
+from bidsssm.outputs.exchange import exchange
+from bidsssm.outputs.ledger import GROUP, LEDGERS, Ledger, digest_of, read_ledger
+from bidsssm.outputs.writer import write_bytes
 
-GROUP = "group"
-LEDGERS = Path("logs", "written")
-# Every job writes these, and none owns them.
-_SHARED = ("dataset_description.json", "README", ".bidsignore", "logs/")
-
-
-@dataclass
-class Ledger:
-    files: list[str] = field(default_factory=list)
-    models: dict[str, str] = field(default_factory=dict)  # checksums by name
+UNFINISHED = "UNFINISHED.txt"
+_UNFINISHED_TEXT = b"A group run stopped while it put its results here. Run it again.\n"
 
 
-def read_ledger(output_dir: Path, owner: str) -> Ledger:
-    path = output_dir / LEDGERS / f"{owner}.json"
-    return Ledger(**json.loads(path.read_text("utf-8"))) if path.exists() else Ledger()
+def check_finished(output_dir: Path) -> None:
+    if os.access(output_dir / UNFINISHED, os.F_OK):
+        cause = "holds only part of a group run's results"
+        raise refusal(output_dir, cause, "Run the group level again, or wait for it to end.")
 
 
-def files_under(root: Path) -> list[str]:
-    return sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+def _staged_files(staged: Path) -> tuple[dict[str, str], list[str]]:
+    """The digests of the results, and the files that nobody owns."""
+    found = {path.relative_to(staged).as_posix(): digest_of(path) for path in staged.rglob("*")}
+    files = {name: digest for name, digest in sorted(found.items()) if digest}
+    shared = [name for name in files if name in SHARED or name.startswith("logs/")]
+    return {name: digest for name, digest in files.items() if name not in shared}, shared
 
 
-def _put(staged: Path, output_dir: Path, names: list[str]) -> None:
-    """Renames within one file system, so no file is ever half there. Reports come last."""
-    for folder in {(output_dir / name).parent for name in names}:
-        folder.mkdir(parents=True, exist_ok=True)
-    for name in sorted(names, key=lambda name: name.endswith(".html")):
-        (staged / name).replace(output_dir / name)
+def _person(name: str) -> str:
+    return name.partition("/")[0].removesuffix(".html")
 
 
-def _record(staged: Path, output_dir: Path, owner: str, ledger: Ledger) -> None:
-    name = (LEDGERS / f"{owner}.json").as_posix()
-    write_json(asdict(ledger), staged / name)
-    _put(staged, output_dir, [name])
+def _of_model(name: str, models: Collection[str]) -> bool:
+    return any(f"_desc-{model}_" in name for model in models)
 
 
-def publish_group(staged: Path, output_dir: Path, models: dict[str, str]) -> Path | None:
-    """Returns the archive of what was retired, if anything was."""
-    names, before = files_under(staged), read_ledger(output_dir, GROUP)
-    replaced = set(before.models.values()) - set(models.values())
-    stale = set(before.files)
+def publish_group(
+    staged: Path, output_dir: Path, models: dict[str, str], inputs: Collection[str]
+) -> list[str]:
+    """Replace the last group run. `inputs` are files of the folder that this run has read."""
+    files, shared = _staged_files(staged)
+    last = read_ledger(output_dir, GROUP)
+    for name in inputs:
+        if name in files and files[name] != digest_of(output_dir / name):
+            cause = "is an input of this run, which would replace it"
+            remedy = "Copy it out of OUTPUT_DIR and name the copy, or rename the analysis."
+            raise refusal(output_dir / name, cause, remedy, ExitCode.CANNOT_WRITE)
+    stems = {name.partition(".")[0] for name in inputs}  # with their sidecars
+    files = {n: d for n, d in last.files.items() if n.partition(".")[0] in stems} | files
+    changed: dict[str, list[str]] = {}
+    for name, _ in last.files.items() ^ files.items():
+        changed.setdefault(_person(name), []).append(name)
+
+    before, after = {GROUP: last}, {}
     for path in (output_dir / LEDGERS).glob("sub-*.json"):
         ledger = read_ledger(output_dir, path.stem)
-        gone = [name for name, checksum in ledger.models.items() if checksum in replaced]
-        if gone:
-            stale |= {
-                n
-                for n in ledger.files
-                if n.endswith(".html") or any(f"_desc-{g}_" in n for g in gone)
-            }
-    owned = {name for name in names if not name.startswith(_SHARED)}
-    archive = _archive(staged, output_dir, sorted(stale - owned))
-    # Listed before they exist, so that the run after a kill knows of them.
-    _record(staged, output_dir, GROUP, Ledger(sorted(stale | owned), before.models))
-    for name in ["group.html", *sorted(stale - owned)]:
-        _remove(output_dir, name)
-    _put(staged, output_dir, names)
-    _record(staged, output_dir, GROUP, Ledger(sorted(owned), models))
-    return archive
+        outdated = {
+            model
+            for model, checksum in ledger.models.items()
+            if (model in last.models | models and models.get(model) != checksum)
+            or any(_of_model(name, [model]) for name in changed.get(path.stem, ()))
+        }
+        if outdated:
+            before[path.stem], after[path.stem] = ledger, _without(ledger, outdated)
+    after[GROUP] = Ledger(files=files, models=models)
+    write_bytes(_UNFINISHED_TEXT, staged / UNFINISHED)
+    return exchange(staged, output_dir, before, after, shared, UNFINISHED)
 
 
-def publish_people(staged: Path, output_dir: Path, models: dict[str, str]) -> None:
-    """Adds to what is there. A file that the group level wrote is never replaced."""
-    of_group = set(read_ledger(output_dir, GROUP).files)
-    names = [name for name in files_under(staged) if name not in of_group]
-    by_person: dict[str, list[str]] = {}
-    for name in (name for name in names if name.startswith("sub-")):
-        by_person.setdefault(name.partition("/")[0].removesuffix(".html"), []).append(name)
-    for person, own in by_person.items():
-        before = read_ledger(output_dir, person)
-        changed = [name for name in models if before.models.get(name, models[name]) != models[name]]
-        stale = [
-            n
-            for n in before.files
-            if n not in own and n not in of_group and any(f"_desc-{c}_" in n for c in changed)
-        ]
-        _archive(staged, output_dir, stale, person)
-        for name in stale:
-            _remove(output_dir, name)
-        files = sorted({*before.files, *own} - set(stale))
-        _record(staged, output_dir, person, Ledger(files, before.models | models))
-    _put(staged, output_dir, names)
-
-
-def _inside(output_dir: Path, name: str) -> bool:
-    return (output_dir / name).parent.resolve().is_relative_to(output_dir.resolve())
-
-
-def _archive(staged: Path, output_dir: Path, names: list[str], owner: str = GROUP) -> Path | None:
-    names = [name for name in names if _inside(output_dir, name) and (output_dir / name).is_file()]
-    if not names:
-        return None
-    target = (
-        f"logs/superseded_{owner}_{time.strftime('%Y%m%dT%H%M%S')}_{time.time_ns() % 10**6}.zip"
+def _without(ledger: Ledger, models: Collection[str]) -> Ledger:
+    """A person's ledger less all that is from these models, which includes the report."""
+    return Ledger(
+        files={
+            name: digest
+            for name, digest in ledger.files.items()
+            if not (_of_model(name, models) or (models and name.endswith(".html")))
+        },
+        models={name: checksum for name, checksum in ledger.models.items() if name not in models},
     )
-    (staged / "logs").mkdir(exist_ok=True)
-    with zipfile.ZipFile(
-        staged / target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
-    ) as archive:
-        for name in names:
-            archive.write(output_dir / name, name)
-    _put(staged, output_dir, [target])
-    return output_dir / target
 
 
-def _remove(output_dir: Path, name: str) -> None:
-    path = output_dir / name
-    if _inside(output_dir, name):
-        path.unlink(missing_ok=True)
-        for folder in path.relative_to(output_dir).parents[:-1]:
-            if (output_dir / folder).is_dir() and not any((output_dir / folder).iterdir()):
-                (output_dir / folder).rmdir()
+def publish_people(staged: Path, output_dir: Path, models: dict[str, str]) -> list[str]:
+    """Add to what is there. A file that the group level wrote is never replaced."""
+    files, shared = _staged_files(staged)
+    of_group = read_ledger(output_dir, GROUP).files
+    by_person: dict[str, dict[str, str]] = {}
+    for name, digest in files.items():
+        by_person.setdefault(_person(name), {})[name] = digest
+    before, after = {}, {}
+    for person, own in by_person.items():
+        ledger = before[person] = read_ledger(output_dir, person)
+        scored = {m: c for m, c in models.items() if any(_of_model(name, [m]) for name in own)}
+        kept = _without(ledger, [m for m, c in scored.items() if ledger.models.get(m, c) != c])
+        # A session that is scored again keeps no table from the last time.
+        renewed = {(m, Path(name).parent) for name in own for m in scored if _of_model(name, [m])}
+        others = {
+            name: digest
+            for name, digest in kept.files.items()
+            if not any(_of_model(name, [m]) and Path(name).parent == at for m, at in renewed)
+        }
+        after[person] = Ledger(
+            files=others | {name: digest for name, digest in own.items() if name not in of_group},
+            models=kept.models | scored,
+        )
+    return exchange(staged, output_dir, before, after, shared)

@@ -17,11 +17,12 @@ from bidsssm.inputs.sources import find_source
 from bidsssm.outputs.naming import Names, as_label
 from bidsssm.outputs.publishing import publish_people
 from bidsssm.outputs.writer import write_table
-from bidsssm.workflow.engine import Progress, choose_plugin, folder_of, run_steps
+from bidsssm.workflow.engine import Progress, describe_steps, run_steps
 from bidsssm.workflow.job import FILES, check_destinations, open_job, stage_dataset
+from bidsssm.workflow.plugins import choose_plugin
 from bidsssm.workflow.reading import reading_steps
 from bidsssm.workflow.request import Request
-from bidsssm.workflow.steps import Step, in_order
+from bidsssm.workflow.steps import Step
 from bidsssm.workflow.study import check_selected, inputs_of, study_of
 
 _NEXT = (
@@ -33,7 +34,7 @@ _NEXT = (
 def run_cohortless(request: Request, progress: Progress) -> None:
     study = study_of(request)
     inputs = inputs_of(request, study)
-    plugin = choose_plugin(request.plugin_file, request.nprocs, request.memory_gb)
+    plugin = choose_plugin(request)
     progress.say("Finding and checking the inputs")
     check_destinations(request, inputs)
     analyses = study.analyses.values()
@@ -41,7 +42,7 @@ def run_cohortless(request: Request, progress: Progress) -> None:
         c for analysis in analyses for c in (analysis.group_column, *analysis.derive_on) if c
     )
     problems, absent, steps, people = Problems(), Problems(), [], set[str]()
-    for number, (name, settings) in enumerate(study.features.items()):
+    for name, settings in study.features.items():
         users = [set(analysis.exclude) for analysis in analyses if name in analysis.features]
         excluded = Exclusions(
             [*study.general.exclude, *(set.intersection(*users) if users else ())]
@@ -54,15 +55,8 @@ def run_cohortless(request: Request, progress: Progress) -> None:
             people |= {person for person, _ in (*keys, *excluded.matched)}
             if keys:
                 found = source.gather(source.recipe(keys), keys)
-                steps.append(
-                    Step(
-                        f"measure_{number}",
-                        f"Tabulate {name}",
-                        tabulate,
-                        (found, keys),
-                        (reading_steps(found),),
-                    )
-                )
+                needs = (reading_steps(found),)
+                steps.append(Step(f"Tabulate {name}", tabulate, (found, keys), needs))
         # One person may well lack one of a study's several kinds of data.
         for problem in own.found:
             (absent if problem.code == ExitCode.NOTHING_SELECTED else problems).found.append(
@@ -76,15 +70,17 @@ def run_cohortless(request: Request, progress: Progress) -> None:
         )
     check_selected(inputs, people)
     if request.dry_run:
-        progress.say("\n  ".join(["Steps:", *(step.label for step in in_order(steps))]))
+        describe_steps(steps, plugin, progress)
         return
     with open_job(request) as job:
-        run_steps(steps, job.work, plugin, progress)
+        run_steps(steps, job, plugin, progress)
         for step in steps:
-            job.stage(folder_of(step, job.work))
-        stage_dataset(job, request, inputs, [_NEXT])
-        publish_people(job.staged, request.output_dir, {})
-    progress.say(f"\nThe inputs of {len(people)} participant(s) can be read. {_NEXT}")
+            job.stage(step)
+        with job.publishing():
+            stage_dataset(job, request, inputs, [_NEXT])
+            notes = publish_people(job.staged, request.output_dir, {})
+    outcome = f"The inputs of {len(people)} participant(s) can be read. {_NEXT}"
+    progress.say("\n".join(["", *notes, outcome]))
 
 
 def tabulate(folder: Path, upstream: list[list[Path]], found: FeatureSet, keys: list[Key]) -> None:

@@ -1,6 +1,7 @@
 """The group level: check everything, derive each analysis, and publish."""
 
-import math
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import tomli_w
@@ -14,16 +15,19 @@ from bidsssm.outputs.dataset import write_descriptions
 from bidsssm.outputs.publishing import publish_group
 from bidsssm.outputs.writer import write_bytes
 from bidsssm.report.pages import group_page
-from bidsssm.workflow.engine import Progress, choose_plugin, folder_of, run_steps
+from bidsssm.workflow.cache import folder_of
+from bidsssm.workflow.engine import Progress, describe_steps, run_steps
 from bidsssm.workflow.job import check_destinations, open_job, provenance, stage_dataset
+from bidsssm.workflow.memory import DRAWING_GB, analysis_gb, images_gb
+from bidsssm.workflow.plugins import choose_plugin
 from bidsssm.workflow.reading import reading_steps
 from bidsssm.workflow.request import Request
-from bidsssm.workflow.steps import Step, in_order
+from bidsssm.workflow.steps import Step
 from bidsssm.workflow.study import check_selected, inputs_of, study_of
 from bidsssm.workflow.tasks import analyse, compare_analyses, draw, load
 
-_BASE_GB = 0.5
-_SHARE_IN_MASK = 0.3
+_STUDY = "code/study.toml"
+_STUDY_AS_RUN = "code/study_as_run.toml"  # where the other is this run's input
 
 
 def run_group(request: Request, progress: Progress) -> None:
@@ -32,7 +36,7 @@ def run_group(request: Request, progress: Progress) -> None:
         remedy = "Give --group-column, --case and --control, or a --study with an [analyses.NAME]."
         raise refusal("The group level", "has no analysis to run", remedy, ExitCode.USAGE)
     inputs = inputs_of(request, study)
-    plugin = choose_plugin(request.plugin_file, request.nprocs, request.memory_gb)
+    plugin = choose_plugin(request)
     progress.say("Finding and checking the inputs")
     problems, cohorts = Problems(), {}
     with problems.collect():
@@ -48,19 +52,12 @@ def run_group(request: Request, progress: Progress) -> None:
 
     results = [_analysis_step(name, study, *cohorts[name]) for name in cohorts]
     if len(results) > 1:
-        results.append(
-            Step(
-                "compare",
-                "Compare the analyses",
-                compare_analyses,
-                (study.general.seed,),
-                (tuple(results),),
-            )
-        )
-    titles = [*cohorts, f"the {COMPARISON}"]
+        seed = study.general.seed
+        results.append(Step("Compare the analyses", compare_analyses, (seed,), (tuple(results),)))
+    drawing_gb = DRAWING_GB + max(images_gb(cohort.recipes) for cohort, _ in cohorts.values())
     drawings = [
-        Step(f"draw_{step.name}", f"Draw {title}", draw, needs=((step,),))
-        for step, title in zip(results, titles, strict=False)
+        Step(f"Draw {title}", draw, needs=((step,),), memory_gb=drawing_gb)
+        for step, title in zip(results, [*cohorts, f"the {COMPARISON}"], strict=False)
     ]
     rosters = [
         line
@@ -70,45 +67,59 @@ def run_group(request: Request, progress: Progress) -> None:
     for line in rosters:
         progress.say(line)
     if request.dry_run:
-        progress.say("\n  ".join(["Steps:", *(step.label for step in in_order(drawings))]))
+        describe_steps(drawings, plugin, progress)
         return
 
     with open_job(request) as job:
-        run_steps(drawings, job.work, plugin, progress)
+        run_steps([*results, *drawings], job, plugin, progress)
         chapters = [load(folder_of(step, job.work), "chapter") for step in drawings]
         for step in results:
-            job.stage(folder_of(step, job.work))
+            job.stage(step)
         saved = tomli_w.dumps(study.filled_in())
-        write_bytes(saved.encode(), job.staged / "code" / "study.toml")
+        read_here = _inputs_in_output(request, study)
+        differs = _STUDY in read_here and (request.output_dir / _STUDY).read_text("utf-8") != saved
+        write_bytes(saved.encode(), job.staged / (_STUDY_AS_RUN if differs else _STUDY))
         write_bytes(
             group_page(inputs.name, chapters, provenance(request), saved).encode(),
             job.staged / "group.html",
         )
         write_descriptions(job.staged, {chapter.name: chapter.description for chapter in chapters})
         findings = [line for chapter in chapters for line in chapter.lines()]
-        stage_dataset(job, request, inputs, rosters + findings)
         checksums = {
             chapter.name: chapter.model["Checksum"] for chapter in chapters if chapter.model
         }
-        archive = publish_group(job.staged, request.output_dir, checksums)
-    progress.say("\n".join(["", *findings]))
-    if archive:
-        progress.say(f"Earlier results that this run does not renew are now in {archive}")
+        with job.publishing():
+            stage_dataset(job, request, inputs, rosters + findings)
+            notes = publish_group(job.staged, request.output_dir, checksums, read_here)
+    progress.say("\n".join(["", *findings, *notes]))
     progress.say(f"Report: {request.output_dir / 'group.html'}")
 
 
+def _inputs_in_output(request: Request, study: Study) -> set[str]:
+    """The study and the files that it names, where they lie in the output folder."""
+    output = request.output_dir
+
+    def named(value: object) -> Iterator[Path]:
+        if isinstance(value, str) and (path := Path(value)).is_absolute():
+            yield path
+            if path.resolve().is_relative_to(output):
+                yield from path.glob("**/*_model.zip")
+        elif isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from named(item)
+
+    paths = [*named(study.filled_in()), *filter(None, [request.study])]
+    places = {p for path in paths for p in (path.resolve(), path.parent.resolve() / path.name)}
+    return {path.relative_to(output).as_posix() for path in places if path.is_relative_to(output)}
+
+
 def _analysis_step(name: str, study: Study, cohort: Cohort, sets: list[FeatureSet]) -> Step:
-    recipe = sets[0].recipe
-    voxels = math.prod(recipe.grid.shape) if recipe.grid and recipe.source == "voxels" else 0
-    # The masked scans and their residuals, both in single precision.
-    memory_gb = _BASE_GB + 8 * len(cohort.scans) * _SHARE_IN_MASK * voxels / 2**30
     return Step(
-        f"analyse_{name.replace('+', '_')}",
         f"Derive and validate {name}",
         analyse,
         (name, study.analyses[name], cohort, sets, study.general.seed, len(study.analyses) > 1),
         tuple(map(reading_steps, sets)),
-        memory_gb=memory_gb,
+        memory_gb=analysis_gb(cohort.recipes, len(cohort.scans)),
     )
 
 

@@ -1,26 +1,29 @@
 """The participant level with a model: score new people and write their reports."""
 
+import shutil
+from collections.abc import Collection
 from pathlib import Path
-
-import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.core.features import Recipe
 from bidsssm.core.model import Model
-from bidsssm.inputs.datasets import read_json
 from bidsssm.inputs.new_scans import NewScans, find_new_scans
+from bidsssm.outputs.ledger import GROUP, read_ledger
 from bidsssm.outputs.model_file import find_models, read_model
-from bidsssm.outputs.naming import Names
-from bidsssm.outputs.publishing import GROUP, publish_people, read_ledger
+from bidsssm.outputs.publishing import check_finished, publish_people
 from bidsssm.outputs.writer import write_bytes
 from bidsssm.report.chapters import Chapter
 from bidsssm.report.pages import participant_page
-from bidsssm.workflow.engine import Progress, choose_plugin, folder_of, run_steps
-from bidsssm.workflow.job import check_destinations, open_job, provenance, stage_dataset
-from bidsssm.workflow.reading import SCANS_PER_STEP, reading_steps
+from bidsssm.workflow.cache import folder_of
+from bidsssm.workflow.earlier import earlier_scores
+from bidsssm.workflow.engine import Progress, describe_steps, run_steps
+from bidsssm.workflow.job import Job, check_destinations, open_job, provenance, stage_dataset
+from bidsssm.workflow.memory import scoring_gb
+from bidsssm.workflow.plugins import choose_plugin
+from bidsssm.workflow.reading import SCANS_PER_STEP, reading_steps, span
 from bidsssm.workflow.request import Request
 from bidsssm.workflow.scoring import score_people
-from bidsssm.workflow.steps import Step, in_order
+from bidsssm.workflow.steps import Step
 from bidsssm.workflow.study import check_selected, file_filter, inputs_of, study_of
 from bidsssm.workflow.tasks import load
 
@@ -28,10 +31,11 @@ from bidsssm.workflow.tasks import load
 def run_participant(request: Request, progress: Progress) -> None:
     study = study_of(request) if request.study else None
     inputs = inputs_of(request, study)
-    plugin = choose_plugin(request.plugin_file, request.nprocs, request.memory_gb)
+    plugin = choose_plugin(request)
     progress.say("Finding and checking the inputs")
     check_destinations(request, inputs)
     models = _read_models(request)
+    _check_output(models, request.output_dir)
 
     def select(recipe: Recipe) -> dict[str, str]:
         return file_filter(request, recipe.name, recipe.entities.get("suffix", ""))
@@ -43,46 +47,84 @@ def run_participant(request: Request, progress: Progress) -> None:
                 model, inputs, select, (study.general if study else request).exclude
             )
     problems.raise_any()
-    check_selected(inputs, {person for scans in found.values() for person in scans.people})
-    steps = [
-        step
-        for name, scans in found.items()
-        for step in _scoring_steps(models[name], scans, request.output_dir)
-    ]
+    people = sorted({person for scans in found.values() for person in scans.people})
+    check_selected(inputs, set(people))
+    batches = [people[at : at + SCANS_PER_STEP] for at in range(0, len(people), SCANS_PER_STEP)]
+
+    def plan() -> list[list[Step]]:
+        """For each batch of people, a step for each model. It depends on the output folder."""
+        of_group = read_ledger(request.output_dir, GROUP).files
+        return [
+            [
+                _scoring_step(models[name], own, request.output_dir, of_group)
+                for name, scans in found.items()
+                if (own := scans.of(batch)).people
+            ]
+            for batch in batches
+        ]
+
     if request.dry_run:
         for name, scans in found.items():
             progress.say(f"{name} scores: {', '.join(' '.join(key).strip() for key in scans.keys)}")
             for key, why in scans.refused.items():
                 progress.say(f"  Declined: {' '.join(key).strip()}: {why}")
-        progress.say("\n  ".join(["Steps:", *(step.label for step in in_order(steps))]))
+        describe_steps([step for batch in plan() for step in batch], plugin, progress)
         return
 
     with open_job(request) as job:
-        run_steps(steps, job.work, plugin, progress)
-        chapters: dict[str, list[Chapter]] = {}
-        lines = []
-        for step in steps:
-            job.stage(folder_of(step, job.work))
-            for person, chapter, outcomes in load(folder_of(step, job.work), "people"):
-                chapters.setdefault(person, []).append(chapter)
-                lines += outcomes
-        for person, own in chapters.items():
-            write_bytes(
-                participant_page(person, own, provenance(request)).encode(),
-                job.staged / f"{person}.html",
+        with job.publishing():
+            planned = plan()
+        while True:
+            steps = [step for batch in planned for step in batch]
+            run_steps(steps, job, plugin, progress)
+            lines = [line for batch in planned for line in _stage_batch(batch, job, request)]
+            with job.publishing():
+                _check_output(models, request.output_dir)
+                planned = plan()
+                if [s.name for batch in planned for s in batch] == [s.name for s in steps]:
+                    stage_dataset(job, request, inputs, lines)
+                    checksums = {name: model.checksum for name, model in models.items()}
+                    notes = publish_people(job.staged, request.output_dir, checksums)
+                    break
+            progress.say("These people's scans or scores changed meanwhile; renewing the reports")
+            shutil.rmtree(job.staged)
+    report = request.output_dir / f"{people[0] if len(people) == 1 else 'sub-*'}.html"
+    progress.say("\n".join(["", *sorted(lines), *notes, f"Report: {report}"]))
+
+
+def _stage_batch(steps: list[Step], job: Job, request: Request) -> list[str]:
+    """Returns a line for each scan. Only one batch's figures are in memory at a time."""
+    chapters: dict[str, list[Chapter]] = {}
+    lines = []
+    for step in steps:
+        job.stage(step)
+        for person, chapter, outcomes in load(folder_of(step, job.work), "people"):
+            chapters.setdefault(person, []).append(chapter)
+            lines += outcomes
+    for person, own in chapters.items():
+        page = participant_page(person, own, provenance(request))
+        write_bytes(page.encode(), job.staged / f"{person}.html")
+    return lines
+
+
+def _check_output(models: dict[str, Model], output_dir: Path) -> None:
+    check_finished(output_dir)
+    derived_here, problems = read_ledger(output_dir, GROUP).models, Problems()
+    for name, model in models.items():
+        if derived_here.get(name, model.checksum) != model.checksum:
+            cause = f"is not the model named {name} that was derived in {output_dir}"
+            problems.add(
+                f"Model {name}", cause, "Score it into another output folder.", ExitCode.USAGE
             )
-        stage_dataset(job, request, inputs, lines)
-        publish_people(
-            job.staged, request.output_dir, {name: m.checksum for name, m in models.items()}
-        )
-    report = f"{next(iter(chapters))}.html" if len(chapters) == 1 else "sub-*.html"
-    progress.say("\n".join(["", *sorted(lines), f"Report: {request.output_dir / report}"]))
+    problems.raise_any()
 
 
 def _read_models(request: Request) -> dict[str, Model]:
     models: dict[str, Model] = {}
     paths: dict[str, Path] = {}
-    derived_here, problems = read_ledger(request.output_dir, GROUP).models, Problems()
+    problems = Problems()
+    for given in request.models:
+        check_finished(given)
     for path in find_models(request.models):
         with problems.collect():
             model = read_model(path)
@@ -94,11 +136,6 @@ def _read_models(request: Request) -> dict[str, Model]:
                 raise refusal(
                     path, cause, "Score them into separate output folders.", ExitCode.USAGE
                 )
-            if derived_here.get(model.name, model.checksum) != model.checksum:
-                cause = (
-                    f"is not the model named {model.name} that was derived in {request.output_dir}"
-                )
-                raise refusal(path, cause, "Score it into another output folder.", ExitCode.USAGE)
             # A model of static scans cannot know which minutes of a dynamic one to average.
             window = request.features.get("window")
             recipes = tuple(
@@ -112,46 +149,13 @@ def _read_models(request: Request) -> dict[str, Model]:
     return models
 
 
-def _scoring_steps(model: Model, scans: NewScans, output_dir: Path) -> list[Step]:
-    steps, people = [], scans.people
-    of_group = set(read_ledger(output_dir, GROUP).files)
-    for number, start in enumerate(range(0, len(people), SCANS_PER_STEP)):
-        own = people[start : start + SCANS_PER_STEP]
-        batch = scans.of(own)
-        earlier = _earlier_scores(model, batch, output_dir, of_group)
-        steps.append(
-            Step(
-                f"score_{model.name.replace('+', '_')}_{number}",
-                f"Score {model.name}: {own[0]}" + f" to {own[-1]}" * (len(own) > 1),
-                score_people,
-                (model, batch, earlier),
-                tuple(map(reading_steps, batch.sets)),
-            )
-        )
-    return steps
-
-
-def _earlier_scores(
-    model: Model, scans: NewScans, output_dir: Path, of_group: set[str]
-) -> list[pd.Series]:
-    """These people's rows from this model that the run will not write: those of other sessions,
-    and those that the group level wrote."""
-    names, rows = Names.of(model.name, model.recipes), []
-    fresh = {names.of_person(*key, "scores") for key in (*scans.keys, *scans.refused)}
-    for person in scans.people:
-        for path in sorted((output_dir / person).rglob(f"*_desc-{model.name}_scores.tsv")):
-            relative = path.relative_to(output_dir)
-            stays = relative.with_suffix("") not in fresh or relative.as_posix() in of_group
-            if (
-                stays
-                and read_json(path.with_suffix(".json")).get("ModelChecksum") == model.checksum
-            ):
-                table = pd.read_csv(
-                    path,
-                    sep="\t",
-                    na_values="n/a",
-                    keep_default_na=False,
-                    float_precision="round_trip",
-                )
-                rows.append(table.astype({"session_id": object}).fillna({"session_id": ""}).iloc[0])
-    return rows
+def _scoring_step(
+    model: Model, scans: NewScans, output_dir: Path, of_group: Collection[str]
+) -> Step:
+    return Step(
+        f"Score {model.name}: {span(scans.people)}",
+        score_people,
+        (model, scans, earlier_scores(model, scans, output_dir, of_group)),
+        tuple(map(reading_steps, scans.sets)),
+        memory_gb=scoring_gb(model.recipes, len(scans.keys)),
+    )
