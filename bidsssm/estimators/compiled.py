@@ -65,8 +65,13 @@ class _Cache(caching.FunctionCache):
             Path(self.cache_path).mkdir(parents=True, exist_ok=True)
             super().save_overload(sig, data)
         except OSError:
-            warnings.warn(
-                "The solvers were compiled again and cannot be kept. To save that time, set "
-                "NUMBA_CACHE_DIR to a folder that you can write to.",
-                stacklevel=1,
-            )
+            _warn_once()
+
+
+@functools.cache
+def _warn_once() -> None:
+    warnings.warn(
+        "The solvers were compiled again and cannot be kept. To save that time, set "
+        "NUMBA_CACHE_DIR to a folder that you can write to.",
+        stacklevel=1,
+    )
