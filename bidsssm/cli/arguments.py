@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsssm import __version__
+from bidsssm.cli.boutiques import PrintDescriptor
 from bidsssm.cli.exits import Parser
 from bidsssm.workflow.request import Request
 
@@ -58,6 +59,12 @@ def build_parser() -> Parser:
         help="group derives models; participant scores with them",
     )
     parser.add_argument("-v", "--version", action="version", version=f"bidsssm {__version__}")
+    parser.add_argument(
+        "--bids-exec-spec",
+        action=PrintDescriptor,
+        nargs=0,
+        help="print the Boutiques descriptor and exit",
+    )
     group = parser.add_argument_group("what to derive: one SSM pattern, or a study file")
 
     def option(flag: str, text: str, *aliases: str, **settings: Any) -> None:
