@@ -1,0 +1,73 @@
+"""A Brainlife task in the current folder: `python -m bidsssm.cli.brainlife`."""
+
+import io
+import json
+import re
+import sys
+import tempfile
+from contextlib import redirect_stderr
+from pathlib import Path
+
+from bidsssm.cli import brainlife_config, importer
+from bidsssm.cli.arguments import parse_request
+from bidsssm.cli.exits import guarded
+from bidsssm.cli.main import run
+from bidsssm.outputs.tsv import write_tsv
+
+OUTPUT = Path("output")
+PRODUCT = Path("product.json")
+_MOST_CHARACTERS = 4000  # Brainlife asks for a few kilobytes at most
+_PROVENANCE = ("Date:", "Command:", "Software:")
+_CAUTION = re.compile(r"Warning|Left out|declined|flagged")
+
+
+def main() -> int:
+    PRODUCT.unlink(missing_ok=True)
+    try:
+        with redirect_stderr(io.StringIO()) as errors:
+            code = guarded(_import_and_run)
+    except SystemExit as stop:
+        code = int(stop.code or 0)
+    finally:
+        sys.stderr.write(errors.getvalue())
+    failure = [("error", errors.getvalue().strip()[:_MOST_CHARACTERS])]
+    messages = [{"type": kind, "msg": text} for kind, text in (failure if code else _findings())]
+    PRODUCT.write_text(json.dumps({"brainlife": messages}, indent=1) + "\n", encoding="utf-8")
+    return code
+
+
+def _import_and_run() -> None:
+    config = brainlife_config.read_config()
+    # Here and not in /tmp, which is small in a container.
+    with tempfile.TemporaryDirectory(prefix="inputs-", dir=".") as scratch:
+        # The folder's name becomes the dataset's, by which reports refer to its controls.
+        site = re.sub(r"[^\w -]", " ", str(config.get("site", "Brainlife project")))
+        table, dataset = Path(scratch, "scans.tsv"), Path(scratch, site)
+        write_tsv(brainlife_config.scans_table(config), table)
+        options = brainlife_config.import_options(config)
+        if code := importer.main([str(table), str(dataset), *options]):
+            sys.exit(code)
+        run(parse_request([str(dataset), str(OUTPUT), *brainlife_config.level_and_options(config)]))
+
+
+def _findings() -> list[tuple[str, str]]:
+    """The lines of the run's log. If there are too many, the warnings are the ones shown."""
+    log = max(OUTPUT.glob("logs/*.log"), key=lambda path: path.stat().st_mtime_ns)
+    lines = [
+        ("warning" if _CAUTION.search(line) else "info", line.strip())
+        for line in log.read_text("utf-8").splitlines()
+        if line and not line.startswith(_PROVENANCE)
+    ]
+    shown, room = set(), _MOST_CHARACTERS
+    for index in sorted(range(len(lines)), key=lambda index: lines[index][0] != "warning"):
+        room -= len(json.dumps(lines[index]))
+        if room >= 0:
+            shown.add(index)
+    rest = len(lines) - len(shown)
+    ending = f" {rest} more lines are in {log}." if rest else ""
+    done = ("success", f"The HTML reports are in {OUTPUT}/.{ending}")
+    return [*(lines[index] for index in sorted(shown)), done]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,84 @@
+"""Brainlife's config.json, as the arguments of `bidsssm-import` and `bidsssm`."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, Problems, refusal, suggestion
+from bidsssm.inputs.datasets import read_json
+from bidsssm.inputs.loose_settings import IMAGE_KINDS
+from bidsssm.inputs.text_files import require_file
+
+CONFIG = Path("config.json")
+_OF_IMPORT = ("space", "kind", "tracer", "smoothed_fwhm", "orientation")
+_OF_RUN = ("study", "group_column", "name", "smooth_fwhm", "random_seed", "nprocs")
+_FILES = ("model", "tables")
+# Brainlife's forms have no lists, so these are typed with commas.
+_LISTS = ("case", "control", "derive_on", "covariates", "exclude")
+_KEYS = ("images", "site", *_OF_IMPORT, *_OF_RUN, *_FILES, *_LISTS)
+
+Config = dict[str, Any]
+
+
+def read_config() -> Config:
+    """Without the fields that were left blank."""
+    require_file(CONFIG)
+    config, problems = read_json(CONFIG), Problems()
+    for key in config:
+        if key not in _KEYS and not key.startswith("_"):
+            problems.add(
+                CONFIG, f"has the unknown key '{key}'", suggestion(key, _KEYS), ExitCode.USAGE
+            )
+    problems.raise_any()
+    return {key: value for key, value in config.items() if value not in (None, "", [])}
+
+
+def scans_table(config: Config) -> pd.DataFrame:
+    """Brainlife lists the files under their key, and their owners in `_inputs`, in one order."""
+    images = _items(config.get("images", []))
+    records = [entry for entry in config.get("_inputs", []) if "images" in entry.get("keys", ())]
+    remedy = "Map the key `images` to the App's image input, and let Brainlife write this file."
+    if not images or len(images) != len(records):
+        cause = f"has {len(images)} `images`, and `_inputs` describes {len(records)}"
+        raise refusal(CONFIG, cause, remedy, ExitCode.USAGE)
+    rows = []
+    for image, record in zip(map(Path, images), records, strict=True):
+        if record.get("subdir") and f"/{record['subdir']}/" not in f"/{image}":
+            cause = f"is not in '{record['subdir']}', as its entry in `_inputs` says it is"
+            raise refusal(image, cause, remedy, ExitCode.USAGE)
+        meta = record.get("meta", {})
+        rows.append(
+            {
+                "participant_id": meta.get("subject", ""),
+                "session_id": meta.get("session", ""),
+                "tracer": meta.get("TracerName", ""),
+                "image": image.absolute(),
+            }
+        )
+    return pd.DataFrame(rows, dtype=object)
+
+
+def import_options(config: Config) -> list[str]:
+    return [f"{_flag(key)}={config[key]}" for key in _OF_IMPORT if key in config]
+
+
+def level_and_options(config: Config) -> list[str]:
+    words = ["participant" if "model" in config else "group"]
+    words += [f"{_flag(key)}={config[key]}" for key in _OF_RUN if key in config]
+    for key in (key for key in (*_FILES, *_LISTS) if key in config):
+        typed = key in _LISTS and isinstance(config[key], str)
+        values = config[key].split(",") if typed else _items(config[key])
+        words += [_flag(key), *(str(value).strip() for value in values)]
+    if "kind" in config and not {"model", "study"} & config.keys():
+        _, ending = IMAGE_KINDS[config["kind"]]
+        words += ["--select", f"suffix={ending.rpartition('_')[2]}"]
+    return words
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
