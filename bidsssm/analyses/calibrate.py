@@ -14,7 +14,7 @@ from bidsssm.analyses.scan_checks import DECLINE_COVERAGE, FLAG_COVERAGE, fit_ch
 from bidsssm.analyses.scoring import prepared_values, score_scans
 from bidsssm.analyses.settings import Context, TwoGroups
 from bidsssm.analyses.stability import pattern_blocks
-from bidsssm.analyses.validation import Design, HeldOut
+from bidsssm.analyses.validation import Design, HeldOut, Validation
 from bidsssm.core.blocks import Section
 from bidsssm.core.cohort import Cohort, LegacyPattern, Measurements, scan_names
 from bidsssm.core.decisions import Linear, Transform
@@ -23,6 +23,7 @@ from bidsssm.core.frozen import FileName
 from bidsssm.core.model import Checks, Model, Origin, Probability
 from bidsssm.core.result import Account, Result
 from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.folds import leave_one_out
 from bidsssm.estimators.profiles import is_valid
 from bidsssm.estimators.statistics import normal_limit, pearson
 
@@ -102,9 +103,12 @@ def derive(
         model,
         data,
         design,
-        HeldOut((mean + sd * z)[np.newaxis], (z > cutoff_z)[np.newaxis], probability),
-        f"external validation of the fixed pattern at {rule}, each control being referred to "
-        "the others",
+        Validation(
+            HeldOut((mean + sd * z)[np.newaxis], (z > cutoff_z)[np.newaxis], probability),
+            leave_one_out(design.participants),
+            f"external validation of the fixed pattern at {rule}, each control being referred to "
+            "the others",
+        ),
         Account(
             [f"{origin.name} is now referred to {controls.sum()} controls of {cohort.site}."],
             warnings + list(model.cautions),

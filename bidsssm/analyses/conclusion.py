@@ -1,6 +1,6 @@
 """What every two-group method does once it has a fit: refer, score, assess and tell."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,14 @@ from bidsssm.analyses.findings import findings_account, performance_of
 from bidsssm.analyses.inclusion import inclusion_account, quality_account
 from bidsssm.analyses.scoring import known_scans, prepared_values, score_scans
 from bidsssm.analyses.settings import Context, TwoGroups
-from bidsssm.analyses.validation import Design, HeldOut
+from bidsssm.analyses.validation import Calibration, Design, Validation, prior_shift
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.decisions import Linear
 from bidsssm.core.errors import refusal
-from bidsssm.core.model import Model, Reference
-from bidsssm.core.result import Account, Comparable, Result, SharedSplit
+from bidsssm.core.model import Model, Probability, Reference
+from bidsssm.core.result import Account, Comparable, Result
 from bidsssm.estimators.arrays import Floats
+from bidsssm.estimators.roc import youden_cutoff
 from bidsssm.estimators.statistics import normal_limit
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -31,20 +32,35 @@ class Fit:
     model: Model
     data: Measurements
     design: Design
-    held_out: HeldOut
-    validation: str  # in words
+    validation: Validation
     account: Account
-    null_aucs: Floats = field(default_factory=lambda: np.zeros(0))
-    shared: SharedSplit | None = None
     in_sample_reference: Floats | None = None  # scores of the design's rows, if z refers to those
     own_z: Floats | None = None  # of the design's rows, if it does not follow from the scores
 
 
+def operating_point(
+    model: Model,
+    scores: Floats,
+    design: Design,
+    calibration: Calibration | None = None,
+    prevalence: float | None = None,
+) -> Model:
+    """The cut-off and the probability, learnt from the training scores as each fold learns its."""
+    update: dict[str, object] = {"cutoff": youden_cutoff(scores, design.case)}
+    if calibration:
+        slope, intercept = calibration(scores, design.case)
+        intercept += prior_shift(prevalence)
+        update["probability"] = Probability(slope=slope, intercept=intercept, prevalence=prevalence)
+    return model.model_copy(update=update)
+
+
 def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) -> Result:
     design = fit.design
-    held_out = pd.DataFrame({"score_held_out": fit.held_out.scores.mean(axis=0)}, index=design.rows)
-    if fit.held_out.probability is not None:
-        held_out["probability"] = fit.held_out.probability.mean(axis=0)
+    held_out = pd.DataFrame(
+        {"score_held_out": fit.validation.held_out.scores.mean(axis=0)}, index=design.rows
+    )
+    if fit.validation.held_out.probability is not None:
+        held_out["probability"] = fit.validation.held_out.probability.mean(axis=0)
     if fit.own_z is not None:
         held_out["z"] = fit.own_z
     held_out["deriving"] = design.fitted
@@ -52,7 +68,7 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
     model = context.reload(_refer_to_controls(fit, settings, cohort))
     scores = score_table(model, cohort, fit.data, held_out)
     performance, outcomes = performance_of(
-        model, cohort, scores, design, fit.held_out, fit.null_aucs, context.seed
+        model, cohort, scores, design, fit.validation, context.seed
     )
     assert model.reference is not None
     quantiles = {
@@ -67,9 +83,7 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
             "known_scans": known_scans(model, fit.data, scores, held_out),
         }
     )
-    findings, cautions = findings_account(
-        model, cohort, scores, outcomes, fit.validation, fit.null_aucs
-    )
+    findings, cautions = findings_account(model, cohort, scores, outcomes, fit.validation)
     model = model.model_copy(update={"cautions": (*model.cautions, *cautions)})
     others = [name for name in settings.clinical if name not in settings.covariates]
     covariates = replace(cohort, facts=cohort.facts.drop(columns=others))
@@ -90,7 +104,7 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
         else {}
     )
     fair = pd.DataFrame({model.name: scores["z"].to_numpy()}, index=scan_names(scores))
-    comparable = Comparable(model.name, model.space, patterns, fair, fit.shared)
+    comparable = Comparable(model.name, model.space, patterns, fair, fit.validation.shared)
     return Result(model, scores, account, fit.data.canvas, comparable)
 
 
@@ -105,12 +119,14 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
     controls = fit.design.fitted & (fit.design.labels == 0)
     held_out = fit.in_sample_reference is None
     scores = (
-        fit.held_out.scores.mean(axis=0)
+        fit.validation.held_out.scores.mean(axis=0)
         if fit.in_sample_reference is None
         else fit.in_sample_reference
     )
     scores, rows = scores[controls], fit.design.rows[controls]
-    if not scores.std() > 1e-9 * np.abs(scores).max():
+    # A model that selects nothing scores everyone 0, which is a z of 0 on any scale.
+    sd = scores.std(ddof=1) if scores.any() else 1
+    if not sd > 1e-9 * np.abs(scores).max():
         cause = "all have the same score, so there is no z-score"
         raise refusal(f"The {cohort.groups[0]} scans", cause, "Check that their values differ.")
     total = sum(prepared_values(fit.model, fit.data.rows[row]) for row in rows)
@@ -118,7 +134,7 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
         site=cohort.site,
         count=len(scores),
         mean=float(scores.mean()),
-        sd=float(scores.std(ddof=1)),
+        sd=float(sd),
         held_out=held_out,
         normal_limit=normal_limit(len(scores)),
         quantiles={},

@@ -13,19 +13,13 @@ from bidsssm.analyses.performance import (
     performance_table,
     roc_panel,
 )
-from bidsssm.analyses.validation import Design, HeldOut, held_out_auc, permutation_p
+from bidsssm.analyses.validation import Design, Validation, is_significant
 from bidsssm.analyses.wording import p_text, prior_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Panel, Section, Table
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.model import Discrimination, Model, Performance
 from bidsssm.core.result import Account
-from bidsssm.estimators.arrays import Bools, Floats
-
-SIGNIFICANCE = 0.05
-
-
-def is_significant(p: float | None) -> bool:
-    return p is not None and p <= SIGNIFICANCE
+from bidsssm.estimators.arrays import Bools
 
 
 def performance_of(
@@ -33,8 +27,7 @@ def performance_of(
     cohort: Cohort,
     scores: pd.DataFrame,
     design: Design,
-    held_out: HeldOut,
-    null_aucs: Floats,
+    validation: Validation,
     seed: int,
 ) -> tuple[Performance, dict[str, Outcomes]]:
     if model.cutoff is None:
@@ -48,21 +41,16 @@ def performance_of(
             score[None, at], score[None, at] > model.cutoff, case, cohort.participants[at]
         )
 
-    fitted = design.fitted & ~np.isnan(score[design.rows])
     candidates = {
-        HELD_OUT: Outcomes(
-            held_out.scores[:, fitted],
-            held_out.called[:, fitted],
-            design.labels[fitted] == 1,
-            design.participants[fitted],
-        ),
+        HELD_OUT: Outcomes.of(validation.held_out, design, ~np.isnan(score[design.rows])),
         PROSPECTIVE: at_cutoff(cohort.independent),
         APPARENT: at_cutoff(cohort.deriving),
     }
     outcomes = {name: found for name, found in candidates.items() if found.has_both_groups}
-    p = permutation_p(held_out_auc(held_out.scores, design), null_aucs) if len(null_aucs) else None
     results = {
-        name.replace("-", "_"): discrimination(found, seed, p if name == HELD_OUT else None)
+        name.replace("-", "_"): discrimination(
+            found, seed, validation.p if name == HELD_OUT else None
+        )
         for name, found in outcomes.items()
     }
     return Performance.model_validate(results), outcomes
@@ -90,11 +78,11 @@ def findings_account(
     cohort: Cohort,
     scores: pd.DataFrame,
     outcomes: dict[str, Outcomes],
-    validation: str,
-    null_aucs: Floats,
+    validation: Validation,
 ) -> tuple[Account, list[str]]:
     reference, performance = model.reference, model.performance
     assert reference is not None
+    null_aucs = validation.null
     kind = "held-out" if reference.held_out else "in-sample"
     methods = [
         f"z-scores refer to the {kind} scores of the {reference.count} {model.groups[0]} scans, "
@@ -114,7 +102,8 @@ def findings_account(
         )
         methods.insert(
             0,
-            f"Performance was estimated by {validation}, with 95% intervals from {RESAMPLES:,} "
+            f"Performance was estimated by {validation.words}, with 95% intervals from "
+            f"{RESAMPLES:,} "
             "resamples of participants."
             + f" Significance is that of the held-out AUC under {len(null_aucs):,} permutations of "
             "the labels through the whole procedure." * bool(len(null_aucs)),
@@ -128,7 +117,7 @@ def findings_account(
     if outcomes:
         rows = {name: getattr(performance, name.replace("-", "_")) for name in outcomes}
         description = (
-            f"Held-out: {validation}. Prospective: other people, scored by the saved model. "
+            f"Held-out: {validation.words}. Prospective: other people, scored by the saved model. "
             "Apparent: the derivation scans scored in sample, which flatters; do not report "
             "it alone. "
             "The saved model's cut-off is z = "
@@ -146,7 +135,9 @@ def findings_account(
     if len(null_aucs):
         frame = pd.DataFrame({"permutation": np.arange(1, len(null_aucs) + 1), "auc": null_aucs})
         blocks.append(Table("null", "Permutations", "Held-out AUC of each permutation.", frame, 0))
-    return Account(summary, cautions, [Section("Performance", blocks)], methods), cautions
+    return Account(
+        summary, cautions + validation.notes, [Section("Performance", blocks)], methods
+    ), cautions
 
 
 def _scores_panel(model: Model, cohort: Cohort, scores: pd.DataFrame) -> Panel:

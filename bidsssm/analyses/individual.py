@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.analyses.scoring import INDETERMINATE, prepared_values
-from bidsssm.analyses.wording import joined, prior_text, with_interval
+from bidsssm.analyses.wording import class_priors_text, joined, prior_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Panel, ScanViews, Section, Table
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.decisions import Differential, Linear
@@ -167,11 +167,7 @@ def _diagnosis(
         if row["decision"] == INDETERMINATE
         else f"The scan is most like {row['decision']}."
     )
-    priors = (
-        "equal priors"
-        if decision.prevalence is None
-        else "prevalences of " + joined(f"{share:.0%}" for share in decision.prevalence)
-    )
+    priors = class_priors_text(model.groups, decision.prevalence)
     summary = [
         outcome,
         f"The probabilities are {joined(f'{g} {_percent(p)}' for g, p in chances.items())}, "

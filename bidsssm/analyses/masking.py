@@ -37,9 +37,7 @@ def choose_columns(
         allowed &= region_columns(region, cohort, data)
     if not isinstance(data.space, MeasureSpace):
         return _mask_voxels(settings, cohort, data, allowed)
-    chosen = data.within(data.space.subset(allowed))
-    _check_regions(cohort, chosen)
-    return chosen, Account(methods=[f"The analysis used {chosen.space.size} regions."])
+    return usable_regions(cohort, data.within(data.space.subset(allowed)))
 
 
 def _bright(scan: Floats, valid: Bools, threshold: float) -> Bools:
@@ -127,7 +125,7 @@ def _mask_account(
     return Account(sections=[Section("Mask", blocks)], methods=[f"The mask held the {words}."])
 
 
-def _check_regions(cohort: Cohort, data: Measurements) -> None:
+def usable_regions(cohort: Cohort, data: Measurements) -> tuple[Measurements, Account]:
     assert isinstance(data.space, MeasureSpace)
     values = data.values[cohort.deriving]
     scans = np.array(scan_names(cohort.scans[cohort.deriving]))
@@ -146,3 +144,4 @@ def _check_regions(cohort: Cohort, data: Measurements) -> None:
         cause = f"a pattern needs at least {_FEWEST_COLUMNS}, and {data.space.size} are selected"
         problems.add("Regions", cause, "Select more regions.", ExitCode.USAGE)
     problems.raise_any()
+    return data, Account(methods=[f"The analysis used {data.space.size} regions."])

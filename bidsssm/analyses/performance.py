@@ -1,10 +1,12 @@
 """Apparent, held-out and prospective performance, side by side and never pooled."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from bidsssm.analyses.validation import Design, HeldOut
 from bidsssm.analyses.wording import with_interval
 from bidsssm.core.blocks import Panel, Table
 from bidsssm.core.model import Discrimination, Interval
@@ -25,22 +27,24 @@ class Outcomes:
     case: Bools
     participants: AnyArray
 
+    @classmethod
+    def of(cls, held_out: HeldOut, design: Design, among: Bools | None = None) -> Self:
+        at = design.fitted if among is None else design.fitted & among
+        case = design.labels[at] == 1
+        return cls(held_out.scores[:, at], held_out.called[:, at], case, design.participants[at])
+
     @property
     def has_both_groups(self) -> bool:
         return bool(self.case.any() and not self.case.all())
 
-    def per_repeat(self) -> pd.DataFrame:
-        """Precision here is at the cohort's own share of cases, as papers usually give it."""
-        right, called = self.called == self.case, pd.Series(self.called.sum(axis=1))
-        return pd.DataFrame(
-            {
-                "auc": auc(self.scores, self.case),
-                "accuracy": right.mean(axis=1),
-                "sensitivity": right[:, self.case].mean(axis=1),
-                "specificity": right[:, ~self.case].mean(axis=1),
-                "precision": right[:, self.case].sum(axis=1) / called.where(called > 0),
-            }
-        )
+    def per_repeat(self, prevalence: float | None = None) -> pd.DataFrame:
+        """Precision is under equal priors or the given prevalence, not the recruitment ratio."""
+        right, share = self.called == self.case, prevalence or 0.5
+        frame = pd.DataFrame({"auc": auc(self.scores, self.case), "accuracy": right.mean(axis=1)})
+        frame["sensitivity"] = right[:, self.case].mean(axis=1)
+        frame["specificity"] = right[:, ~self.case].mean(axis=1)
+        true, false = share * frame["sensitivity"], (1 - share) * (1 - frame["specificity"])
+        return frame.assign(precision=true / (true + false))
 
     def draws(self, seed: int) -> Floats:
         return bootstrap_counts(self.case, self.participants, RESAMPLES, seed).astype(float)

@@ -32,8 +32,12 @@ class Prepared:
         return gram_matrix(self.residuals)
 
     def mean_of(self, rows: Ints) -> Floats:
-        share = np.bincount(rows, minlength=len(self.residuals)) / len(rows)
+        share = self.spread(np.full(len(rows), 1 / len(rows)), rows)
         return self.profile + combine_rows(share, self.residuals)
+
+    def spread(self, coefficients: Floats, rows: Ints) -> Floats:
+        """Coefficients of some rows, as coefficients of all."""
+        return np.bincount(rows, coefficients, len(self.residuals)).astype(float)
 
     def pattern(self, coefficients: Floats, centred_on: Ints) -> Linear:
         weights = combine_rows(coefficients, self.residuals)

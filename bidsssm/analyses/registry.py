@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 
 from bidsssm.analyses.settings import AnalysisSettings, Context
 from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.errors import refusal
 from bidsssm.core.result import Result
+from bidsssm.estimators.errors import CannotFitError
 
 METHODS = {
     "ssm": "ssm.SsmSettings",
     "calibrate": "calibrate.CalibrateSettings",
+    "network": "network.NetworkSettings",
+    "discriminant": "discriminant.DiscriminantSettings",
+    "differential": "differential.DifferentialSettings",
+    "ranked-svm": "ranked_svm.RankedSvmSettings",
+    "sparse-logistic": "sparse_logistic.SparseLogisticSettings",
 }
 
 
@@ -22,4 +29,17 @@ class Method(NamedTuple):
 def method(name: str) -> Method:
     module_name, settings = METHODS[name].rsplit(".", 1)
     module = importlib.import_module(f"bidsssm.analyses.{module_name}")
-    return Method(getattr(module, settings), module.derive)
+
+    def derive(own: Any, cohort: Cohort, data: Measurements, context: Context) -> Result:
+        try:
+            return module.derive(own, cohort, data, context)
+        except (CannotFitError, ArithmeticError) as error:
+            remedy = (
+                "Folds and resamples hold fewer scans than the cohort. Add some, or simplify the "
+                "settings."
+            )
+            raise refusal(
+                f"analyses.{context.name}", f"cannot be fitted: {error}", remedy
+            ) from None
+
+    return Method(getattr(module, settings), derive)

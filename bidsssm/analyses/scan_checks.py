@@ -10,7 +10,7 @@ from bidsssm.core.blocks import Block, ScanViews, Section, Table
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.errors import Problems
 from bidsssm.core.model import Checks
-from bidsssm.estimators.arrays import Floats
+from bidsssm.estimators.arrays import Bools, Floats
 from bidsssm.estimators.profiles import is_valid, resemblance, transform_scans
 
 FLAG_COVERAGE, DECLINE_COVERAGE = 0.99, 0.95
@@ -106,6 +106,15 @@ def judge(checks: Checks, coverage: float, rms: float, correlation: float) -> Ve
     if distance > _FLAG_RMS or likeness < _LOW_CORRELATION:
         doubts.append(f"it is unusual beside the derivation scans ({figures})")
     return Verdict("flagged", "; ".join(doubts)) if doubts else Verdict()
+
+
+def declined(checks: Checks, data: Measurements) -> Bools:
+    """Which scans no pattern could score, with every column weighing the same."""
+    verdicts = (
+        judge(checks, covered(checks, data, row).mean(), *measure(checks, data, row))
+        for row in range(len(data.rows))
+    )
+    return np.array([verdict.status == "declined" for verdict in verdicts])
 
 
 def checks_section(scores: pd.DataFrame, data: Measurements) -> Section:

@@ -106,6 +106,12 @@ class Validated(Settings):
     permutations: Permutations = 0
 
 
+class Nested(Validated):
+    folds: int = Field(10, ge=2)
+    repeats: int = Field(10, ge=1, le=1000)
+    inner_folds: int = Field(10, ge=2)
+
+
 class Masked(Settings):
     mask_threshold: float = Field(0.35, ge=0, lt=1)
     mask_coverage: float = Field(0.9, gt=0, le=1)

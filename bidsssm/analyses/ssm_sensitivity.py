@@ -17,7 +17,8 @@ from bidsssm.core.errors import InputError, listing
 from bidsssm.core.result import Account
 from bidsssm.core.spaces import VoxelSpace, positions
 from bidsssm.estimators.arrays import Floats, Ints
-from bidsssm.estimators.component_rules import RuleName, TooFewComponentsError
+from bidsssm.estimators.component_rules import RuleName
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import FoldScores
 from bidsssm.estimators.gram import combine_rows, gram_matrix
 from bidsssm.estimators.ssm import Ssm
@@ -90,7 +91,7 @@ def sensitivity_account(
         if settings.model_copy(update=change).model_dump() != settings.model_dump():
             try:
                 rows.append(rerun(name, change))
-            except (InputError, TooFewComponentsError) as error:
+            except (InputError, CannotFitError) as error:
                 skipped.append(f"Not possible here: {name} ({str(error).splitlines()[0]}).")
     half = _PositiveHalf(settings, main)
     if np.count_nonzero(patterns[0][0] > 0) > 2:

@@ -27,19 +27,19 @@ def standardised(weights: Floats) -> Floats:
 
 
 def pattern_blocks(
-    pattern: Linear, data: Measurements, cohort: Cohort, higher_in: str, key: str = ""
+    pattern: Linear, data: Measurements, cohort: Cohort, higher_in: str, group: str | None = None
 ) -> list[Block]:
-    """The weights as maps, a figure and, for regions, a table. `key` sets patterns apart."""
+    """The weights as maps, a figure and, for regions, a table. `group` has it alone."""
     z = standardised(pattern.weights)
     blocks: list[Block] = []
     meaning = f"Red is relatively higher {higher_in}, and blue lower."
     if (canvas := data.canvas) is not None:
-        z_map = Map(f"z{key}", f"Pattern weights, z-scored over the {data.space.unit}.", z)
+        z_map = Map("z", f"Pattern weights, z-scored over the {data.space.unit}.", z, group)
         caption = f"{z_map.description} {meaning} Weights within half an SD of the mean are clear."
         in_mni = cohort.recipes[0].in_mni
         blocks += [
-            Map(f"weight{key}", "The weights that scores are computed with.", pattern.weights),
-            Map(f"mean{key}", "The profile that is subtracted before weighting.", pattern.profile),
+            Map("weight", "The weights that scores are computed with.", pattern.weights, group),
+            Map("mean", "The profile that is subtracted before weighting.", pattern.profile, group),
             BrainMap("The pattern", caption, canvas, in_mni, z_map, "Weight (z)", np.abs(z) > 0.5),
         ]
     if not isinstance(data.space, VoxelSpace):
@@ -48,7 +48,7 @@ def pattern_blocks(
         frame["largest"] = np.argsort(np.argsort(-np.abs(z), kind="stable")) < _REGIONS_DRAWN
         description = "Each region's weight, its z over regions, and the profile subtracted first."
         frame = frame.sort_values("weight", ascending=False, kind="stable")
-        table = Table(f"regions{key}", "Regional weights", description, frame, shown=0)
+        table = Table("regions", "Regional weights", description, frame, shown=0, group=group)
         panel = Panel("ranking", table, "z", "region", "Weight (z)", "", where={"largest": True})
         blocks.append(Chart("The regions that weigh most", meaning, (panel,)))
     return blocks
@@ -82,7 +82,7 @@ def stability_account(
         "weight excludes zero; these are called stable. Nothing is corrected for their number."
     ]
     if not found:
-        blocks.append("No peaks are listed, as no significant group difference stands behind them.")
+        blocks.append("Peaks are listed only for a pattern that has passed the permutation test.")
     if (canvas := data.canvas) is not None:
         icv_map = Map(
             "icv", "Weight over its bootstrap SD (inverse coefficient of variation).", icv

@@ -1,13 +1,13 @@
 """The one cross-validation and the one permutation test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from bidsssm.analyses.settings import Validated
+from bidsssm.analyses.settings import Context, Validated
 from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.result import SharedSplit
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
@@ -15,6 +15,7 @@ from bidsssm.estimators.folds import Procedure, leave_one_out, splits, stratifie
 from bidsssm.estimators.resampling import permuted_labels
 from bidsssm.estimators.roc import auc, youden_cutoff
 
+SIGNIFICANCE = 0.05
 MOST_LEFT_OUT_SINGLY = 100
 SHARED_FOLDS = SHARED_REPEATS = 10
 
@@ -46,10 +47,6 @@ class Design:
     @property
     def case(self) -> Bools:
         return self.labels[self.fitted] == 1
-
-    @property
-    def paired(self) -> bool:
-        return len(set(self.participants)) < self.fitted.sum()
 
     def split(self, n_folds: int | None, repeats: int, seed: int) -> Ints:
         """(repeats, n) folds. With no number given, small cohorts leave one participant out."""
@@ -118,34 +115,36 @@ def held_out_auc(scores: Floats, design: Design) -> float:
     return float(auc(scores[:, design.fitted], design.case).mean())
 
 
-def null_aucs(
-    procedure: Procedure,
-    design: Design,
-    settings: Validated,
-    seed: int,
-    together: Callable[[Ints, Ints, Ints], Floats] | None = None,
-) -> Floats:
+def permuted_designs(
+    design: Design, count: int, seed: int, within: Ints | None = None
+) -> list[Design]:
+    fitted = design.fitted
+    labels = np.tile(design.labels, (count, 1))
+    labels[:, fitted] = permuted_labels(
+        design.labels[fitted], design.participants[fitted], count, seed, within
+    )
+    return [replace(design, labels=permuted) for permuted in labels]
+
+
+def null_aucs(procedure: Procedure, design: Design, settings: Validated, seed: int) -> Floats:
     """Held-out AUCs of the whole procedure under permutations of the labels.
 
-    With one repeat the folds stay fixed, so that `together` can score all permutations of a fold
-    at once; labels then move only inside their fold, which keeps the folds stratified. With
-    several repeats, each permutation gets its own folds.
+    With one repeat the folds stay fixed, so that a procedure with a `permuted` method can score
+    all permutations of a fold at once; labels then move only inside their fold, which keeps the
+    folds stratified. With several repeats, each permutation gets its own folds.
     """
     folds, fitted = design.split(settings.folds, settings.repeats, seed), design.fitted
     fixed = len(folds) == 1
     within = folds[0, fitted] if fixed and not design.leaves_one_out(folds) else None
-    labels = np.tile(design.labels, (settings.permutations, 1))
-    labels[:, fitted] = permuted_labels(
-        design.labels[fitted], design.participants[fitted], settings.permutations, seed, within
-    )
-    if fixed and together and len(labels):
+    nulls = permuted_designs(design, settings.permutations, seed, within)
+    if fixed and nulls and hasattr(procedure, "permuted"):
+        labels = np.array([null.labels for null in nulls])
         scores = np.empty(labels.shape)
         for train, test in design.fold_rows(folds[0]):
-            scores[:, test] = together(labels, train, test)
+            scores[:, test] = procedure.permuted(labels, train, test)
         return auc(scores[:, fitted], labels[:, fitted] == 1)
     aucs = []
-    for permuted in labels:
-        null = Design(design.rows, permuted, design.participants, fitted)
+    for null in nulls:
         own = folds if fixed else null.split(settings.folds, settings.repeats, seed)
         aucs.append(held_out_auc(cross_validate(procedure, null, own).scores, null))
     return np.array(aucs)
@@ -155,17 +154,58 @@ def permutation_p(observed: float, null: Floats) -> float | None:
     return float((1 + (null >= observed - 1e-12).sum()) / (1 + len(null))) if len(null) else None
 
 
-def shared_split(
-    procedure: Procedure, design: Design, cohort: Cohort, seed: int, done: tuple[Ints, HeldOut]
-) -> SharedSplit:
-    """Results on the split that analyses share. `done` is reused if it is that split already."""
-    folds = design.split(SHARED_FOLDS, SHARED_REPEATS, seed)
-    same = np.array_equal(done[0], folds)
-    held_out = done[1] if same else cross_validate(procedure, design, folds)
-    return SharedSplit(
-        tuple(scan_names(cohort.scans[cohort.deriving])),
-        design.participants[design.fitted],
-        design.labels[design.fitted],
-        held_out.scores[:, design.fitted],
-        held_out.called[:, design.fitted],
+def is_significant(p: float | None) -> bool:
+    return p is not None and p <= SIGNIFICANCE
+
+
+@dataclass(frozen=True)
+class Validation:
+    held_out: HeldOut
+    folds: Ints
+    words: str
+    notes: list[str] = field(default_factory=list)
+    null: Floats = field(default_factory=lambda: np.zeros(0))
+    p: float | None = None
+    shared: SharedSplit | None = None
+
+    @property
+    def significant(self) -> bool:
+        return is_significant(self.p)
+
+
+def validate(
+    procedure: Procedure,
+    design: Design,
+    settings: Validated,
+    cohort: Cohort,
+    context: Context,
+    learnt: str,
+    calibration: Calibration | None = None,
+    prevalence: float | None = None,
+) -> Validation:
+    """Cross-validate, permute and, in a study of several analyses, run their shared split."""
+    folds = design.split(settings.folds, settings.repeats, context.seed)
+    held_out = cross_validate(procedure, design, folds, calibration, prevalence)
+    null = null_aucs(procedure, design, settings, context.seed)
+    shared = None
+    if context.compared:
+        common = design.split(SHARED_FOLDS, SHARED_REPEATS, context.seed)
+        same = (
+            held_out if np.array_equal(common, folds) else cross_validate(procedure, design, common)
+        )
+        shared = SharedSplit(
+            tuple(scan_names(cohort.scans[cohort.deriving])),
+            design.participants[design.fitted],
+            design.labels[design.fitted],
+            same.scores[:, design.fitted],
+            same.called[:, design.fitted],
+        )
+    return Validation(
+        held_out,
+        folds,
+        f"{design.describe(folds)}, with {learnt} and Youden's cut-off all learnt inside each fold",
+        design.fold_notes(folds, settings.folds),
+        null,
+        permutation_p(held_out_auc(held_out.scores, design), null),
+        shared,
     )

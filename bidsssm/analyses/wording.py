@@ -24,5 +24,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def class_priors_text(groups: tuple[str, ...], prevalence: tuple[float, ...] | None) -> str:
+    if prevalence is None:
+        return "equal priors"
+    return "prevalences of " + joined(
+        f"{100 * p:.3g}% {g}" for p, g in zip(prevalence, groups, strict=True)
+    )
+
+
 def prior_text(prevalence: float | None) -> str:
     return "equal priors" if prevalence is None else f"a prevalence of {100 * prevalence:g}%"

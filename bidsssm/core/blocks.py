@@ -23,6 +23,7 @@ class Table:
     group: str | None = None  # for a table of one group alone
     sidecar: dict[str, object] = field(default_factory=dict)
     display: pd.DataFrame | None = None  # how the report words it, if not as it is
+    nodes: "Table | None" = None  # of a matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +103,20 @@ class ScanViews:
 
 @dataclass(frozen=True)
 class GraphView:
-    """A graph as a glass brain, a ring, or matrices. `nodes` is in the order of `edges`' rows."""
+    """`nodes` is in the order of the rows of `edges`.
 
-    kind: Literal["glass", "ring", "matrices"]
+    brain      a glass brain, or a ring if the nodes have no place; `hubs` get their links coloured
+    ring       kinds of edges, on a ring
+    orders     kinds of edges, as matrices in atlas and in Fiedler order
+    frequency  each table as a heat map
+    """
+
+    kind: Literal["brain", "ring", "orders", "frequency"]
     title: str
     caption: str
-    edges: Table
+    edges: tuple[Table, ...]
     nodes: Table
-    highlighted: AnyArray | None = None  # edges to draw; the others fade
+    hubs: tuple[int, ...] = ()
 
 
 Figure: TypeAlias = Chart | BrainMap | ScanViews | GraphView
@@ -134,7 +141,7 @@ def stored_parts(sections: list[Section]) -> list[Table | Map]:
             case BrainMap():
                 yield block.map
             case GraphView():
-                yield from (block.edges, block.nodes)
+                yield from (*block.edges, block.nodes)
 
     found = (part for section in sections for block in section.blocks for part in parts(block))
     return [part for part in dict.fromkeys(found) if part is not None]

@@ -1,6 +1,6 @@
 """What an analysis gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -26,6 +26,10 @@ class Account:
             self.sections + other.sections,
             self.methods + other.methods,
         )
+
+    def around(self, main: "Account") -> "Account":
+        """For a preliminary step: first in the methods, but after the results in the report."""
+        return Account(methods=self.methods) + main + replace(self, methods=[])
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,30 @@ SPACE = "MNI152NLin2009aSym"
 # Change in log uptake at typical severity, loosely after the published patterns.
 TOPOGRAPHIES = {
     "PD": {
-        **{"Pallidum_*": 0.14, "Putamen_*": 0.12, "Thalamus_*": 0.11, "Pons_*": 0.12},
-        **{"Cerebellum_*": 0.08, "Vermis": 0.11, "Paracentral_*": 0.08, "Postcentral_*": 0.04},
-        **{"Frontal_Mid_?": -0.07, "Parietal_*": -0.1, "Angular_*": -0.11, "Precuneus_*": -0.06},
-        **{"Occipital_*": -0.07, "Cuneus_*": -0.06},
+        "Pallidum_*": 0.14,
+        "Putamen_*": 0.12,
+        "Thalamus_*": 0.11,
+        "Pons_*": 0.12,
+        "Cerebellum_*": 0.08,
+        "Vermis": 0.11,
+        "Paracentral_*": 0.08,
+        "Postcentral_*": 0.04,
+        "Frontal_Mid_?": -0.07,
+        "Parietal_*": -0.1,
+        "Angular_*": -0.11,
+        "Precuneus_*": -0.06,
+        "Occipital_*": -0.07,
+        "Cuneus_*": -0.06,
     },
     "MSA": {"Putamen_*": -0.16, "Cerebellum_*": -0.08, "Vermis": -0.08, "Pons_*": -0.1},
     "PSP": {
-        **{"Frontal_Sup_Medial_*": -0.1, "Cingulum_[AM]*": -0.1, "Frontal_Inf_*": -0.06},
-        **{"Caudate_*": -0.13, "Thalamus_*": -0.11, "Putamen_*": -0.05, "Pons_*": -0.06},
+        "Frontal_Sup_Medial_*": -0.1,
+        "Cingulum_[AM]*": -0.1,
+        "Frontal_Inf_*": -0.06,
+        "Caudate_*": -0.13,
+        "Thalamus_*": -0.11,
+        "Putamen_*": -0.05,
+        "Pons_*": -0.06,
     },
 }
 _CORNER_MM, _EXTENT_MM = np.array([-90, -126, -72]), np.array([180, 216, 180])

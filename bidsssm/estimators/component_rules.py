@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import stdtrit, xlogy
 
 from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.regression import fit_logistic
 
 RuleName: TypeAlias = Literal["variance", "best", "significant", "aic", "scree", "shrinkage"]
@@ -18,10 +19,6 @@ Rule: TypeAlias = RuleName | Sequence[int]
 LEADING = 10
 VARIANCE_SHARE = 0.5
 ALPHA = 0.05
-
-
-class TooFewComponentsError(ValueError):
-    """A rule names a component that the scans do not have."""
 
 
 class Combination(NamedTuple):
@@ -78,8 +75,8 @@ def _candidates(eigenvalues: Floats, rule: Rule) -> Bools:
     """Which of the leading components a rule may use; the last one is True."""
     if not isinstance(rule, str):
         if max(rule) > len(eigenvalues):
-            raise TooFewComponentsError(
-                f"components names PC{max(rule)}, but there are only {len(eigenvalues)}"
+            raise CannotFitError(
+                f"components names PC{max(rule)}, but a fit has only {len(eigenvalues)}"
             )
         return np.isin(np.arange(1, max(rule) + 1), rule)
     if rule == "variance":

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from bidsssm.estimators.arrays import Bools, Floats, Ints
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import Procedure
 from bidsssm.estimators.second_stage import SecondStage, fit_second_stage
 
@@ -29,24 +30,30 @@ def validate_differential(
     """Cross-validate both stages on `folds` (repeats, n).
 
     `labels` (n,) are 0 for controls and j for the disease of `procedures[j - 1]`, which is
-    trained on that disease and the controls alone, as 1 and 0. `prevalence` is (d + 1,).
+    trained on that disease and the controls alone, as 1 and 0. Rows labelled -1 are scored
+    and never learnt from. `prevalence` is (d + 1,).
 
     The second stage that judges fold a learns from each other fold b, scored by patterns that
     saw neither a nor b. Those patterns serve (b, a) too, which halves the cost. The paper
     cross-validates its second stage on scores whose patterns had seen its test scans.
     """
-    if set(labels.tolist()) != set(range(len(procedures) + 1)):
+    known = labels >= 0
+    if set(labels[known].tolist()) != set(range(len(procedures) + 1)):
         raise ValueError(
             f"Labels must be 0 to {len(procedures)}, not {np.unique(labels).tolist()}."
         )
-    spread = min(len(np.unique(fold[labels == group])) for fold in folds for group in set(labels))
+    spread = min(
+        len(np.unique(fold[labels == group])) for fold in folds for group in set(labels[known])
+    )
     if spread < FEWEST_FOLDS:
-        raise ValueError(
+        raise CannotFitError(
             f"Every class must appear in at least {FEWEST_FOLDS} folds, but one is in {spread}."
         )
     repeats = [_one_repeat(procedures, labels, fold, prevalence) for fold in folds]
     scores, probabilities = (np.stack(part) for part in zip(*repeats, strict=True))
-    return Differential(scores, probabilities, fit_second_stage(scores, labels, prevalence))
+    return Differential(
+        scores, probabilities, fit_second_stage(scores[:, known], labels[known], prevalence)
+    )
 
 
 def rv_coefficient(first: Floats, second: Floats) -> float:
@@ -73,7 +80,8 @@ def _one_repeat(
     scores = np.empty((len(labels), len(procedures)))
     probabilities = np.empty((len(labels), len(procedures) + 1))
     for out, training_scores in zip(members, seen, strict=True):
-        stage = fit_second_stage(training_scores[~out], labels[~out], prevalence)
+        train = ~out & (labels >= 0)
+        stage = fit_second_stage(training_scores[train], labels[train], prevalence)
         scores[out] = _expression_scores(procedures, labels, out)
         probabilities[out] = stage.probabilities(scores[out])
     return scores, probabilities

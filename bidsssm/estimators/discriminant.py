@@ -7,6 +7,7 @@ import numpy as np
 
 from bidsssm.estimators.arrays import AnyArray, Floats, Ints
 from bidsssm.estimators.discriminant_paths import Classifier, Setting
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import FoldScores, splits, stratified_folds
 
 _NEGLIGIBLE = 1e-12
@@ -68,7 +69,7 @@ class Discriminant:
         """
         signs, inner = self._inner_splits(labels, train)
         if not inner:
-            raise ValueError(
+            raise CannotFitError(
                 "Tuning needs cases and controls in every inner training set: "
                 "one group has too few participants."
             )
@@ -118,7 +119,7 @@ class Discriminant:
         decisions = cross @ path.coefficients
         scale = float(_lengths(path.coefficients, decisions[train])[0])
         if scale == 0:
-            raise ValueError("The two groups have the same mean, so no pattern separates them.")
+            raise CannotFitError("The two groups have the same mean, so no pattern separates them.")
         coefficients = path.coefficients[:, 0] / scale
         return DiscriminantFit(
             coefficients - coefficients.mean(),
@@ -137,7 +138,7 @@ def _centre(gram: Floats, train: Ints) -> Floats:
     cross = cross - cross[train].mean(axis=0)
     cross -= cross.mean(axis=1, keepdims=True)
     if not np.trace(cross[train]) > _NEGLIGIBLE * size:
-        raise ValueError("The training scans are all the same, or are not finite.")
+        raise CannotFitError("The training scans are all the same, or are not finite.")
     return cross
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.glasso import GraphSolver
 from bidsssm.estimators.graph_measures import (
     centrality_correlations,
@@ -112,7 +113,9 @@ def participant_draws(participants: AnyArray, n_resamples: int, seed: int) -> It
     """
     scans = [np.flatnonzero(participants == person) for person in np.unique(participants)]
     if len(scans) < MIN_SCANS:
-        raise ValueError(f"resampling needs at least {MIN_SCANS} participants, got {len(scans)}")
+        raise CannotFitError(
+            f"resampling needs at least {MIN_SCANS} participants, got {len(scans)}"
+        )
     rng = np.random.default_rng(seed)
     while n_resamples:
         people = rng.integers(len(scans), size=len(scans))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsssm.estimators.arrays import Bools, Floats, Ints
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import FoldScores, Procedure
 from bidsssm.estimators.glasso import GraphSolver, SparseGraph
 from bidsssm.estimators.graph_measures import centrality_correlations, eigenvector_centrality
@@ -59,14 +60,14 @@ class CentralityPattern:
 def decompose(rows: Floats) -> Decomposition:
     """Centre one group's rows on their mean and decompose. Variances divide by n - 1."""
     if len(rows) < MIN_SCANS:
-        raise ValueError(f"a network needs at least {MIN_SCANS} scans, got {len(rows)}")
+        raise CannotFitError(f"a network needs at least {MIN_SCANS} scans, got {len(rows)}")
     if not np.isfinite(rows).all():
         raise ValueError("regional values must be finite")
     centred = (rows - rows.mean(axis=0, dtype=np.float64)) / np.sqrt(len(rows) - 1)
     _, deviations, components = np.linalg.svd(centred, full_matrices=False)
     kept = deviations**2 > _RANK_TOLERANCE * np.abs(rows).max() ** 2
     if not kept.any():
-        raise ValueError("the scans of a group are identical")
+        raise CannotFitError("the scans of a group are identical")
     largest = components[np.arange(len(components)), np.abs(components).argmax(axis=1)]
     components *= np.sign(largest)[:, np.newaxis]
     return Decomposition(centred.T @ centred, deviations[kept] ** 2, components[kept])

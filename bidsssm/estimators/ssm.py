@@ -9,9 +9,9 @@ from bidsssm.estimators.arrays import Floats, Ints
 from bidsssm.estimators.component_rules import (
     Combination,
     Rule,
-    TooFewComponentsError,
     combine_components,
 )
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import FoldScores
 from bidsssm.estimators.gram import Components, principal_components
 
@@ -52,7 +52,7 @@ class Ssm:
         rows = train if self.pca_on == "both" else train[case[0] == (self.pca_on == "case")]
         components = principal_components(self.gram, rows)
         if not len(components.eigenvalues):
-            raise TooFewComponentsError("the scans do not differ from one another")
+            raise CannotFitError("the scans do not differ from one another")
         scores = components.scores[train]
         combination = combine_components(components.eigenvalues, scores, case, self.rule)
         return SsmFit(rows, components, combination)
@@ -77,8 +77,8 @@ def single_component(gram: Floats, train: Ints, number: int, like: Floats | None
     """
     components = principal_components(gram, train)
     if number > len(components.eigenvalues):
-        raise TooFewComponentsError(
-            f"components names PC{number}, but there are only {len(components.eigenvalues)}"
+        raise CannotFitError(
+            f"components names PC{number}, but a fit has only {len(components.eigenvalues)}"
         )
     agrees = like is None or like[train] @ components.scores[train, number - 1] >= 0
     weights = np.zeros((1, number))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bidsssm.estimators.arrays import AnyArray, Floats, Ints
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.folds import splits, stratified_folds
 
 # A spread this small beside the mean is rounding error, as in a volume divided by itself.
@@ -84,14 +85,14 @@ def training_labels(labels: Ints, train: Ints) -> Ints:
     """The labels of the rows `train`, which must hold controls (0) and cases (1)."""
     known = labels[train]
     if set(known.tolist()) != {0, 1}:
-        raise ValueError(f"Training labels must be 0 and 1, not {np.unique(known).tolist()}.")
+        raise CannotFitError(f"Training labels must be 0 and 1, not {np.unique(known).tolist()}.")
     return known.astype(np.int64)
 
 
 def require_variation(features: Floats) -> None:
     """Refuse a table (n, p) from which nothing can be learnt."""
     if not len(learn_scaling(features).columns):
-        raise ValueError(
+        raise CannotFitError(
             f"All {features.shape[1]} feature(s) are constant or empty in the training rows."
         )
 
@@ -102,7 +103,7 @@ def inner_splits(
     """Stratified splits of m training rows that keep participants, and copies of them, whole."""
     fold = stratified_folds(labels, participants, n_folds, 1, seed)[0]
     if any(len(np.unique(fold[labels == group])) < 2 for group in (0, 1)):
-        raise ValueError(
+        raise CannotFitError(
             "Tuning needs cases and controls in every inner training set: "
             "one group has too few participants."
         )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,9 @@ def write_sections(
 ) -> None:
     for part in stored_parts(sections):
         if isinstance(part, Table):
+            if nodes := part.nodes:
+                uri = f"bids::{names.of_group('stats', nodes.key, nodes.group).as_posix()}.tsv"
+                part = replace(part, sidecar=part.sidecar | {"NodeFiles": [uri]})
             write_table(part, root / names.of_group(part.suffix, part.key, part.group))
         elif isinstance(part, Map) and canvas is not None:
             stem = root / names.of_group("statmap", part.key, part.group)

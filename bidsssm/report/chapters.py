@@ -92,8 +92,8 @@ def _rendered(block: Block) -> dict[str, Any] | None:
 
 
 def _table(table: Table) -> dict[str, Any]:
-    frame = (table.frame if table.display is None else table.display).head(table.shown)
-    frame = frame.dropna(axis=1, how="all")
+    whole = table.frame if table.display is None else table.display
+    frame = whole.head(table.shown).dropna(axis=1, how="all")
     columns = [[_cell(value, str(name)) for value in column] for name, column in frame.items()]
     return {
         "kind": "table",
@@ -102,7 +102,7 @@ def _table(table: Table) -> dict[str, Any]:
         "header": [_heading(str(name)) for name in frame.columns],
         "numeric": [column.dtype.kind in "fiu" for _, column in frame.items()],
         "rows": list(zip(*columns, strict=True)),
-        "more": len(table.frame) - len(frame),
+        "more": len(whole) - len(frame),
         "key": table.key,
     }
 

@@ -15,9 +15,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from bidsssm.core.blocks import Chart, Panel
-from bidsssm.report.style import HIGHER, INK, LOWER, MUTED, PALETTE, WIDTH_INCHES, svg_uri
-
-_LONGEST_LABEL = 38
+from bidsssm.report.style import (
+    HIGHER,
+    INK,
+    LOWER,
+    MUTED,
+    PALETTE,
+    WIDTH_INCHES,
+    shortened,
+    svg_uri,
+)
 
 
 def draw_chart(chart: Chart) -> str:
@@ -68,11 +75,6 @@ def _series(panel: Panel, frame: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, s
         yield frame, PALETTE[0]
     for value, colour in _colours(panel).items():
         yield frame[frame[panel.by] == value], colour
-
-
-def _short(label: object) -> str:
-    text = str(label)
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:18]}…{text[-19:]}"
 
 
 def _line(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
@@ -133,7 +135,7 @@ def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
         else list(frame[panel.by].map(_colours(panel)))
     )
     axes.barh(range(len(values)), values, color=colours, height=0.72)
-    axes.set_yticks(range(len(values)), map(_short, frame[panel.y]), fontsize=8.5)
+    axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=8.5)
     axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.tick_params(axis="y", length=0)
@@ -143,9 +145,9 @@ def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
 def _categories(axes: Axes, labels: list[object]) -> None:
     crowded = len(labels) > 5
     wrapped = [
-        _short(label)
+        shortened(label)
         if crowded
-        else "\n".join(textwrap.wrap(_short(label).replace(", ", "\t" * 9), 13))
+        else "\n".join(textwrap.wrap(shortened(label).replace(", ", "\t" * 9), 13))
         for label in labels
     ]
     axes.set_xticks(
@@ -205,13 +207,13 @@ def _ranges(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
     for value, lower, upper in panel.marks.values():
         axes.plot([lower, upper], [0, 0], color=INK, linewidth=1.5)
         axes.plot(value, 0, "D", color=INK, markersize=8)
-    axes.set_yticks(range(len(frame) + 1), map(_short, [*panel.marks, *frame[panel.y]]))
+    axes.set_yticks(range(len(frame) + 1), map(shortened, [*panel.marks, *frame[panel.y]]))
     axes.set_ylim(len(frame) + 0.6, -0.9)
     axes.use_sticky_edges = False
 
 
 def _decorate(axes: Axes, panel: Panel, *, legend: bool) -> None:
-    axes.set(xlabel=_short(panel.x_label), ylabel=_short(panel.y_label), title=panel.title)
+    axes.set(xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label), title=panel.title)
     for axis, is_log, scale in (
         (axes.xaxis, panel.log_x, axes.set_xscale),
         (axes.yaxis, panel.log_y, axes.set_yscale),
@@ -244,7 +246,7 @@ def _decorate(axes: Axes, panel: Panel, *, legend: bool) -> None:
         ]
         axes.legend(
             handles,
-            map(_short, colours),
+            map(shortened, colours),
             loc="lower right" if panel.roc else "best",
             handletextpad=0.4,
             handlelength=1.2,

@@ -1,5 +1,204 @@
-from bidsssm.core.blocks import GraphView
+"""Graphs: in a glass brain, on a ring, and as matrices."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bidsssm.core.blocks import GraphView, Table
+from bidsssm.estimators.arrays import AnyArray, Floats
+from bidsssm.inputs.templates import icbm152
+from bidsssm.report.style import (
+    HIGHER,
+    INK,
+    LOWER,
+    MUTED,
+    PALETTE,
+    WIDTH_INCHES,
+    shortened,
+    svg_uri,
+)
+
+_PLACE = ["x_mm", "y_mm", "z_mm"]
+# In the order of their codes, from 1.
+_EDGE_KINDS = {
+    "neither central": "#C4C9CE",
+    "one central": "#6E7781",
+    "both, positive": HIGHER,
+    "both, negative": LOWER,
+    "both, opposite": "#1A9850",
+}
+_MOST_NAMED = 130
 
 
 def draw_graph(block: GraphView) -> str:
-    raise NotImplementedError
+    nodes = block.nodes.frame
+    if block.kind == "brain" and _PLACE[0] in nodes:
+        return svg_uri(_glass(block, nodes))
+    if block.kind in ("brain", "ring"):
+        return svg_uri(_ring(block, nodes))
+    return svg_uri(_matrices(block, nodes))
+
+
+def _values(table: Table) -> Floats:
+    return table.frame.iloc[:, 1:].to_numpy(dtype=float)
+
+
+def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], dict[str, str]]:
+    """The edges' ends (m, 2) and colours, the faintest first, and the legend."""
+    matrix = _values(block.edges[0])
+    ends = np.argwhere(np.triu(matrix, 1))
+    if block.kind == "ring":
+        legend, rank = _EDGE_KINDS, matrix[ends[:, 0], ends[:, 1]].astype(int) - 1
+        palette = list(legend.values())
+    else:
+        hubs = list(zip(block.hubs, PALETTE[2:], strict=False))[::-1]
+        legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs[::-1]}
+        palette, rank = ["#8C959F33" if hubs else "#6E778155"], np.zeros(len(ends), dtype=int)
+        for hub, colour in hubs:
+            rank[(ends == hub).any(axis=1)] = len(palette)
+            palette.append(colour)
+    order = np.argsort(rank, kind="stable")
+    return ends[order], [palette[at] for at in rank[order]], legend
+
+
+def _draw_nodes(axes: Axes, places: Floats, nodes: pd.DataFrame, largest: float) -> ScalarMappable:
+    reach = nodes["weight"].abs().max()
+    scale = ScalarMappable(Normalize(-reach, reach), "RdBu_r")
+    sizes = 3 + largest * (nodes["centrality"] / (nodes["centrality"].max() or 1)).to_numpy() ** 2
+    order = np.argsort(sizes, kind="stable")
+    colours = scale.to_rgba(nodes["weight"].to_numpy())
+    axes.scatter(
+        *places[order].T, s=sizes[order], c=colours[order], edgecolors=INK, linewidths=0.4, zorder=3
+    )
+    axes.set_aspect("equal")
+    axes.set_axis_off()
+    return scale
+
+
+def _legend(figure: Figure, entries: dict[str, str]) -> None:
+    if entries:
+        handles = [Line2D([], [], color=colour, linewidth=2.5) for colour in entries.values()]
+        figure.legend(
+            handles, list(entries), loc="lower center", ncols=len(entries), borderaxespad=0.1
+        )
+
+
+@functools.cache
+def _silhouette(along: int) -> tuple[Floats, Floats, Floats]:
+    volume, grid = icbm152("t1")
+    depth = (volume[::2, ::2, ::2] > 0.15).sum(axis=along)
+    first, second = (
+        grid.matrix[a, 3] + 2 * np.arange(n)
+        for a, n in zip([a for a in range(3) if a != along], depth.shape, strict=True)
+    )
+    return first, second, depth.T
+
+
+def _glass(block: GraphView, nodes: pd.DataFrame) -> Figure:
+    ends, colours, legend = _edges(block, nodes)
+    figure = Figure((WIDTH_INCHES, 3.1))
+    grid = figure.add_gridspec(
+        1, 3, width_ratios=(190, 155, 155), left=0, right=0.9, top=1, bottom=0.07, wspace=0.02
+    )
+    for along in range(3):
+        axes = figure.add_subplot(grid[along])
+        places = np.delete(nodes[_PLACE].to_numpy(), along, axis=1)
+        axes.contourf(*_silhouette(along), levels=[1.5, 1000], colors=["#F3F4F6"])
+        axes.contour(*_silhouette(along), levels=[1.5], colors=[MUTED], linewidths=0.8)
+        axes.add_collection(
+            LineCollection(
+                list(places[ends]), colors=colours, linewidths=0.9 if block.hubs else 0.5
+            )
+        )
+        scale = _draw_nodes(axes, places, nodes, 130)
+        axes.set(
+            xlim=(-77, 77) if along else (-112, 78), ylim=(-112, 78) if along == 2 else (-75, 88)
+        )
+        for x, side in zip((0.04, 0.96), "LR" if along else "PA", strict=True):
+            axes.text(
+                x, 0.92, side, transform=axes.transAxes, ha="center", fontsize=8.5, color="#57606a"
+            )
+    figure.colorbar(scale, figure.add_axes((0.91, 0.25, 0.013, 0.55)), label="PC weight")
+    _legend(figure, legend)
+    return figure
+
+
+def _ring(block: GraphView, nodes: pd.DataFrame) -> Figure:
+    """Left regions go down the left side and right ones down the right, where places are known."""
+    on_left = (
+        (nodes[_PLACE[0]] < 0).to_numpy() if _PLACE[0] in nodes else np.zeros(len(nodes), bool)
+    )
+    order = np.concatenate([np.flatnonzero(~on_left), np.flatnonzero(on_left)[::-1]])
+    angles = np.pi / 2 - 2 * np.pi * (np.argsort(order) + 0.5) / len(nodes)
+    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    ends, colours, legend = _edges(block, nodes)
+    t = np.linspace(0, 1, 12)[:, np.newaxis]
+    # Quadratic curves that bend toward the middle, the more so the further they reach.
+    arcs = [(1 - t) ** 2 * a + t * (1 - t) * 0.6 * (a + b) + t**2 * b for a, b in places[ends]]
+    figure = Figure((7.2, 7.2))
+    axes = figure.add_axes((0, 0.035, 1, 0.965), xlim=(-1.52, 1.52), ylim=(-1.52, 1.52))
+    axes.add_collection(LineCollection(arcs, colors=colours, linewidths=0.6))
+    _draw_nodes(axes, places, nodes, 70)
+    for name, angle, place, hub in zip(
+        nodes["region"], angles, places, nodes["hub_level"], strict=True
+    ):
+        if hub or len(nodes) <= _MOST_NAMED:
+            turned = place[0] < 0
+            axes.text(
+                *1.04 * place,
+                shortened(name, 24),
+                rotation=np.degrees(angle) + 180 * turned,
+                rotation_mode="anchor",
+                ha="right" if turned else "left",
+                va="center",
+                fontsize=6,
+                weight="bold" if hub else "normal",
+            )
+    _legend(figure, legend)
+    return figure
+
+
+def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
+    fiedler = np.argsort(nodes["fiedler_rank"].to_numpy())
+    if block.kind == "orders":
+        matrix = _values(block.edges[0])
+        panels = {"Atlas order": matrix, "Fiedler order": matrix[np.ix_(fiedler, fiedler)]}
+        scale = ScalarMappable(
+            Normalize(-0.5, 5.5), ListedColormap(["white", *_EDGE_KINDS.values()])
+        )
+    else:
+        panels = {
+            t.description.partition("; ")[2]: _values(t)[np.ix_(fiedler, fiedler)]
+            for t in block.edges
+        }
+        scale = ScalarMappable(Normalize(0, 1), "magma_r")
+    width = 4.2 * len(panels) + 0.6
+    figure = Figure((width, 4.3))
+    for number, (title, matrix) in enumerate(panels.items()):
+        axes = figure.add_axes(
+            ((0.55 + 4.1 * number) / width, 0.17, 3.25 / width, 3.25 / 4.3),
+            title=title,
+            xlabel="Region",
+            ylabel="Region",
+        )
+        edge = len(matrix) + 0.5
+        axes.imshow(
+            matrix, scale.cmap, scale.norm, interpolation="none", extent=(0.5, edge, edge, 0.5)
+        )
+        axes.spines[:].set_visible(True)
+    if block.kind == "orders":
+        _legend(figure, _EDGE_KINDS)
+    else:
+        figure.colorbar(
+            scale,
+            figure.add_axes((1 - 0.85 / width, 0.17, 0.12 / width, 3.25 / 4.3)),
+            label="Frequency",
+        )
+    return figure

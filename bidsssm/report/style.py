@@ -28,6 +28,11 @@ STYLE: dict[Any, Any] = {
 }
 
 
+def shortened(label: object, longest: int = 38) -> str:
+    text, half = str(label), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
+
+
 def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 

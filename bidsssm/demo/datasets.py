@@ -1,0 +1,60 @@
+"""The demo's two sites and their study files."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.demo.cohort import write_cohort
+from bidsssm.demo.scans import Scanner, Simulator
+from bidsssm.inputs.datasets import generator
+
+FIRST_SITE = {
+    ("HC", "derivation"): 36,
+    ("PD", "derivation"): 36,
+    ("MSA", "derivation"): 18,
+    ("PSP", "derivation"): 18,
+    ("PD", "validation"): 10,
+    ("HC", "validation"): 10,
+    ("MSA", "validation"): 5,
+    ("PSP", "validation"): 5,
+}
+SECOND_SITE = {("HC", "local"): 20, ("PD", "local"): 10}
+SECOND_SCANNER = Scanner(blur=7, gradient=-0.2)
+NEW_PATIENT = "109"  # the first of those with PD who are kept for validation
+STUDIES = ("study.toml", "calibration.toml")
+
+
+def write_demo(folder: Path) -> None:
+    """A folder that already holds the demo is left as it is, with any edits."""
+    if folder.exists() and generator(folder / "site2") == "bidsssm-demo":
+        return
+    if folder.exists() and not (folder.is_dir() and _only_ours(folder)):
+        raise refusal(folder, "is not empty", "Name a new folder.", ExitCode.CANNOT_WRITE)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in STUDIES:
+            (folder / name).write_bytes((files("bidsssm.demo") / name).read_bytes())
+        simulator = Simulator()
+        write_cohort(folder / "site1", simulator, FIRST_SITE)
+        write_cohort(
+            folder / "site2",
+            simulator,
+            SECOND_SITE,
+            name="Simulated second site",
+            seed=1,
+            scanner=SECOND_SCANNER,
+        )
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror})"
+        raise refusal(
+            folder, cause, "Check the permissions and the space.", ExitCode.CANNOT_WRITE
+        ) from None
+
+
+def _only_ours(folder: Path) -> bool:
+    """Empty, or left by a demo that was interrupted."""
+    study = folder / STUDIES[0]
+    ours = (
+        study.is_file() and study.read_bytes() == (files("bidsssm.demo") / study.name).read_bytes()
+    )
+    return ours or not any(folder.iterdir())
