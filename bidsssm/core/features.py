@@ -17,6 +17,7 @@ from bidsssm.core.frozen import Array, FileName, Keyword, OneOrMore, Record, Set
 from bidsssm.core.spaces import Grid
 
 AAL95 = "aal95"
+MOST_REGIONS = 2000
 LABELLED = "labelled"  # as `normalise_by`: the volume of all that a segmentation labels
 _LONG_NAMES = {
     "acq": "acquisition",
@@ -96,10 +97,14 @@ class RegionFeatures(ImageFeatures, NamedFeatures):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.segmentation is not None and (self.atlas or self.file):
+        if (self.segmentation is not None) + bool(self.atlas) + bool(self.file) > 1:
             raise ValueError("give one of `atlas`, `segmentation` and `file`")
         if self.measure == "volume" and self.segmentation is None:
             raise ValueError('measure = "volume" needs each person\'s own `segmentation`')
+        if self.measure == "volume" and (self.window or self.smooth_fwhm):
+            raise ValueError("`window` and `smooth_fwhm` do not apply to volumes")
+        if self.names and self.segmentation is None and self.atlas in (None, AAL95):
+            raise ValueError("`names` goes with your own `atlas` or `segmentation`")
         if self.file and (self.select or self.window or self.smooth_fwhm):
             raise ValueError("`select`, `window` and `smooth_fwhm` do not apply to a `file`")
         return self
@@ -156,9 +161,11 @@ class Recipe(Record):
     space: str | None = None
     tracer: str | None = None
     grid: Grid | None = None
+    units: str | None = None
     window: tuple[float, float] | None = None
     smooth_fwhm: float = 0
-    total_fwhm: float = 0  # with the smoothing that the scans said they already had
+    prior_fwhm: tuple[float | None, ...] = ()  # what the scans came with; None is "not recorded"
+    total_fwhm: float = 0  # the width that a scan of known smoothing is brought to
     # Named measures
     atlas: StoredAtlas | Literal["aal95"] | None = None
     segmentation: dict[str, str] | None = None

@@ -9,10 +9,10 @@ import pandas as pd
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.core.features import Recipe, RegionFeatures
 from bidsssm.inputs.datasets import BidsFile, Inputs
-from bidsssm.inputs.feature_set import FeatureSet, chosen_names, counterparts
+from bidsssm.inputs.feature_set import Doubts, FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.frames import Frames, checked_frames, whole_span
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.selection import shared_entities
+from bidsssm.inputs.likeness import doubts_about, shared_entities, units_of
 from bidsssm.inputs.tables import Table, read_table
 
 _TIMES = ("frame_start", "frame_end")
@@ -59,9 +59,10 @@ class CurveSource:
         return Recipe(
             name=self.name,
             source="curves",
-            tracer=entities.pop("tracer", None),
+            tracer=entities.pop("tracer") or None,
             entities=entities,
             datatype="pet",
+            units=units_of(list(self.files.values()), self.inputs),
             window=window,
             columns=chosen_names(list(names), settings, where),
         )
@@ -77,10 +78,13 @@ class CurveSource:
                     weights = frames.weights(recipe.window, table.path)
                     used = np.flatnonzero(weights)
                     for name in filter(table.find, recipe.columns):
-                        row[name] = (
-                            table.numbers(name, used.tolist()).to_numpy()[used] @ weights[used]
-                        )
+                        curve = np.array(table.numbers(name, used.tolist()))
+                        row[name] = curve[used] @ weights[used]
         problems.raise_any()
         values = pd.DataFrame(rows, columns=list(recipe.columns), dtype=float)
         uris = [self.files[key].uri if key else None for key in own]
-        return FeatureSet(recipe, uris, values=values, notes=tuple(self.notes))
+        doubts = [
+            Doubts(key, doubts_about(self.files[key], recipe, self.inputs)) if key else None
+            for key in own
+        ]
+        return FeatureSet(recipe, uris, values=values, remarks=tuple(self.notes), doubts=doubts)

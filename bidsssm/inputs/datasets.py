@@ -66,6 +66,8 @@ class Inputs:
     participants: tuple[str, ...] = ()
     sessions: tuple[str, ...] = ()
     tables: tuple[Path, ...] = ()
+    roots_named: bool = False  # with --derivatives
+    sessions_seen: set[str] = field(default_factory=set)
     sidecars: dict[Path, dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -74,6 +76,7 @@ class Inputs:
 
     def selects(self, key: Key) -> bool:
         person, session = key
+        self.sessions_seen.add(session)
         return (not self.participants or person in self.participants) and (
             not self.sessions or not session or session in self.sessions
         )
@@ -92,16 +95,17 @@ class Inputs:
     def sidecar(self, file: BidsFile) -> dict[str, Any]:
         """The JSON file of the same stem. pybids' own lookup can return a neighbour's.
 
-        PETPrep drops the tracer, so that comes from the raw scan which the sidecar names.
+        PETPrep drops the tracer and the time of injection, so they come from the raw scan.
         """
         if file.path not in self.sidecars:
             own = read_json(file.beside(".json"))
             sources = own.get("Sources")
             raw = str(sources[0]) if isinstance(sources, list) and sources else ""
-            if "TracerName" not in own and raw.startswith("bids:raw:sub-") and ".." not in raw:
+            if raw.startswith("bids:raw:sub-") and ".." not in raw:
                 source = self.bids_dir / re.sub(_ENDINGS, ".json", raw.removeprefix("bids:raw:"))
                 if source.suffix == ".json" and source.exists():
-                    own["TracerName"] = read_json(source).get("TracerName")
+                    facts = read_json(source)
+                    own = {key: facts.get(key) for key in ("TracerName", "InjectionStart")} | own
             self.sidecars[file.path] = own
         return self.sidecars[file.path]
 
@@ -152,8 +156,8 @@ def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[
             name += "+"
         if root not in roots.values():
             roots[name] = root
-        # QSIRecon keeps each reconstruction in a dataset of its own.
-        for nested in sorted(root.glob("derivatives/qsirecon*/")):
+        # QSIRecon has a dataset for each reconstruction, and sMRIPrep adds a folder of its name.
+        for nested in sorted([*root.glob("derivatives/qsirecon*/"), *root.glob("[fs]mriprep/")]):
             add(nested)
 
     if not bids_dir.is_dir():

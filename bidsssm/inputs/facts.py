@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import (
@@ -17,6 +18,7 @@ from bidsssm.core.errors import (
     refusal,
     suggestion,
 )
+from bidsssm.inputs.claims import Reader, agreed_values
 from bidsssm.inputs.identifiers import Key, bids_id, loose_form
 from bidsssm.inputs.keyed_table import KeyedTable
 from bidsssm.inputs.table_layout import header_key
@@ -80,6 +82,9 @@ class Facts:
             spellings = spellings | {key: own[key] for key in own if key not in spellings}
         return [name for names in spellings.values() for name in names]
 
+    def holds(self, column: str) -> bool:
+        return any(keyed.holds(column) for keyed in self._tables)
+
     def source(self, column: str) -> Path:
         if header_key(column) in _KEY_COLUMNS and self._tables:
             return self._tables[0].table.path
@@ -116,7 +121,7 @@ class Facts:
     def text(self, column: str, keys: Sequence[Key]) -> pd.Series:
         if (part := _KEY_COLUMNS.get(header_key(column))) is not None:
             return pd.Series([key[part] or math.nan for key in keys], dtype=object, name=column)
-        found = self._gather(column, keys, lambda table, _: table.text(column))
+        found = self._gather(column, keys, lambda table, _: table.text(column).tolist())
         return pd.Series(found, dtype=object, name=column)
 
     def numbers(self, column: str, keys: Sequence[Key]) -> pd.Series:
@@ -128,13 +133,15 @@ class Facts:
         pooled = (value for table in tables for value in table.legible(column))
         peers = {value for value in pooled if not math.isnan(value)} if len(tables) > 1 else ()
         found = self._gather(column, keys, lambda t, rows: t.numbers(column, rows, peers))
-        return pd.Series(found, dtype=float, name=column)
+        return pd.Series(np.array(found, dtype=float), name=column, copy=False)
+
+    def is_numeric(self, column: str) -> bool:
+        return header_key(column) not in _KEY_COLUMNS and is_numeric(self._deciding(column), column)
 
     def values(self, column: str, keys: Sequence[Key]) -> pd.Series:
         if header_key(column) in _KEY_COLUMNS:
             return self.text(column, keys)
-        holders = self._holders(column)
-        tables = [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
+        holders, tables = self._holders(column), self._deciding(column)
         if is_numeric(tables, column):
             if len(tables) > 1 and not all(is_numeric([table], column) for table in tables):
                 self.text(column, keys)  # F in one table and 2 in another is a disagreement
@@ -156,38 +163,14 @@ class Facts:
             raise InputError(*self.unread, unknown)
         return holders
 
-    def _gather(
-        self, column: str, keys: Sequence[Key], read: Callable[[Table, list[int]], pd.Series]
-    ) -> list[object]:
-        """One value for each key. A row in an extra table hides the dataset's own rows."""
-        holders, problems = self._holders(column), Problems()
-        said: list[dict[object, tuple[object, str]]] = [{} for _ in keys]
-        overridden: set[int] = set()
-        for keyed in sorted(holders, key=lambda keyed: keyed not in self.extra):
-            with problems.collect():
-                keyed.check(column)
-                rows = {i: found for i, found in enumerate(keyed.rows_for(keys)) if found}
-                if keyed in self.extra:
-                    overridden |= rows.keys()
-                else:
-                    rows = {i: found for i, found in rows.items() if i not in overridden}
-                table = keyed.table
-                cells = read(table, [row for found in rows.values() for row in found]).tolist()
-                for i, found in rows.items():
-                    for row in (row for row in found if not pd.isna(cells[row])):
-                        cell = cells[row]
-                        meaning = label_key(cell) if isinstance(cell, str) else cell
-                        said[i].setdefault(
-                            meaning, (cell, f"{table.path}, line {table.lines[row]}")
-                        )
-        for key, claims in [pair for pair in zip(keys, said, strict=True) if len(pair[1]) > 1][:5]:
-            cause = f"the tables disagree on '{column}': " + " but ".join(
-                f"'{cell}' in {place}" for cell, place in claims.values()
-            )
-            remedy = "Correct or rename one, or give the value to use in a table of its own."
-            problems.add(" ".join(key).strip(), cause, remedy)
-        problems.raise_any()
-        return [next(iter(claims.values()))[0] if claims else math.nan for claims in said]
+    def _deciding(self, column: str) -> list[Table]:
+        holders = self._holders(column)
+        return [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
+
+    def _gather(self, column: str, keys: Sequence[Key], read: Reader) -> list[object]:
+        holders = self._holders(column)
+        extra = [keyed for keyed in holders if keyed in self.extra]
+        return agreed_values(column, keys, extra, [t for t in holders if t not in extra], read)
 
 
 def _known_as(listed: Iterable[str], known: Collection[str]) -> dict[str, str]:

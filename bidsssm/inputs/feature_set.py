@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pandas as pd
 
-from bidsssm.core.errors import ExitCode, refusal, suggestion
-from bidsssm.core.features import NamedFeatures, Recipe, matching
+from bidsssm.core.errors import ExitCode, listing, refusal, suggestion
+from bidsssm.core.features import MOST_REGIONS, NamedFeatures, Recipe, RegionFeatures, matching
 from bidsssm.inputs.identifiers import Key, match_ids
 
 
@@ -28,6 +28,13 @@ class ImageJob:
         return [self.path, *filter(None, [self.segmentation])]
 
 
+class Doubts(NamedTuple):
+    """What had to be assumed about one scan, or sets it apart from the pattern's scans."""
+
+    key: Key
+    texts: list[str]
+
+
 @dataclass(frozen=True)
 class FeatureSet:
     """One entry per scan: an image for the workflow to read, or a row of `values`.
@@ -40,7 +47,17 @@ class FeatureSet:
     images: list[ImageJob | None] = field(default_factory=list)
     values: pd.DataFrame = field(default_factory=pd.DataFrame)
     totals: pd.DataFrame = field(default_factory=pd.DataFrame)
-    notes: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    doubts: list[Doubts | None] = field(default_factory=list)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The remarks on the whole set, and each doubt with the scans that raise it."""
+        raised: dict[str, dict[str, None]] = {}
+        for key, texts in filter(None, self.doubts):
+            for text in texts:
+                raised.setdefault(text, {})[" ".join(key).strip()] = None
+        return (*self.remarks, *(f"{text}: {listing(who, 4)}." for text, who in raised.items()))
 
     def subset(self, rows: list[int]) -> "FeatureSet":
         values, totals = (
@@ -48,9 +65,9 @@ class FeatureSet:
             for frame in (self.values, self.totals)
         )
         images = [self.images[row] for row in rows] if self.images else []
-        return FeatureSet(
-            self.recipe, [self.uris[row] for row in rows], images, values, totals, self.notes
-        )
+        doubts = [self.doubts[row] for row in rows] if self.doubts else []
+        uris = [self.uris[row] for row in rows]
+        return FeatureSet(self.recipe, uris, images, values, totals, self.remarks, doubts)
 
 
 class Source(Protocol):
@@ -89,6 +106,9 @@ def chosen_names(names: Sequence[str], settings: NamedFeatures, where: str) -> t
     chosen = tuple(n for n, yes, no in zip(names, wanted, unwanted, strict=True) if yes and not no)
     if not chosen:
         raise refusal(where, "no measure is left", "Check `include` and `exclude`.", ExitCode.USAGE)
+    if isinstance(settings, RegionFeatures) and len(chosen) > MOST_REGIONS:
+        cause = f"has {len(chosen)} regions, above the limit of {MOST_REGIONS}"
+        raise refusal(where, cause, 'Choose some with `include`, or use kind = "table".')
     return chosen
 
 

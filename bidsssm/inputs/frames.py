@@ -10,6 +10,7 @@ from bidsssm.estimators.arrays import Floats
 
 Window = tuple[float, float]
 
+FRAME_KEYS = ("FrameTimesStart", "FrameDuration")
 _LEAST_COVERED = 0.95
 _SAME_SPAN_MINUTES = 0.1
 
@@ -47,10 +48,7 @@ def checked_frames(starts: Floats, ends: Floats, where: Path) -> Frames:
 
 def sidecar_frames(sidecar: dict[str, Any], count: int, where: Path) -> Frames:
     try:
-        starts, lengths = (
-            np.array(sidecar[key], dtype=float).reshape(count)
-            for key in ("FrameTimesStart", "FrameDuration")
-        )
+        starts, lengths = (np.array(sidecar[key], dtype=float).reshape(count) for key in FRAME_KEYS)
     except (KeyError, TypeError, ValueError):
         cause = f"has {count} frames, but its sidecar does not give as many frame times"
         remedy = "Put FrameTimesStart and FrameDuration in the .json file of the same name."
@@ -68,7 +66,5 @@ def whole_span(frames: dict[Path, Frames], where: str) -> tuple[Window, str]:
         )
         raise refusal(where, cause, "Choose a `window` = [start, end], in minutes, that all cover.")
     start, end = next(iter(spans.values()))
-    return (
-        start,
-        end,
-    ), f"No time window was chosen, so all of {start:g} to {end:g} min is averaged."
+    note = f"No time window was chosen, so all of {start:g} to {end:g} min is averaged."
+    return (start, end), note

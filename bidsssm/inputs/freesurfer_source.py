@@ -40,8 +40,9 @@ def read_measures(
         found = read_stats_tables(tables, kind)
         return {key: found[key] for key in found if inputs.selects(key) and not excluded(key)}
     roots = list(dict.fromkeys([inputs.bids_dir, *inputs.roots.values()]))
+    named = find_subjects(list(inputs.roots.values())) if inputs.roots_named else {}
     subjects, problems = {}, Problems()
-    for key, folder in find_subjects(roots).items():
+    for key, folder in (named or find_subjects(roots)).items():
         if inputs.selects(key) and not excluded(key):
             with problems.collect():
                 subjects[key] = read_subject(folder, kind, parcellation)

@@ -90,7 +90,7 @@ def _merge(
     into: dict[Key, dict[str, float]], table: Table, rows: dict[Key, int], names: dict[str, str]
 ) -> None:
     for column, name in names.items():
-        values = table.numbers(column, rows.values()).tolist()
+        values = table.numbers(column, rows.values())
         for key, row in rows.items():
             where, value = f"{table.path}, line {table.lines[row]}", values[row]
             earlier = into[key].get(name, math.nan)

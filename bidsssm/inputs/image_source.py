@@ -1,22 +1,23 @@
 """Features that come from images: voxels, or regions of an atlas or of each person's own."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import AAL95, LABELLED, Recipe, RegionFeatures, VoxelFeatures
-from bidsssm.inputs.datasets import BidsFile, Inputs, generator
-from bidsssm.inputs.feature_set import FeatureSet, ImageJob, chosen_names, counterparts
-from bidsssm.inputs.frames import sidecar_frames, whole_span
+from bidsssm.inputs.datasets import BidsFile, Inputs
+from bidsssm.inputs.feature_set import Doubts, FeatureSet, ImageJob, chosen_names, counterparts
+from bidsssm.inputs.frames import FRAME_KEYS, sidecar_frames, whole_span
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.images import Header, read_header
 from bidsssm.inputs.label_images import atlas_of, load_atlas
-from bidsssm.inputs.selection import shared_entities, tracer_of
+from bidsssm.inputs.likeness import doubts_about, shared_entities, units_of
+from bidsssm.inputs.smoothing import Smoothness
 
 
 @dataclass
@@ -29,13 +30,16 @@ class ImageSource:
     inputs: Inputs
     refused: dict[Key, str] = field(default_factory=dict)
     headers: dict[Key, Header] = field(default_factory=dict)
+    smoothness: dict[Key, Smoothness] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def check(self, problems: Problems) -> None:
         for key, file in self.files.items():
             with problems.collect():
                 self.headers[key] = read_header(file.path)
-                self._already_smoothed(key)
+                self.smoothness[key] = Smoothness.of(file, self.inputs)
+                if (count := self.headers[key].frames) > 1:
+                    sidecar_frames(self.inputs.sidecar(file), count, file.path)
 
     def keys(self) -> list[Key]:
         return list(self.files)
@@ -81,7 +85,7 @@ class ImageSource:
         if dynamic and window is None:
             window, note = whole_span(dynamic, where)
             self.notes.append(note)
-        already = {self._already_smoothed(key) for key in keys}
+        already = sorted({self.smoothness[key].fwhm for key in keys}, key=lambda x: (x is None, x))
         if len(already) > 1 and not (settings.smooth_fwhm or 0) >= max(
             fwhm or 0 for fwhm in already
         ):
@@ -90,12 +94,14 @@ class ImageSource:
         return Recipe(
             name=self.name,
             source="voxels",
-            space=entities.pop("space", None),
-            tracer=entities.pop("tracer", None),
+            space=entities.pop("space") or None,
+            tracer=entities.pop("tracer") or None,
             entities=entities,
             datatype=self.files[keys[0]].entities.get("datatype"),
             grid=Counter(self.headers[key].grid for key in keys).most_common(1)[0][0],
+            units=units_of([self.files[key] for key in keys], self.inputs),
             window=window,
+            prior_fwhm=tuple(already),
             smooth_fwhm=settings.smooth_fwhm or 0,
             total_fwhm=max(settings.smooth_fwhm or 0, min(fwhm or 0 for fwhm in already)),
         )
@@ -105,15 +111,20 @@ class ImageSource:
         jobs: dict[Key | None, ImageJob] = {}
         for key in dict.fromkeys(filter(None, own)):
             with problems.collect():
-                weights, fwhm = self._frame_weights(recipe, key), self._smoothing(recipe, key)
-                jobs[key] = ImageJob(key, self.files[key].path, weights, fwhm)
+                path, smoothness = self.files[key].path, self.smoothness[key]
+                if fault := smoothness.fault(recipe):
+                    remedy = "State its SmoothingFWHM, raise `smooth_fwhm`, or exclude the scan."
+                    raise refusal(path, fault, remedy)
+                weights = self._frame_weights(recipe, key)
+                jobs[key] = ImageJob(key, path, weights, smoothness.lacking(recipe))
         problems.raise_any()
         return FeatureSet(
             recipe,
             [self.files[key].uri if key else None for key in own],
             [jobs.get(key) for key in own],
             totals=self.table_totals(recipe, keys),
-            notes=(*self.notes, *self._doubts(recipe, list(jobs.values()))),
+            remarks=tuple(self.notes),
+            doubts=[Doubts(key, self._doubts(recipe, key)) if key else None for key in own],
         )
 
     def table_totals(self, recipe: Recipe, keys: Sequence[Key]) -> pd.DataFrame:
@@ -126,10 +137,8 @@ class ImageSource:
     def _frame_weights(self, recipe: Recipe, key: Key) -> tuple[float, ...]:
         file, count = self.files[key], self.headers[key].frames
         sidecar = self.inputs.sidecar(file)
-        timed = (
-            isinstance(sidecar.get("FrameDuration"), list) and len(sidecar["FrameDuration"]) == 1
-        )
-        if count == 1 and not (recipe.window and timed and "FrameTimesStart" in sidecar):
+        timed = all(np.size(sidecar.get(name, [])) == 1 for name in FRAME_KEYS)
+        if count == 1 and not (recipe.window and timed):
             return (1,)
         frames = sidecar_frames(sidecar, count, file.path)
         if recipe.window is None:
@@ -138,50 +147,8 @@ class ImageSource:
             raise refusal(file.path, cause, remedy, ExitCode.USAGE)
         return tuple(frames.weights(recipe.window, file.path).tolist())
 
-    def _already_smoothed(self, key: Key) -> float | None:
-        """The FWHM that a scan is known to have had; None if nothing says."""
-        file = self.files[key]
-        stated = self.inputs.sidecar(file).get("SmoothingFWHM", file.entities.get("fwhm"))
-        if stated is None:
-            unsmoothed = (
-                file.entities.get("desc") == "preproc" and generator(file.root) == "petprep"
-            )
-            return 0 if unsmoothed else None
-        if not (number := re.fullmatch(r"(\d+\.?\d*) ?(mm)?", str(stated))):
-            cause = f"gives its smoothing as '{stated}'"
-            raise refusal(file.beside(".json"), cause, "Write SmoothingFWHM as one number, in mm.")
-        return float(number[1])
-
-    def _smoothing(self, recipe: Recipe, key: Key) -> float:
-        """Gaussian widths add in squares, so a smoothed scan gets only what it lacks."""
-        already = self._already_smoothed(key)
-        return (
-            recipe.smooth_fwhm
-            if already is None
-            else max(0, recipe.total_fwhm**2 - already**2) ** 0.5
-        )
-
-    def _doubts(self, recipe: Recipe, jobs: list[ImageJob]) -> list[str]:
-        def described_as_smooth(file: BidsFile) -> bool:
-            words = f"{file.entities.get('desc')} {self.inputs.sidecar(file).get('Description')}"
-            return bool(re.search("(?<!un)smooth|fwhm", words, re.IGNORECASE))
-
-        doubts: dict[str, list[str]] = {}
-        for job in jobs:
-            file, already = self.files[job.key], self._already_smoothed(job.key)
-            for doubt, applies in {
-                f"The tracer is not recorded, and is taken to be {recipe.tracer}": recipe.tracer
-                and not tracer_of(file, self.inputs),
-                "A static image is taken to be the average over the time window": recipe.window
-                and self.headers[job.key].frames == 1,
-                (
-                    f"Smoother already than the {recipe.total_fwhm:g} mm of the pattern"
-                ): recipe.total_fwhm and (already or 0) > recipe.total_fwhm,
-                (
-                    "Smoothed here, though described as smoothed already (SmoothingFWHM in the "
-                    "sidecar prevents that)"
-                ): job.smooth_fwhm and already is None and described_as_smooth(file),
-            }.items():
-                if applies:
-                    doubts.setdefault(doubt, []).append(" ".join(job.key).strip())
-        return [f"{doubt}: {listing(who, 4)}." for doubt, who in doubts.items()]
+    def _doubts(self, recipe: Recipe, key: Key) -> list[str]:
+        doubts = doubts_about(self.files[key], recipe, self.inputs)
+        if recipe.window and self.headers[key].frames == 1:
+            doubts.append("A static image is taken to be the average over the time window")
+        return [*doubts, *filter(None, [self.smoothness[key].doubt(recipe)])]

@@ -31,6 +31,13 @@ class KeyedTable:
         for row, (participant, visit) in enumerate(self.keys):
             if participant:
                 self._rows[participant][visit].append(row)
+        self._nameless = [row for row, key in enumerate(self.keys) if not key[0]]
+        self._repeated = [
+            f"{participant} {visit}".strip() + f" (lines {listing(table.lines[r] for r in rows)})"
+            for participant, visits in self._rows.items()
+            for visit, rows in visits.items()
+            if len(rows) > 1
+        ]
         self._matches: dict[tuple[Key, ...], list[list[int]]] = {}
 
     @property
@@ -43,19 +50,12 @@ class KeyedTable:
     def check(self, column: str | None = None) -> None:
         """Refuse duplicate identifiers, and values of `column` that belong to nobody."""
         problems, path, lines = Problems(), self.table.path, self.table.lines
-        repeated = [
-            f"{participant} {session}".strip() + f" (lines {listing(lines[row] for row in rows)})"
-            for participant, sessions in self._rows.items()
-            for session, rows in sessions.items()
-            if len(rows) > 1
-        ]
-        if repeated:
+        if repeated := self._repeated:
             remedy = "Keep one row for each, or tell visits apart in a session_id column."
             problems.add(path, f"has duplicate identifiers: {listing(repeated, 5)}", remedy)
-        nameless = [row for row, key in enumerate(self.keys) if not key[0]]
-        if nameless and column:
+        if self._nameless and column:
             present = self.table.text(column).notna()
-            if stray := [lines[row] for row in nameless if present[row]]:
+            if stray := [lines[row] for row in self._nameless if present[row]]:
                 cause = f"has a value of '{column}' but no participant on line {listing(stray)}"
                 problems.add(path, cause, "Give it an identifier of Latin letters or digits.")
         problems.raise_any()

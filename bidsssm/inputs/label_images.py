@@ -7,13 +7,12 @@ import numpy as np
 
 from bidsssm.core.atlas import Atlas
 from bidsssm.core.errors import ExitCode, listing, refusal
-from bidsssm.core.features import AAL95, Recipe, StoredAtlas
+from bidsssm.core.features import AAL95, MOST_REGIONS, Recipe, StoredAtlas
 from bidsssm.core.spaces import Grid
 from bidsssm.inputs.atlases import aal95
 from bidsssm.inputs.images import read_volume
 from bidsssm.inputs.tables import read_table
 
-MOST_REGIONS = 2000
 _INDEX_HEADERS = ("index", "id", "label_id", "value", "number")
 _NAME_HEADERS = ("name", "label_name", "region", "label", "roi")
 

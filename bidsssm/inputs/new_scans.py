@@ -15,7 +15,6 @@ from bidsssm.inputs.feature_set import FeatureSet
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.roster import Exclusions, scan_times
 from bidsssm.inputs.sources import all_keys, source_for_recipe
-from bidsssm.inputs.table_source import holds
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def find_new_scans(
     covariates = {}
     for name, levels in model.adjustment.levels.items() if model.adjustment else ():
         with problems.collect():
-            if holds(inputs.facts, name):
+            if inputs.facts.holds(name):
                 covariates[name] = (
                     _as_levels(inputs.facts.text(name, keys), levels)
                     if levels

@@ -103,11 +103,13 @@ def read_origin(
             raise refusal(paths[0], what, remedy)
     # The measures are the model's. What describes the files, and any stated preparation, is local.
     names = ["entities", "datatype", "space", "table_names", "segmentation", "segment_names"]
-    names += ["tracer"] * bool(local.tracer) + ["window"] * bool(
-        local.window and not original.window
-    )
-    names += ["smooth_fwhm", "total_fwhm"] * bool(local.smooth_fwhm)
-    return model, original.model_copy(update={name: getattr(local, name) for name in names})
+    names += ["units"] + ["tracer"] * bool(local.tracer)
+    names += ["window"] * bool(local.window and not original.window)
+    names += ["smooth_fwhm", "total_fwhm", "prior_fwhm"] * bool(local.smooth_fwhm)
+    # Local controls absorb a known difference in smoothing, so their widths are accepted too.
+    known = [fwhm for fwhm in local.prior_fwhm if fwhm is not None]
+    update = {"prior_fwhm": tuple(dict.fromkeys([*original.prior_fwhm, *known]))}
+    return model, original.model_copy(update=update | {n: getattr(local, n) for n in names})
 
 
 def _read_legacy(settings: CalibrateSettings) -> LegacyPattern:

@@ -1,11 +1,10 @@
-"""One file for each scan: by the study's selection, or to suit a model."""
+"""One file for each scan, by the entities of its name."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.core.features import Recipe
 from bidsssm.inputs.datasets import BidsFile, Inputs
 from bidsssm.inputs.identifiers import Key
 
@@ -13,9 +12,7 @@ _NATIVE_SPACES = {
     *("", "t1w", "t2w", "anat", "native", "orig", "individual", "fsnative", "scanner", "acpc"),
     *("pet", "petref", "dwi", "asl", "aslref", "boldref", "func", "session", "subject"),
 }
-# These say what was measured, so a new scan must agree on them. Others only break a tie.
-_DEFINING = ("suffix", "param", "model", "label", "meas", "stat", "pvc")
-_OF_ONE_SCAN = {"subject", "session", "dataset", "datatype"}
+_ISOTOPES = "18f|f18|11c|c11|15o|o15|123i|99mtc"
 
 
 def is_native(file: BidsFile) -> bool:
@@ -29,17 +26,23 @@ def tracer_of(file: BidsFile, inputs: Inputs) -> str | None:
 
 def tracer_key(tracer: str) -> str:
     """The same for 18FFDG, [18F]FDG, FDG and fluorodeoxyglucose."""
-    bare = re.sub(r"^(18f|f18|11c|c11|15o|o15|123i|99mtc)(?=.)", "", tracer.lower())
+    bare = re.sub(rf"^({_ISOTOPES})(?=.)|(?<=[a-z]{{3}})(18f|f18)$", "", tracer.lower())
     return "fdg" if bare in ("fluorodeoxyglucose", "fludeoxyglucose") else bare
 
 
+def _value(file: BidsFile, entity: str, inputs: Inputs) -> str:
+    if entity == "extension":
+        return "".join(file.path.suffixes)
+    return (tracer_of(file, inputs) or "") if entity == "tracer" else file.entities.get(entity, "")
+
+
 def fits(file: BidsFile, entity: str, wanted: str, inputs: Inputs) -> bool:
-    has = (tracer_of(file, inputs) or "") if entity == "tracer" else file.entities.get(entity, "")
+    has = _value(file, entity, inputs)
 
     def form(label: str) -> str:
         if entity == "tracer":
             return tracer_key(re.sub(r"[^0-9a-zA-Z]", "", label))
-        label = re.sub(r"^(sub|ses)-", "", label)
+        label = re.sub(r"^(sub-|ses-|\.)", "", label)
         return str(int(label)) if label.isdecimal() and entity in ("run", "res") else label.lower()
 
     return any(bool(has) if one == "*" else form(one) == form(has) for one in wanted.split("|"))
@@ -66,7 +69,7 @@ def select_files(where: str, select: dict[str, str], inputs: Inputs) -> list[Bid
     for entity in sorted(select, key=lambda entity: entity != "suffix"):
         left = [file for file in files if fits(file, entity, select[entity], inputs)]
         if not left:
-            values = sorted({file.entities.get(entity, '""') for file in files})
+            values = sorted({_value(file, entity, inputs) or '""' for file in files})
             cause = f"no file has {entity} = '{select[entity]}'; they have {listing(values)}"
             remedy = "Change `select` in the study file, or --select."
             raise refusal(where, cause, remedy, ExitCode.NOTHING_SELECTED)
@@ -106,85 +109,3 @@ def one_per_scan(files: Iterable[BidsFile], problems: Problems) -> dict[Key, Bid
         )
         problems.add(where, cause, remedy)
     return {key: rivals[0] for key, rivals in sorted(by_key.items())}
-
-
-def shared_entities(
-    where: str, files: list[BidsFile], inputs: Inputs
-) -> tuple[dict[str, str], list[str]]:
-    """The entities that all files agree on, and notes on the others. A mixed kind is an error."""
-    shared, notes, problems = {}, [], Problems()
-    for name in sorted(
-        {*_DEFINING, "tracer", *(n for f in files for n in f.entities)} - _OF_ONE_SCAN
-    ):
-        kinds: dict[str, list[BidsFile]] = defaultdict(list)
-        for file in files:
-            if name != "tracer":
-                kinds[file.entities.get(name, "").lower()].append(file)
-            elif tracer := tracer_of(file, inputs):
-                kinds[tracer_key(tracer)].append(file)
-        mixed = listing(
-            f"'{value}' ({len(some)}, such as {some[0].path.name})" for value, some in kinds.items()
-        )
-        if len(kinds) == 1:
-            (some,) = kinds.values()
-            shared[name] = (
-                tracer_of(some[0], inputs) or ""
-                if name == "tracer"
-                else some[0].entities.get(name, "")
-            )
-        elif len(kinds) > 1 and name in (*_DEFINING, "tracer", "space"):
-            problems.add(where, f"the scans differ in {name}: {mixed}", f"Select one {name}.")
-        elif len(kinds) > 1 and name not in ("run", "res"):
-            notes.append(f"The scans differ in {name}, which may pass for a group effect: {mixed}.")
-    problems.raise_any()
-    return shared, notes
-
-
-def files_for_recipe(
-    recipe: Recipe, select: dict[str, str], inputs: Inputs
-) -> tuple[list[BidsFile], dict[Key, str]]:
-    """The files that a model can score, and why the other scans have none."""
-    suffix = recipe.entities["suffix"]
-    by_key = defaultdict(list)
-    for file in select_files(f"features '{recipe.name}'", select | {"suffix": suffix}, inputs):
-        by_key[file.key].append(file)
-    required = {name: recipe.entities.get(name, "") for name in _DEFINING}
-    if recipe.space:
-        required["space"] = recipe.space
-    chosen, refused = [], {}
-    for key, files in by_key.items():
-        faults = [_unsuitable(file, required, recipe.tracer, inputs) for file in files]
-        suitable = [file for file, fault in zip(files, faults, strict=True) if not fault]
-        for name, value in recipe.entities.items():
-            if name not in ("run", "tracer"):
-                suitable = [f for f in suitable if fits(f, name, value, inputs)] or suitable
-        if "desc" not in recipe.entities:
-            suitable = [file for file in suitable if "desc" not in file.entities] or suitable
-        chosen += suitable
-        if not suitable:
-            refused[key] = "; ".join(
-                f"{f.path.name} {fault}" for f, fault in zip(files, faults, strict=True)
-            )
-    if not chosen:
-        remedy = (
-            "Give a scan of the model's tracer and space. To carry a model to another MNI variant, "
-            'use method = "calibrate".'
-        )
-        problems = Problems()
-        for key, reason in refused.items():
-            problems.add(" ".join(key).strip(), reason, remedy)
-        problems.raise_any()
-    return chosen, refused
-
-
-def _unsuitable(
-    file: BidsFile, required: dict[str, str], tracer: str | None, inputs: Inputs
-) -> str:
-    if tracer and tracer_of(file, inputs):
-        required = required | {"tracer": tracer}
-    for name, wanted in required.items():
-        if not fits(file, name, wanted, inputs):
-            has = tracer_of(file, inputs) if name == "tracer" else file.entities.get(name)
-            has = has or ("native" if name == "space" else "none")
-            return f"has {name} {has}, and the model needs {wanted or 'none'}"
-    return ""

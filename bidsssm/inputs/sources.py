@@ -18,9 +18,10 @@ from bidsssm.inputs.feature_set import Source, counterparts
 from bidsssm.inputs.freesurfer_source import FreeSurferSource, read_measures
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.image_source import ImageSource
+from bidsssm.inputs.likeness import files_for_recipe
 from bidsssm.inputs.segmentation_source import SegmentationSource, space_of
-from bidsssm.inputs.selection import files_for_recipe, in_template_space, one_per_scan, select_files
-from bidsssm.inputs.table_source import TableSource, holds
+from bidsssm.inputs.selection import in_template_space, one_per_scan, select_files
+from bidsssm.inputs.table_source import TableSource
 
 Excluded = Callable[[Key], bool]
 
@@ -92,24 +93,24 @@ def source_for_recipe(
         if (
             not tables
             and recipe.table_names
-            and (unclear or not any(holds(inputs.facts, c) for c in recipe.columns))
+            and (unclear or not any(map(inputs.facts.holds, recipe.columns)))
         ):
             cause = (
                 f"needs a table named {recipe.table_names[0]}, with {listing(recipe.columns, 4)}"
             )
             remedy = "Put it in the dataset's phenotype folder, or give it with --tables."
             raise refusal(f"features '{recipe.name}'", cause, remedy, ExitCode.MISSING_INPUT)
-        columns = tuple(c for c in recipe.columns if tables or holds(inputs.facts, c))
+        columns = tuple(c for c in recipe.columns if tables or inputs.facts.holds(c))
         return TableSource(recipe.name, None, tables[0] if tables else None, columns, inputs)
 
     source: ImageSource | CurveSource | SegmentationSource
     if recipe.segmentation is not None:
-        own = select_files(
-            recipe.name, _segmentation_entities(recipe.segmentation, recipe.measure), inputs
-        )
-        files, refused = (
-            (own, {}) if recipe.measure == "volume" else files_for_recipe(recipe, select, inputs)
-        )
+        entities = _segmentation_entities(recipe.segmentation, recipe.measure)
+        own = [f for f in select_files(recipe.name, entities, inputs) if not excluded(f.key)]
+        files, refused = own, dict[Key, str]()
+        if recipe.measure != "volume":
+            files, refused = files_for_recipe(recipe, select, inputs)
+            files = [file for file in files if not excluded(file.key)]
         source = _segmented(recipe.name, None, own, files, inputs, problems)
     else:
         files, refused = files_for_recipe(recipe, select, inputs)

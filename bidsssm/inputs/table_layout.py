@@ -16,6 +16,7 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = "\t;,|"
 _LINES_SEARCHED = 60
+_BETWEEN_WORDS = re.compile(r"[\s_.#-]+")
 _SUMMARIES = {"total", "totals", "sum", "mean", "average", "median"}
 _SPREADS = {"sd", "std", "stdev", "min", "max", "count"}
 
@@ -30,7 +31,7 @@ class Layout:
 
 def header_key(name: str) -> str:
     """What two spellings of one header have in common."""
-    return re.sub(r"[\s_.#-]+", "", name.casefold())
+    return _BETWEEN_WORDS.sub("", name.casefold())
 
 
 def read_layout(path: Path, header_has: Collection[str]) -> Layout:
@@ -102,11 +103,13 @@ def _split(path: Path, text: str, separator: str) -> list[Row]:
     # An unclosed quote runs to the end of the file.
     if rows and rows[-1][1] and "\n" in rows[-1][1][-1].strip() and text.count('"') % 2:
         raise _open_quote(f"{path}, line {rows[-1][0]}")
-    return [(line, [_unguarded(cell.strip()) for cell in cells]) for line, cells in rows]
+    tidy = _unguarded if "'" in text else str.strip
+    return [(line, list(map(tidy, cells))) for line, cells in rows]
 
 
 def _unguarded(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from evaluating the cell."""
+    cell = cell.strip()
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
@@ -123,8 +126,8 @@ def _header_index(rows: list[Row], header_has: Collection[str]) -> int | None:
     if not header_has:
         return next(i for i, count in enumerate(counts) if count + (not rows[i][1][0]) >= usual)
     wanted = set(map(header_key, header_has))
-    named = [i for i in range(len(counts)) if wanted & set(map(header_key, rows[i][1]))]
-    return next((i for i in named if 2 * counts[i] > usual), named[0] if named else None)
+    fullest_first = sorted(range(len(counts)), key=lambda i: 2 * counts[i] <= usual)
+    return next((i for i in fullest_first if wanted & set(map(header_key, rows[i][1]))), None)
 
 
 def _is_aside(cells: list[str], header: list[str]) -> bool:

@@ -17,7 +17,16 @@ _QUANTITY = re.compile(
     re.IGNORECASE,
 )
 _SWAP_MARKS = str.maketrans(",.", ".,")
-_CODE = re.compile(r"-?(9{2,}[0-8]?|8{2,}|7{2,}|6{3,})(\.9+)?|-[149]")
+_NOT_PLAIN = re.compile(r"[^\d.e+\t-]", re.ASCII)
+_ONLY_DECIMAL = re.compile(r"\.(?!\d{3}\t)")
+_RUNS = [
+    *(digit * length for digit in "789" for length in range(2, 13)),
+    *("6" * length for length in range(3, 13)),
+    *("9" * length + last for length in range(2, 12) for last in "012345678"),
+]
+_CODES = {-1.0, -4.0, -9.0} | {
+    sign * float(f"{run}.{'9' * nines}") for sign in (1, -1) for run in _RUNS for nines in range(7)
+}
 
 
 class StoredNumber(str):
@@ -30,6 +39,18 @@ def is_missing(cell: str) -> bool:
 
 def is_missing_number(cell: str) -> bool:
     return cell.casefold() in _NO_NUMBER
+
+
+def plain_numbers(cells: Sequence[str]) -> list[float] | None:
+    """A column as programs write it, read at once; None if its cells need `readings`."""
+    text = "\t".join(cells).replace("n/a", "") + "\t"
+    if _NOT_PLAIN.search(text) or ("." in text and not _ONLY_DECIMAL.search(text)):
+        return None
+    try:
+        values = [math.nan if cell in ("", "n/a") else float(cell) for cell in cells]
+    except ValueError:
+        return None
+    return None if math.inf in values or -math.inf in values else values
 
 
 # Each cell of a column is looked at several times in a row.
@@ -92,9 +113,10 @@ def settle(cells: Sequence[dict[str, float]], table_mark: str) -> list[float]:
 
 def suspect_codes(values: Iterable[float]) -> set[float]:
     """Values that are shaped like a code for "missing" and lie apart from all the others."""
-    distinct = {value for value in values if not math.isnan(value)}
-    shaped = {value for value in distinct if _CODE.fullmatch(repr(value).removesuffix(".0"))}
-    others = distinct - shaped
+    distinct = set(values)
+    if not (shaped := distinct & _CODES):
+        return set()
+    others = {value for value in distinct - shaped if not math.isnan(value)}
     if not others:
         return {value for value in shaped if value <= -99 or value >= 999}
     low, high = min(others), max(others)

@@ -21,10 +21,6 @@ MOST_COLUMNS = 20_000
 _MOST_LEVELS = 20
 
 
-def holds(facts: Facts, column: str) -> bool:
-    return header_key(column) in map(header_key, facts.columns)
-
-
 @dataclass
 class TableSource:
     """Columns of `file`, or of all the dataset's tables. `never` are not features unless named."""
@@ -72,13 +68,13 @@ class TableSource:
         columns, levels, words, problems = [], {}, [], Problems()
         for name in chosen_names(offered, settings, where):
             with problems.collect():
-                values = self._facts.values(name, deriving)
-                if values.dtype.kind != "f" and not self.columns:
+                if self._facts.is_numeric(name):
+                    columns.append(name)
+                elif self.columns:
+                    columns.append(name)
+                    levels[name] = self._levels(name, self._facts.values(name, deriving))
+                else:
                     words.append(name)
-                    continue
-                columns.append(name)
-                if values.dtype.kind != "f":
-                    levels[name] = self._levels(name, values)
         problems.raise_any()
         if not columns:
             raise refusal(self.file, "has no numeric column", "Name categories with `columns`.")
@@ -107,34 +103,30 @@ class TableSource:
 
     def gather(self, recipe: Recipe, keys: Sequence[Key]) -> FeatureSet:
         """A column that the tables lack is all missing, so that those who need it are declined."""
-        present = set(map(header_key, self._facts.columns))
+        holds = self._facts.holds
         values: dict[str, object] = {}
         problems = Problems()
         for name in recipe.columns:
             with problems.collect():
                 if name in recipe.levels:
-                    cells = (
-                        self._facts.text(name, keys)
-                        if header_key(name) in present
-                        else [np.nan] * len(keys)
-                    )
+                    cells = self._facts.text(name, keys) if holds(name) else [np.nan] * len(keys)
                     values |= _indicators(name, recipe.levels[name], list(cells))
                 else:
                     values[name] = (
-                        self._facts.numbers(name, keys) if header_key(name) in present else np.nan
+                        self._facts.numbers(name, keys).to_numpy() if holds(name) else np.nan
                     )
         problems.raise_any()
         frame = pd.DataFrame(values, index=range(len(keys)))
         totals = {}
         if column := recipe.normalise_by:
-            facts = self._facts if header_key(column) in present else self.inputs.facts
-            needed = self.settings is not None or holds(facts, column)
+            facts = self._facts if holds(column) else self.inputs.facts
+            needed = self.settings is not None or facts.holds(column)
             totals[column] = facts.numbers(column, keys) if needed else np.nan
         else:
             totals = {name: frame[name] for name in ICV_NAMES if name in frame}
         divisors = pd.DataFrame(totals, index=frame.index)
         return FeatureSet(
-            recipe, [None] * len(keys), values=frame, totals=divisors, notes=tuple(self.notes)
+            recipe, [None] * len(keys), values=frame, totals=divisors, remarks=tuple(self.notes)
         )
 
 

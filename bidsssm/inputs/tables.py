@@ -31,6 +31,8 @@ class Table:
             if name:
                 self._places[header_key(name)].append(place)
         self.columns = list(dict.fromkeys(filter(None, layout.header)))
+        self._by_place = list(zip(*layout.rows, strict=True)) or [()] * len(layout.header)
+        self._plain: dict[str, list[float] | None] = {}
 
     def find(self, name: str) -> str | None:
         """The header as the file spells it, whatever its letter case and word separators."""
@@ -44,7 +46,7 @@ class Table:
             cause = f"has no column '{column}'"
             raise refusal(self.path, cause, suggestion(column, self.columns), ExitCode.USAGE)
         places = [place for place in places if self._layout.header[place] == column] or places
-        first, *twins = ([row[place] for row in self._layout.rows] for place in places)
+        first, *twins = (list(self._by_place[place]) for place in places)
         if any(twin != first for twin in twins):
             cause = f"has {len(places)} different columns named '{column}'"
             raise refusal(self.path, cause, "Rename or delete all but one.")
@@ -59,8 +61,8 @@ class Table:
 
     def numbers(
         self, column: str, rows: Iterable[int] | None = None, peers: Iterable[float] = ()
-    ) -> pd.Series:
-        """Floats. Only `rows` are checked; `peers` are the same measure in other tables."""
+    ) -> list[float]:
+        """Only `rows` are checked; `peers` are the same measure in other tables."""
         cells, values, notes = self.cells(column), self.legible(column), self._notes(column)
         rows = range(len(cells)) if rows is None else sorted(set(rows))
         unread = [r for r in rows if math.isnan(values[r])]
@@ -72,9 +74,10 @@ class Table:
             fault = "a mark that may separate either decimals or thousands"
             remedy = "Write 1234 or 1.2340, with no thousands separator, or save it as .xlsx."
             raise self._refusal(column, unread, fault, remedy)
-        values = [math.nan if value in notes.missing_codes else value for value in values]
+        if notes.missing_codes:
+            values = [math.nan if value in notes.missing_codes else value for value in values]
         codes = {v for v in numerals.suspect_codes([*values, *peers]) if not notes.vouches_for(v)}
-        if coded := [r for r in rows if values[r] in codes]:
+        if codes and (coded := [r for r in rows if values[r] in codes]):
             code = f"{values[coded[0]]:.15g}"
             bound = "Minimum" if code.startswith("-") else "Maximum"
             remedy = (
@@ -83,16 +86,18 @@ class Table:
                 f'If it is a measurement, put there: {{"{column}": {{"{bound}": {code}}}}}.'
             )
             raise self._refusal(column, coded, "what looks like a code for missing data", remedy)
-        return pd.Series(values, dtype=float, name=column)
+        return values
 
-    def values(self, column: str) -> pd.Series:
-        """Floats for a numeric column, else labels with one spelling each."""
-        if is_numeric([self], column):
-            return self.numbers(column)
-        return unify_labels(self.text(column))
+    def plain(self, column: str) -> list[float] | None:
+        """The column, if it is nothing but numbers that can be read in only one way."""
+        if column not in self._plain:
+            self._plain[column] = numerals.plain_numbers(self.cells(column))
+        return self._plain[column]
 
     def legible(self, column: str) -> list[float]:
         """The cells that are certainly numbers, and NaN for the rest. Nothing is checked."""
+        if (plain := self.plain(column)) is not None:
+            return plain
         cells = [numerals.readings(cell) for cell in self.cells(column)]
         needs_mark = not numerals.marks_shown(cells) and any(map(numerals.is_ambiguous, cells))
         return numerals.settle(cells, self._decimal_mark if needs_mark else ".")
@@ -126,6 +131,8 @@ class Table:
 
 def is_numeric(tables: Sequence[Table], column: str) -> bool:
     """Whether at least half of the cells are numbers, with or without a unit or a bound."""
+    if all(table.plain(column) is not None for table in tables):
+        return True
     cells = [c for table in tables for c in table.cells(column)]
     cells = [cell for cell in cells if not numerals.is_missing_number(cell)]
     if not cells:

@@ -28,7 +28,7 @@ from bidsssm.estimators.arrays import AnyArray
 MOST_BYTES = 2**30
 _MANIFEST, _CHECKSUMS = "manifest.json", "SHA256SUMS"
 _ARRAY_KEYS = {"File", "Shape", "Type"}
-_TYPES = {"b": "bool", "i": "int16", "u": "int16", "f": "float64"}
+_TYPES = {"b": "bool", "i": "int32", "u": "int32", "f": "float64"}
 _DAMAGE: tuple[Any, ...] = (
     *(zipfile.BadZipFile, zlib.error, isal_zlib.error, EOFError, OSError, RuntimeError),
     *(ValueError, KeyError, TypeError, IndexError, HeaderDataError, WrapStructError),
@@ -133,7 +133,11 @@ def _parse(stream: IO[bytes], where: object) -> Model:
     if "Mask" in manifest["Space"]:
         arrays.mask = arrays.walk(manifest["Space"]["Mask"])
     checksum = hashlib.sha256(stated).hexdigest()
-    return Model.model_validate(arrays.walk(manifest) | {"Checksum": checksum})
+    model = Model.model_validate(arrays.walk(manifest) | {"Checksum": checksum})
+    for part in getattr(model.decision, "patterns", [model.decision]):
+        if part.needs.shape != (model.space.size,):
+            raise ValueError("its weights do not fit its features")
+    return model
 
 
 class _Arrays:
@@ -172,14 +176,15 @@ def find_models(given: Sequence[Path]) -> list[Path]:
     found, problems = [], Problems()
     for path in given:
         places = ("*_model.zip", "pet/*_model.zip", "group/**/*_model.zip", "tpl-*/**/*_model.zip")
-        own = [path] if path.is_file() else sorted(m for place in places for m in path.glob(place))
+        inside = sorted(model for place in places for model in path.glob(place))
+        own = [path] if path.is_file() or (path.is_symlink() and not path.exists()) else inside
         if not own:
             cause = "holds no *_model.zip" if path.is_dir() else "there is no such file or folder"
-            link = f"In a DataLad dataset, run: datalad get {path}"
-            remedy = (
-                link if path.is_symlink() else "Give a model file, or a group run's OUTPUT_DIR."
-            )
+            remedy = "Give a model file, or a group run's OUTPUT_DIR."
             problems.add(path, cause, remedy, ExitCode.MISSING_INPUT)
+        for link in (model for model in own if not model.exists()):
+            remedy = f"In a DataLad dataset, run: datalad get {link}"
+            problems.add(link, "is a link to a file that is absent", remedy, ExitCode.MISSING_INPUT)
         found += own
     problems.raise_any()
     return list({path.resolve(): path for path in found}.values())

@@ -1,6 +1,5 @@
 """A request becomes a study and its inputs. The flags build what a study file would say."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic import TypeAdapter
 from bidsssm.core.errors import ExitCode, Problems, refusal, suggestion
 from bidsssm.core.features import Entities, long_names
 from bidsssm.inputs.datasets import Inputs, find_roots, read_json
-from bidsssm.inputs.identifiers import without_prefix
+from bidsssm.inputs.identifiers import loose_form, without_prefix
 from bidsssm.inputs.study_file import Study, parse_study, read_toml
 from bidsssm.inputs.text_files import require_file
 from bidsssm.outputs.naming import as_label
@@ -30,7 +29,6 @@ def file_filter(request: Request, features: str, suffix: str) -> dict[str, str]:
             remedy = 'Write it as {"pet": {"tracer": "18FFDG"}}.'
             raise refusal(request.filter_file, "is not a filter file", remedy, ExitCode.USAGE)
         chosen |= TypeAdapter(Entities).validate_python(entry)
-    chosen.pop("extension", None)
     return chosen | long_names(request.select)
 
 
@@ -55,8 +53,8 @@ def study_of(request: Request) -> Study:
             features["select"] |= file_filter(
                 request, name, features["select"].get("suffix", "pet")
             )
-    content["tables"] += [str(path.absolute()) for path in request.tables]
-    content["exclude"] += request.exclude
+    added = {"tables": [str(p.absolute()) for p in request.tables], "exclude": request.exclude}
+    content |= {key: list(dict.fromkeys([*content[key], *more])) for key, more in added.items()}
     overrides = {"participants": request.participants, "sessions": request.sessions}
     content |= {key: list(value) for key, value in overrides.items() if value}
     if request.seed is not None:
@@ -76,15 +74,24 @@ def inputs_of(request: Request, study: Study | None) -> Inputs:
         identifiers("sub", general.participants),
         identifiers("ses", general.sessions),
         tuple(map(Path, general.tables)),
+        roots_named=bool(request.derivatives),
     )
 
 
 def check_selected(inputs: Inputs, found: set[str]) -> None:
     """A label that selects nobody is a typo, even when the other labels are right."""
     problems = Problems()
-    for person in set(inputs.participants) - found:
+    for person in sorted(set(inputs.participants) - found):
         folders = sorted({p.name for root in inputs.roots.values() for p in root.glob("sub-*/")})
-        known = [re.sub("^sub-", "", name) for name in folders]
-        remedy = suggestion(person[4:], known) if known else "Check --participant-label."
+        near = [name for name in folders if loose_form(name) == loose_form(person)] or folders
+        known = [name.removeprefix("sub-") for name in near if name != person]
+        remedy = suggestion(person[4:], known) if known else "Check the label and the selection."
         problems.add(person, "has nothing to be analysed", remedy, ExitCode.NOTHING_SELECTED)
+    unseen = sorted(set(inputs.sessions) - inputs.sessions_seen)
+    # A job for a few people gets the whole study's sessions, and they need not have them all.
+    if not inputs.participants or len(unseen) == len(inputs.sessions):
+        known = sorted(name.removeprefix("ses-") for name in inputs.sessions_seen if name)
+        for session in unseen:
+            remedy = suggestion(session[4:], known) if known else "These data have no sessions."
+            problems.add(session, "has nothing to be analysed", remedy, ExitCode.NOTHING_SELECTED)
     problems.raise_any()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bidsssm.core.errors import ExitCode, InputError
-from bidsssm.inputs.tables import read_table
+from bidsssm.inputs.tables import is_numeric, read_table, unify_labels
 from bidsssm.outputs.tsv import write_tsv
 
 CLEAN = "id\tgroup\tage\n007\tPD\t61.5\n008\tHC\tn/a\n009\tPD\t89\n"
@@ -52,8 +52,8 @@ def column(table):
 def test_saved_forms_read_like_the_clean_file(table, text, header_has):
     read = table(text, header_has=header_has)
     assert read.text("ID").tolist() == ["007", "008", "009"]
-    assert read.values("group").tolist() == ["PD", "HC", "PD"]
-    np.testing.assert_array_equal(read.values("age"), [61.5, nan, 89])
+    assert unify_labels(read.text("group")).tolist() == ["PD", "HC", "PD"]
+    np.testing.assert_array_equal(read.numbers("age"), [61.5, nan, 89])
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,8 @@ def test_numbers(column, cells, expected):
     [
         (["l2", "30", "28"], "text"),
         (["inf", "30", "28"], "text"),
+        (["1e999", "30", "28"], "text"),
+        (["1-2", "30", "28"], "text"),
         (["1_0", "30", "28"], "text"),
         (["72 kg", "80 kg", "64"], "text"),
         (["<5", "<5", "7"], "text"),
@@ -97,13 +99,14 @@ def test_numbers(column, cells, expected):
     ],
 )
 def test_a_doubtful_cell_is_named(column, cells, fault):
+    assert is_numeric([column(*cells)], "x")
     with pytest.raises(InputError, match=f"column 'x' .*{fault}.*'{cells[0]}' on line 2"):
-        column(*cells).values("x")
+        column(*cells).numbers("x")
 
 
 def test_other_columns_show_the_decimal_mark(table):
-    assert table("a\tb\n2,451\t0,5\n").numbers("a").tolist() == [2.451]
-    assert table("a;b\n2,451;1\n").numbers("a").tolist() == [2.451]
+    assert table("a\tb\n2,451\t0,5\n").numbers("a") == [2.451]
+    assert table("a;b\n2,451;1\n").numbers("a") == [2.451]
     with pytest.raises(InputError, match="thousands"):
         table("a\tb\n2.451\t0,5\n").numbers("a")
 
@@ -119,11 +122,11 @@ def test_the_sidecar_settles_a_code(column, tmp_path, entry, first):
 
 def test_the_sidecar_can_make_a_mixed_column_a_category(column, tmp_path):
     (tmp_path / "t.json").write_text('{"x": {"Levels": {"1": "a", "2": "b", "other": "c"}}}')
-    assert column("1", "2", "other").values("x").tolist() == ["1", "2", "other"]
+    assert not is_numeric([column("1", "2", "other")], "x")
 
 
 def test_labels_that_resemble_missing_values_are_kept(column):
-    assert column("+", "-", "None", "Unknown").values("x").tolist() == ["+", "-", "None", "Unknown"]
+    assert column("+", "-", "None", "Unknown").text("x").tolist() == ["+", "-", "None", "Unknown"]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +177,7 @@ def test_a_workbook(tmp_path):
     read = read_table(tmp_path / "t.xlsx", header_has=["id"])
     assert read.text("id").tolist() == ["007", "8"]
     assert read.text("group").tolist() == ["PD", "PD"]
-    assert read.numbers("x").tolist() == [1.234, 987]
+    assert read.numbers("x") == [1.234, 987]
     with pytest.raises(InputError, match=r"'=1\+1' on line 3"):
         read.numbers("y")
     book.copy_worksheet(sheet)

@@ -1,0 +1,78 @@
+"""How smooth a scan already is, and how much more it needs to match a pattern's scans."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from bidsssm.core.errors import refusal
+from bidsssm.core.features import Recipe
+from bidsssm.inputs.datasets import BidsFile, Inputs, generator
+
+_SAME_WIDTH_MM = 0.5
+
+
+@dataclass(frozen=True)
+class Smoothness:
+    fwhm: float | None  # None if nothing records it
+    described_as_smoothed: bool
+
+    @classmethod
+    def of(cls, file: BidsFile, inputs: Inputs) -> Self:
+        sidecar, desc = inputs.sidecar(file), file.entities.get("desc")
+        words = f"{desc} {sidecar.get('Description')}"
+        described = bool(re.search("(?<!un)(?<!not )(?<!no )smooth|fwhm", words, re.IGNORECASE))
+        stated = sidecar.get("SmoothingFWHM", file.entities.get("fwhm"))
+        if stated is None:
+            untouched = desc == "preproc" and not described and generator(file.root) == "petprep"
+            return cls(0 if untouched else None, described)
+        if not (number := re.fullmatch(r"(\d+\.?\d*) ?(mm)?", str(stated))):
+            cause = f"gives its smoothing as '{stated}'"
+            raise refusal(file.beside(".json"), cause, "Write SmoothingFWHM as one number, in mm.")
+        return cls(float(number[1]), described)
+
+    def lacking(self, recipe: Recipe) -> float:
+        """Gaussian widths add in squares, so a smoothed scan gets only what it lacks."""
+        if self.fwhm is None and None in recipe.prior_fwhm:
+            return recipe.smooth_fwhm
+        already = _usual(recipe) if self.fwhm is None else self.fwhm
+        return max(0, recipe.total_fwhm**2 - already**2) ** 0.5
+
+    def fault(self, recipe: Recipe) -> str:
+        """Why the scan cannot be made as smooth as the pattern's scans; empty if it can."""
+        if None in recipe.prior_fwhm:
+            return ""
+        if self.fwhm is None and self.described_as_smoothed and self.lacking(recipe):
+            return (
+                "is described as smoothed, with no SmoothingFWHM in its sidecar, and would be "
+                "smoothed twice"
+            )
+        widest = max([recipe.total_fwhm, *filter(None, recipe.prior_fwhm)])
+        if (self.fwhm or 0) > widest + _SAME_WIDTH_MM:
+            return f"is smoothed to {self.fwhm:g} mm, and the pattern's scans to {widest:g} mm"
+        return ""
+
+    def doubt(self, recipe: Recipe) -> str:
+        """What had to be assumed, or stays unequal; empty if nothing."""
+        if self.fwhm is None and None not in recipe.prior_fwhm:
+            return (
+                f"No SmoothingFWHM is recorded, so it is taken to be {_usual(recipe):g} mm, as in "
+                "the pattern's scans"
+            )
+        if self.fwhm is None:
+            twice = self.described_as_smoothed and self.lacking(recipe)
+            return (
+                "Smoothed here, though described as smoothed already (SmoothingFWHM in the "
+                "sidecar prevents that)"
+            ) * bool(twice)
+        if self.fwhm not in recipe.prior_fwhm and None in recipe.prior_fwhm:
+            final = max(self.fwhm, recipe.total_fwhm)
+            return (
+                f"Scored at {final:g} mm of smoothing, which may differ from the pattern's scans, "
+                "as they have no SmoothingFWHM"
+            )
+        smoother = self.fwhm > recipe.total_fwhm + _SAME_WIDTH_MM
+        return f"Smoother than the pattern's {recipe.total_fwhm:g} mm" * smoother
+
+
+def _usual(recipe: Recipe) -> float:
+    return min((fwhm or 0 for fwhm in recipe.prior_fwhm), default=0)
