@@ -1,5 +1,7 @@
 """The `bidsssm` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -23,4 +25,7 @@ def run(request: Request) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     request = parse_request(sys.argv[1:] if argv is None else argv)
+    # Most objects are the libraries' own; searching them for garbage takes a second a run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     return guarded(lambda: run(request))
