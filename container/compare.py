@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-# The image's solvers add in another order, so they stop at another point within their tolerance.
-TOLERANCE = 1e-6
+# The image's solvers add in another order, and the ranked SVM stops within 1e-5 of its optimum.
+TOLERANCE = 1e-4
 
 
 def tables(root: Path) -> dict[Path, pd.DataFrame]:
