@@ -4,7 +4,8 @@ import functools
 import hashlib
 import warnings
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
+from importlib.resources import files
 from typing import Any, TypeVar
 
 import numba
@@ -21,19 +22,20 @@ def compiled(function: Function) -> Function:
     compile_: Any = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
     solver = compile_(function)
     # With `cache=True`, numba ignores a read-only cache, and fails if it has nowhere to write.
-    solver._cache = _Cache(function)
+    solver._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return solver
 
 
 @functools.cache
 def _solvers_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = sorted(f.read_bytes() for f in files(__package__).iterdir() if f.name.endswith(".py"))
     return hashlib.sha256(b"".join(s for s in sources if b"@compiled" in s)).hexdigest()[:12]
 
 
-class _MayBeReadOnly:
+class _MayBeReadOnly(caching._CacheLocator):
     def ensure_cache_path(self) -> None:
-        """Accept the folder as it is."""
+        with suppress(OSError):
+            super().ensure_cache_path()  # type: ignore[no-untyped-call]
 
 
 class _GivenFolder(_MayBeReadOnly, caching.UserProvidedCacheLocator):
@@ -45,16 +47,17 @@ class _PackageFolder(_MayBeReadOnly, caching.InTreeCacheLocator):
 
 
 class _Files(caching.CompileResultCacheImpl):
-    _locator_classes = (
+    _locator_classes = [  # noqa: RUF012
         _GivenFolder,
         caching.InTreeCacheLocator,
         caching.UserWideCacheLocator,
         _PackageFolder,
-    )
+    ]
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
         # A solver holds copies of those it calls, but numba watches only the solver's own file.
-        return super().get_filename_base(f"{fullname}-{_solvers_digest()}", abiflags)
+        name = f"{fullname}-{_solvers_digest()}"
+        return super().get_filename_base(name, abiflags)  # type: ignore[no-untyped-call]
 
 
 class _Cache(caching.FunctionCache):
@@ -62,8 +65,7 @@ class _Cache(caching.FunctionCache):
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
-            Path(self.cache_path).mkdir(parents=True, exist_ok=True)
-            super().save_overload(sig, data)
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
         except OSError:
             _warn_once()
 

@@ -10,7 +10,7 @@ import pytest
 from bidsssm.estimators import compiled
 
 ESTIMATORS = Path(compiled.__file__).parent
-SOLVER = "from compiled import compiled\n{}\n@compiled\ndef {}():\n    return {}\n"
+SOLVER = "from .compiled import compiled\n{}\n@compiled\ndef {}():\n    return {}\n"
 USE = """
 import os, sys, tempfile
 import numba
@@ -20,24 +20,26 @@ def refuse(*_, **__):
 
 if "read-only" in sys.argv:  # file modes do not bind root
     tempfile.TemporaryFile = os.replace = refuse
-from outer import outer
+from solvers.outer import outer
 print(outer(), "loaded" if outer.stats.cache_hits else "compiled")
 """
 
 
 @pytest.fixture
 def package(tmp_path):
-    shutil.copy(compiled.__file__, tmp_path)
-    (tmp_path / "inner.py").write_text(SOLVER.format("", "inner", "1"))
-    (tmp_path / "outer.py").write_text(SOLVER.format("from inner import inner", "outer", "inner()"))
-    return tmp_path
+    folder = tmp_path / "solvers"
+    folder.mkdir()
+    shutil.copy(compiled.__file__, folder)
+    (folder / "inner.py").write_text(SOLVER.format("", "inner", "1"))
+    (folder / "outer.py").write_text(SOLVER.format("from .inner import inner", "outer", "inner()"))
+    return folder
 
 
 def use(package, *arguments, **variables):
     command = [sys.executable, "-B", "-c", USE, *arguments]
     variables["HOME"] = package / "inner.py" / "no-home"
     return subprocess.run(
-        command, cwd=package, env=variables, capture_output=True, text=True, check=True
+        command, cwd=package.parent, env=variables, capture_output=True, text=True, check=True
     )
 
 
