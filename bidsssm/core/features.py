@@ -164,7 +164,8 @@ class Recipe(Record):
     units: str | None = None
     window: tuple[float, float] | None = None
     smooth_fwhm: float = 0
-    prior_fwhm: tuple[float | None, ...] = ()  # what the scans came with; None is "not recorded"
+    # What the scans came with, None for "not recorded". The first is assumed of a silent scan.
+    prior_fwhm: tuple[float | None, ...] = ()
     total_fwhm: float = 0  # the width that a scan of known smoothing is brought to
     # Named measures
     atlas: StoredAtlas | Literal["aal95"] | None = None

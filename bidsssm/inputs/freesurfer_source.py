@@ -37,7 +37,7 @@ def read_measures(
     """From `*stats2table` output if any is given, else from the subjects' folders."""
     kind = cast(Measure, measure)
     if tables:
-        found = read_stats_tables(tables, kind)
+        found = read_stats_tables(tables, kind, parcellation)
         return {key: found[key] for key in found if inputs.selects(key) and not excluded(key)}
     roots = list(dict.fromkeys([inputs.bids_dir, *inputs.roots.values()]))
     named = find_subjects(list(inputs.roots.values())) if inputs.roots_named else {}

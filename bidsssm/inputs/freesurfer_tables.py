@@ -23,7 +23,9 @@ _SUBJECT_COLUMN = re.compile(r"Measure:.+|[lr]h\..+\.[a-z]+")
 _SURFACE_TOTALS = ("MeanThickness", "WhiteSurfArea")
 
 
-def read_stats_tables(paths: Sequence[Path], measure: Measure) -> dict[Key, Measures]:
+def read_stats_tables(
+    paths: Sequence[Path], measure: Measure, parcellation: str = "aparc"
+) -> dict[Key, Measures]:
     """Join tables by subject. An aseg table beside surface tables supplies the ICV alone."""
     regions: dict[Key, dict[str, float]] = defaultdict(dict)
     totals: dict[Key, dict[str, float]] = defaultdict(dict)
@@ -32,6 +34,7 @@ def read_stats_tables(paths: Sequence[Path], measure: Measure) -> dict[Key, Meas
         with problems.collect():
             table = read_table(path)
             rows = _subject_rows(table)
+            _check_parcellation(table, parcellation)
             region_columns, total_columns = _columns(table, measure)
             _merge(regions, table, rows, region_columns)
             _merge(totals, table, rows, total_columns)
@@ -40,6 +43,15 @@ def read_stats_tables(paths: Sequence[Path], measure: Measure) -> dict[Key, Meas
         remedy = f"Give the output of asegstats2table or aparcstats2table with --meas {measure}."
         raise refusal(listing(paths), f"holds no regional {measure}", remedy, ExitCode.USAGE)
     return {key: Measures.of(regions[key], totals[key]) for key in sorted(regions)}
+
+
+def _check_parcellation(table: Table, wanted: str) -> None:
+    """Parcellations share names but not borders, so a model must know which it was made from."""
+    stated = re.fullmatch(r"[lr]h\.(.+?)(\.mapped|40)?\.[a-z]+", table.columns[0])
+    if stated and wanted not in (stated[1], stated[1] + (stated[2] or "")):
+        cause = f"is of the parcellation {stated[1]}, not {wanted}"
+        remedy = f'Give tables of {wanted}, or derive with parcellation = "{stated[1]}".'
+        raise refusal(table.path, cause, remedy)
 
 
 def _subject_rows(table: Table) -> dict[Key, int]:

@@ -108,7 +108,7 @@ def read_origin(
     names += ["smooth_fwhm", "total_fwhm", "prior_fwhm"] * bool(local.smooth_fwhm)
     # Local controls absorb a known difference in smoothing, so their widths are accepted too.
     known = [fwhm for fwhm in local.prior_fwhm if fwhm is not None]
-    update = {"prior_fwhm": tuple(dict.fromkeys([*original.prior_fwhm, *known]))}
+    update = {"prior_fwhm": tuple(dict.fromkeys([*known, *original.prior_fwhm]))}
     return model, original.model_copy(update=update | {n: getattr(local, n) for n in names})
 
 

@@ -14,6 +14,7 @@ from bidsssm.inputs.facts import Facts, same_label
 from bidsssm.inputs.identifiers import Key, bids_id, loose_form, without_prefix
 from bidsssm.inputs.table_layout import header_key
 
+_RARE_LABEL = 2
 _FIRST_VISITS = ("sc", "screening", "bl", "base", "baseline", "pre", "preop", "before", "test")
 
 
@@ -154,15 +155,19 @@ def roster_remarks(scans: pd.DataFrame, has_groups: bool) -> tuple[dict[str, str
     """Who among the scanned is left out of the derivation, and notes on the choices made."""
     unlabelled = scans[scans["group"].isna() & has_groups]
     left_out = dict.fromkeys(scan_names(unlabelled), "no group label; scored all the same")
+    notes = []
+    outside = scans[scans["eligible"] & scans["group"].notna() & (scans["label"] == NO_GROUP)]
+    # A label that so few have is more often a slip than another diagnosis.
+    for label, rare in outside.groupby("group"):
+        if len(rare) <= _RARE_LABEL:
+            left_out |= dict.fromkeys(scan_names(rare), f"'{label}' is no group of this analysis")
     repeats = scans[scans["eligible"] & ~scans["counted"] & (scans["label"] != NO_GROUP)]
-    if repeats.empty:
-        return left_out, []
-    used = scans[
-        (scans["role"] == "derivation") & scans["participant_id"].isin(repeats["participant_id"])
-    ]
-    return left_out, [
-        f"{repeats['participant_id'].nunique()} people have several scans, and the earliest "
-        "derives "
-        f"({listing(sorted(set(used['session_id'])), 4)}). To choose, put session_id in "
-        "`derive_on`."
-    ]
+    if not repeats.empty:
+        people = repeats["participant_id"].unique()
+        used = scans[(scans["role"] == "derivation") & scans["participant_id"].isin(people)]
+        notes.append(
+            f"{len(people)} people have several scans, and the earliest derives "
+            f"({listing(sorted(set(used['session_id'])), 4)}). To choose, put session_id in "
+            "`derive_on`."
+        )
+    return left_out, notes

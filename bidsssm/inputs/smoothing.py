@@ -70,9 +70,10 @@ class Smoothness:
                 f"Scored at {final:g} mm of smoothing, which may differ from the pattern's scans, "
                 "as they have no SmoothingFWHM"
             )
-        smoother = self.fwhm > recipe.total_fwhm + _SAME_WIDTH_MM
+        known = recipe.total_fwhm > 0 or None not in recipe.prior_fwhm
+        smoother = known and self.fwhm > recipe.total_fwhm + _SAME_WIDTH_MM
         return f"Smoother than the pattern's {recipe.total_fwhm:g} mm" * smoother
 
 
 def _usual(recipe: Recipe) -> float:
-    return min((fwhm or 0 for fwhm in recipe.prior_fwhm), default=0)
+    return next((fwhm or 0 for fwhm in recipe.prior_fwhm), 0)

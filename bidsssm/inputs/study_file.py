@@ -53,7 +53,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        remedy = "Text needs straight quotes, and a path with backslashes needs 'single' ones."
+        remedy = "Use plain spaces and straight quotes, and 'single' ones round a backslash."
         raise refusal(path, f"is not valid TOML: {error}", remedy, ExitCode.USAGE) from None
 
 

@@ -24,6 +24,7 @@ def file_filter(request: Request, features: str, suffix: str) -> dict[str, str]:
         require_file(request.filter_file)
         filters = {key.lower(): entry for key, entry in read_json(request.filter_file).items()}
     chosen: dict[str, str] = {}
+    suffix = request.select.get("suffix", suffix)
     for entry in (filters.get(key.lower(), {}) for key in (suffix, features)):
         if not isinstance(entry, dict):
             remedy = 'Write it as {"pet": {"tracer": "18FFDG"}}.'

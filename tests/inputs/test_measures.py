@@ -58,6 +58,17 @@ def test_derivatives_choose_between_freesurfer_runs():
     assert prepared("out", "v").loc["sub-01", "Left-Thalamus"] == 7000 / 1600000
 
 
+def test_a_table_of_another_parcellation_is_refused():
+    table = put("lh.txt", "lh.aparc.DKTatlas.thickness\tlh_insula_thickness\nsub-01\t2.5\n")
+    features = {"kind": "freesurfer", "measure": "thickness", "files": table}
+    command = (describe("raw"), "out", "participant", "--study", Path("s.toml"))
+    write_study(command[-1], {"t": features})
+    assert "parcellation aparc.DKTatlas, not aparc" in run(*command, expect=65).text
+    write_study(command[-1], {"t": features | {"parcellation": "aparc.DKTatlas"}})
+    run(*command)
+    assert prepared("out", "t").loc["sub-01", "lh_insula"] == 2.5
+
+
 def test_real_freesurfer_output_of_one_version_scores_another(real_data, here):
     data = real_data / "freesurfer"
     thickness = {"t": {"kind": "freesurfer", "measure": "thickness"}}

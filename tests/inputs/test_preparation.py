@@ -99,6 +99,22 @@ def test_a_model_of_smoothed_scans_brings_others_to_their_width(brains, here):
     np.testing.assert_allclose(person_scores(here / "scored")["score"], expected, atol=1e-5)
 
 
+def test_calibration_admits_smoother_scans(petprep, brains, here):
+    volumes, affine = brains
+    for person, volume in volumes.items():
+        put_image(pet_stem("raw", person), blurred(volume, affine, 12), affine, SmoothingFWHM=12)
+    model = group_file(petprep / "results", "_model.zip")
+    assert (
+        "calibrate" in run(raw_dataset("raw"), "a", "participant", "--model", model, expect=65).text
+    )
+    derive("raw", here / "out", Local={"method": "calibrate", "model": model})
+    assert "Smoother than the pattern" in (here / "out/group.html").read_text("utf-8")
+    put_image(pet_stem(describe("new", "SPM"), "sub-x"), blurred(volume, affine, 12), affine)
+    run("new", "scored", "participant", "--model", "out")
+    expected = group_scores(here / "out", "Local").loc["sub-10", "score"]
+    assert person_scores(here / "scored", "Local")["score"].item() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("entities", "sidecar", "warning"),
     [

@@ -46,12 +46,13 @@ def raw(here):
 
 
 def test_the_manuals_dry_run_lists_people_and_writes_nothing():
-    raw_dataset("raw", GROUPS | {"sub-01": "n/a", "sub-11": "PD"})
+    raw_dataset("raw", GROUPS | {"sub-01": "n/a", "sub-06": "PDD", "sub-11": "PD"})
     add()
     (dry,) = follow("inputs.md", "Datasets")
     assert "derivation, HC: sub-02, sub-03, sub-04, sub-05\n" in dry.text
     assert "(no scan): sub-11" in dry.text
     assert "(no group label; scored all the same): sub-01" in dry.text
+    assert "('PDD' is no group of this analysis): sub-06" in dry.text
     assert not Path("results").exists()
 
 
@@ -71,6 +72,15 @@ def test_ambiguous_files_are_listed_and_can_be_told_apart():
     put("f.json", {"pet": {"run": 1, "extension": [".nii", ".nii.gz"]}, "t1w": {"run": 2}})
     assert value_read("--bids_filter_file", "f.json") == 2
     assert value_read("--bids-filter-file", "f.json", "--select", "run=02") == 3
+
+
+def test_a_filter_file_follows_the_selected_suffix():
+    for run_label in (2, 3):
+        put_image(
+            ROOT / f"sub-01/perf/sub-01_run-{run_label}_{MNI}_cbf", run_label * ONES, np.eye(4)
+        )
+    put("f.json", {"pet": {"run": 2}, "cbf": {"run": 3}})
+    assert value_read("--bids-filter-file", "f.json", "--select", "suffix=cbf") == 3
 
 
 def test_named_derivatives_replace_those_of_the_dataset():
