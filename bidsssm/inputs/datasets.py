@@ -93,12 +93,12 @@ class Inputs:
         return sorted((f for f in found if self.selects(f.key)), key=lambda file: file.path)
 
     def sidecar(self, file: BidsFile) -> dict[str, Any]:
-        """The JSON file of the same stem. pybids' own lookup can return a neighbour's.
+        """The JSON of the same stem over inherited ones. pybids' lookup can return a neighbour's.
 
         PETPrep drops the tracer and the time of injection, so they come from the raw scan.
         """
         if file.path not in self.sidecars:
-            own = read_json(file.beside(".json"))
+            own = _inherited(file) | read_json(file.beside(".json"))
             sources = own.get("Sources")
             raw = str(sources[0]) if isinstance(sources, list) and sources else ""
             if raw.startswith("bids:raw:sub-") and ".." not in raw:
@@ -128,6 +128,18 @@ class Inputs:
                     entities["datatype"] = path.parent.name
                 files.append(_checked(BidsFile(path, root, entities)))
         return files
+
+
+def _inherited(file: BidsFile) -> dict[str, Any]:
+    """From the folders above. A sidecar in the file's own folder describes a neighbour."""
+    *pairs, name = file.beside(".json").name.split("_")
+    found: dict[str, Any] = {}
+    for folder in reversed(file.path.relative_to(file.root).parents[1:]):
+        for path in sorted((file.root / folder).glob(f"*{name}"), key=lambda p: len(p.name)):
+            *own, last = path.name.split("_")
+            if last == name and set(own) <= set(pairs):
+                found |= read_json(path)
+    return found
 
 
 def _checked(file: BidsFile) -> BidsFile:

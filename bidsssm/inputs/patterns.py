@@ -101,6 +101,11 @@ def read_origin(
     ):
         if differs:
             raise refusal(paths[0], what, remedy)
+    if original.window and local.window not in (None, original.window):
+        start, end = original.window
+        cause = f"is of minutes {start:g} to {end:g}, and the features average others"
+        remedy = f"Give the features `window` = [{start:g}, {end:g}]."
+        raise refusal(paths[0], cause, remedy, ExitCode.USAGE)
     # The measures are the model's. What describes the files, and any stated preparation, is local.
     names = ["entities", "datatype", "space", "table_names", "segmentation", "segment_names"]
     names += ["units"] + ["tracer"] * bool(local.tracer)

@@ -25,6 +25,8 @@ class Smoothness:
         if stated is None:
             untouched = desc == "preproc" and not described and generator(file.root) == "petprep"
             return cls(0 if untouched else None, described)
+        if isinstance(stated, list) and len(set(map(str, stated))) == 1:
+            stated = stated[0]  # SPM gives a width for each axis
         if not (number := re.fullmatch(r"(\d+\.?\d*) ?(mm)?", str(stated))):
             cause = f"gives its smoothing as '{stated}'"
             raise refusal(file.beside(".json"), cause, "Write SmoothingFWHM as one number, in mm.")

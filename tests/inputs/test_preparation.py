@@ -89,7 +89,9 @@ def test_no_scan_is_smoothed_twice(petprep, brains, here):
 def test_a_model_of_smoothed_scans_brings_others_to_their_width(brains, here):
     volumes, affine = brains
     for person, volume in volumes.items():
-        put_image(pet_stem("raw", person), blurred(volume, affine, 9), affine, SmoothingFWHM=9)
+        put_image(pet_stem("raw", person), blurred(volume, affine, 9), affine)
+    put("raw/pet.json", {"SmoothingFWHM": [9, 9, 9]})
+    put("raw/desc-another_pet.json", {"SmoothingFWHM": 0})
     derive(raw_dataset("raw"), here / "out", features={"fdg": {"kind": "voxels", "smooth_fwhm": 9}})
     new = describe("new", "SPM")
     put_image(pet_stem(new, "sub-sharp"), volumes["sub-07"], affine, SmoothingFWHM=0)
@@ -113,6 +115,13 @@ def test_calibration_admits_smoother_scans(petprep, brains, here):
     run("new", "scored", "participant", "--model", "out")
     expected = group_scores(here / "out", "Local").loc["sub-10", "score"]
     assert person_scores(here / "scored", "Local")["score"].item() == pytest.approx(expected)
+
+
+def test_calibration_needs_the_models_window(petprep, here):
+    local = {"method": "calibrate", "model": petprep / "results"}
+    flags = ("--select", "space=MNI152NLin2009cAsym")
+    text = derive(petprep / "raw", here / "out", *flags, expect=64, Local=local).text
+    assert "`window` = [30, 60]" in text
 
 
 @pytest.mark.parametrize(
