@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from bidsssm.core.features import Recipe
 
-PROCESS_GB = 0.25  # Python with every library loaded
-DRAWING_GB = 0.15
+PROCESS_GB = 0.6  # an idle process, once it has loaded every library and run every method
+DRAWING_GB = 0.05
 _GB = 2**30
 _UNKNOWN_GRID = 256**3
 _LARGEST_MASK_MM3 = 2.2e6
@@ -37,4 +37,4 @@ def scoring_gb(recipes: Sequence[Recipe], scans: int) -> float:
 def analysis_gb(recipes: Sequence[Recipe], scans: int) -> float:
     """The masked scans and their residuals in single precision, and blocks of resamples."""
     columns = sum(map(_columns, recipes))
-    return 0.1 + images_gb(recipes) + (8 * scans * columns + 300 * scans**2) / _GB
+    return 0.05 + images_gb(recipes) + (8 * scans * columns + 200 * scans**2) / _GB
