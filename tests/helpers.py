@@ -71,9 +71,7 @@ def group_file(out, pattern):
 
 
 def read_tsv(path):
-    return pd.read_csv(
-        path, sep="\t", na_values="n/a", keep_default_na=False, float_precision="round_trip"
-    )
+    return pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False)
 
 
 def group_scores(out, name="PDRP"):

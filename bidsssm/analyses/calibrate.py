@@ -222,9 +222,10 @@ def _carried_over(
     origin: Model | LegacyPattern, n_controls: int
 ) -> tuple[float, Probability | None]:
     """The origin's cut-off and log-odds in units of z, which is what two sites have in common."""
-    if isinstance(origin, LegacyPattern) or origin.cutoff is None or origin.reference is None:
+    reference = origin.reference if isinstance(origin, Model) else None
+    if not isinstance(origin, Model) or origin.cutoff is None or not (reference and reference.sd):
         return normal_limit(n_controls), None
-    mean, sd, odds = origin.reference.mean, origin.reference.sd, origin.probability
+    mean, sd, odds = reference.mean, reference.sd, origin.probability
     if odds is not None:
         odds = odds.model_copy(
             update={"slope": odds.slope * sd, "intercept": odds.intercept + odds.slope * mean}

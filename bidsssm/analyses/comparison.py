@@ -40,7 +40,7 @@ def compare(analyses: list[Comparable], seed: int) -> Account:
             "scores are compared by the RV coefficient."
         )
         frame = pd.DataFrame(rows).dropna(axis=1, how="all")
-        blocks.append(Table("similarity", "Similarity", description, frame, shown=45))
+        blocks.append(Table("similarity", "Similarity", description, frame, shown=36))
     return Account(sections=[Section("", blocks)])
 
 
@@ -50,7 +50,9 @@ def _on_identical_folds(splits: dict[str, SharedSplit], key: str, seed: int) -> 
         for name, split in splits.items()
     }
     results = {name: discrimination(found, seed) for name, found in outcomes.items()}
-    description = "Held-out results on one shared 10 × 10-fold split of the same scans."
+    description = (
+        "Held-out results on one shared split of the same scans. SDs are over its ten repeats."
+    )
     table = performance_table(
         f"performance{key}", "Performance on identical folds", description, results, "analysis"
     )
@@ -58,7 +60,7 @@ def _on_identical_folds(splits: dict[str, SharedSplit], key: str, seed: int) -> 
         spread = [found.per_repeat()[name].std() for found in outcomes.values()]
         table.frame[f"{name}_sd_over_repeats"] = spread
         assert table.display is not None
-        table.display[f"{name}_sd"] = spread
+        table.display[f"{name[:4]}_sd"] = spread
 
     draws = next(iter(outcomes.values())).draws(seed)
     resampled = {name: resampled_auc(o.scores, o.case, draws) for name, o in outcomes.items()}

@@ -15,7 +15,6 @@ from bidsssm.analyses.settings import Context, TwoGroups
 from bidsssm.analyses.validation import Calibration, Design, Validation, prior_shift
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.decisions import Linear
-from bidsssm.core.errors import refusal
 from bidsssm.core.model import Model, Probability, Reference
 from bidsssm.core.result import Account, Comparable, Result
 from bidsssm.estimators.arrays import Floats
@@ -97,11 +96,9 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
         + sessions_account(scores)
         + quality_account(model, scores, fit.data)
     )
-    is_pattern = isinstance(model.decision, Linear) and model.transform is not None
+    decision = model.decision
     patterns = (
-        {model.name: model.decision.weights}
-        if is_pattern and isinstance(model.decision, Linear)
-        else {}
+        {model.name: decision.weights} if model.transform and isinstance(decision, Linear) else {}
     )
     fair = pd.DataFrame({model.name: scores["z"].to_numpy()}, index=scan_names(scores))
     comparable = Comparable(model.name, model.space, patterns, fair, fit.validation.shared)
@@ -118,23 +115,21 @@ def score_table(
 def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
     controls = fit.design.fitted & (fit.design.labels == 0)
     held_out = fit.in_sample_reference is None
-    scores = (
-        fit.validation.held_out.scores.mean(axis=0)
+    repeats = np.atleast_2d(
+        fit.validation.held_out.scores
         if fit.in_sample_reference is None
         else fit.in_sample_reference
-    )
-    scores, rows = scores[controls], fit.design.rows[controls]
-    # A model that selects nothing scores everyone 0, which is a z of 0 on any scale.
-    sd = scores.std(ddof=1) if scores.any() else 1
-    if not sd > 1e-9 * np.abs(scores).max():
-        cause = "all have the same score, so there is no z-score"
-        raise refusal(f"The {cohort.groups[0]} scans", cause, "Check that their values differ.")
+    )[:, controls]
+    scores, rows = repeats.mean(axis=0), fit.design.rows[controls]
+    # Within repeats, since one model scores a new person and an average of models varies less.
+    sd = float(np.sqrt(repeats.var(axis=1, ddof=1).mean()))
+    varies = scores.std() > 1e-9 * np.abs(scores).max()
     total = sum(prepared_values(fit.model, fit.data.rows[row]) for row in rows)
     reference = Reference(
         site=cohort.site,
         count=len(scores),
         mean=float(scores.mean()),
-        sd=float(sd),
+        sd=sd if varies else None,
         held_out=held_out,
         normal_limit=normal_limit(len(scores)),
         quantiles={},
@@ -143,5 +138,5 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
         else None,
     )
     facts = cohort.facts.iloc[rows][list(settings.covariates)]
-    adjustment = fit_adjustment(scores, facts) if settings.covariates else None
+    adjustment = fit_adjustment(scores, facts) if settings.covariates and varies else None
     return fit.model.model_copy(update={"reference": reference, "adjustment": adjustment})

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from bidsssm.analyses.conclusion import score_table
 from bidsssm.analyses.differential_findings import differential_findings, macro_auc
-from bidsssm.analyses.discriminant import CLASSIFIERS, PAPER, UNIT_LENGTH, on_scale_of, tuned
+from bidsssm.analyses.discriminant import CLASSIFIERS, PAPER, UNIT_LENGTH, tuned
 from bidsssm.analyses.inclusion import inclusion_account, quality_account
 from bidsssm.analyses.masking import choose_columns
 from bidsssm.analyses.preparation import Prepared, prepare
@@ -74,7 +74,7 @@ def _first_stage(
     discriminant = tuned(settings.classifier, prepared, settings.inner_folds, seed)
     whole = discriminant.fit(case, train)
     pattern = prepared.pattern(prepared.spread(whole.coefficients, train), train)
-    return on_scale_of(whole, discriminant), pattern
+    return discriminant, pattern
 
 
 def derive(

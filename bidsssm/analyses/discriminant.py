@@ -15,10 +15,8 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.decisions import Transform
 from bidsssm.core.frozen import Keyword
 from bidsssm.core.result import Account, Result
-from bidsssm.estimators.arrays import Ints
-from bidsssm.estimators.discriminant import Discriminant, DiscriminantFit
+from bidsssm.estimators.discriminant import Discriminant
 from bidsssm.estimators.discriminant_paths import Classifier, pca_logistic, pca_svm, svm
-from bidsssm.estimators.folds import FoldScores, Procedure
 from bidsssm.estimators.probability import fit_calibration
 
 ClassifierName = Literal["pca-lr", "pca-svm", "svm"]
@@ -47,21 +45,6 @@ def tuned(name: str, prepared: Prepared, inner_folds: int, seed: int) -> Discrim
     return Discriminant(prepared.gram, prepared.design.participants, classifier, inner_folds, seed)
 
 
-def on_scale_of(whole: DiscriminantFit, discriminant: Discriminant) -> Procedure:
-    """Folds choose different settings, and scores of unit patterns then differ in spread.
-
-    Each fold is brought to the final pattern's spread, so that held-out scores can be pooled and
-    can serve as its reference. That one factor is shared by all folds and changes no ranking.
-    """
-
-    def procedure(labels: Ints, train: Ints, test: Ints) -> FoldScores:
-        said = discriminant(labels, train, test)
-        factor = whole.inner_scores.std() / (said.train.std() or 1)
-        return FoldScores(factor * said.train, factor * said.test)
-
-    return procedure
-
-
 def derive(
     settings: DiscriminantSettings, cohort: Cohort, everything: Measurements, context: Context
 ) -> Result:
@@ -72,7 +55,7 @@ def derive(
     whole = discriminant.fit(design.labels, design.train)
     pattern = prepared.pattern(prepared.spread(whole.coefficients, design.train), design.train)
     validation = validate(
-        on_scale_of(whole, discriminant),
+        discriminant,
         design,
         settings,
         cohort,

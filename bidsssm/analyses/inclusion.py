@@ -28,7 +28,7 @@ def inclusion_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
         }
         for name in dict.fromkeys([*cohort.groups, *groups])
     )
-    blocks: list[Block] = [Table("included", "Scans", "Scans in each group and role.", counts)]
+    blocks: list[Block] = [Table("included", "Scans", "By group and role.", counts)]
     warnings = list(cohort.notes)
     if cohort.left_out:
         frame = pd.DataFrame(cohort.left_out.items(), columns=["who", "why"])
@@ -43,12 +43,12 @@ def inclusion_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
         f"The analysis was based on {who} scans"
         + f"; {counted(others, 'further scan')} had no part in it" * bool(others)
         + ".",
-        *map(recipe_text, cohort.recipes),
+        *(_recipe_text(recipe, first=not n) for n, recipe in enumerate(cohort.recipes)),
     ]
     return Account([], warnings, [Section("Who was included", blocks)], methods)
 
 
-def recipe_text(recipe: Recipe) -> str:
+def _recipe_text(recipe: Recipe, *, first: bool) -> str:
     kind = " ".join(
         filter(None, (recipe.tracer, recipe.entities.get("param"), recipe.entities.get("suffix")))
     )
@@ -67,7 +67,7 @@ def recipe_text(recipe: Recipe) -> str:
         "atlas": f"means of {images} in {atlas}",
         "segmentation": f"{own} each person's own segmentation",
         "curves": "regional time-activity curves",
-        "freesurfer": f"FreeSurfer's regional {recipe.measure}",
+        "freesurfer": f"FreeSurfer's measures of regional {recipe.measure}",
         "table": f"tabulated measures ({listing(recipe.columns, 4)})",
     }[recipe.source]
     if recipe.window:
@@ -78,7 +78,7 @@ def recipe_text(recipe: Recipe) -> str:
         text += f", with Gaussian smoothing to {recipe.total_fwhm:g} mm FWHM"
     if recipe.normalise_by:
         text += f", divided by {recipe.normalise_by.replace('_', ' ').replace('icv', 'ICV')}"
-    return f"The features '{recipe.name}' were {text}."
+    return f"The features were {text}." if first else f"Further features were {text}."
 
 
 def quality_account(model: Model, scores: pd.DataFrame, data: Measurements) -> Account:

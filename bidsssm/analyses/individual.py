@@ -30,6 +30,8 @@ def individual_account(
         summary = [f"{which} was declined, and has no score: {row['reason']}."]
     elif isinstance(model.decision, Differential):
         summary, blocks = _diagnosis(model, model.decision, row)
+    elif np.isnan(row["z"]):
+        summary = _probability(model, row) or [f"{which} scores {row['score']:.3g}."]
     else:
         summary = _expression(model, row, which)
         summary += _adjusted(model, row, facts, warnings)
@@ -80,13 +82,17 @@ def _expression(model: Model, row: pd.Series, which: str) -> list[str]:
     ]
     ranges = [f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in reference.quantiles.items()]
     summary.insert(1, f"Nine in ten of each reference group lie within these z: {joined(ranges)}.")
-    if model.probability is not None:
-        case = model.groups[1] if len(model.groups) > 1 else "the disease"
-        summary.append(
-            f"The probability of {case} rather than {model.groups[0]} is "
-            f"{_percent(row['probability'])}, assuming {prior_text(model.probability.prevalence)}."
-        )
-    return summary
+    return summary + _probability(model, row)
+
+
+def _probability(model: Model, row: pd.Series) -> list[str]:
+    if model.probability is None:
+        return []
+    case = model.groups[1] if len(model.groups) > 1 else "the disease"
+    return [
+        f"The probability of {case} rather than {model.groups[0]} is "
+        f"{_percent(row['probability'])}, assuming {prior_text(model.probability.prevalence)}."
+    ]
 
 
 def _percent(probability: float) -> str:
@@ -142,7 +148,7 @@ def _contributions(model: Model, data: Measurements, at: int) -> Panel | None:
     reference = model.reference
     if not isinstance(model.decision, Linear) or not names or reference is None:
         return None
-    assert reference.mean_values is not None
+    assert reference.mean_values is not None and reference.sd
     terms = (prepared_values(model, data.rows[at]) - reference.mean_values) * model.decision.weights
     sums = np.bincount(region + 1, terms, minlength=len(names) + 1) / reference.sd
     frame = pd.DataFrame({"name": ["outside the atlas", *names], "contribution": sums})

@@ -135,7 +135,8 @@ def _band_row(graph: GroupGraph, kind: str, band: Band, run: NetworkBootstrap) -
 
 
 def _matrices(graph: GroupGraph, kind: str, band: Band) -> tuple[Table | None, Table | None]:
-    key = f"{graph.key}{'Fixed' * (kind == _FIXED)}Band{100 * band.lowest:.0f}to{100 * band.highest:.0f}"
+    fixed = "Fixed" * (kind == _FIXED)
+    key = f"{graph.key}{fixed}Band{100 * band.lowest:.0f}to{100 * band.highest:.0f}"
     where = f"sparsity {100 * band.lowest:g} to {band.highest:.0%}; {kind}"
     frequency = graph.matrix(f"frequency{key}", f"Edge frequency: {where}", band.frequency)
     if band.composite is None:

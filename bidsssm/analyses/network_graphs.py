@@ -118,7 +118,7 @@ def group_graphs(
             atlas.centres(), index=atlas.regions, columns=["x_mm", "y_mm", "z_mm"]
         )
         regions = regions.join(centres, on="region")
-    graphs, columns = [], {}
+    graphs, columns = [], dict[str, Floats]()
     for label in (1, 0):
         name, own = cohort.groups[label], decompose(rows[labels == label])
         signed = toward_cases(rows, labels, own.components[:CANDIDATE_COMPONENTS])
@@ -255,7 +255,7 @@ def _correlations(graphs: list[GroupGraph], components: pd.DataFrame) -> Table:
             )
     frame = pd.DataFrame(rows)
     words = [
-        f"({r:.2f})" if own else f"{r:.2f}"
+        f"({r:.2f})" if own else "–" if np.isnan(r) else f"{r:z.2f}"
         for r, own in zip(frame["r_absolute"], frame["by_construction"], strict=True)
     ]
     display = pd.DataFrame(np.reshape(words, (len(graphs), -1)), columns=components.columns)

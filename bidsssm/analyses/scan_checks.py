@@ -53,7 +53,9 @@ def fit_checks(cohort: Cohort, data: Measurements) -> Checks:
         checks = checks.model_copy(update={"coverage": np.median(data.coverage[rows], axis=0)})
     measured = np.array([measure(checks, data, row) for row in rows])
     rms, correlation = np.median(np.nan_to_num(measured), axis=0)
-    informative = correlation if correlation >= _INFORMATIVE_CORRELATION else None
+    # If the mean profile is mostly the disease, one group correlates with it and the other not.
+    least = pd.Series(measured[:, 1]).fillna(0).groupby(cohort.labels[rows]).median().min()
+    informative = correlation if least >= _INFORMATIVE_CORRELATION else None
     checks = checks.model_copy(update={"rms": float(rms), "correlation": informative})
 
     problems = Problems()

@@ -44,6 +44,11 @@ def score_scans(
         _verdict(model, data.rows[row], measured.iloc[row], row in held_out.index)
         for row in range(len(measured))
     ]
+    for row, doubt in data.doubts.items():
+        if verdicts[row].status != "declined":
+            verdicts[row] = Verdict(
+                "flagged", "; ".join(filter(None, (verdicts[row].reason, doubt)))
+            )
     results = _interpret(
         model, measured.drop(columns=CHECK_COLUMNS, errors="ignore"), held_out, facts
     )
@@ -129,7 +134,7 @@ def _interpret(
     prefer_held_out("score_held_out", np.nan)
     fair = results["score_held_out"].fillna(results["score"])
     basis = fair if reference.held_out else results["score"]
-    prefer_held_out("z", (basis - reference.mean) / reference.sd)
+    prefer_held_out("z", (basis - reference.mean) / (reference.sd or np.nan))
     results["z_lower"], results["z_upper"] = z_interval(results["z"].to_numpy(), reference.count)
     if model.probability is not None:
         log_odds = model.probability.slope * results["score"] + model.probability.intercept

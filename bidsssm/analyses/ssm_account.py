@@ -33,7 +33,7 @@ def components_account(settings: SsmSettings, design: Design, fit: SsmFit) -> Ac
     eigenvalues, two_groups = fit.components.eigenvalues, design.case.any()
     weights = np.zeros(len(eigenvalues))
     weights[: fit.combination.weights.shape[1]] = fit.combination.weights[0]
-    share = 100 * eigenvalues / eigenvalues.sum()
+    share = 100 * eigenvalues / fit.components.total
     number = np.arange(1, len(share) + 1)
     frame = pd.DataFrame({"component": number, "variance_percent": share})
     frame["cumulative_percent"] = share.cumsum()

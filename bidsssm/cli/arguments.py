@@ -160,6 +160,8 @@ def parse_request(argv: Sequence[str]) -> Request:
         parser.error(f"--{flag} cannot be combined with --study; put it in the study file")
     if args.model and args.analysis_level == "group":
         parser.error("--model is for the participant level; the group level derives its own")
+    if args.window and not args.window[0] < args.window[1]:
+        parser.error("--window needs a start before its end")
     if args.model and args.smooth_fwhm:
         parser.error("--smooth-fwhm cannot be combined with --model, which says how to smooth")
     if (

@@ -90,6 +90,7 @@ class Measurements:
     # Regional means hide a misaligned or cropped image, so they come with two more things:
     probes: Floats | None = None  # (n, points) the image on a coarse lattice
     coverage: Floats | None = None  # (n, columns) the share of each region that has data
+    doubts: dict[int, str] = field(default_factory=dict)  # what had to be assumed, by row
     # Each feature set under each normalisation, "raw" included.
     variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
 

@@ -51,7 +51,7 @@ class Reference(Record):
     site: str
     count: int = Field(ge=2)
     mean: float
-    sd: float = Field(gt=0)
+    sd: float | None = Field(gt=0)  # none if they all score the same, and then there is no z
     held_out: bool
     normal_limit: float
     quantiles: dict[str, tuple[float, ...]]

@@ -20,7 +20,7 @@ _EXPRESSION: dict[str, dict[str, float]] = {
     "MSA": {"PD": 0.45, "MSA": 1, "PSP": 0.2},
     "PSP": {"PD": 0.45, "MSA": 0.2, "PSP": 1},
 }
-_SEVERITY_SD = {"PD": 0.38, "MSA": 0.33, "PSP": 0.33}
+_SEVERITY_SD = {"PD": 0.3, "MSA": 0.25, "PSP": 0.25}
 
 
 def write_cohort(

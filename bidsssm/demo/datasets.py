@@ -19,7 +19,7 @@ FIRST_SITE = {
     ("PSP", "validation"): 5,
 }
 SECOND_SITE = {("HC", "local"): 20, ("PD", "local"): 10}
-SECOND_SCANNER = Scanner(blur=7, gradient=-0.2)
+SECOND_SCANNER = Scanner(blur=7, gradient=0.2)
 NEW_PATIENT = "109"  # the first of those with PD who are kept for validation
 STUDIES = ("study.toml", "calibration.toml")
 

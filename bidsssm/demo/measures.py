@@ -5,11 +5,11 @@ import numpy as np
 # Mean in mm³, and the relative change at typical severity.
 _STRUCTURES = {
     "Lateral-Ventricle": (11000, 0.15),
-    "Inf-Lat-Vent": (450, 0.2),
+    "Inf-Lat-Vent": (450, 0.3),
     "Cerebellum-Cortex": (52000, 0),
     "Thalamus": (7200, -0.02),
     "Caudate": (3500, -0.03),
-    "Putamen": (4700, -0.08),
+    "Putamen": (4700, -0.13),
     "Pallidum": (1900, 0),
     "Hippocampus": (3900, -0.05),
     "Amygdala": (1550, -0.05),
@@ -18,9 +18,9 @@ _STRUCTURES = {
 _NUCLEI = ("nigra", "red_nucleus", "putamen", "caudate", "pallidum", "dentate", "pons")
 # Mean, relative SD, and the relative change in the nuclei that have one.
 _MAPS: dict[str, tuple[float, float, dict[str, float]]] = {
-    "fa": (0.42, 0.07, {"nigra": -0.07}),
+    "fa": (0.42, 0.07, {"nigra": -0.11}),
     "md": (0.8, 0.06, {"putamen": 0.04}),
-    "r2star": (30, 0.1, {"nigra": 0.14}),
+    "r2star": (30, 0.1, {"nigra": 0.2}),
 }
 
 
@@ -57,7 +57,7 @@ def clinical_facts(
     return {
         "age": round(rng.normal(63, 8)),
         "sex": str(rng.choice(["F", "M"])),
-        "mmse": int(np.clip(round(rng.normal(28.8 - 1.6 * severity, 1.4)), 0, 30)),
+        "mmse": int(np.clip(round(rng.normal(28.8 - 2.2 * severity, 1.4)), 0, 30)),
         "updrs": max(1, round(rng.normal(8 + 20 * severity, 7))) if patient else None,
         "duration": max(0.5, round(rng.normal(1 + 6 * severity, 2.5), 1)) if patient else None,
     }

@@ -40,14 +40,15 @@ def student_t(scores: Floats, labels: Bools) -> tuple[Floats, Floats]:
 
 
 def combine_components(
-    eigenvalues: Floats, scores: Floats, labels: Bools, rule: Rule
+    eigenvalues: Floats, scores: Floats, labels: Bools, rule: Rule, total: float | None = None
 ) -> Combination:
     """Weights of the components, given training scores (m, k) and labels (P, m).
 
     Cases score higher. Shrinkage weights PC j by d_j / (l_j + l_1), for the group difference d
     and the eigenvalue l. Every other rule selects components and fits a logistic regression.
+    `total` is the sum of all eigenvalues, if only the leading ones are given.
     """
-    candidates = _candidates(eigenvalues, rule)
+    candidates = _candidates(eigenvalues, rule, total or eigenvalues.sum())
     scores = scores[:, : len(candidates)]
     difference, t = student_t(scores, labels)
     fell_back, separated = np.zeros((2, len(labels)), dtype=bool)
@@ -71,7 +72,7 @@ def combine_components(
     return Combination(weights, fell_back, separated)
 
 
-def _candidates(eigenvalues: Floats, rule: Rule) -> Bools:
+def _candidates(eigenvalues: Floats, rule: Rule, total: float) -> Bools:
     """Which of the leading components a rule may use; the last one is True."""
     if not isinstance(rule, str):
         if max(rule) > len(eigenvalues):
@@ -80,7 +81,7 @@ def _candidates(eigenvalues: Floats, rule: Rule) -> Bools:
             )
         return np.isin(np.arange(1, max(rule) + 1), rule)
     if rule == "variance":
-        count = int(np.searchsorted(eigenvalues.cumsum(), VARIANCE_SHARE * eigenvalues.sum())) + 1
+        count = int(np.searchsorted(eigenvalues.cumsum(), VARIANCE_SHARE * total)) + 1
     elif rule == "scree":
         # Cattell's elbow: the eigenvalue farthest below the line from the first to the last.
         chord = np.linspace(eigenvalues[0], eigenvalues[-1], len(eigenvalues))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from bidsssm.estimators.arrays import Floats, Ints
 
@@ -33,23 +34,37 @@ class Components:
     eigenvalues: Floats  # (k,) sums of squared training scores
     loadings: Floats  # (m, k): unit-length PC j is loadings[:, j] @ X[train]
     scores: Floats  # (n, k) of every scan, about the training mean
+    total: float  # the sum of all eigenvalues, even if only the leading ones were asked for
 
 
-def principal_components(gram: Floats, train: Ints) -> Components:
+def principal_components(gram: Floats, train: Ints, leading: int | None = None) -> Components:
     """Centre on the rows `train`, which may repeat, and decompose.
 
     A repeated row enters once with a weight, which keeps a bootstrap's problem small.
     """
-    rows, position, counts = np.unique(train, return_inverse=True, return_counts=True)
-    share = counts / len(train)
-    cross = gram[:, rows]
-    cross = cross - share @ cross[rows]
-    cross -= (cross @ share)[:, np.newaxis]
-    root = np.sqrt(counts)
-    eigenvalues, vectors = np.linalg.eigh(cross[rows] * np.outer(root, root))
+    counts = np.bincount(train, minlength=len(gram))
+    rows = np.flatnonzero(counts)
+    share, root = counts[rows] / len(train), np.sqrt(counts[rows])
+    cross = gram[rows]
+    with_mean = share @ cross
+    offset = with_mean[rows] - share @ with_mean[rows] / 2
+    inner = cross[:, rows]
+    inner -= offset
+    inner -= offset[:, np.newaxis]
+    inner *= root
+    inner *= root[:, np.newaxis]
+    total = float(inner.trace())
+    if leading is None or leading >= len(rows):
+        eigenvalues, vectors = np.linalg.eigh(inner)
+    else:
+        last = (len(rows) - leading, len(rows) - 1)
+        eigenvalues, vectors = scipy.linalg.eigh(inner, subset_by_index=last, check_finite=False)
     kept = np.flatnonzero(eigenvalues > _RANK_TOLERANCE * gram[rows, rows].max())[::-1]
     loadings = vectors[:, kept] * root[:, np.newaxis] / np.sqrt(eigenvalues[kept])
+    # They sum to zero but for rounding, which a Gram matrix that is far from centred would magnify.
+    loadings -= np.outer(share, loadings.sum(axis=0))
     # An eigenvector's sign is arbitrary; fixing it keeps results the same on every machine.
     loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(kept))])
-    per_draw = (loadings / counts[:, np.newaxis])[position]
-    return Components(eigenvalues[kept], per_draw, cross @ loadings)
+    per_draw = (loadings / counts[rows, np.newaxis])[np.searchsorted(rows, train)]
+    scores = cross.T @ loadings - with_mean[rows] @ loadings
+    return Components(eigenvalues[kept], per_draw, scores, total)

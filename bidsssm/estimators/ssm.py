@@ -1,12 +1,15 @@
 """The Scaled Subprofile Model on a Gram matrix: one fit, a fold, or a resample."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from bidsssm.estimators.arrays import Floats, Ints
 from bidsssm.estimators.component_rules import (
+    LEADING,
+    VARIANCE_SHARE,
     Combination,
     Rule,
     combine_components,
@@ -16,6 +19,8 @@ from bidsssm.estimators.folds import FoldScores
 from bidsssm.estimators.gram import Components, principal_components
 
 PcaGroup: TypeAlias = Literal["both", "case", "control"]
+
+_DECOMPOSED_WHOLE = 200
 
 
 @dataclass(frozen=True)
@@ -46,15 +51,28 @@ class Ssm:
     rule: Rule = "variance"
     pca_on: PcaGroup = "both"
 
+    @cached_property
+    def _leading(self) -> int | None:
+        """In a large cohort, how many components a fit should need. Only speed depends on it."""
+        if len(self.gram) <= _DECOMPOSED_WHOLE or self.rule in ("scree", "shrinkage"):
+            return None
+        whole = principal_components(self.gram, np.arange(len(self.gram)))
+        half = int(np.searchsorted(whole.eigenvalues.cumsum(), VARIANCE_SHARE * whole.total))
+        return max(half + LEADING, 0 if isinstance(self.rule, str) else max(self.rule))
+
     def fit(self, labels: Ints, train: Ints) -> SsmFit:
         """`labels` is (n,), or (P, n) when the PCA is of both groups. 1 marks a case."""
         case = np.atleast_2d(labels)[:, train] == 1
         rows = train if self.pca_on == "both" else train[case[0] == (self.pca_on == "case")]
-        components = principal_components(self.gram, rows)
+        components = principal_components(self.gram, rows, self._leading)
+        if self._leading and components.eigenvalues.sum() < VARIANCE_SHARE * components.total:
+            components = principal_components(self.gram, rows)
         if not len(components.eigenvalues):
             raise CannotFitError("the scans do not differ from one another")
         scores = components.scores[train]
-        combination = combine_components(components.eigenvalues, scores, case, self.rule)
+        combination = combine_components(
+            components.eigenvalues, scores, case, self.rule, components.total
+        )
         return SsmFit(rows, components, combination)
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:

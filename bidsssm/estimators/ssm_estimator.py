@@ -30,7 +30,7 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMi
 
     `components` is "variance", "best", "significant", "aic", "scree", "shrinkage" or a list of
     PC numbers from 1. After fitting, `component_weights_` holds each leading PC's weight, and
-    `explained_variance_ratio_` each PC's share of the variance.
+    `explained_variance_ratio_` their shares of the variance.
     """
 
     def __init__(
@@ -55,8 +55,7 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMi
         fit = Ssm(gram_matrix(residuals), self.components).fit(labels, np.arange(len(labels)))
         self.pattern_ = fit.coefficients @ residuals
         self.component_weights_ = fit.combination.weights[0]
-        eigenvalues = fit.components.eigenvalues
-        self.explained_variance_ratio_ = eigenvalues / eigenvalues.sum()
+        self.explained_variance_ratio_ = fit.components.eigenvalues / fit.components.total
         self.cutoff_ = youden_cutoff(fit.scores[0], labels == 1)
         self._n_features_out = 1
         return self

@@ -1,7 +1,7 @@
 """Reading a batch of images into a folder, and that folder into measurements."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
@@ -116,15 +116,21 @@ class _RowsOnDisk(Sequence[Floats]):
 def assemble(sets: Sequence[FeatureSet], folders: Sequence[Sequence[Path]]) -> Measurements:
     """Join the sets' columns. `folders` has, for each set, those that `extract` filled."""
     parts = [_assemble_one(found, own) for found, own in zip(sets, folders, strict=True)]
+    doubts: dict[int, list[str]] = {}
+    for row, raised in (pair for found in sets for pair in enumerate(found.doubts)):
+        for text in raised.texts if raised else ():
+            doubts.setdefault(row, []).append(text[0].lower() + text[1:])
+    worded = {row: "; ".join(dict.fromkeys(texts)) for row, texts in doubts.items()}
     if len(parts) == 1:
-        return parts[0]
+        return replace(parts[0], doubts=worded)
     spaces = [part.space for part in parts if isinstance(part.space, MeasureSpace)]
     space = MeasureSpace(
         names=tuple(name for space in spaces for name in space.names),
         sets=tuple(owner for space in spaces for owner in space.sets),
     )
     variants = {name: variant for part in parts for name, variant in part.variants.items()}
-    return Measurements(space, np.hstack([part.values for part in parts]), variants=variants)
+    values = np.hstack([part.values for part in parts])
+    return Measurements(space, values, doubts=worded, variants=variants)
 
 
 def _assemble_one(found: FeatureSet, folders: Sequence[Path]) -> Measurements:
@@ -158,7 +164,7 @@ def _assemble_one(found: FeatureSet, folders: Sequence[Path]) -> Measurements:
         extras.get("preview"),
         extras.get("probes"),
         extras.get("coverage"),
-        {recipe.name: variants},
+        variants={recipe.name: variants},
     )
 
 

@@ -43,7 +43,9 @@ class Chapter:
 
     def lines(self) -> list[str]:
         """For the terminal and the log."""
-        findings = [f"{self.name}: {sentence}" for sentence in self.summary[:1]]
+        findings = [
+            f"{self.name}: " * (not line.startswith(self.name)) + line for line in self.summary[:1]
+        ]
         return findings + [f"  Warning: {warning}" for warning in self.warnings]
 
 
@@ -94,7 +96,7 @@ def _rendered(block: Block) -> dict[str, Any] | None:
 def _table(table: Table) -> dict[str, Any]:
     whole = table.frame if table.display is None else table.display
     frame = whole.head(table.shown).dropna(axis=1, how="all")
-    columns = [[_cell(value, str(name)) for value in column] for name, column in frame.items()]
+    columns = [_cells(column, str(name)) for name, column in frame.items()]
     return {
         "kind": "table",
         "title": table.title,
@@ -111,24 +113,33 @@ def _heading(name: str) -> str:
     return " ".join(_ACRONYMS.get(word, word) for word in name.split("_"))
 
 
-def _cell(value: object, column: str) -> str:
-    if pd.isna(value):
-        return "–"
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    if not isinstance(value, float | np.floating):
-        return str(value)
-    number = float(value)
-    if re.search(r"(^|_)[pq](_|$)", column):
-        return f"{number:.1e}" if number < 0.001 else f"{number:.3f}"
-    whole = abs(number) >= 1000 or (column.endswith("_mm") and number.is_integer())
-    text = (
-        f"{number:,.0f}"
-        if whole
-        else f"{number:#.2g}"
-        if 0 < abs(number) < 0.01
-        else f"{number:.2f}"
+def _cells(column: pd.Series, name: str) -> list[str]:
+    """A column has one number of decimals, unless its values differ too much in size."""
+    sizes = column.abs().replace(0, np.nan).dropna() if column.dtype.kind == "f" else pd.Series()
+    largest = float(sizes.max()) if len(sizes) else 1.0
+    is_p = re.search(r"(^|_)[pq](_|$)", name)
+    decimals = (
+        0
+        if name.endswith("_mm") and (sizes % 1 == 0).all()
+        else max(2, 1 - int(np.floor(np.log10(min(largest, 1)))))
     )
-    return re.sub("^-", "−", text)
+
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return "–"
+        if isinstance(value, bool | np.bool_):
+            return "yes" if value else "no"
+        if isinstance(value, int | np.integer):
+            return f"{value:,}"
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        value = float(value)
+        if is_p:
+            return f"{value:.1e}" if value < 0.001 else f"{value:.3f}"
+        if name.endswith("_per_unit") or largest >= 1000:
+            text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        else:
+            text = f"{value:z.{decimals}f}"
+        return re.sub("^-", "−", text)
+
+    return list(map(cell, column))

@@ -60,7 +60,10 @@ def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], 
     else:
         hubs = list(zip(block.hubs, PALETTE[2:], strict=False))[::-1]
         legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs[::-1]}
-        palette, rank = ["#8C959F33" if hubs else "#6E778155"], np.zeros(len(ends), dtype=int)
+        palette, rank = (
+            ["#8C959F33" if hubs else "#6E778155" if len(ends) > 120 else "#57606ACC"],
+            np.zeros(len(ends), dtype=int),
+        )
         for hub, colour in hubs:
             rank[(ends == hub).any(axis=1)] = len(palette)
             palette.append(colour)
@@ -74,9 +77,8 @@ def _draw_nodes(axes: Axes, places: Floats, nodes: pd.DataFrame, largest: float)
     sizes = 3 + largest * (nodes["centrality"] / (nodes["centrality"].max() or 1)).to_numpy() ** 2
     order = np.argsort(sizes, kind="stable")
     colours = scale.to_rgba(nodes["weight"].to_numpy())
-    axes.scatter(
-        *places[order].T, s=sizes[order], c=colours[order], edgecolors=INK, linewidths=0.4, zorder=3
-    )
+    x, y = places[order].T
+    axes.scatter(x, y, sizes[order], colours[order], edgecolors=INK, linewidths=0.4, zorder=3)
     axes.set_aspect("equal")
     axes.set_axis_off()
     return scale
@@ -152,7 +154,8 @@ def _ring(block: GraphView, nodes: pd.DataFrame) -> Figure:
         if hub or len(nodes) <= _MOST_NAMED:
             turned = place[0] < 0
             axes.text(
-                *1.04 * place,
+                1.04 * place[0],
+                1.04 * place[1],
                 shortened(name, 24),
                 rotation=np.degrees(angle) + 180 * turned,
                 rotation_mode="anchor",
@@ -178,7 +181,7 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
             t.description.partition("; ")[2]: _values(t)[np.ix_(fiedler, fiedler)]
             for t in block.edges
         }
-        scale = ScalarMappable(Normalize(0, 1), "magma_r")
+        scale = ScalarMappable(Normalize(0, 1), "Blues")
     width = 4.2 * len(panels) + 0.6
     figure = Figure((width, 4.3))
     for number, (title, matrix) in enumerate(panels.items()):
@@ -189,9 +192,7 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
             ylabel="Region",
         )
         edge = len(matrix) + 0.5
-        axes.imshow(
-            matrix, scale.cmap, scale.norm, interpolation="none", extent=(0.5, edge, edge, 0.5)
-        )
+        axes.imshow(scale.to_rgba(matrix), interpolation="none", extent=(0.5, edge, edge, 0.5))
         axes.spines[:].set_visible(True)
     if block.kind == "orders":
         _legend(figure, _EDGE_KINDS)

@@ -22,7 +22,7 @@ def _templates() -> Environment:
 
 def _prose(text: str) -> Markup:
     """Escaped, with a setting's name in backticks set as code."""
-    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def group_page(

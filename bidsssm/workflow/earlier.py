@@ -31,7 +31,6 @@ def earlier_scores(
                     sep="\t",
                     na_values="n/a",
                     keep_default_na=False,
-                    float_precision="round_trip",
                 )
                 rows.append(table.astype({"session_id": object}).fillna({"session_id": ""}).iloc[0])
     return rows

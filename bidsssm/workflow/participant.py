@@ -136,17 +136,22 @@ def _read_models(request: Request) -> dict[str, Model]:
                 raise refusal(
                     path, cause, "Score them into separate output folders.", ExitCode.USAGE
                 )
-            # A model of static scans cannot know which minutes of a dynamic one to average.
-            window = request.features.get("window")
-            recipes = tuple(
-                r.model_copy(update={"window": r.window or tuple(window)})
-                if window and r.entities
-                else r
-                for r in model.recipes
-            )
-            models[model.name] = model.model_copy(update={"recipes": recipes})
+            models[model.name] = _with_window(model, request.features.get("window"), path)
     problems.raise_any()
     return models
+
+
+def _with_window(model: Model, window: list[float] | None, path: Path) -> Model:
+    """A model of static scans cannot know which minutes of a dynamic one to average."""
+    if window is None:
+        return model
+    for recipe in model.recipes:
+        if recipe.window and recipe.window != tuple(window):
+            cause = "was derived from {:g} to {:g} min, and a score of other minutes would be wrong"
+            raise refusal(path, cause.format(*recipe.window), "Leave out --window.", ExitCode.USAGE)
+    update = {"window": tuple(window)}
+    recipes = tuple(r.model_copy(update=update) if r.entities else r for r in model.recipes)
+    return model.model_copy(update={"recipes": recipes})
 
 
 def _scoring_step(

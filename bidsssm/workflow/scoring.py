@@ -7,10 +7,10 @@ import pandas as pd
 
 from bidsssm.analyses.individual import individual_account
 from bidsssm.analyses.scoring import score_scans
+from bidsssm.analyses.wording import prior_text
 from bidsssm.core.blocks import Table, stored_parts
 from bidsssm.core.errors import Problems
 from bidsssm.core.model import Model
-from bidsssm.core.result import Account
 from bidsssm.inputs.extraction import assemble
 from bidsssm.inputs.feature_set import uris_by_scan
 from bidsssm.inputs.identifiers import Key
@@ -43,7 +43,6 @@ def score_people(
 
     rows = _with_earlier({key: scores.iloc[at] for at, key in enumerate(keys)}, earlier)
     names, people = Names.of(model.name, model.recipes), []
-    notes = Account(warnings=[note for found in scans.sets for note in found.notes])
     for person in scans.people:
         own = in_time_order([key for key in rows if key[0] == person], scans.times)
         latest = [key for key in own if key in keys][-1]
@@ -56,7 +55,7 @@ def score_people(
         for table in stored_parts(account.sections):
             assert isinstance(table, Table)
             write_table(table, folder / FILES / names.of_person(*latest, "stats", table.key))
-        chapter = chapter_of(model.name, account + notes, model_sidecar(model))
+        chapter = chapter_of(model.name, account, model_sidecar(model))
         people.append((person, chapter, [_outcome(model, rows[key]) for key in own if key in keys]))
     save(people, folder, "people")
 
@@ -85,11 +84,14 @@ def _outcome(model: Model, row: pd.Series) -> str:
     who = f"{row['participant_id']} {row['session_id']}".strip()
     if row["status"] == "declined":
         return f"{who}, {model.name}: declined: {row['reason']}"
-    result = (
-        row["decision"]
-        if model.reference is None
-        else f"z = {row['z']:.2f} (normal limit {model.reference.normal_limit:.2f})"
-    )
+    results = [row["decision"]] if "decision" in row else []
+    if model.reference and model.reference.sd:
+        results.append(f"z = {row['z']:.2f} (normal limit {model.reference.normal_limit:.2f})")
+    if model.probability:
+        results.append(
+            f"probability {row['probability']:.2f} at {prior_text(model.probability.prevalence)}"
+        )
+    result = ", ".join(results) or f"score {row['score']:.3g}"
     return f"{who}, {model.name}: {result}" + f"; flagged: {row['reason']}" * (
         row["status"] == "flagged"
     )

@@ -11,6 +11,7 @@ from bidsssm.inputs.datasets import Inputs, find_roots, read_json
 from bidsssm.inputs.identifiers import loose_form, without_prefix
 from bidsssm.inputs.study_file import Study, parse_study, read_toml
 from bidsssm.inputs.text_files import require_file
+from bidsssm.outputs.dataset import DESCRIPTION
 from bidsssm.outputs.naming import as_label
 from bidsssm.workflow.request import Request
 
@@ -71,12 +72,26 @@ def inputs_of(request: Request, study: Study | None) -> Inputs:
 
     return Inputs(
         request.bids_dir,
-        find_roots(request.bids_dir, request.derivatives, validate=request.validate),
+        _distinctly_named(
+            find_roots(request.bids_dir, request.derivatives, validate=request.validate),
+            request.output_dir,
+        ),
         identifiers("sub", general.participants),
         identifiers("ses", general.sessions),
         tuple(map(Path, general.tables)),
         roots_named=bool(request.derivatives),
     )
+
+
+def _distinctly_named(roots: dict[str, Path], output_dir: Path) -> dict[str, Path]:
+    """Earlier results name their sources by dataset, so a name must keep its meaning."""
+    links = read_json(output_dir / DESCRIPTION).get("DatasetLinks", {})
+    named: dict[str, Path] = {}
+    for name, root in roots.items():
+        while name in named or (output_dir / links.get(name, root)).resolve() != root:
+            name += "+"
+        named[name] = root
+    return named
 
 
 def check_selected(inputs: Inputs, found: set[str]) -> None:

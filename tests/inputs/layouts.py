@@ -2,40 +2,19 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bidsssm.cli import importer, main
 from bidsssm.core.spaces import Grid
 from bidsssm.outputs.model_file import nifti_bytes
-from tests.helpers import read_tsv, run, scan_of
+from tests.helpers import read_tsv, scan_of
 
-DOCS = Path(__file__).parents[2] / "docs"
 MNI = "space-MNI152NLin2009cAsym"
 GROUPS = {f"sub-{n:02}": "HC" if n <= 5 else "PD" for n in range(1, 11)}
 TIMES = {"FrameTimesStart": [0, 1800, 2400, 3600], "FrameDuration": [1800, 600, 1200, 600]}
-
-
-def follow(page, heading, more_keys=""):
-    """Save the files that a section of the manual shows, and run its commands."""
-    text = (DOCS / page).read_text(encoding="utf-8")
-    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    commands, runs = {"bidsssm": main.main, "bidsssm-import": importer.main}, []
-    for language, block in re.findall(r"```(\w*)\n(.*?)```", section, re.DOTALL):
-        if language == "sh":
-            for name, *words in map(shlex.split, block.replace("\\\n", "").splitlines()):
-                runs.append(run(*words, command=commands[name]))
-        elif language == "json":
-            Path("filter.json").write_text(block)
-        elif language:
-            title, _, content = block.partition("\n")
-            Path(title.removeprefix("# ")).write_text(content + more_keys)
-    assert runs
-    return runs
 
 
 def put(path, content):

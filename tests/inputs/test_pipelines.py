@@ -13,13 +13,13 @@ from tests.inputs.layouts import (
     GROUPS,
     MNI,
     describe,
-    follow,
     pet_stem,
     prepared,
     put,
     put_image,
     raw_dataset,
 )
+from tests.manual import follow
 
 pytestmark = pytest.mark.usefixtures("here")
 

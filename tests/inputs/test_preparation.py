@@ -16,12 +16,12 @@ from tests.inputs.layouts import (
     TIMES,
     describe,
     dynamic,
-    follow,
     pet_stem,
     put,
     put_image,
     raw_dataset,
 )
+from tests.manual import follow
 
 
 def blurred(volume, affine, fwhm):

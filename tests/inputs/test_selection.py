@@ -14,12 +14,12 @@ from tests.inputs.layouts import (
     GROUPS,
     MNI,
     describe,
-    follow,
     pet_stem,
     put,
     put_image,
     raw_dataset,
 )
+from tests.manual import follow
 
 ROOT = Path("raw/derivatives/spm")
 ONES = np.ones((4, 4, 4))

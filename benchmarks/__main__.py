@@ -1,0 +1,79 @@
+"""Measure, and rewrite docs/benchmarks.md. Names of modules renew only their own sections."""
+
+import argparse
+import importlib
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks.measurement import Measurement
+
+MODULES = (
+    "accuracy",
+    "error_rates",
+    "ssm_speed",
+    "graphical_lasso",
+    "nested_validation",
+    "folded_concave",
+    "scale",
+    "faults",
+    "demo",
+)
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+INTRODUCTION = """\
+# Benchmarks
+
+**The real brain images here are of Alzheimer's disease. Every result on Parkinson's disease, MSA
+and PSP is simulated.** Nothing has been compared with ScAnVP.
+
+This page is generated. It needs the [real data](contributing.md#real-data), and `Rscript` with
+the `glasso` package for that one peer:
+
+```sh
+pip install -e '.[benchmarks]'
+BIDSSSM_TEST_DATA=/path/to/data python -m benchmarks
+```
+
+Measured on {cores} cores ({machine}) under Python {python}. Peers run in the same process or run, on the
+same machine, so trust the ratios more than the seconds.
+"""
+
+
+def section(name: str) -> str:
+    module = importlib.import_module(f"benchmarks.{name}")
+    title, _, method = (module.__doc__ or "").partition("\n\n")
+    rows: list[Measurement] = module.measure()
+    lines = [
+        f"| {row.what} | {row.value} | "
+        f"{row.target}{ {True: ': met', False: ': **missed**', None: ''}[row.met] } |"
+        for row in rows
+    ]
+    header = f"| | Measured | {getattr(module, 'BESIDE', 'Target')} |\n|---|---|---|"
+    return "\n".join(
+        [f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n\n{header}", *lines, ""]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(MODULES)} (default: all)")
+    names = parser.parse_args().names or MODULES
+    if unknown := set(names) - set(MODULES):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    introduction = INTRODUCTION.format(
+        cores=os.cpu_count(), machine=platform.machine(), python=platform.python_version()
+    )
+    for name in names:
+        print(renewed := section(name), flush=True)
+        parts = (
+            re.split(r"\n(?=<!-- \w+ -->)", PAGE.read_text("utf-8"))[1:] if PAGE.exists() else []
+        )
+        sections = {part.split()[1]: part for part in parts} | {name: renewed}
+        PAGE.write_text(
+            "\n".join([introduction, *filter(None, map(sections.get, MODULES))]), "utf-8"
+        )
+
+
+if __name__ == "__main__":
+    main()

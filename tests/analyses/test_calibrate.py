@@ -1,0 +1,146 @@
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from bidsssm.demo.cohort import write_cohort
+from bidsssm.demo.datasets import SECOND_SCANNER
+from tests.helpers import (
+    derive,
+    edit_scan,
+    group_file,
+    group_scores,
+    person_scores,
+    run,
+    sidecar,
+    statmap,
+)
+
+LOCAL = {"method": "calibrate", "derive_on": {"cohort": "local"}}
+
+
+@pytest.fixture(scope="module")
+def site(simulator, tmp_path_factory):
+    """Controls 001-030 and patients 031-040 to calibrate on, and new controls 041-080."""
+    root = tmp_path_factory.mktemp("site") / "data"
+    sizes = {("HC", "local"): 30, ("PD", "local"): 10, ("HC", "new"): 40}
+    write_cohort(root, simulator, sizes, name="Second site", seed=5, scanner=SECOND_SCANNER)
+    return root
+
+
+@pytest.fixture(scope="module")
+def out(site, derived, tmp_path_factory):
+    out = tmp_path_factory.mktemp("calibrated") / "out"
+    maps = {key: group_file(derived, f"stat-{key}_*.nii.gz") for key in ("weight", "mean", "z")}
+    legacy = {"mean_profile": maps["mean"], "mask": group_file(derived, "mask.nii.gz")}
+    derive(
+        site,
+        out,
+        local=LOCAL | {"model": derived},
+        controls=LOCAL | {"model": derived, "case": None},
+        full=LOCAL | {"weights": maps["weight"], **legacy},
+        bare=LOCAL | {"weights": maps["z"]},
+    )
+    return out
+
+
+def test_a_second_sites_z_is_biased_before_calibration_and_not_after(site, derived, out, tmp_path):
+    derive(site, tmp_path / "own", PDRP={"derive_on": {"cohort": "local"}})
+    reference = sidecar(derived)["Reference"]
+    after = group_scores(out, "local")[40:]
+    before = (after["score"] - reference["Mean"]) / reference["Sd"]
+    run(site, tmp_path / "new", "participant", "--model", derived, "--participant-label", "041")
+    assert person_scores(tmp_path / "new")["z"].item() == pytest.approx(before.iloc[0])
+    assert abs(before.mean()) > 1
+    assert abs(after["z"].mean()) < 0.4 and after["z"].std() == pytest.approx(1, abs=0.3)
+
+
+def test_calibration_controls_are_referred_to_the_others(out):
+    scores = group_scores(out, "local")
+    controls = scores["score"].to_numpy()[:30]
+    alone = [
+        (s - np.delete(controls, n).mean()) / np.delete(controls, n).std(ddof=1)
+        for n, s in enumerate(controls)
+    ]
+    rest = (scores["score"][30:] - controls.mean()) / controls.std(ddof=1)
+    np.testing.assert_allclose(scores["z"], [*alone, *rest])
+
+
+@pytest.mark.parametrize("name", ["controls", "full", "bare"])
+def test_patients_the_profile_and_the_patterns_scale_change_no_z(out, name):
+    np.testing.assert_allclose(
+        group_scores(out, name)["z"], group_scores(out, "local")["z"], atol=1e-4
+    )
+
+
+def test_the_new_model_records_its_origin_and_its_site(site, out, derived, tmp_path):
+    model = sidecar(out, "local")
+    assert model["Origin"]["Checksum"] == sidecar(derived)["Checksum"]
+    assert model["Performance"]["HeldOut"]["AUC"] > 0.85
+    assert sidecar(out, "controls")["Performance"] == {}
+    np.testing.assert_array_equal(statmap(out, "weight", "local"), statmap(derived, "weight"))
+    run(site, tmp_path, "participant", "--model", out, "--participant-label", "041")
+    assert "30 HC scans of “Second site”" in (tmp_path / "sub-041.html").read_text()
+
+
+def test_calibration_carries_a_pattern_to_another_mni_variant(site, derived, out, tmp_path):
+    dataset = shutil.copytree(site, tmp_path / "data")
+    for path in dataset.glob("sub-*/pet/*"):
+        path.rename(path.with_name(path.name.replace("NLin2009aSym", "NLin6Asym")))
+    run(dataset, tmp_path / "refused", "participant", "--model", derived, expect=65)
+    derive(dataset, tmp_path / "out", moved=LOCAL | {"model": derived})
+    run(
+        dataset,
+        tmp_path / "new",
+        "participant",
+        "--model",
+        tmp_path / "out",
+        "--participant-label",
+        "041",
+    )
+    assert person_scores(tmp_path / "new", "moved")["z"].item() == pytest.approx(
+        group_scores(out, "local").at["sub-041", "z"]
+    )
+
+
+def test_a_discriminant_keeps_its_probability_as_a_function_of_z(cohort, site, tmp_path):
+    keys = {"method": "discriminant", "classifier": "svm", "repeats": 1, "bootstraps": 0}
+    derive(cohort, tmp_path / "first", svm=keys | {"derive_on": {"cohort": "derivation"}})
+    derive(site, tmp_path / "second", local=LOCAL | {"model": tmp_path / "first"})
+    lines = [
+        np.polyfit(scores["z"], np.log(scores["probability"] / (1 - scores["probability"])), 1)
+        for scores in (
+            group_scores(tmp_path / "first", "svm")[28:],
+            group_scores(tmp_path / "second", "local"),
+        )
+    ]
+    np.testing.assert_allclose(*lines)
+
+
+def test_a_site_whose_scans_are_all_turned_round_is_refused(dataset, derived, tmp_path):
+    for path in dataset.glob("sub-*/pet/*.nii.gz"):
+        edit_scan(path, lambda volume: volume[:, ::-1] + 1)
+    text = derive(
+        dataset, tmp_path / "out", expect=65, x={"method": "calibrate", "model": derived}
+    ).text
+    assert "do not look like the scans of PDRP" in text
+
+
+def test_a_pattern_outside_the_scans_and_the_models_own_cohort_are_called_out(
+    cohort, derived, tmp_path
+):
+    image = nib.load(group_file(derived, "stat-z_*.nii.gz"))
+    nib.save(
+        nib.Nifti1Image(np.roll(image.get_fdata(), 8, axis=0), image.affine), tmp_path / "off.nii"
+    )
+    assert (
+        "of the squared weight"
+        in derive(
+            cohort, tmp_path / "a", expect=65, x={"method": "calibrate", "weights": "off.nii"}
+        ).text
+    )
+    assert (
+        "not an external validation"
+        in derive(cohort, tmp_path / "b", x={"method": "calibrate", "model": derived}).text
+    )

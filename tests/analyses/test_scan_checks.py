@@ -1,0 +1,93 @@
+import nibabel as nib
+import numpy as np
+import pytest
+
+from tests.helpers import (
+    derive,
+    edit_scan,
+    group_scores,
+    mask_of,
+    new_dataset,
+    person_scores,
+    run,
+    scan_of,
+    sidecar,
+    statmap,
+    stats,
+)
+
+FAULTS = {
+    "shifted": lambda volume: np.roll(volume, 4, axis=0),
+    "flipped": lambda volume: volume[:, ::-1],
+    "zero": lambda volume: 0 * volume,
+    "flat": lambda volume: 0 * volume + 3,
+    "half": lambda volume: volume * (np.arange(volume.shape[2]) < 14),
+}
+DERIVING = {"derive_on": {"cohort": "derivation"}}
+
+
+@pytest.mark.parametrize("kind", ["voxels", "regions"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_grossly_wrong_derivation_scan_stops_the_run_by_name(dataset, tmp_path, fault, kind):
+    edit_scan(scan_of(dataset, "sub-017"), FAULTS[fault])
+    text = derive(dataset, tmp_path / "out", features={"x": {"kind": kind}}, expect=65).text
+    assert "sub-017" in text and "exclude" in text and "sub-016" not in text.partition("Stopped")[2]
+    assert not (tmp_path / "out" / "group.html").exists()
+
+
+def test_excluding_it_lets_the_run_go_on_and_wrong_new_scans_are_only_declined(dataset, tmp_path):
+    edit_scan(scan_of(dataset, "sub-017"), FAULTS["flipped"])
+    for person, fault in zip(
+        ("sub-029", "sub-033", "sub-034"), ("shifted", "zero", "half"), strict=True
+    ):
+        edit_scan(scan_of(dataset, person), FAULTS[fault])
+    out = tmp_path / "out"
+    derive(dataset, out, PDRP=DERIVING | {"exclude": "017"})
+    scores = group_scores(out)
+    assert "sub-017" not in scores.index and "sub-017" in set(stats(out, "leftout")["who"])
+    declined = {"sub-029", "sub-033", "sub-034"}
+    assert (
+        set(scores.index[scores["z"].isna()]) == declined == set(stats(out, "checks")["scan"][:3])
+    )
+    prospective = sidecar(out)["Performance"]["Prospective"]
+    assert (prospective["Cases"], prospective["Controls"]) == (2, 3)
+
+
+def test_coverage_is_the_share_of_squared_weight_and_sets_the_status(cohort, derived, tmp_path):
+    image, weights = nib.load(scan_of(cohort, "sub-035")), statmap(derived, "weight")
+    order = np.random.default_rng(0).permutation(weights.size)
+    lost_by_then = np.empty(weights.size)
+    lost_by_then[order] = np.cumsum(weights.ravel()[order] ** 2)
+    shares = {"scored": 0.005, "flagged": 0.03, "declined": 0.06}
+    holes = {name: lost_by_then.reshape(weights.shape) < share for name, share in shares.items()}
+    images = {
+        name: nib.Nifti1Image(np.where(hole, np.nan, image.get_fdata()), image.affine)
+        for name, hole in holes.items()
+    }
+    run(
+        new_dataset(tmp_path / "data", images, scan_of(cohort, "sub-035")),
+        tmp_path / "out",
+        "participant",
+        "--model",
+        derived,
+    )
+    scores = person_scores(tmp_path / "out")
+    for name, hole in holes.items():
+        assert scores.at[f"sub-{name}", "status"] == name
+        assert scores.at[f"sub-{name}", "coverage"] == pytest.approx(1 - (weights[hole] ** 2).sum())
+    seen = mask_of(derived) & ~holes["flagged"]
+    residual = np.log(image.get_fdata()[seen]) - statmap(derived, "mean")[seen]
+    assert scores.at["sub-flagged", "score"] == pytest.approx(
+        (residual - residual.mean()) @ weights[seen], abs=1e-5
+    )
+    page = (tmp_path / "out" / "sub-declined.html").read_text()
+    assert "was declined" in page and "z =" not in page
+
+
+def test_severe_disease_is_still_scored(cohort, derived, simulator, tmp_path):
+    severe = nib.Nifti1Image(
+        simulator.scan(np.random.default_rng(0), {"PD": 5}), simulator.grid.matrix
+    )
+    dataset = new_dataset(tmp_path / "data", {"severe": severe}, scan_of(cohort, "sub-001"))
+    run(dataset, tmp_path / "out", "participant", "--model", derived)
+    assert person_scores(tmp_path / "out")["z"].item() > 8
