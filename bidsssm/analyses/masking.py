@@ -41,7 +41,10 @@ def choose_columns(
 
 
 def _bright(scan: Floats, valid: Bools, threshold: float) -> Bools:
-    return valid & (scan > threshold * np.float64(scan.max(where=valid, initial=0)))
+    highest = np.fmax.reduce(scan)
+    if not np.isfinite(highest):
+        highest = scan.max(where=valid, initial=0)
+    return valid & (scan > threshold * np.float64(highest))
 
 
 def _mask_voxels(
@@ -50,7 +53,7 @@ def _mask_voxels(
     """Voxels valid in every derivation scan, and bright in enough of them or in a given mask."""
     rows = np.flatnonzero(cohort.deriving).tolist()
     names = scan_names(cohort.scans.iloc[rows])
-    times_bright = np.zeros(data.space.size, dtype=np.int32)
+    times_bright = np.zeros(data.space.size, dtype=np.min_scalar_type(2 * len(rows)))
     valid_bits, bright_bits = [], []
     for row in rows:
         scan = data.rows[row]

@@ -125,8 +125,8 @@ def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools, space: str 
     voxels = np.argwhere(mask)
     chosen: list[int] = []
     for sign in (1, -1):
-        strength = np.where(stable, sign * columns["icv"].to_numpy(), 0).clip(0)
-        volume = np.zeros(grid.shape)
+        strength = np.where(stable, sign * columns["icv"].to_numpy(), 0).clip(0).astype(np.float32)
+        volume = np.zeros(grid.shape, dtype=np.float32)
         volume[mask] = strength
         tops = np.flatnonzero(
             (strength > 0) & (strength == ndimage.maximum_filter(volume, 3)[mask])
@@ -138,10 +138,12 @@ def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools, space: str 
                 points = grid.millimetres(voxels[tops])
                 tops = tops[np.linalg.norm(points - points[0], axis=1) >= _PEAK_SEPARATION_MM]
     frame = pd.DataFrame(grid.millimetres(voxels[chosen]), columns=["x_mm", "y_mm", "z_mm"])
-    labelled, reach = np.flatnonzero(region >= 0), _NEAR_MM / grid.voxel_mm
+    reach = int(_NEAR_MM / grid.voxel_mm[0])
 
     def place(peak: int) -> str:
-        near = labelled[(np.abs(voxels[labelled] - voxels[peak]) <= reach).sum(axis=1) == 3]
+        # Voxels are in order of their first coordinate, so a slab around the peak is a range.
+        start, stop = np.searchsorted(voxels[:, 0], voxels[peak, 0] + np.array([-reach, reach + 1]))
+        near = start + np.flatnonzero(region[start:stop] >= 0)
         distance = np.linalg.norm((voxels[near] - voxels[peak]) * grid.voxel_mm, axis=1)
         if not len(near) or distance.min() > _NEAR_MM:
             return "unlabelled"

@@ -55,6 +55,8 @@ def _preview_voxels(grid: Grid, centre: tuple[float, ...]) -> tuple[tuple[Ints, 
 def preview(volume: AnyArray, grid: Grid, template: Grid) -> AnyArray:
     """Sagittal, coronal and axial views, (3, rows, columns), at fixed places in the template."""
     voxels, inside = _preview_voxels(grid, tuple(view_centre(template)))
-    views = np.nan_to_num(volume[voxels] * inside, nan=0, posinf=0, neginf=0).clip(0)
-    brightest = np.percentile(views[views > 0], 99.5) if views.any() else 1
-    return (255 * (views / brightest).clip(0, 1)).astype(np.uint8)
+    views = volume[voxels].astype(np.float32)
+    views[~(inside & (views > 0) & (views < np.inf))] = 0
+    lit = np.sort(views[views > 0])
+    views *= 255 / lit[len(lit) * 199 // 200] if len(lit) else 0
+    return np.minimum(views, 255).astype(np.uint8)

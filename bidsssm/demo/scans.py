@@ -63,7 +63,7 @@ class Simulator:
         self.grid = Grid.of(tuple((_EXTENT_MM // voxel_mm + 1).astype(int).tolist()), affine)
         (grey, fine), (white, _) = icbm152("gm"), icbm152("wm")
         # Averaged before it is sampled, so that coarse voxels do not alias.
-        uptake = ndimage.uniform_filter(4 * grey + white, round(voxel_mm) | 1)
+        uptake = ndimage.uniform_filter((4.0 * grey + white) / 255, round(voxel_mm) | 1)
         self.anatomy = self._blur(resample(uptake, fine, self.grid, nearest=True))
         self.head = self.anatomy > 0.02 * self.anatomy.max()
         self.topographies = {name: self._painted(effects) for name, effects in TOPOGRAPHIES.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from bidsssm.estimators.arrays import AnyArray, Floats, Ints
 from bidsssm.estimators.folds import strata
 
-_VALUES_PER_BLOCK = 500_000
+_VALUES_PER_BLOCK = 200_000  # stays in the processor's cache
 
 
 def bootstrap_counts(labels: AnyArray, participants: AnyArray, count: int, seed: int) -> Ints:

@@ -108,15 +108,19 @@ def read_volume(path: Path, frame_weights: Sequence[float] = (1,)) -> tuple[Floa
     if math.prod(image.shape[3:]) != len(frame_weights):
         raise refusal(path, f"has {image.shape[3]} volumes, and one is needed", "Give a 3D image.")
     frame_bytes = math.prod(shape) * proxy.dtype.itemsize
-    total = np.zeros(shape, order="F")
+    total: Floats | None = None
     with reading(path), _stream(path) as stream, np.errstate(invalid="ignore"):
         for number in np.flatnonzero(frame_weights).tolist():
             offset = proxy.offset + number * frame_bytes
             frame = array_from_file(shape, proxy.dtype, stream, offset, mmap=False)
-            total += np.multiply(frame, frame_weights[number] * proxy.slope, dtype=np.float64)
+            # Reordered while it is small, since all that follows works in C order.
+            part = np.ascontiguousarray(frame).astype(np.float64)
+            part *= frame_weights[number] * proxy.slope
+            total = part if total is None else np.add(total, part, out=total)
         # gzip compares its checksum only at the end.
-        while stream.read(1 << 22):
+        while stream.read(1 << 16):
             pass
+    assert total is not None
     if proxy.inter:
         total += proxy.inter
         # With an intercept, a stored zero comes back as a rounding error and not as background.

@@ -53,7 +53,7 @@ def draw_brain_map(block: BrainMap) -> str:
         )
         grey = np.where(share > 0.5, 0.8, 1.0)
         if block.in_mni:
-            t1 = _slice(*icbm152("t1"), centre, axis, at)
+            t1 = _slice(*icbm152("t1"), centre, axis, at) / 255
             grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1.0)
         colour = (
             _MASK_COLOUR

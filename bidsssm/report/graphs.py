@@ -95,7 +95,7 @@ def _legend(figure: Figure, entries: dict[str, str]) -> None:
 @functools.cache
 def _silhouette(along: int) -> tuple[Floats, Floats, Floats]:
     volume, grid = icbm152("t1")
-    depth = (volume[::2, ::2, ::2] > 0.15).sum(axis=along)
+    depth = (volume[::2, ::2, ::2] > 40).sum(axis=along)
     first, second = (
         grid.matrix[a, 3] + 2 * np.arange(n)
         for a, n in zip([a for a in range(3) if a != along], depth.shape, strict=True)
