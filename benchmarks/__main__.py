@@ -35,8 +35,8 @@ pip install -e '.[benchmarks]'
 BIDSSSM_TEST_DATA=/path/to/data python -m benchmarks
 ```
 
-Measured on {cores} cores ({machine}) under Python {python}. Peers run in the same process or run, on the
-same machine, so trust the ratios more than the seconds.
+Measured on {cores} cores ({machine}) under Python {python}. Each peer is timed in the same run as
+bidsssm, so trust the ratios more than the seconds.
 """
 
 

@@ -3,14 +3,14 @@
 Default settings, through the command. The papers studied other cohorts and mostly other diseases,
 so their figures are context and not targets. AUCs have 95% intervals.
 
-- **FDG-PET:** 46 patients with Alzheimer's disease and 50 without, of whom 33 + 33 derive and 13 + 17
-  are prospective (Gonçalves de Oliveira et al. 2024, doi:10.1088/1361-6560/ad0ddd). The patients
-  are about ten years older.
+- **FDG-PET:** 46 patients with Alzheimer's disease and 50 without, of whom 33 + 33 derive and
+  13 + 17 are prospective (Gonçalves de Oliveira et al. 2024, doi:10.1088/1361-6560/ad0ddd). The
+  patients are about ten years older.
 - **OASIS-1:** 93 people with mostly very mild Alzheimer's disease and 95 controls, by MMSE and
   FreeSurfer volumes (Marcus et al. 2007).
 - **ALS:** 24 patients and 24 controls, by FA, MD and volume of 20 tracts (Sarica et al.).
-- **COX-2 PET:** time-activity curves of 10 baseline and blocked pairs and 17 test-retest pairs, from
-  0 to 90 minutes in brain regions (OpenNeuro ds004869).
+- **COX-2 PET:** time-activity curves of 10 baseline and blocked pairs and 17 test-retest pairs,
+  from 0 to 90 minutes in brain regions (OpenNeuro ds004869).
 """
 
 import tempfile
@@ -77,7 +77,7 @@ def _fdg(out: Path) -> Iterator[Measurement]:
     yield Measurement(
         "FDG-PET, sparsest connected graphs",
         "{} edges in patients, {} in controls".format(*edges),
-        "483 and 599, in either order",
+        "483 and 599, in Parkinson's",
     )
     yield Measurement("FDG-PET, signed centrality", _aucs(out, "network"))
     for label, name in names.items():

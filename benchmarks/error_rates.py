@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measurement import Measurement
-from bidsssm.analyses.settings import Validated
-from bidsssm.analyses.stability import bootstrap_draws
-from bidsssm.analyses.validation import (
+from bidsssm.analyses.assess.stability import bootstrap_draws
+from bidsssm.analyses.assess.validation import (
     Design,
     cross_validate,
     held_out_auc,
@@ -21,10 +20,11 @@ from bidsssm.analyses.validation import (
     null_aucs,
     permutation_p,
 )
+from bidsssm.analyses.settings import Validated
 from bidsssm.estimators.arrays import Floats
 from bidsssm.estimators.gram import gram_matrix
 from bidsssm.estimators.resampling import pattern_stability
-from bidsssm.estimators.ssm import Ssm
+from bidsssm.estimators.ssm.fitting import Ssm
 from bidsssm.estimators.statistics import normal_limit, student_p
 
 PER_GROUP, NEW, VALUES = 20, 200, 400

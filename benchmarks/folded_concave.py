@@ -29,10 +29,10 @@ from sklearn.exceptions import ConvergenceWarning
 from benchmarks.measurement import Measurement, cpu_seconds, real_data
 from bidsssm.estimators.arrays import Floats, Ints
 from bidsssm.estimators.folds import splits, stratified_folds
-from bidsssm.estimators.ranking import RankedSelection
 from bidsssm.estimators.roc import auc
-from bidsssm.estimators.sparse_logistic import Penalty, entry_strength
-from bidsssm.estimators.tabular import learn_scaling
+from bidsssm.estimators.tabular.models import learn_scaling
+from bidsssm.estimators.tabular.ranking import RankedSelection
+from bidsssm.estimators.tabular.sparse_logistic import Penalty, entry_strength
 
 CONCAVITY = 3.0
 TARGET = 10

@@ -34,11 +34,11 @@ from gglasso.solver.single_admm_solver import block_SGL
 
 from benchmarks.measurement import Measurement, cpu_seconds, real_data
 from bidsssm.estimators.arrays import Floats
-from bidsssm.estimators.glasso import TOLERANCE, GraphSolver, optimality_residual
-from bidsssm.estimators.graph_penalty import sparsity_path
-from bidsssm.estimators.network_bootstrap import participant_draws
-from bidsssm.estimators.networks import decompose, partition_covariance
-from bidsssm.inputs.atlases import aal95, regional_means
+from bidsssm.estimators.networks.bootstrap import participant_draws
+from bidsssm.estimators.networks.glasso import TOLERANCE, GraphSolver, optimality_residual
+from bidsssm.estimators.networks.graphs import decompose, partition_covariance
+from bidsssm.estimators.networks.penalty import sparsity_path
+from bidsssm.inputs.images.atlases import aal95, regional_means
 
 FITS = 8000
 GGLASSO_SAMPLE, R_SAMPLE = 16, 48

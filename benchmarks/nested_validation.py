@@ -33,8 +33,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from benchmarks.measurement import Measurement, cpu_seconds, real_data
-from bidsssm.estimators import discriminant_paths as paths
-from bidsssm.estimators.discriminant import Discriminant, normalise_scans
+from bidsssm.estimators.discriminant import paths
+from bidsssm.estimators.discriminant.tuning import Discriminant, normalise_scans
 from bidsssm.estimators.folds import splits, stratified_folds
 from bidsssm.estimators.gram import gram_matrix
 

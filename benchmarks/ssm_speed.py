@@ -21,16 +21,16 @@ from sklearn.decomposition import PCA
 
 from benchmarks.commands import BIDSSSM, cost_of, median_cost
 from benchmarks.measurement import Measurement, cpu_seconds, real_data
-from bidsssm.analyses.stability import bootstrap_draws
-from bidsssm.analyses.validation import Design, cross_validate
+from bidsssm.analyses.assess.stability import bootstrap_draws
+from bidsssm.analyses.assess.validation import Design, cross_validate
 from bidsssm.estimators import SSMPattern
 from bidsssm.estimators.arrays import Floats, Ints
-from bidsssm.estimators.component_rules import combine_components
 from bidsssm.estimators.gram import gram_matrix
 from bidsssm.estimators.profiles import transform_scans
 from bidsssm.estimators.resampling import pattern_stability
-from bidsssm.estimators.ssm import Ssm
-from bidsssm.inputs.images import read_volume
+from bidsssm.estimators.ssm.component_rules import combine_components
+from bidsssm.estimators.ssm.fitting import Ssm
+from bidsssm.inputs.images.nifti import read_volume
 
 FLAGS = "group --group-column diagnosis --case AD --control nAD --derive-on cohort=derivation"
 PEER = """

@@ -1,1 +1,1 @@
-"""One module per method: its settings, and cohort to result."""
+"""From a cohort and its measurements to a result. Nothing here sees a file."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.clinical import clinical_account, sessions_account
-from bidsssm.analyses.confounds import confounds_account
-from bidsssm.analyses.covariates import fit_adjustment
-from bidsssm.analyses.findings import findings_account, performance_of
-from bidsssm.analyses.inclusion import inclusion_account, quality_account
-from bidsssm.analyses.scoring import known_scans, prepared_values, score_scans
+from bidsssm.analyses.assess.covariates import fit_adjustment
+from bidsssm.analyses.assess.scoring import known_scans, prepared_values, score_scans
+from bidsssm.analyses.assess.validation import Calibration, Design, Validation, prior_shift
 from bidsssm.analyses.settings import Context, TwoGroups
-from bidsssm.analyses.validation import Calibration, Design, Validation, prior_shift
+from bidsssm.analyses.tell.clinical import clinical_account, sessions_account
+from bidsssm.analyses.tell.confounds import confounds_account
+from bidsssm.analyses.tell.findings import findings_account, performance_of
+from bidsssm.analyses.tell.inclusion import inclusion_account, quality_account
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.decisions import Linear
 from bidsssm.core.model import Model, Probability, Reference

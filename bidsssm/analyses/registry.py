@@ -11,13 +11,13 @@ from bidsssm.core.result import Result
 from bidsssm.estimators.errors import CannotFitError
 
 METHODS = {
-    "ssm": "ssm.SsmSettings",
+    "ssm": "ssm.method.SsmSettings",
     "calibrate": "calibrate.CalibrateSettings",
-    "network": "network.NetworkSettings",
+    "network": "network.method.NetworkSettings",
     "discriminant": "discriminant.DiscriminantSettings",
-    "differential": "differential.DifferentialSettings",
-    "ranked-svm": "ranked_svm.RankedSvmSettings",
-    "sparse-logistic": "sparse_logistic.SparseLogisticSettings",
+    "differential": "differential.method.DifferentialSettings",
+    "ranked-svm": "ranked_svm.method.RankedSvmSettings",
+    "sparse-logistic": "sparse_logistic.method.SparseLogisticSettings",
 }
 
 
@@ -28,7 +28,7 @@ class Method(NamedTuple):
 
 def method(name: str) -> Method:
     module_name, settings = METHODS[name].rsplit(".", 1)
-    module = importlib.import_module(f"bidsssm.analyses.{module_name}")
+    module = importlib.import_module(f"bidsssm.analyses.methods.{module_name}")
 
     def derive(own: Any, cohort: Cohort, data: Measurements, context: Context) -> Result:
         try:

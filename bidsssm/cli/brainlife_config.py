@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, refusal, suggestion
 from bidsssm.inputs.datasets import read_json
-from bidsssm.inputs.loose_settings import IMAGE_KINDS
+from bidsssm.inputs.loose.settings import IMAGE_KINDS
 from bidsssm.inputs.text_files import require_file
 
 CONFIG = Path("config.json")

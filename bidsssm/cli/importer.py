@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bidsssm import __version__
 from bidsssm.cli.exits import Parser, guarded
-from bidsssm.inputs.loose_settings import IMAGE_KINDS, ImportSettings
+from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
 
 
 def main(argv: Sequence[str] | None = None) -> int:

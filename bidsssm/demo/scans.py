@@ -8,9 +8,9 @@ from scipy import ndimage
 from bidsssm.core.features import matching
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.arrays import Floats
-from bidsssm.inputs.atlases import aal95
-from bidsssm.inputs.regridding import resample, smooth
-from bidsssm.inputs.templates import icbm152
+from bidsssm.inputs.images.atlases import aal95
+from bidsssm.inputs.images.regridding import resample, smooth
+from bidsssm.inputs.images.templates import icbm152
 
 SPACE = "MNI152NLin2009aSym"
 # Change in log uptake at typical severity, loosely after the published patterns.

@@ -4,13 +4,13 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "SSMPattern": "ssm_estimator",
-    "GraphicalLasso": "graphical_lasso",
-    "PCALogisticPattern": "discriminant_estimators",
-    "PCASVMPattern": "discriminant_estimators",
-    "SVMPattern": "discriminant_estimators",
-    "RankedSVM": "table_estimators",
-    "FoldedConcaveLogistic": "table_estimators",
+    "SSMPattern": "ssm.estimator",
+    "GraphicalLasso": "networks.estimator",
+    "PCALogisticPattern": "discriminant.estimators",
+    "PCASVMPattern": "discriminant.estimators",
+    "SVMPattern": "discriminant.estimators",
+    "RankedSVM": "tabular.estimators",
+    "FoldedConcaveLogistic": "tabular.estimators",
 }
 __all__ = list(_HOMES)
 

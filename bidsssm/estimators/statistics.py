@@ -6,7 +6,18 @@ import numpy as np
 from scipy.special import fdtri, nctdtrinc, ndtri, stdtr, stdtrit
 
 from bidsssm.estimators.arrays import Bools, Floats
-from bidsssm.estimators.component_rules import student_t
+
+
+def student_t(scores: Floats, labels: Bools) -> tuple[Floats, Floats]:
+    """Cases minus controls and its pooled-variance t, each (P, k), for scores (m, k)."""
+    m = len(scores)
+    centred = scores - scores.mean(axis=0)
+    n_cases = labels.sum(axis=1, keepdims=True)
+    inverse_sizes = 1 / n_cases + 1 / (m - n_cases)
+    difference = (labels @ centred) * inverse_sizes
+    total = (centred**2).sum(axis=0)
+    within = np.maximum(total - difference**2 / inverse_sizes, 1e-14 * total + 1e-300)
+    return difference, difference / np.sqrt(within / (m - 2) * inverse_sizes)
 
 
 def two_sided_p(t: Floats | float, degrees: float) -> Floats:
@@ -81,3 +92,13 @@ def agreement_icc(ratings: Floats) -> tuple[float, float, float]:
     lower = n * (msr - low * mse) / (low * spread + n * msr)
     upper = n * (high * msr - mse) / (spread + n * high * msr)
     return float(icc), float(lower), float(upper)
+
+
+def rv_coefficient(first: Floats, second: Floats) -> float:
+    """|A'B|^2 / (|A'A| |B'B|) in Frobenius norms, for column-centred A (n, p) and B (n, q).
+
+    For one column each, (n,), it is Pearson's r squared.
+    """
+    a, b = ((each - each.mean(axis=0)).reshape(len(each), -1) for each in (first, second))
+    norm = np.linalg.norm
+    return float(norm(a.T @ b) ** 2 / (norm(a.T @ a) * norm(b.T @ b)))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bidsssm.estimators.discriminant_estimators import PCALogisticPattern, SVMPattern
-from bidsssm.estimators.graphical_lasso import GraphicalLasso
-from bidsssm.estimators.table_estimators import FoldedConcaveLogistic, RankedSVM
+from bidsssm.estimators.discriminant.estimators import PCALogisticPattern, SVMPattern
+from bidsssm.estimators.networks.estimator import GraphicalLasso
+from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedSVM
 
 
 def warm_up() -> None:

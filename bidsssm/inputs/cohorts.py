@@ -4,15 +4,16 @@ from contextlib import suppress
 
 import pandas as pd
 
-from bidsssm.analyses.calibrate import CalibrateSettings
-from bidsssm.analyses.covariates import ALWAYS_COMPARED
+from bidsssm.analyses.assess.covariates import ALWAYS_COMPARED
+from bidsssm.analyses.methods.calibrate import CalibrateSettings
 from bidsssm.analyses.settings import AnalysisSettings, TwoGroups
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.estimators.arrays import Bools
 from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.facts import Facts
-from bidsssm.inputs.feature_set import FeatureSet, Source
+from bidsssm.inputs.features.feature_set import FeatureSet, Source
+from bidsssm.inputs.features.sources import all_keys, find_source
+from bidsssm.inputs.features.table_source import TableSource
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.patterns import read_masks, read_origin
 from bidsssm.inputs.roster import (
@@ -23,9 +24,8 @@ from bidsssm.inputs.roster import (
     roster_remarks,
     scan_times,
 )
-from bidsssm.inputs.sources import all_keys, find_source
 from bidsssm.inputs.study_file import Study
-from bidsssm.inputs.table_source import TableSource
+from bidsssm.inputs.tables.facts import Facts
 
 
 def find_cohort(name: str, study: Study, inputs: Inputs) -> tuple[Cohort, list[FeatureSet]]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.features import long_names
-from bidsssm.inputs.facts import Facts
 from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.text_files import read_text
 
 _ENDINGS = r"\.(nii|nii\.gz|tsv)$"

@@ -10,11 +10,11 @@ from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
 from bidsssm.core.features import Recipe
 from bidsssm.core.model import Model
 from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.facts import same_label
-from bidsssm.inputs.feature_set import FeatureSet
+from bidsssm.inputs.features.feature_set import FeatureSet
+from bidsssm.inputs.features.sources import all_keys, source_for_recipe
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.roster import Exclusions, scan_times
-from bidsssm.inputs.sources import all_keys, source_for_recipe
+from bidsssm.inputs.tables.facts import same_label
 
 
 @dataclass(frozen=True)

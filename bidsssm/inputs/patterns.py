@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bidsssm.analyses.calibrate import CalibrateSettings
+from bidsssm.analyses.methods.calibrate import CalibrateSettings
 from bidsssm.analyses.settings import AnalysisSettings
 from bidsssm.core.cohort import LegacyPattern
 from bidsssm.core.decisions import Linear
@@ -15,10 +15,10 @@ from bidsssm.core.features import Recipe, matching
 from bidsssm.core.model import Model
 from bidsssm.core.spaces import Grid, VoxelSpace
 from bidsssm.estimators.arrays import Bools
-from bidsssm.inputs.images import read_volume
-from bidsssm.inputs.label_images import atlas_of
-from bidsssm.inputs.regridding import resample
-from bidsssm.inputs.selection import tracer_key
+from bidsssm.inputs.features.selection import tracer_key
+from bidsssm.inputs.images.label_images import atlas_of
+from bidsssm.inputs.images.nifti import read_volume
+from bidsssm.inputs.images.regridding import resample
 from bidsssm.outputs.model_file import find_models, read_model
 
 

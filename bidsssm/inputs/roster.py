@@ -10,9 +10,9 @@ from bidsssm.analyses.settings import AnalysisSettings
 from bidsssm.core.cohort import NO_GROUP, scan_names
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal, suggestion
 from bidsssm.estimators.arrays import Bools
-from bidsssm.inputs.facts import Facts, same_label
 from bidsssm.inputs.identifiers import Key, bids_id, loose_form, without_prefix
-from bidsssm.inputs.table_layout import header_key
+from bidsssm.inputs.tables.facts import Facts, same_label
+from bidsssm.inputs.tables.layout import header_key
 
 _RARE_LABEL = 2
 _FIRST_VISITS = ("sc", "screening", "bl", "base", "baseline", "pre", "preop", "before", "test")

@@ -14,7 +14,7 @@ from bidsssm.core.blocks import BrainMap, ScanViews
 from bidsssm.core.planes import nearest_voxels, plane_voxels, preview, view_centre
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.arrays import AnyArray, Floats
-from bidsssm.inputs.templates import icbm152
+from bidsssm.inputs.images.templates import icbm152
 from bidsssm.report.style import INK, WIDTH_INCHES, data_uri, svg_uri
 
 # (axis, mm) for an MNI brain

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from bidsssm.core.blocks import GraphView, Table
 from bidsssm.estimators.arrays import AnyArray, Floats
-from bidsssm.inputs.templates import icbm152
+from bidsssm.inputs.images.templates import icbm152
 from bidsssm.report.style import (
     HIGHER,
     INK,

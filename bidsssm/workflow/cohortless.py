@@ -9,11 +9,11 @@ from bidsssm.core.blocks import Table
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.profiles import is_valid
-from bidsssm.inputs.extraction import assemble
-from bidsssm.inputs.feature_set import FeatureSet
+from bidsssm.inputs.features.extraction import assemble
+from bidsssm.inputs.features.feature_set import FeatureSet
+from bidsssm.inputs.features.sources import find_source
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.roster import Exclusions
-from bidsssm.inputs.sources import find_source
 from bidsssm.outputs.naming import Names, as_label
 from bidsssm.outputs.publishing import publish_people
 from bidsssm.outputs.writer import write_table

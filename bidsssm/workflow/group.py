@@ -9,7 +9,7 @@ import tomli_w
 from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.cohorts import find_cohort
-from bidsssm.inputs.feature_set import FeatureSet
+from bidsssm.inputs.features.feature_set import FeatureSet
 from bidsssm.inputs.study_file import COMPARISON, Study
 from bidsssm.outputs.dataset import write_descriptions
 from bidsssm.outputs.publishing import publish_group

@@ -12,10 +12,10 @@ import pandas as pd
 
 from bidsssm import __version__
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.inputs.loose_facts import SortedFacts, sort_facts
-from bidsssm.inputs.loose_images import LooseImage, open_images
-from bidsssm.inputs.loose_settings import IMAGE_KINDS, ImportSettings
-from bidsssm.inputs.loose_table import ListedScan, ScanList, read_scan_list
+from bidsssm.inputs.loose.facts import SortedFacts, sort_facts
+from bidsssm.inputs.loose.images import LooseImage, open_images
+from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
+from bidsssm.inputs.loose.table import ListedScan, ScanList, read_scan_list
 from bidsssm.outputs.tsv import write_tsv
 from bidsssm.outputs.writer import write_json
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from bidsssm.core.features import Recipe
-from bidsssm.inputs.extraction import extract
-from bidsssm.inputs.feature_set import FeatureSet, ImageJob
+from bidsssm.inputs.features.extraction import extract
+from bidsssm.inputs.features.feature_set import FeatureSet, ImageJob
 from bidsssm.workflow.memory import images_gb
 from bidsssm.workflow.steps import Step
 

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.individual import individual_account
-from bidsssm.analyses.scoring import score_scans
-from bidsssm.analyses.wording import prior_text
+from bidsssm.analyses.assess.scoring import score_scans
+from bidsssm.analyses.tell.individual import individual_account
+from bidsssm.analyses.tell.wording import prior_text
 from bidsssm.core.blocks import Table, stored_parts
 from bidsssm.core.errors import Problems
 from bidsssm.core.model import Model
-from bidsssm.inputs.extraction import assemble
-from bidsssm.inputs.feature_set import uris_by_scan
+from bidsssm.inputs.features.extraction import assemble
+from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.new_scans import NewScans
 from bidsssm.inputs.roster import in_time_order

@@ -8,8 +8,8 @@ from bidsssm.analyses.registry import method
 from bidsssm.analyses.settings import AnalysisSettings, Context
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.result import Account
-from bidsssm.inputs.extraction import assemble
-from bidsssm.inputs.feature_set import FeatureSet, uris_by_scan
+from bidsssm.inputs.features.extraction import assemble
+from bidsssm.inputs.features.feature_set import FeatureSet, uris_by_scan
 from bidsssm.inputs.study_file import COMPARISON
 from bidsssm.outputs.model_file import reloaded
 from bidsssm.outputs.naming import Names
@@ -44,7 +44,7 @@ def analyse(
 
 
 def compare_analyses(folder: Path, upstream: list[list[Path]], seed: int) -> None:
-    from bidsssm.analyses.comparison import compare
+    from bidsssm.analyses.tell.comparison import compare
 
     account: Account = compare([load(analysis, "comparable") for analysis in upstream[0]], seed)
     write_sections(folder / FILES, Names(COMPARISON), account.sections, None)

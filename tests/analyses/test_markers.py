@@ -8,7 +8,7 @@ import pytest
 from scipy import stats as scipy_stats
 from scipy.special import expit
 
-from bidsssm.analyses.univariate import side_of
+from bidsssm.analyses.methods.ranked_svm.univariate import side_of
 from bidsssm.estimators import FoldedConcaveLogistic, RankedSVM
 from tests.helpers import derive, group_scores, person_scores, read_tsv, run, sidecar, stats
 

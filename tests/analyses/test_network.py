@@ -5,8 +5,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bidsssm.estimators import glasso
-from bidsssm.inputs.atlases import aal95, regional_means
+from bidsssm.estimators.networks import glasso
+from bidsssm.inputs.images.atlases import aal95, regional_means
 from tests.helpers import derive, group_file, group_scores, read_tsv, stats
 
 REGIONS = {"regions": {"kind": "regions"}}

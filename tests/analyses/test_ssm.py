@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator
 from bidsssm.estimators import SSMPattern
-from bidsssm.inputs.atlases import aal95
+from bidsssm.inputs.images.atlases import aal95
 from tests.helpers import (
     derive,
     edit_scan,

@@ -5,16 +5,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bidsssm.estimators.differential import rv_coefficient, validate_differential
-from bidsssm.estimators.discriminant import Discriminant
-from bidsssm.estimators.discriminant_paths import svm
-from bidsssm.estimators.folds import FoldScores, splits, stratified_folds
-from bidsssm.estimators.second_stage import (
+from bidsssm.estimators.discriminant.differential import validate_differential
+from bidsssm.estimators.discriminant.paths import svm
+from bidsssm.estimators.discriminant.second_stage import (
     INDETERMINATE,
     class_performance,
     decide,
     fit_second_stage,
 )
+from bidsssm.estimators.discriminant.tuning import Discriminant
+from bidsssm.estimators.folds import FoldScores, splits, stratified_folds
+from bidsssm.estimators.statistics import rv_coefficient
 
 
 def cohort(sizes, effect, seed=0, p=150):

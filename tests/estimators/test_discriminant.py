@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
-from bidsssm.estimators import discriminant_paths
-from bidsssm.estimators.discriminant import Discriminant, normalise_scans
-from bidsssm.estimators.discriminant_paths import pca_logistic, pca_svm, svm
+from bidsssm.estimators.discriminant import paths as discriminant_paths
+from bidsssm.estimators.discriminant.paths import pca_logistic, pca_svm, svm
+from bidsssm.estimators.discriminant.tuning import Discriminant, normalise_scans
 from bidsssm.estimators.folds import splits, stratified_folds
 from bidsssm.estimators.gram import gram_matrix
 

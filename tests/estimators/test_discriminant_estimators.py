@@ -6,7 +6,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
-from bidsssm.estimators.discriminant_estimators import (
+from bidsssm.estimators.discriminant.estimators import (
     PCALogisticPattern,
     PCASVMPattern,
     SVMPattern,

@@ -8,9 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
-from bidsssm.estimators.glasso import GraphSolver, optimality_residual
-from bidsssm.estimators.graph_penalty import connected_penalty, fit_at_sparsity, sparsity_path
-from bidsssm.estimators.graphical_lasso import GraphicalLasso
+from bidsssm.estimators.networks.estimator import GraphicalLasso
+from bidsssm.estimators.networks.glasso import GraphSolver, optimality_residual
+from bidsssm.estimators.networks.penalty import connected_penalty, fit_at_sparsity, sparsity_path
 
 
 def random_covariance(nodes, rank, seed=0):

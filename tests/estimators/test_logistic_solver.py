@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from bidsssm.estimators.logistic_solver import solve_logistic
+from bidsssm.estimators.solvers.logistic import solve_logistic
 
 
 def problem(n, p, seed=0):

@@ -8,15 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from bidsssm.estimators import network_bootstrap, networks
 from bidsssm.estimators.folds import splits
-from bidsssm.estimators.glasso import GraphSolver
-from bidsssm.estimators.network_bootstrap import (
+from bidsssm.estimators.networks import bootstrap as network_bootstrap
+from bidsssm.estimators.networks import graphs as networks
+from bidsssm.estimators.networks.bootstrap import (
     bootstrap_network,
     fixed_component_network,
     participant_draws,
 )
-from bidsssm.estimators.networks import (
+from bidsssm.estimators.networks.glasso import GraphSolver
+from bidsssm.estimators.networks.graphs import (
     UnsolvedGraphError,
     centrality_pattern,
     centrality_procedure,
@@ -27,7 +28,7 @@ from bidsssm.estimators.networks import (
     separation,
     whole_network,
 )
-from bidsssm.inputs.atlases import aal95, regional_means
+from bidsssm.inputs.images.atlases import aal95, regional_means
 
 DISEASE = np.r_[np.repeat([1.0, -1.0], 4), np.zeros(32)] / np.sqrt(8)
 NUISANCE = np.r_[np.zeros(20), np.repeat([1.0, -1.0], 10)] / np.sqrt(20)

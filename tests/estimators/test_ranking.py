@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from bidsssm.estimators import ranking
 from bidsssm.estimators.folds import splits, stratified_folds
-from bidsssm.estimators.ranking import RankedSelection
+from bidsssm.estimators.tabular import ranking
+from bidsssm.estimators.tabular.ranking import RankedSelection
 
 
 def cohort(n=120, p=12, seed=0):

@@ -8,11 +8,20 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
-from bidsssm.estimators import sparse_logistic
-from bidsssm.estimators.pca_logistic import PCALogistic
-from bidsssm.estimators.selection_checks import correlated_pairs, forward_order, selection_frequency
-from bidsssm.estimators.sparse_logistic import Penalty, SparseLogistic, entry_strength, separable
-from bidsssm.estimators.tabular import learn_scaling
+from bidsssm.estimators.tabular import sparse_logistic
+from bidsssm.estimators.tabular.models import learn_scaling
+from bidsssm.estimators.tabular.pca_logistic import PCALogistic
+from bidsssm.estimators.tabular.selection_checks import (
+    correlated_pairs,
+    forward_order,
+    selection_frequency,
+)
+from bidsssm.estimators.tabular.sparse_logistic import (
+    Penalty,
+    SparseLogistic,
+    entry_strength,
+    separable,
+)
 
 DERIVATIVES = {
     "mcp": lambda t, strength: np.maximum(3 * strength - t, 0) / 3,

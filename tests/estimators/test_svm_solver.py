@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
-from bidsssm.estimators.svm_solver import solve_svm
+from bidsssm.estimators.solvers.svm import solve_svm
 
 
 def problem(shape="linear"):

@@ -9,10 +9,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bidsssm.estimators.folds import splits, stratified_folds
-from bidsssm.estimators.pca_logistic import PCALogistic
-from bidsssm.estimators.ranking import RankedSelection
-from bidsssm.estimators.sparse_logistic import SparseLogistic
-from bidsssm.estimators.table_estimators import FoldedConcaveLogistic, RankedSVM
+from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedSVM
+from bidsssm.estimators.tabular.pca_logistic import PCALogistic
+from bidsssm.estimators.tabular.ranking import RankedSelection
+from bidsssm.estimators.tabular.sparse_logistic import SparseLogistic
 
 
 def pca_comparator(features, participants):

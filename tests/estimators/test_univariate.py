@@ -2,7 +2,7 @@ import numpy as np
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from bidsssm.estimators.univariate import univariate_tests
+from bidsssm.estimators.tabular.univariate import univariate_tests
 
 LABELS = np.repeat([0, 1], 20)
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bidsssm.core.atlas import Atlas
-from bidsssm.inputs.atlases import aal95, regional_coverage, regional_means
+from bidsssm.inputs.images.atlases import aal95, regional_coverage, regional_means
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bidsssm.core.errors import ExitCode, InputError
-from bidsssm.inputs.facts import Facts, same_label
+from bidsssm.inputs.tables.facts import Facts, same_label
 
 
 def people(*labels):

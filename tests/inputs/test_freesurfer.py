@@ -3,7 +3,9 @@ import math
 import pytest
 
 from bidsssm.core.errors import InputError
-from bidsssm.inputs.freesurfer import find_subjects, read_stats_tables, read_subject
+from bidsssm.inputs.freesurfer.stats import read_subject
+from bidsssm.inputs.freesurfer.subjects import find_subjects
+from bidsssm.inputs.freesurfer.tables import read_stats_tables
 
 VOLUMES = {"5th-Ventricle": 0, "Left-Cerebral-White-Matter": 240000, "Left-Thalamus": 7000.5}
 THICKNESS = {"lh_G_and_S_x": 2.5, "rh_G_and_S_x": 2.75}

@@ -9,8 +9,8 @@ import pytest
 from scipy.io import savemat
 
 from bidsssm.cli.importer import main
-from bidsssm.inputs.facts import Facts
-from bidsssm.inputs.tables import read_table
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.table import read_table
 
 AFFINE = np.array([[-2.0, 0, 0, 4], [0, 2, 0, -6], [0, 0, 2, -2], [0, 0, 0, 1]])
 VOXELS = np.random.default_rng(0).normal(size=(5, 6, 7)).astype(np.float32)

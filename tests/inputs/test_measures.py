@@ -9,7 +9,7 @@ import pytest
 
 from bidsssm.inputs.cohorts import find_cohort
 from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.extraction import assemble
+from bidsssm.inputs.features.extraction import assemble
 from bidsssm.inputs.study_file import parse_study, read_toml
 from tests.helpers import derive, group_scores, person_scores, run, write_study
 from tests.inputs.layouts import MNI, describe, prepared, put, put_image, raw_dataset

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from bidsssm.estimators import compiled
+from bidsssm.estimators.solvers import compiled
 
-ESTIMATORS = Path(compiled.__file__).parent
+ESTIMATORS = Path(compiled.__file__).parents[1]
 SOLVER = "from .compiled import compiled\n{}\n@compiled\ndef {}():\n    return {}\n"
 USE = """
 import os, sys, tempfile
@@ -59,7 +59,7 @@ def test_with_nowhere_to_write_it_runs_and_says_so_once(package):
 
 def test_the_warm_up_reaches_every_solver_that_python_calls():
     solvers, called = set(), set()
-    for path in ESTIMATORS.glob("*.py"):
+    for path in ESTIMATORS.rglob("*.py"):
         for node in ast.parse(path.read_text("utf-8")).body:
             if "compiled" in map(ast.unparse, getattr(node, "decorator_list", ())):
                 solvers.add(node.name)

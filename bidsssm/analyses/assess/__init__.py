@@ -1,0 +1,1 @@
+"""After a fit: validation, scoring, and the statistics of the scores."""

@@ -1,0 +1,118 @@
+"""Apparent, held-out and prospective performance, side by side and never pooled."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.analyses.assess.validation import Design, HeldOut
+from bidsssm.analyses.tell.wording import with_interval
+from bidsssm.core.blocks import Panel, Table
+from bidsssm.core.model import Discrimination, Interval
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats
+from bidsssm.estimators.resampling import bootstrap_counts
+from bidsssm.estimators.roc import auc, mean_roc, resampled_auc
+
+RESAMPLES = 2000
+APPARENT, HELD_OUT, PROSPECTIVE = "apparent", "held-out", "prospective"
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Scores and calls, each (repeats, n), of scans whose group is known."""
+
+    scores: Floats
+    called: Bools
+    case: Bools
+    participants: AnyArray
+
+    @classmethod
+    def of(cls, held_out: HeldOut, design: Design, among: Bools | None = None) -> Self:
+        at = design.fitted if among is None else design.fitted & among
+        case = design.labels[at] == 1
+        return cls(held_out.scores[:, at], held_out.called[:, at], case, design.participants[at])
+
+    @property
+    def has_both_groups(self) -> bool:
+        return bool(self.case.any() and not self.case.all())
+
+    def per_repeat(self, prevalence: float | None = None) -> pd.DataFrame:
+        """Precision is under equal priors or the given prevalence, not the recruitment ratio."""
+        right, share = self.called == self.case, prevalence or 0.5
+        frame = pd.DataFrame({"auc": auc(self.scores, self.case), "accuracy": right.mean(axis=1)})
+        frame["sensitivity"] = right[:, self.case].mean(axis=1)
+        frame["specificity"] = right[:, ~self.case].mean(axis=1)
+        true, false = share * frame["sensitivity"], (1 - share) * (1 - frame["specificity"])
+        return frame.assign(precision=true / (true + false))
+
+    def draws(self, seed: int) -> Floats:
+        return bootstrap_counts(self.case, self.participants, RESAMPLES, seed).astype(float)
+
+
+def percentile_interval(resampled: Floats, size: int) -> Interval:
+    """95% interval of a share. Resamples of a perfect result are all perfect, so that case
+    gets the exact binomial bound for `size` successes."""
+    lower, upper = np.percentile(resampled, [2.5, 97.5])
+    bound = 0.025 ** (1 / size)
+    return float(bound if lower > 1 - 1e-9 else lower), float(1 - bound if upper < 1e-9 else upper)
+
+
+def share_with_interval(hits: Floats, among: Bools, draws: Floats) -> tuple[float, Interval]:
+    resampled = draws[:, among] @ hits[among] / draws[:, among].sum(axis=1)
+    return float(hits[among].mean()), percentile_interval(resampled, int(among.sum()))
+
+
+def discrimination(outcomes: Outcomes, seed: int, p: float | None = None) -> Discrimination:
+    case, draws = outcomes.case, outcomes.draws(seed)
+    correct = (outcomes.called == case).mean(axis=0)
+    sensitivity = share_with_interval(correct, case, draws)
+    specificity = share_with_interval(correct, ~case, draws)
+    resampled = resampled_auc(outcomes.scores, case, draws)
+    return Discrimination(
+        auc=float(auc(outcomes.scores, case).mean()),
+        auc_interval=percentile_interval(resampled, int(min(case.sum(), (~case).sum()))),
+        sensitivity=sensitivity[0],
+        sensitivity_interval=sensitivity[1],
+        specificity=specificity[0],
+        specificity_interval=specificity[1],
+        accuracy=float(correct.mean()),
+        cases=int(case.sum()),
+        controls=int((~case).sum()),
+        permutation_p=p,
+    )
+
+
+def performance_table(
+    key: str, title: str, description: str, rows: dict[str, Discrimination], first: str = "set"
+) -> Table:
+    numbers, words = [], []
+    for name, result in rows.items():
+        row = {first: name, "cases": result.cases, "controls": result.controls}
+        worded = dict(row)
+        for measure in ("auc", "sensitivity", "specificity"):
+            value, interval = getattr(result, measure), getattr(result, f"{measure}_interval")
+            row |= {
+                measure: value,
+                f"{measure}_lower": interval[0],
+                f"{measure}_upper": interval[1],
+            }
+            worded[measure] = with_interval(value, interval)
+        numbers.append(row | {"accuracy": result.accuracy})
+        words.append(worded)
+    description += " The 95% intervals come from resampling participants."
+    return Table(key, title, description, pd.DataFrame(numbers), display=pd.DataFrame(words))
+
+
+def roc_panel(key: str, curves: dict[str, Outcomes]) -> Panel:
+    frames = []
+    for name, outcomes in curves.items():
+        false, true = mean_roc(outcomes.scores, outcomes.case)
+        label = f"{name}, AUC {auc(outcomes.scores, outcomes.case).mean():.2f}"
+        frames.append(
+            pd.DataFrame({"curve": label, "false_positive_rate": false, "sensitivity": true})
+        )
+    description = "ROC curves, averaged over the repeats of the validation where it has several."
+    table = Table(key, "ROC curves", description, pd.concat(frames), shown=0)
+    x, y = "false_positive_rate", "sensitivity"
+    return Panel("line", table, x, y, "1 − specificity", "Sensitivity", by="curve", roc=True)

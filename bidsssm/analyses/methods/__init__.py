@@ -1,0 +1,1 @@
+"""One module or package per method: its settings, and `derive`."""

@@ -1,0 +1,1 @@
+"""Folded concave logistic regression."""

@@ -1,0 +1,1 @@
+"""SSM/PCA patterns."""

@@ -1,0 +1,1 @@
+"""Before a fit: which columns are used, and whether each scan belongs."""

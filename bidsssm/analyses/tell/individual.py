@@ -1,0 +1,234 @@
+"""One person's result, for a reader who has a minute."""
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.analyses.assess.scoring import INDETERMINATE, prepared_values
+from bidsssm.analyses.tell.wording import class_priors_text, joined, prior_text, with_interval
+from bidsssm.core.blocks import Block, Chart, Panel, ScanViews, Section, Table
+from bidsssm.core.cohort import Measurements
+from bidsssm.core.decisions import Differential, Linear
+from bidsssm.core.model import Model
+from bidsssm.core.result import Account
+
+_REGIONS_DRAWN = 8
+_QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
+
+
+def individual_account(
+    model: Model,
+    sessions: pd.DataFrame,
+    row: pd.Series,
+    facts: pd.Series,
+    scan: tuple[Measurements, int] | None,
+) -> Account:
+    """Tell of the scan `row` among its `sessions`. `scan` has its values and their row."""
+    which = f"The scan of {row['session_id']}" if row["session_id"] else "This scan"
+    blocks: list[Block] = []
+    warnings = list(model.cautions)
+    if row["status"] == "declined":
+        summary = [f"{which} was declined, and has no score: {row['reason']}."]
+    elif isinstance(model.decision, Differential):
+        summary, blocks = _diagnosis(model, model.decision, row)
+    elif np.isnan(row["z"]):
+        summary = _probability(model, row) or [f"{which} scores {row['score']:.3g}."]
+    else:
+        summary = _expression(model, row, which)
+        summary += _adjusted(model, row, facts, warnings)
+        panels = [_ranges(model, row)]
+        caption = (
+            "Left: this person with the 95% interval, beside the middle 50% (box) and 90% (line) "
+            "of each reference group."
+        )
+        if scan and (regions := _contributions(model, *scan)):
+            panels.append(regions)
+            caption += " Right: what moves the score furthest from the controls' average."
+        else:
+            caption = caption.replace("Left: this", "This")
+        blocks.append(Chart(f"{model.name} score", caption, tuple(panels)))
+    if row["status"] == "flagged":
+        warnings.append(f"{which} is flagged: {row['reason']}.")
+    if row["role"] == "derivation":
+        summary.append(
+            "This scan helped to build the model, so it is judged by its held-out result."
+        )
+    if scan and scan[0].previews is not None and (canvas := scan[0].canvas) is not None:
+        views = scan[0].previews[scan[1], np.newaxis]
+        caption = (
+            "The outline of what was analysed should follow the brain. A shift of a few mm, or a "
+            "left-right flip, changes the score and passes the automatic checks."
+        )
+        blocks.append(ScanViews("Alignment", caption, views, [""], [False], canvas))
+    if len(sessions) > 1:
+        blocks.append(_sessions(sessions))
+    return Account(summary, warnings, [Section("", blocks)], _track_record(model))
+
+
+def _expression(model: Model, row: pd.Series, which: str) -> list[str]:
+    reference = model.reference
+    assert reference is not None
+    limit = reference.normal_limit
+    verdict = "above the normal limit" if row["z"] > limit else "within the normal range"
+    close = " The interval includes the limit, so this is borderline." * bool(
+        row["z_lower"] < limit < row["z_upper"]
+    )
+    summary = [
+        f"{which} is {verdict} for {model.name}: z = {row['z']:.2f} (95% interval "
+        f"{row['z_lower']:.2f} to {row['z_upper']:.2f}), and the limit is {limit:.2f}.{close}",
+        f"z counts standard deviations from {reference.count} {model.groups[0]} scans of "
+        f"“{reference.site}”, and 5% of such people exceed the limit."
+        + " Another scanner or reconstruction shifts z, unless the model is calibrated for it."
+        * (model.transform is not None),
+    ]
+    ranges = [f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in reference.quantiles.items()]
+    summary.insert(1, f"Nine in ten of each reference group lie within these z: {joined(ranges)}.")
+    return summary + _probability(model, row)
+
+
+def _probability(model: Model, row: pd.Series) -> list[str]:
+    if model.probability is None:
+        return []
+    case = model.groups[1] if len(model.groups) > 1 else "the disease"
+    return [
+        f"The probability of {case} rather than {model.groups[0]} is "
+        f"{_percent(row['probability'])}, assuming {prior_text(model.probability.prevalence)}."
+    ]
+
+
+def _percent(probability: float) -> str:
+    return (
+        "over 99%"
+        if probability > 0.99
+        else "under 1%"
+        if probability < 0.01
+        else f"{probability:.0%}"
+    )
+
+
+def _adjusted(model: Model, row: pd.Series, facts: pd.Series, warnings: list[str]) -> list[str]:
+    if model.adjustment is None:
+        return []
+    names = joined(model.adjustment.levels)
+    if np.isnan(row["z_adjusted"]):
+        warnings.append(f"z is not adjusted for {names}: a value is missing, or no control has it.")
+        return []
+    warnings += [
+        f"This person's {name} ({facts[name]:g}) is outside the controls' range ({low:g} to "
+        f"{high:g}), so the adjustment is an extrapolation."
+        for name, (low, high) in model.adjustment.ranges.items()
+        if name in facts and not low <= facts[name] <= high
+    ]
+    side = "above" if row["z_adjusted"] > row["z_adjusted_limit"] else "below"
+    return [
+        f"Adjusted for {names}, z = {row['z_adjusted']:.2f}, {side} its limit of "
+        f"{row['z_adjusted_limit']:.2f}."
+    ]
+
+
+def _ranges(model: Model, row: pd.Series) -> Panel:
+    assert model.reference is not None
+    frame = pd.DataFrame.from_dict(model.reference.quantiles, "index", columns=_QUANTILE_COLUMNS)
+    description = "Quantiles of z in the model's reference groups."
+    table = Table("ranges", "Reference ranges", description, frame.reset_index(names="group"), 0)
+    return Panel(
+        "ranges",
+        table,
+        "z",
+        "group",
+        "z-score",
+        "",
+        x_lines={"normal limit": model.reference.normal_limit},
+        marks={"This person": (row["z"], row["z_lower"], row["z_upper"])},
+    )
+
+
+def _contributions(model: Model, data: Measurements, at: int) -> Panel | None:
+    """Each region's share of the score's distance from the controls' mean."""
+    names, region = data.regions
+    reference = model.reference
+    if not isinstance(model.decision, Linear) or not names or reference is None:
+        return None
+    assert reference.mean_values is not None and reference.sd
+    terms = (prepared_values(model, data.rows[at]) - reference.mean_values) * model.decision.weights
+    sums = np.bincount(region + 1, terms, minlength=len(names) + 1) / reference.sd
+    frame = pd.DataFrame({"name": ["outside the atlas", *names], "contribution": sums})
+    frame = frame[sums != 0].sort_values("contribution", key=lambda v: -v.abs(), kind="stable")
+    named = (frame.index > 0).cumsum()
+    frame["largest"] = (frame.index > 0) & (named <= _REGIONS_DRAWN)
+    description = (
+        "Each region's or feature's part of the score's distance from the controls, in SDs."
+    )
+    table = Table("contributions", "Contributions", description, frame, shown=0)
+    return Panel(
+        "ranking", table, "contribution", "name", "Contribution to z", "", where={"largest": True}
+    )
+
+
+def _diagnosis(
+    model: Model, decision: Differential, row: pd.Series
+) -> tuple[list[str], list[Block]]:
+    chances = {group: row[f"probability_{group}"] for group in model.groups}
+    outcome = (
+        f"The result is indeterminate: no class reaches a probability of {decision.threshold:.0%}."
+        if row["decision"] == INDETERMINATE
+        else f"The scan is most like {row['decision']}."
+    )
+    priors = class_priors_text(model.groups, decision.prevalence)
+    summary = [
+        outcome,
+        f"The probabilities are {joined(f'{g} {_percent(p)}' for g, p in chances.items())}, "
+        f"assuming {priors}, and that the person belongs to one of these classes.",
+    ]
+    columns = [f"score_{group}" for group in model.groups[1:]]
+    cloud = pd.concat(
+        pd.DataFrame(points, columns=columns).assign(group=group)
+        for group, points in (model.score_cloud or {}).items()
+    )
+    table = Table(
+        "reference", "Reference scores", "Held-out scores of the model's groups.", cloud, 0
+    )
+    caption = (
+        "This person (star) among the held-out scores of the people that the model was built on."
+    )
+    return summary, [Chart("Score against score", caption, score_panels(model, table, row))]
+
+
+def score_panels(model: Model, table: Table, person: pd.Series | None = None) -> tuple[Panel, ...]:
+    """Each disease's score against each other's."""
+    diseases = model.groups[1:]
+    return tuple(
+        Panel(
+            "points",
+            table,
+            f"score_{a}",
+            f"score_{b}",
+            f"{a} pattern",
+            f"{b} pattern",
+            "group",
+            marks={}
+            if person is None
+            else {"This person": (person[f"score_{a}"], person[f"score_{b}"])},
+        )
+        for number, a in enumerate(diseases)
+        for b in diseases[number + 1 :]
+    )
+
+
+def _sessions(sessions: pd.DataFrame) -> Table:
+    frame = sessions.filter(regex=r"^(session_id|status|z|z_lower|z_upper|probability.*|decision)$")
+    if "z" in frame and frame["z"].notna().any():
+        frame = frame.assign(change=frame["z"] - frame["z"].dropna().iloc[0])
+    description = "Every session scored with this model; change is from the first that has a z."
+    return Table("sessions", "Sessions", description, frame)
+
+
+def _track_record(model: Model) -> list[str]:
+    known = {"held-out": model.performance.held_out, "prospective": model.performance.prospective}
+    figures = [
+        f"a {name} AUC of {with_interval(result.auc, result.auc_interval)}"
+        for name, result in known.items()
+        if result
+    ]
+    origin = f" It is calibrated from {model.origin.name}." if model.origin else ""
+    record = f" and has {joined(figures)}" if figures else ""
+    return [f"{model.name} was made by the method '{model.method}'{record}.{origin}"]

@@ -1,0 +1,1 @@
+"""Linear classifiers of scans, and the second stage of a differential diagnosis."""

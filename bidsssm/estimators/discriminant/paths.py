@@ -1,0 +1,133 @@
+"""The three linear classifiers, each fitted along a grid of settings to one training set.
+
+Classes are balanced: a scan weighs m / (2 * the size of its class). Every setting is relative
+to the training set, so none depends on the data's units, and grids run from simple to flexible.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats
+from bidsssm.estimators.gram import principal_components
+from bidsssm.estimators.solvers.logistic import solve_logistic
+from bidsssm.estimators.solvers.svm import solve_costs
+
+Grid: TypeAlias = Mapping[str, Sequence[float]]
+Setting: TypeAlias = dict[str, float]
+
+COSTS = (1.0, 4.0, 16.0, 64.0, 256.0)
+N_COMPONENTS = (2, 4, 8, 16, 32, inf)
+L1_RATIOS = (0.1, 0.5, 0.9)
+PENALTIES = (0.5, 0.15, 0.05, 0.015, 0.005)
+_TOLERANCE = 1e-6
+
+
+class Path(NamedTuple):
+    """One fit for each of the g settings, in the order of `itertools.product` over the grid."""
+
+    coefficients: Floats  # (m, g): the weights are coefficients.T @ (X - mean)
+    intercepts: Floats  # (g,)
+    settings: list[Setting]
+
+
+class Classifier(NamedTuple):
+    """`path` takes the (m, m) Gram matrix of centred scans, (m,) signs of +-1, and `grid`."""
+
+    path: Callable[[Floats, Floats, Grid], Path]
+    grid: Grid
+
+
+def svm(costs: Sequence[float] = COSTS) -> Classifier:
+    """The linear SVM, with C = cost / |X - mean|^2.
+
+    The paper also tunes a kernel scale, which for a linear kernel only rescales C.
+    """
+    return Classifier(_svm_path, {"cost": _axis("costs", costs, inf)})
+
+
+def pca_svm(
+    n_components: Sequence[float] = N_COMPONENTS, costs: Sequence[float] = COSTS
+) -> Classifier:
+    """`svm` on the leading PCs, whose number is tuned too; infinity stands for all of them."""
+    counts = np.unique(n_components).tolist()
+    if not counts or not all(k >= 1 and k == np.floor(k) for k in counts):
+        raise ValueError(f"n_components must be whole numbers from 1 up, not {n_components}.")
+    return Classifier(_pca_svm_path, {"n_components": counts, **svm(costs).grid})
+
+
+def pca_logistic(
+    l1_ratios: Sequence[float] = L1_RATIOS, penalties: Sequence[float] = PENALTIES
+) -> Classifier:
+    """Mean logistic loss on all PCs, plus lambda (r |w|_1 + (1 - r) |w|^2 / 2), r the L1 ratio.
+
+    Scores share one unit, the RMS length of a centred scan: standardising each PC would amplify
+    noise. lambda is `penalty` times the smallest value at which w = 0, so no fit is empty.
+    """
+    ratios, fractions = _axis("l1_ratios", l1_ratios, 1), _axis("penalties", penalties, 1)
+    return Classifier(_logistic_path, {"l1_ratio": ratios, "penalty": fractions[::-1]})
+
+
+def _axis(name: str, values: Sequence[float], limit: float) -> list[float]:
+    ordered = np.unique(values).tolist()
+    if not ordered or not all(0 < value < limit for value in ordered):
+        raise ValueError(f"{name} must be numbers above 0 and below {limit}, not {values}.")
+    return ordered
+
+
+def _balanced(signs: Floats) -> Floats:
+    return 1 / (1 + signs * signs.mean())
+
+
+def _svm_path(kernel: Floats, signs: Floats, grid: Grid) -> Path:
+    duals, intercepts = _svm_duals(kernel / np.trace(kernel), signs, grid["cost"])
+    return Path(duals.T / np.trace(kernel), intercepts, [{"cost": cost} for cost in grid["cost"]])
+
+
+def _pca_svm_path(kernel: Floats, signs: Floats, grid: Grid) -> Path:
+    pca = principal_components(kernel, np.arange(len(signs)))
+    total = np.trace(kernel)
+    counts = [int(min(k, len(pca.eigenvalues))) for k in grid["n_components"]]
+    fits = {}
+    for k in set(counts):
+        scores = pca.scores[:, :k]
+        duals, intercepts = _svm_duals(scores @ scores.T / total, signs, grid["cost"])
+        fits[k] = pca.loadings[:, :k] @ (duals @ scores).T / total, intercepts
+    return Path(
+        np.hstack([fits[k][0] for k in counts]),
+        np.concatenate([fits[k][1] for k in counts]),
+        [{"n_components": k, "cost": cost} for k in counts for cost in grid["cost"]],
+    )
+
+
+def _logistic_path(kernel: Floats, signs: Floats, grid: Grid) -> Path:
+    pca = principal_components(kernel, np.arange(len(signs)))
+    unit = np.sqrt(np.trace(kernel) / len(signs))
+    columns = np.ascontiguousarray(pca.scores.T) / unit
+    labels, weights = (signs + 1) / 2, _balanced(signs) / len(signs)
+    largest = np.abs(columns @ (weights * signs)).max() / 2
+    fits, intercepts, settings = [], [], []
+    for ratio in grid["l1_ratio"]:
+        fit, intercept = np.zeros(len(columns)), 0.0
+        for penalty in grid["penalty"]:
+            l1, ridge = np.full(len(fit), penalty * largest), penalty * largest * (1 / ratio - 1)
+            intercept, converged = solve_logistic(
+                columns, labels, weights, l1, ridge, fit, intercept, _TOLERANCE
+            )
+            settings.append({"l1_ratio": ratio, "penalty": penalty})
+            if not converged:
+                raise ArithmeticError(f"Logistic regression did not converge at {settings[-1]}.")
+            fits.append(fit / unit)
+            intercepts.append(intercept)
+    return Path(pca.loadings @ np.transpose(fits), np.array(intercepts), settings)
+
+
+def _svm_duals(kernel: Floats, signs: Floats, costs: Sequence[float]) -> tuple[Floats, Floats]:
+    duals, intercepts, converged = solve_costs(
+        kernel, signs, _balanced(signs), np.array(costs, dtype=np.float64), _TOLERANCE
+    )
+    if not converged:
+        raise ArithmeticError(f"The SVM did not converge for one of the costs {list(costs)}.")
+    return duals, intercepts

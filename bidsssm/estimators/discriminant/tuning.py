@@ -1,0 +1,153 @@
+"""Discriminant patterns from the Gram matrix, tuned in an inner loop."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from bidsssm.estimators.arrays import AnyArray, Floats, Ints
+from bidsssm.estimators.discriminant.paths import Classifier, Setting
+from bidsssm.estimators.errors import CannotFitError
+from bidsssm.estimators.folds import FoldScores, splits, stratified_folds
+from bidsssm.estimators.profiles import transform_scans
+
+_NEGLIGIBLE = 1e-12
+
+
+def normalise_scans(scans: Floats) -> Floats:
+    """Subtract each row's mean and divide by its L2 norm; (n, p) in, float64 (n, p) out."""
+    rows = np.asarray(scans)
+    unusable = ~np.isfinite(rows).all(axis=1) | (rows.min(axis=1) == rows.max(axis=1))
+    if unusable.any():
+        raise ValueError(
+            f"Rows {np.flatnonzero(unusable).tolist()} are constant over their "
+            f"{rows.shape[1]} feature(s), or not finite, so they cannot be normalised."
+        )
+    return transform_scans(rows, log=False, unit_length=True)
+
+
+@dataclass(frozen=True)
+class DiscriminantFit:
+    """A pattern learnt from m training rows, on which cases score higher than controls.
+
+    The classifier's own decision is `scale * score + intercept`.
+    """
+
+    coefficients: Floats  # (m,), summing to zero: the unit pattern is coefficients @ X[train]
+    scores: Floats  # (n,) of every scan, about the training mean; in-sample for training rows
+    scale: float
+    intercept: float
+    setting: Setting
+    inner_scores: Floats  # (m,) out of fold, under the chosen setting
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """One classifier on one cohort. Calling it is a `folds.Procedure`.
+
+    `gram` (n, n) holds the inner products of the normalised scans, and `participants` is (n,).
+    Labels are 1 for cases and 0 for controls. A solver that stops short raises ArithmeticError.
+    """
+
+    gram: Floats
+    participants: AnyArray
+    classifier: Classifier
+    n_inner_folds: int = 10
+    seed: int = 0
+
+    def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
+        fit = self.fit(labels, train)
+        return FoldScores(fit.inner_scores, fit.scores[test])
+
+    def fit(self, labels: Ints, train: Ints) -> DiscriminantFit:
+        """Choose a setting in the inner loop, then fit it to the rows `train`, which may repeat.
+
+        The choice is the highest AUC of the pooled inner out-of-fold expression scores, and the
+        simplest setting among ties. The paper names no criterion; accuracy, or the AUC within
+        folds of a few scans, would leave most settings tied.
+        """
+        signs, inner = self._inner_splits(labels, train)
+        if not inner:
+            raise CannotFitError(
+                "Tuning needs cases and controls in every inner training set: "
+                "one group has too few participants."
+            )
+        gram = self.gram[np.ix_(train, train)]
+        candidates = list(product(*self.classifier.grid.values()))
+        held_out = np.empty((len(train), len(candidates)))
+        for fitted, left_out in inner:
+            cross = _centre(gram, fitted)
+            path = self.classifier.path(cross[fitted], signs[fitted], self.classifier.grid)
+            decisions = cross @ path.coefficients
+            lengths = _lengths(path.coefficients, decisions[fitted])
+            held_out[left_out] = decisions[left_out] / np.where(lengths > 0, lengths, np.inf)
+        best = int(_ordered_pairs(held_out, signs).argmax())
+        return self._fit_candidate(signs, train, candidates[best], held_out[:, best])
+
+    def resample(self, labels: Ints, rows: Ints) -> Floats:
+        """The pattern of a bootstrap sample, tuned afresh, as (n,) coefficients on all scans.
+
+        Copies of a participant share an inner fold. A sample that drew too few participants of
+        one group to be split takes the simplest setting.
+        """
+        signs, inner = self._inner_splits(labels, rows)
+        if inner:
+            fit = self.fit(labels, rows)
+        else:
+            simplest = next(product(*self.classifier.grid.values()))
+            fit = self._fit_candidate(signs, rows, simplest, np.full(len(rows), np.nan))
+        coefficients = np.zeros(len(self.gram))
+        np.add.at(coefficients, rows, fit.coefficients)
+        return coefficients
+
+    def _inner_splits(self, labels: Ints, train: Ints) -> tuple[Floats, list[tuple[Ints, Ints]]]:
+        """The rows' signs and their inner splits; no splits if one would lack a group."""
+        known = labels[train]
+        if set(known.tolist()) != {0, 1}:
+            raise ValueError(f"Training labels must be 0 and 1, not {np.unique(known).tolist()}.")
+        fold = stratified_folds(known, self.participants[train], self.n_inner_folds, 1, self.seed)
+        usable = all(len(np.unique(fold[0, known == group])) > 1 for group in (0, 1))
+        return 2.0 * known - 1.0, list(splits(fold[0])) if usable else []
+
+    def _fit_candidate(
+        self, signs: Floats, train: Ints, candidate: tuple[float, ...], inner_scores: Floats
+    ) -> DiscriminantFit:
+        grid = {name: [value] for name, value in zip(self.classifier.grid, candidate, strict=True)}
+        cross = _centre(self.gram, train)
+        path = self.classifier.path(cross[train], signs, grid)
+        decisions = cross @ path.coefficients
+        scale = float(_lengths(path.coefficients, decisions[train])[0])
+        if scale == 0:
+            raise CannotFitError("The two groups have the same mean, so no pattern separates them.")
+        coefficients = path.coefficients[:, 0] / scale
+        return DiscriminantFit(
+            coefficients - coefficients.mean(),
+            decisions[:, 0] / scale,
+            scale,
+            float(path.intercepts[0]),
+            path.settings[0],
+            inner_scores,
+        )
+
+
+def _centre(gram: Floats, train: Ints) -> Floats:
+    """Inner products (n, m) of every scan with the training rows, about the training mean."""
+    cross = gram[:, train]
+    size = np.trace(cross[train])
+    cross = cross - cross[train].mean(axis=0)
+    cross -= cross.mean(axis=1, keepdims=True)
+    if not np.trace(cross[train]) > _NEGLIGIBLE * size:
+        raise CannotFitError("The training scans are all the same, or are not finite.")
+    return cross
+
+
+def _lengths(coefficients: Floats, decisions: Floats) -> Floats:
+    """sqrt(c' K c) of each column, given K c; zero where the decisions are only rounding error."""
+    squares = np.maximum(np.einsum("ij,ij->j", coefficients, decisions), 0.0)
+    return np.sqrt(squares) * (np.abs(decisions).max(axis=0) > _NEGLIGIBLE)
+
+
+def _ordered_pairs(scores: Floats, signs: Floats) -> Floats:
+    """Per column, the case-control pairs in the right order less those in the wrong order."""
+    controls = scores[signs < 0]
+    return np.sum([np.sign(case - controls).sum(axis=0) for case in scores[signs > 0]], axis=0)

@@ -1,0 +1,1 @@
+"""The graphical lasso, and the graphs that it gives."""

@@ -1,0 +1,131 @@
+"""The graphical lasso: maximise log det P - tr(SP) - penalty * sum |P_ij|, diagonal included."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.solvers.glasso_kernel import ascend, precision_of
+
+TOLERANCE = 1e-6
+MAX_SWEEPS = 2000
+_ROUNDING = 1e-6  # relative to the largest variance; allows for single-precision input
+
+
+@dataclass(frozen=True)
+class SparseGraph:
+    """One solution. Unless `converged`, its edges must not be used."""
+
+    penalty: float
+    precision: Floats  # (p, p)
+    covariance: Floats  # (p, p) the inverse of `precision`, to within the tolerance
+    residual: float  # see `optimality_residual`
+    converged: bool
+    sweeps: int
+
+    @property
+    def adjacency(self) -> Bools:
+        adjacency = self.precision != 0
+        np.fill_diagonal(adjacency, False)
+        return adjacency
+
+    @property
+    def edges(self) -> int:
+        return int(np.count_nonzero(self.adjacency)) // 2
+
+    @property
+    def partial_correlation(self) -> Floats:
+        """-P_ij / sqrt(P_ii P_jj), with ones on the diagonal. The penalty shrinks it."""
+        root = np.sqrt(self.precision.diagonal())
+        return 2 * np.eye(len(root)) - self.precision / root / root[:, np.newaxis]
+
+
+class GraphSolver:
+    """Solves for one covariance S (p, p), of any rank and scale, at any number of penalties."""
+
+    def __init__(
+        self, covariance: Floats, tolerance: float = TOLERANCE, max_sweeps: int = MAX_SWEEPS
+    ) -> None:
+        if not 0 < tolerance < 1 or max_sweeps < 1:
+            raise ValueError("tolerance must lie between 0 and 1, and max_sweeps be at least 1")
+        self.covariance = _checked(covariance)
+        self.tolerance, self.max_sweeps = tolerance, max_sweeps
+        self._strongest = np.abs(self.covariance - np.diag(self.covariance.diagonal())).max(axis=1)
+        self.largest_penalty = float(self._strongest.max())  # from here up, there is no edge
+
+    def fit(self, penalty: float, start: SparseGraph | None = None) -> SparseGraph:
+        """Solve at one penalty. `start`, an earlier fit at a larger one, saves time."""
+        if not 0 < penalty < np.inf:
+            raise ValueError(f"penalty must be positive and finite, got {penalty}")
+        if start is None or not start.converged or start.penalty < penalty:
+            start = self._edgeless(max(penalty, self.largest_penalty))
+        if penalty >= self.largest_penalty:
+            return self._edgeless(penalty)
+
+        # A node with no |S_ij| above the penalty is isolated, and is solved in closed form.
+        linked = np.flatnonzero(self._strongest > penalty)
+        block = np.add.outer(linked * len(self.covariance), linked)
+        sample = self.covariance.take(block)
+        # Shrinking W - S with the penalty keeps W feasible and positive definite.
+        dual = sample / penalty + (start.covariance.take(block) - sample) / start.penalty
+        slopes = -start.precision.take(block) / start.precision.diagonal()[linked, np.newaxis]
+        np.fill_diagonal(slopes, 0)
+        precision, residual, sweeps = self._converge(sample / penalty, dual, slopes)
+
+        whole = self._edgeless(penalty)
+        whole.precision.put(block, precision / penalty)
+        whole.covariance.put(block, dual * penalty)
+        converged = residual <= self.tolerance
+        return SparseGraph(penalty, whole.precision, whole.covariance, residual, converged, sweeps)
+
+    def path(self, penalties: Iterable[float]) -> list[SparseGraph]:
+        """One fit per penalty, failed ones included. Falling penalties are the fastest order."""
+        graphs: list[SparseGraph] = []
+        for penalty in penalties:
+            graphs.append(self.fit(penalty, graphs[-1] if graphs else None))
+        return graphs
+
+    def _edgeless(self, penalty: float) -> SparseGraph:
+        variances = self.covariance.diagonal() + penalty
+        return SparseGraph(penalty, np.diag(1 / variances), np.diag(variances), 0.0, True, 0)
+
+    def _converge(self, sample: Floats, dual: Floats, slopes: Floats) -> tuple[Floats, float, int]:
+        """Small steps only suggest convergence; the optimality conditions decide."""
+        settled, sweeps = self.tolerance, 0
+        while True:
+            sweeps += ascend(sample, dual, slopes, settled, self.max_sweeps - sweeps)
+            precision = precision_of(dual, slopes)
+            residual = optimality_residual(sample, precision, 1.0)
+            if residual <= self.tolerance or sweeps >= self.max_sweeps:
+                return precision, residual, sweeps
+            settled *= max(1e-3, self.tolerance / residual / 2)
+
+
+def optimality_residual(covariance: Floats, precision: Floats, penalty: float) -> float:
+    """The worst breach of the Karush-Kuhn-Tucker conditions, as a share of the penalty.
+
+    With G = (inverse(P) - S) / penalty, they are G_ij = sign(P_ij) where P_ij is not zero, and
+    |G_ij| <= 1 elsewhere. The residual is infinite unless P (p, p) is positive definite.
+    """
+    factor, failed = lapack.dpotrf(precision)
+    if failed or not np.isfinite(precision).all():
+        return np.inf
+    half_inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
+    gradient = (half_inverse @ half_inverse.T - covariance) / penalty
+    return float((np.abs(gradient - np.sign(precision)) - (precision == 0)).max())
+
+
+def _checked(covariance: Floats) -> Floats:
+    matrix = np.asarray(covariance, dtype=np.float64)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or len(matrix) < 2:
+        raise ValueError(f"covariance must be square and at least 2 x 2, got shape {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        raise ValueError("covariance must be finite")
+    allowance = _ROUNDING * np.abs(matrix).max()
+    if np.abs(matrix - matrix.T).max() > allowance:
+        raise ValueError("covariance must be symmetric")
+    if allowance and lapack.dpotrf(matrix / allowance + len(matrix) * np.eye(len(matrix)))[1]:
+        raise ValueError("covariance must be positive semi-definite")
+    return np.ascontiguousarray(matrix + matrix.T) / 2

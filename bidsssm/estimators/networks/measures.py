@@ -1,0 +1,200 @@
+"""Measures of an undirected, unweighted graph, as Rubinov and Sporns (2010) define them.
+
+As in the paper, they are taken in the connected space: the graph's largest component.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
+
+from bidsssm.estimators.arrays import Bools, Floats, Ints
+from bidsssm.estimators.networks.penalty import sparsity_of
+
+_RANDOM_GRAPHS = 50
+_ROUNDING = 1e-10
+
+
+@dataclass(frozen=True)
+class GraphMeasures:
+    """Arrays have one entry per node. Outside the connected space all but `degree` are zero."""
+
+    connected: Bools
+    degree: Ints
+    centrality: Floats  # eigenvector centrality, of unit length
+    betweenness: Floats  # share of the shortest paths between other nodes, 0 to 1
+    clustering: Floats
+    degree_z: Floats  # standard deviations above the mean of the connected space
+    centrality_z: Floats
+    fiedler_order: Ints  # the connected nodes by Fiedler weight, then the others
+    edges: int  # of the whole graph
+    whole_sparsity: float
+    connected_sparsity: float  # NaN without an edge, like the next three
+    mean_clustering: float
+    path_length: float
+    small_worldness: float
+
+    @property
+    def hub_level(self) -> Ints:
+        """Whole standard deviations by which degree or centrality exceeds its mean."""
+        return np.maximum(np.maximum(self.degree_z, self.centrality_z), 0).astype(np.int64)
+
+    @property
+    def hubs(self) -> Ints:
+        """The nodes of level one or more, most central first."""
+        order = np.argsort(-self.centrality.round(10), kind="stable")
+        return order[self.hub_level[order] >= 1]
+
+
+class EdgeKind(IntEnum):
+    """The paper's edge colours. A node is central one standard deviation above the mean."""
+
+    ABSENT = 0
+    PERIPHERAL = 1  # neither end is central
+    SPOKE = 2  # one is
+    POSITIVE = 3  # both are, with positive weights
+    NEGATIVE = 4
+    OPPOSITE = 5
+
+
+def graph_measures(adjacency: Bools, seed: int = 0) -> GraphMeasures:
+    """Every measure of a symmetric adjacency matrix (p, p). The seed serves small-worldness."""
+    if not np.array_equal(adjacency, adjacency.T) or adjacency.diagonal().any():
+        raise ValueError("adjacency must be symmetric, with an empty diagonal")
+    adjacency = adjacency.astype(bool)
+    centrality, connected = eigenvector_centrality(adjacency)
+    degree, inside = adjacency.sum(axis=1), np.flatnonzero(connected)
+    betweenness, clustering, degree_z, centrality_z = np.zeros((4, len(adjacency)))
+    mean_clustering = path_length = small_worldness = np.nan
+    if len(inside):
+        links = adjacency[np.ix_(inside, inside)].astype(np.float64)
+        distance, paths = _shortest_paths(links)
+        betweenness[inside] = _betweenness(links, distance, paths)
+        clustering[inside] = _clustering(links)
+        degree_z[inside], centrality_z[inside] = _z(links.sum(axis=1)), _z(centrality[inside])
+        mean_clustering, path_length = clustering[inside].mean(), distance[distance > 0].mean()
+        small_worldness = mean_clustering / path_length * _random_path_per_clustering(links, seed)
+        inside = inside[_fiedler_order(links)]
+    edges = int(degree.sum()) // 2
+    return GraphMeasures(
+        connected=connected,
+        degree=degree,
+        centrality=centrality,
+        betweenness=betweenness,
+        clustering=clustering,
+        degree_z=degree_z,
+        centrality_z=centrality_z,
+        fiedler_order=np.concatenate([inside, np.flatnonzero(~connected)]),
+        edges=edges,
+        whole_sparsity=sparsity_of(edges, len(adjacency)),
+        connected_sparsity=connected_sparsity(adjacency, connected),
+        mean_clustering=float(mean_clustering),
+        path_length=float(path_length),
+        small_worldness=float(small_worldness),
+    )
+
+
+def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
+    """The unit Perron vector (p,) of the connected space, and which nodes that space holds.
+
+    Of components of equal size, the one with more edges counts. A graph with no edge has none.
+    """
+    centrality = np.zeros(len(adjacency))
+    if not adjacency.any():
+        return centrality, centrality > 0
+    component = connected_components(adjacency, directed=False)[1]
+    sizes, links = np.bincount(component), np.bincount(component, adjacency.sum(axis=1))
+    connected = component == np.lexsort((-links, -sizes))[0]
+    block = adjacency[connected][:, connected].astype(np.float64)
+    centrality[connected] = np.abs(eigh(block, subset_by_index=[len(block) - 1] * 2)[1][:, 0])
+    return centrality, connected
+
+
+def connected_sparsity(adjacency: Bools, connected: Bools) -> float:
+    return sparsity_of(int(adjacency[connected].sum()) // 2, int(connected.sum()))
+
+
+def centrality_correlations(
+    centrality: Floats, connected: Bools, patterns: Floats
+) -> tuple[Floats, Floats]:
+    """Pearson's r over the connected nodes between centrality c (p,) and each row v of (k, p).
+
+    Returns r(c, |v|) and r(c sign(v), v), each (k,), and NaN where either side is constant.
+    The shared signs make the second high even for an unrelated v. For the PC that a partition
+    came from, both are high by construction.
+    """
+    if connected.sum() < 3:
+        return np.full(len(patterns), np.nan), np.full(len(patterns), np.nan)
+    weights, central = patterns[:, connected], centrality[connected]
+    return _pearson(central, np.abs(weights)), _pearson(central * np.sign(weights), weights)
+
+
+def edge_kinds(adjacency: Bools, centrality_z: Floats, weights: Floats) -> Ints:
+    """An `EdgeKind` for each pair (p, p), from centrality and the signs of a pattern (p,)."""
+    central = np.add.outer(*[(centrality_z >= 1).astype(int)] * 2)
+    positive = np.add.outer(*[(weights > 0).astype(int)] * 2)
+    by_sign = np.array([EdgeKind.NEGATIVE, EdgeKind.OPPOSITE, EdgeKind.POSITIVE])[positive]
+    kinds = np.choose(central, [EdgeKind.PERIPHERAL, EdgeKind.SPOKE, by_sign])
+    return np.where(adjacency, kinds, EdgeKind.ABSENT)
+
+
+def _shortest_paths(links: Floats) -> tuple[Ints, Floats]:
+    """Distances (0 where there is no path) and numbers of shortest paths, between all pairs."""
+    distance, paths = np.zeros(links.shape, dtype=np.int64), np.eye(len(links))
+    frontier, length = links, 1
+    while frontier.any():
+        distance[frontier > 0] = length
+        paths += frontier
+        frontier, length = (frontier @ links) * (paths == 0), length + 1
+    return distance, paths
+
+
+def _betweenness(links: Floats, distance: Ints, paths: Floats) -> Floats:
+    """Brandes's accumulation of dependencies, from the farthest nodes inward."""
+    dependency = np.zeros_like(links)
+    for length in range(distance.max(), 1, -1):
+        onward = ((distance == length) * (1 + dependency) / paths) @ links
+        dependency += (distance == length - 1) * paths * onward
+    return dependency.sum(axis=0) / max((len(links) - 1) * (len(links) - 2), 1)
+
+
+def _clustering(links: Floats) -> Floats:
+    degree = links.sum(axis=1)
+    return ((links @ links) * links).sum(axis=1) / np.maximum(degree * (degree - 1), 1)
+
+
+def _random_path_per_clustering(links: Floats, seed: int) -> float:
+    """L / C of random graphs with as many nodes and edges (Humphries and Gurney 2008).
+
+    Keeping the degrees too would be no test for a partition: they all but fix its graph.
+    """
+    rng, upper = np.random.default_rng(seed), np.triu_indices(len(links), 1)
+    path_length = clustering = 0.0
+    for _ in range(_RANDOM_GRAPHS):
+        random = np.zeros_like(links)
+        random[upper] = random[upper[::-1]] = rng.permutation(links[upper])
+        distance = _shortest_paths(random)[0]
+        path_length += distance[distance > 0].mean()
+        clustering += _clustering(random).mean()
+    return path_length / clustering if clustering else np.nan
+
+
+def _fiedler_order(links: Floats) -> Ints:
+    """Sorted by the Laplacian's second eigenvector, or by one of them if its eigenvalue repeats."""
+    fiedler = np.linalg.eigh(np.diag(links.sum(axis=1)) - links)[1][:, 1].round(10)
+    return np.argsort(fiedler * np.sign(fiedler[np.abs(fiedler).argmax()]), kind="stable")
+
+
+def _z(values: Floats) -> Floats:
+    """Along the last axis; zero if the values differ only by rounding error."""
+    spread = values.std(axis=-1, ddof=1, keepdims=True)
+    varies = spread > _ROUNDING * np.abs(values).max(axis=-1, keepdims=True)
+    return (values - values.mean(axis=-1, keepdims=True)) / np.where(varies, spread, np.inf)
+
+
+def _pearson(first: Floats, second: Floats) -> Floats:
+    first, second = _z(first), _z(second)
+    r = (first * second).sum(axis=-1) / (second.shape[-1] - 1)
+    return np.where(first.any(axis=-1) & second.any(axis=-1), r, np.nan)

@@ -1,0 +1,156 @@
+"""Block coordinate ascent on the graphical lasso's dual, in units in which the penalty is 1.
+
+    maximise log det W  subject to  |W - S| <= 1
+
+Each column's update is a lasso (Friedman et al. 2008). It is solved exactly, by an active set,
+because coordinate descent stalls when S has low rank. An exact update of a feasible, positive
+definite W leaves it feasible and positive definite.
+"""
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats, Ints
+from bidsssm.estimators.solvers.compiled import compiled
+
+# A bound must be broken by more than rounding error, or a variable could enter and leave for ever.
+_SLACK = 1e-10
+_STEPS_PER_NODE = 20
+
+
+@compiled
+def ascend(sample: Floats, dual: Floats, slopes: Floats, settled: float, max_sweeps: int) -> int:
+    """Update W (`dual`) in place until no entry moves by `settled`; return the sweeps taken.
+
+    All three arrays are (p, p). Row j of `slopes` regresses node j on the others, and its
+    non-zero entries are the active set that the next sweep starts from.
+    """
+    size = len(sample)
+    factor, active, work = np.empty((size, size)), np.empty(size, np.intp), np.empty((3, size))
+    column = np.empty(size)
+    for sweep in range(max_sweeps):
+        moved = 0.0
+        for node in range(size):
+            _lasso(dual, sample[node], node, slopes[node], column, factor, active, work)
+            column[node] = dual[node, node]
+            for other in range(size):
+                moved = max(moved, abs(column[other] - dual[node, other]))
+                dual[node, other] = dual[other, node] = column[other]
+        if moved < settled:
+            return sweep + 1
+    return max_sweeps
+
+
+@compiled
+def _lasso(
+    dual: Floats,
+    sample: Floats,
+    node: int,
+    slope: Floats,
+    column: Floats,
+    factor: Floats,
+    active: Ints,
+    work: Floats,
+) -> None:
+    """Minimise b'Wb / 2 - s'b + |b|_1 with b[node] = 0, leaving b in `slope` and Wb in `column`."""
+    size = len(sample)
+    signs, forward, goal = work[0], work[1], work[2]
+    count = 0
+    for other in range(size):
+        if slope[other] != 0:
+            active[count], signs[count] = other, np.sign(slope[other])
+            count += 1
+    factored = 0
+    for _ in range(_STEPS_PER_NODE * size):
+        for row in range(factored, count):
+            _extend_factor(dual, active, row, sample[active[row]] - signs[row], factor, forward)
+        factored = count
+        _back_substitute(factor, forward, count, goal)
+        leaving = _advance(slope, goal, signs, active, count)
+        if leaving >= 0:
+            count -= 1
+            for row in range(leaving, count):
+                active[row], signs[row] = active[row + 1], signs[row + 1]
+            factored = leaving
+            continue
+        column[:] = 0.0
+        for row in range(count):
+            member = active[row]
+            weight = slope[member]
+            for other in range(size):
+                column[other] += weight * dual[member, other]
+        entering, worst = -1, 1 + _SLACK
+        for other in range(size):
+            gap = abs(sample[other] - column[other])
+            if gap > worst and other != node and slope[other] == 0:
+                entering, worst = other, gap
+        if entering < 0:
+            return
+        active[count], signs[count] = entering, np.sign(sample[entering] - column[entering])
+        count += 1
+
+
+@compiled
+def _extend_factor(
+    dual: Floats, active: Ints, row: int, right: float, factor: Floats, forward: Floats
+) -> None:
+    """Add a row to L, where LL' = W[active, active], and an entry to the solution of Ly = right.
+
+    The diagonal holds reciprocals, since division would otherwise dominate.
+    """
+    member = active[row]
+    pivot = dual[member, member]
+    for earlier in range(row):
+        value = dual[member, active[earlier]]
+        for inner in range(earlier):
+            value -= factor[row, inner] * factor[earlier, inner]
+        value *= factor[earlier, earlier]
+        factor[row, earlier] = value
+        pivot -= value * value
+        right -= value * forward[earlier]
+    factor[row, row] = 1 / np.sqrt(pivot)
+    forward[row] = right * factor[row, row]
+
+
+@compiled
+def _back_substitute(factor: Floats, forward: Floats, count: int, goal: Floats) -> None:
+    for row in range(count):
+        goal[row] = forward[row]
+    for row in range(count - 1, -1, -1):
+        value = goal[row] * factor[row, row]
+        goal[row] = value
+        for earlier in range(row):
+            goal[earlier] -= value * factor[row, earlier]
+
+
+@compiled
+def _advance(slope: Floats, goal: Floats, signs: Floats, active: Ints, count: int) -> int:
+    """Move toward `goal` until a sign would change; return that position in `active`, or -1."""
+    step, leaving = 1.0, -1
+    for row in range(count):
+        if goal[row] * signs[row] < 0:
+            crossing = slope[active[row]] / (slope[active[row]] - goal[row])
+            if crossing <= step:
+                step, leaving = crossing, row
+    for row in range(count):
+        slope[active[row]] += step * (goal[row] - slope[active[row]])
+    if leaving >= 0:
+        slope[active[leaving]] = 0.0
+    return leaving
+
+
+@compiled
+def precision_of(dual: Floats, slopes: Floats) -> Floats:
+    """The symmetric, exactly sparse inverse of W that the regressions imply."""
+    size = len(dual)
+    precision = np.zeros((size, size))
+    for node in range(size):
+        unexplained = dual[node, node]
+        for other in range(size):
+            unexplained -= slopes[node, other] * dual[node, other]
+        precision[node, node] = 1 / unexplained
+        for other in range(size):
+            if slopes[node, other] != 0:
+                half = slopes[node, other] / (2 * unexplained)
+                precision[node, other] -= half
+                precision[other, node] -= half
+    return precision

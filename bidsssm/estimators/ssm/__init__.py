@@ -1,0 +1,1 @@
+"""The Scaled Subprofile Model."""

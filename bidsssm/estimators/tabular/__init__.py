@@ -1,0 +1,1 @@
+"""Classifiers that select among mixed measures."""

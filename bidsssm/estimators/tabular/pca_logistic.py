@@ -1,0 +1,61 @@
+"""Logistic regression on a table's leading principal components: a comparator for selection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats, Ints
+from bidsssm.estimators.folds import FoldScores
+from bidsssm.estimators.tabular.models import (
+    LinearModel,
+    inner_splits,
+    learn_scaling,
+    require_variation,
+    training_labels,
+)
+from bidsssm.estimators.tabular.sparse_logistic import Penalty, SparseLogistic, log_odds
+
+
+@dataclass(frozen=True)
+class PCALogistic:
+    """The comparator of `sparse`, with its table, ridge and inner folds. A `folds.Procedure`.
+
+    By default there are as many components as `sparse` selects features from the same training
+    rows, and at least one. The paper found that number, and the components, on all its subjects.
+    With a component for every column this is ordinary logistic regression: the paper's basic model.
+    """
+
+    sparse: SparseLogistic
+    n_components: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_components is not None and self.n_components < 1:
+            raise ValueError(f"n_components must be at least 1, not {self.n_components}.")
+
+    def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
+        sparse, size = self.sparse, self._size(labels, train)
+        table, known = sparse.features[train], training_labels(labels, train)
+        inner, people = np.empty(len(train)), sparse.participants[train]
+        for fitted, left_out in inner_splits(known, people, sparse.n_inner_folds, sparse.seed):
+            model = self._fit(table[fitted], known[fitted], size)
+            inner[left_out] = model.decision(table[left_out])
+        return FoldScores(inner, self._fit(table, known, size).decision(sparse.features[test]))
+
+    def fit(self, labels: Ints, train: Ints) -> LinearModel:
+        """The equal-prior model of the rows `train`, as weights on their standardised columns."""
+        known = training_labels(labels, train)
+        return self._fit(self.sparse.features[train], known, self._size(labels, train))
+
+    def _size(self, labels: Ints, train: Ints) -> int:
+        require_variation(self.sparse.features[train])
+        return self.n_components or max(1, len(self.sparse.fit(labels, train).model.coefficients))
+
+    def _fit(self, table: Floats, known: Ints, size: int) -> LinearModel:
+        scaling = learn_scaling(table)
+        if not len(scaling.columns):
+            return LinearModel(scaling, np.zeros(0), 0.0)
+        values = scaling.apply(table)
+        axes = np.linalg.svd(values, full_matrices=False).Vh[:size]
+        unpenalised = Penalty("lasso", ridge=self.sparse.penalty.ridge)
+        path, intercepts = unpenalised.path(values @ axes.T, known, np.zeros(1))
+        return LinearModel(scaling, path[0] @ axes, float(intercepts[0]) - log_odds(known))

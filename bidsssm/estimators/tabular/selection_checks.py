@@ -1,0 +1,88 @@
+"""How firm a sparse logistic model's choice of features is, and what each one adds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsssm.estimators.arrays import Floats, Ints
+from bidsssm.estimators.folds import strata
+from bidsssm.estimators.tabular.models import Scaling, learn_scaling, training_labels
+from bidsssm.estimators.tabular.sparse_logistic import Penalty, SparseLogistic
+
+
+class ForwardOrder(NamedTuple):
+    columns: Ints  # (k,) of the table, in their order of entry
+    deviance: Floats  # (k,) once that column and those before it are in
+    null_deviance: float
+
+
+class CorrelatedPair(NamedTuple):
+    selected: int
+    other: int
+    correlation: float
+
+
+def selection_frequency(
+    method: SparseLogistic, labels: Ints, rows: Ints, n_subsamples: int = 50, share: float = 36 / 65
+) -> Floats:
+    """The proportion (p,) of subsamples of `rows` in which each column is selected.
+
+    A subsample is `share` of each group's participants, by default the paper's 36 of 65, and at
+    least two. Lambda is tuned afresh in each. The paper tabulates one minus this proportion.
+    """
+    person, stratum = strata(training_labels(labels, rows), method.participants[rows])
+    members = [np.flatnonzero(stratum == number) for number in np.unique(stratum)]
+    rng = np.random.default_rng(method.seed)
+    counts = np.zeros(method.features.shape[1])
+    for _ in range(n_subsamples):
+        drawn = [rng.permutation(group)[: max(2, round(share * len(group)))] for group in members]
+        fit = method.fit(labels, rows[np.isin(person, np.concatenate(drawn))])
+        counts[fit.model.scaling.columns] += 1
+    return counts / n_subsamples
+
+
+def forward_order(features: Floats, labels: Ints, scaling: Scaling, ridge: float) -> ForwardOrder:
+    """Add a model's columns one at a time, each time the one that lowers the deviance most.
+
+    `features` (m, p) and `labels` (m,) are the training rows, and `scaling` is the model's. The
+    deviance, -2 log likelihood, is in-sample. Submodels have no L1 penalty but keep the ridge.
+    """
+    values, unpenalised = scaling.apply(features), Penalty("lasso", ridge=ridge)
+
+    def deviance(positions: list[int]) -> float:
+        path, intercepts = unpenalised.path(values[:, positions], labels, np.zeros(1))
+        logits = values[:, positions] @ path[0] + intercepts[0]
+        return float(2 * np.logaddexp(0, (1 - 2 * labels) * logits).sum())
+
+    order: list[int] = []
+    deviances, waiting = [], list(range(values.shape[1]))
+    while waiting:
+        lowest, best = min((deviance([*order, position]), position) for position in waiting)
+        waiting.remove(best)
+        order.append(best)
+        deviances.append(lowest)
+    counts = np.bincount(labels)
+    null = -2 * counts @ np.log(counts / len(labels))
+    return ForwardOrder(scaling.columns[order], np.array(deviances), float(null))
+
+
+def correlated_pairs(
+    features: Floats, selected: Ints, threshold: float = 0.6
+) -> list[CorrelatedPair]:
+    """Selected columns of `features` (m, p), each with any column that could stand in for it.
+
+    Pearson's r is taken after imputation, as the model sees the data. Pairs with |r| of at least
+    `threshold` are listed once, strongest first; the weakest that the paper blames is 0.627.
+    """
+    scaling = learn_scaling(features)
+    values = scaling.apply(features)
+    chosen = np.isin(scaling.columns, selected)
+    pairs = []
+    for position in np.flatnonzero(chosen):
+        r = np.clip(values[:, position] @ values / len(values), -1, 1)
+        pairs += [
+            CorrelatedPair(int(scaling.columns[position]), int(scaling.columns[k]), float(r[k]))
+            for k in np.flatnonzero(np.abs(r) >= threshold)
+            if k > position or not chosen[k]
+        ]
+    return sorted(pairs, key=lambda pair: -abs(pair.correlation))

@@ -1,0 +1,177 @@
+"""Folded concave logistic regression, tuned in an inner loop."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import scipy
+
+from bidsssm.estimators.arrays import AnyArray, Floats, Ints
+from bidsssm.estimators.folds import FoldScores
+from bidsssm.estimators.solvers.concave_path import concave_path
+from bidsssm.estimators.tabular.models import (
+    LinearModel,
+    inner_splits,
+    learn_scaling,
+    require_variation,
+    training_labels,
+)
+
+PenaltyName: TypeAlias = Literal["mcp", "scad", "lasso"]
+
+TOLERANCE = 1e-7
+_TIED_DEVIANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The penalty's shape. `concavity` is a, by default 3 for MCP and 3.7 for SCAD.
+
+    The ridge is not in the paper. MCP and SCAD are bounded, so without one separable groups
+    have no finite solution, and the coefficients would be set by the solver's tolerance.
+    """
+
+    name: PenaltyName = "mcp"
+    concavity: float | None = None
+    ridge: float = 1e-3
+
+    def __post_init__(self) -> None:
+        if self.name not in ("mcp", "scad", "lasso"):
+            raise ValueError(f"penalty must be 'mcp', 'scad' or 'lasso', not {self.name!r}.")
+        least = 2 if self.name == "scad" else 0
+        if self.concavity is not None and not self.concavity > least:
+            raise ValueError(f"concavity must exceed {least}, not {self.concavity}.")
+        if not 0 <= self.ridge < np.inf:
+            raise ValueError(f"ridge must be zero or positive, not {self.ridge}.")
+
+    def path(self, values: Floats, labels: Ints, strengths: Floats) -> tuple[Floats, Floats]:
+        """Coefficients (l, p) and intercepts (l,) for standardised `values` (n, p) at l lambdas."""
+        if self.name == "mcp":
+            plateau, decay = 0.0, 1 / (self.concavity or 3.0)
+        elif self.name == "scad":
+            plateau, decay = 1.0, 1 / ((self.concavity or 3.7) - 1)
+        else:
+            plateau, decay = 0.0, 0.0
+        coefficients, intercepts, converged = concave_path(
+            np.ascontiguousarray(values.T, dtype=np.float64),
+            labels.astype(np.float64),
+            np.array(strengths, dtype=np.float64),
+            plateau,
+            decay,
+            float(self.ridge),
+            TOLERANCE,
+        )
+        if not converged:
+            raise ArithmeticError(f"Logistic regression ({self.name}) did not converge.")
+        return coefficients, intercepts
+
+
+@dataclass(frozen=True)
+class SparseFit:
+    """A model learnt from m training rows, after trying l values of lambda."""
+
+    model: LinearModel  # the selected columns alone, of which there may be none; equal priors
+    strength: float  # the chosen lambda
+    strengths: Floats  # (l,)
+    inner_deviance: Floats  # (l,) per row, out of fold
+    inner_scores: Floats  # (m,) equal-prior logits, out of fold, at the chosen lambda
+    separated: bool  # the selected columns separate the groups, so the ridge sets their size
+
+
+@dataclass(frozen=True)
+class SparseLogistic:
+    """One penalty on one table. Calling it is a `folds.Procedure`.
+
+    `features` is (n, p) with NaN for missing cells, and `participants` is (n,). Labels are 1 for
+    cases and 0 for controls. A solver that stops short raises ArithmeticError.
+    """
+
+    features: Floats
+    participants: AnyArray
+    penalty: Penalty = Penalty()
+    n_strengths: int = 50
+    n_inner_folds: int = 10
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("n_strengths", "n_inner_folds"):
+            if getattr(self, name) < 2:
+                raise ValueError(f"{name} must be at least 2, not {getattr(self, name)}.")
+
+    def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
+        fit = self.fit(labels, train)
+        return FoldScores(fit.inner_scores, fit.model.decision(self.features[test]))
+
+    def fit(self, labels: Ints, train: Ints) -> SparseFit:
+        """Choose lambda by out-of-fold deviance, the largest among ties, and fit the rows `train`.
+
+        The paper does not say how lambda was chosen. Candidates fall geometrically from the
+        smallest lambda that selects nothing to 1% of it, or 5% with more columns than rows. Each
+        inner fold finds that starting point, like its means and SDs, from its own rows.
+        """
+        table, known = self.features[train], training_labels(labels, train)
+        require_variation(table)
+        scaling = learn_scaling(table)
+        values = scaling.apply(table)
+        shares = np.geomspace(1, 0.05 if values.shape[1] > len(train) else 0.01, self.n_strengths)
+        logits, priors = np.zeros((len(train), len(shares))), np.empty((len(train), 1))
+        people = self.participants[train]
+        for fitted, left_out in inner_splits(known, people, self.n_inner_folds, self.seed):
+            logits[left_out] = self._held_out(table[fitted], known[fitted], table[left_out], shares)
+            priors[left_out] = log_odds(known[fitted])
+        losses = np.logaddexp(0, (1 - 2 * known[:, np.newaxis]) * (logits + priors))
+        deviance = 2 * losses.mean(axis=0)
+        best = int(np.argmax(deviance <= deviance.min() + _TIED_DEVIANCE))
+
+        strengths = shares * entry_strength(values, known)
+        path, intercepts = self._equal_prior_path(values, known, strengths[[best]])
+        selected = np.flatnonzero(path[0])
+        return SparseFit(
+            LinearModel(scaling.subset(selected), path[0, selected], float(intercepts[0])),
+            float(strengths[best]),
+            strengths,
+            deviance,
+            logits[:, best],
+            separable(values[:, selected], known),
+        )
+
+    def _held_out(self, table: Floats, known: Ints, unseen: Floats, shares: Floats) -> Floats:
+        scaling = learn_scaling(table)
+        if not len(scaling.columns):
+            return np.zeros((len(unseen), len(shares)))
+        values = scaling.apply(table)
+        strengths = shares * entry_strength(values, known)
+        path, intercepts = self._equal_prior_path(values, known, strengths)
+        return scaling.apply(unseen) @ path.T + intercepts
+
+    def _equal_prior_path(
+        self, values: Floats, known: Ints, strengths: Floats
+    ) -> tuple[Floats, Floats]:
+        path, intercepts = self.penalty.path(values, known, strengths)
+        # Empty models must tie exactly: their rounding error would follow the folds' labels.
+        return path, np.where(path.any(axis=1), intercepts - log_odds(known), 0.0)
+
+
+def log_odds(labels: Ints) -> float:
+    """log(cases / controls): what the recruitment ratio adds to a logistic intercept."""
+    return float(np.log(labels.sum() / (len(labels) - labels.sum())))
+
+
+def entry_strength(values: Floats, labels: Ints) -> float:
+    """max_j |z_j'(y - mean y)| / n, the smallest lambda at which nothing is selected."""
+    return float(np.abs((labels - labels.mean()) @ values).max() / len(labels))
+
+
+def separable(values: Floats, labels: Ints) -> bool:
+    """Whether a plane has no row of `values` (n, k) on its wrong side, and some off it.
+
+    This is complete or quasi-complete separation (Albert and Anderson 1984), under which the
+    likelihood has no maximum. It is decided by a linear programme, whatever the ridge.
+    """
+    signed = np.c_[values, np.ones(len(labels))] * (2.0 * labels - 1)[:, np.newaxis]
+    result = scipy.optimize.linprog(
+        -signed.sum(axis=0), A_ub=-signed, b_ub=np.zeros(len(labels)), bounds=(-1, 1)
+    )
+    if not result.success:
+        raise ArithmeticError(f"The check for separation failed: {result.message}")
+    return bool(-result.fun > 1e-4)

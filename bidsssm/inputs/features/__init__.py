@@ -1,0 +1,1 @@
+"""Each kind of features: found, checked, and gathered into measurements."""

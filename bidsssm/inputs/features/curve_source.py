@@ -1,0 +1,90 @@
+"""Regional values from time-activity tables, as PETPrep writes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.core.features import Recipe, RegionFeatures
+from bidsssm.inputs.datasets import BidsFile, Inputs
+from bidsssm.inputs.features.feature_set import Doubts, FeatureSet, chosen_names, counterparts
+from bidsssm.inputs.features.likeness import doubts_about, shared_entities, units_of
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.images.frames import Frames, checked_frames, whole_span
+from bidsssm.inputs.tables.table import Table, read_table
+
+_TIMES = ("frame_start", "frame_end")
+
+
+@dataclass
+class CurveSource:
+    name: str
+    settings: RegionFeatures | None
+    files: dict[Key, BidsFile]
+    inputs: Inputs
+    refused: dict[Key, str] = field(default_factory=dict)
+    curves: dict[Key, tuple[Table, Frames]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def check(self, problems: Problems) -> None:
+        for key, file in self.files.items():
+            with problems.collect():
+                table = read_table(file.path, header_has=_TIMES)
+                starts, ends = (np.array(table.legible(column)) for column in _TIMES)
+                self.curves[key] = table, checked_frames(starts, ends, file.path)
+
+    def keys(self) -> list[Key]:
+        return list(self.files)
+
+    def has(self, keys: Sequence[Key]) -> list[bool]:
+        return [own is not None for own in counterparts(keys, self.files, self.name)]
+
+    def recipe(self, deriving: Sequence[Key]) -> Recipe:
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        if settings.atlas or settings.smooth_fwhm or settings.normalise_by:
+            cause = "`atlas`, `smooth_fwhm` and `normalise_by` do not apply to time-activity tables"
+            raise refusal(where, cause, "Remove them.", ExitCode.USAGE)
+        entities, self.notes = shared_entities(where, list(self.files.values()), self.inputs)
+        window = settings.window
+        if window is None:
+            window, note = whole_span({t.path: frames for t, frames in self.curves.values()}, where)
+            self.notes.append(note)
+        tables = [
+            self.curves[key][0] for key in filter(None, counterparts(deriving, self.files, where))
+        ]
+        names = dict.fromkeys(c for t in tables for c in t.columns if c not in map(t.find, _TIMES))
+        return Recipe(
+            name=self.name,
+            source="curves",
+            tracer=entities.pop("tracer") or None,
+            entities=entities,
+            datatype="pet",
+            units=units_of(list(self.files.values()), self.inputs),
+            window=window,
+            columns=chosen_names(list(names), settings, where),
+        )
+
+    def gather(self, recipe: Recipe, keys: Sequence[Key]) -> FeatureSet:
+        assert recipe.window is not None
+        own, problems = counterparts(keys, self.files, self.name), Problems()
+        rows: list[dict[str, float]] = [{} for _ in keys]
+        for row, key in zip(rows, own, strict=True):
+            with problems.collect():
+                if key:
+                    table, frames = self.curves[key]
+                    weights = frames.weights(recipe.window, table.path)
+                    used = np.flatnonzero(weights)
+                    for name in filter(table.find, recipe.columns):
+                        curve = np.array(table.numbers(name, used.tolist()))
+                        row[name] = curve[used] @ weights[used]
+        problems.raise_any()
+        values = pd.DataFrame(rows, columns=list(recipe.columns), dtype=float)
+        uris = [self.files[key].uri if key else None for key in own]
+        doubts = [
+            Doubts(key, doubts_about(self.files[key], recipe, self.inputs)) if key else None
+            for key in own
+        ]
+        return FeatureSet(recipe, uris, values=values, remarks=tuple(self.notes), doubts=doubts)

@@ -1,0 +1,160 @@
+"""Features that come from images: voxels, or regions of an atlas or of each person's own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.features import AAL95, LABELLED, Recipe, RegionFeatures, VoxelFeatures
+from bidsssm.inputs.datasets import BidsFile, Inputs
+from bidsssm.inputs.features.feature_set import (
+    Doubts,
+    FeatureSet,
+    ImageJob,
+    chosen_names,
+    counterparts,
+)
+from bidsssm.inputs.features.likeness import doubts_about, shared_entities, units_of
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.images.frames import FRAME_KEYS, sidecar_frames, whole_span
+from bidsssm.inputs.images.label_images import atlas_of, load_atlas
+from bidsssm.inputs.images.nifti import Header, read_header
+from bidsssm.inputs.images.smoothing import Smoothness
+
+
+@dataclass
+class ImageSource:
+    """Only `recipe` needs the settings, so a model's recipe comes with none."""
+
+    name: str
+    settings: VoxelFeatures | RegionFeatures | None
+    files: dict[Key, BidsFile]
+    inputs: Inputs
+    refused: dict[Key, str] = field(default_factory=dict)
+    headers: dict[Key, Header] = field(default_factory=dict)
+    smoothness: dict[Key, Smoothness] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def check(self, problems: Problems) -> None:
+        for key, file in self.files.items():
+            with problems.collect():
+                self.headers[key] = read_header(file.path)
+                self.smoothness[key] = Smoothness.of(file, self.inputs)
+                if (count := self.headers[key].frames) > 1:
+                    sidecar_frames(self.inputs.sidecar(file), count, file.path)
+
+    def keys(self) -> list[Key]:
+        return list(self.files)
+
+    def has(self, keys: Sequence[Key]) -> list[bool]:
+        return [own is not None for own in counterparts(keys, self.files, self.name)]
+
+    def recipe(self, deriving: Sequence[Key]) -> Recipe:
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        recipe = self.preparation(deriving)
+        if isinstance(settings, VoxelFeatures):
+            return recipe
+        if settings.atlas in (None, AAL95) and not recipe.in_mni:
+            cause = f"aal95 is in adult MNI space, and the scans are in {recipe.space}"
+            raise refusal(where, cause, "Give an `atlas` in the scans' space.")
+        names = Path(settings.names) if settings.names else None
+        stored = (
+            AAL95
+            if settings.atlas in (None, AAL95)
+            else load_atlas(Path(settings.atlas or ""), names, recipe.space or "")
+        )
+        recipe = recipe.model_copy(update={"source": "atlas", "atlas": stored})
+        atlas = atlas_of(recipe)
+        assert atlas is not None
+        columns = chosen_names(atlas.regions, settings, where)
+        return recipe.model_copy(update={"columns": columns, "normalise_by": settings.normalise_by})
+
+    def preparation(self, deriving: Sequence[Key]) -> Recipe:
+        """What kind of image these are, on which grid, and how they are averaged and smoothed."""
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        keys = list(filter(None, counterparts(deriving, self.files, where)))
+        entities, self.notes = shared_entities(where, list(self.files.values()), self.inputs)
+        window = settings.window
+        dynamic = {
+            self.files[key].path: sidecar_frames(
+                self.inputs.sidecar(self.files[key]), frames, self.files[key].path
+            )
+            for key in keys
+            if (frames := self.headers[key].frames) > 1
+        }
+        if dynamic and window is None:
+            window, note = whole_span(dynamic, where)
+            self.notes.append(note)
+        already = sorted({self.smoothness[key].fwhm for key in keys}, key=lambda x: (x is None, x))
+        if len(already) > 1 and not (settings.smooth_fwhm or 0) >= max(
+            fwhm or 0 for fwhm in already
+        ):
+            stated = listing("unknown" if fwhm is None else f"{fwhm:g} mm" for fwhm in already)
+            self.notes.append(f"The scans were smoothed differently: {stated}.")
+        return Recipe(
+            name=self.name,
+            source="voxels",
+            space=entities.pop("space") or None,
+            tracer=entities.pop("tracer") or None,
+            entities=entities,
+            datatype=self.files[keys[0]].entities.get("datatype"),
+            grid=Counter(self.headers[key].grid for key in keys).most_common(1)[0][0],
+            units=units_of([self.files[key] for key in keys], self.inputs),
+            window=window,
+            prior_fwhm=tuple(already),
+            smooth_fwhm=settings.smooth_fwhm or 0,
+            total_fwhm=max(settings.smooth_fwhm or 0, min(fwhm or 0 for fwhm in already)),
+        )
+
+    def gather(self, recipe: Recipe, keys: Sequence[Key]) -> FeatureSet:
+        own, problems = counterparts(keys, self.files, self.name), Problems()
+        jobs: dict[Key | None, ImageJob] = {}
+        for key in dict.fromkeys(filter(None, own)):
+            with problems.collect():
+                path, smoothness = self.files[key].path, self.smoothness[key]
+                if fault := smoothness.fault(recipe):
+                    remedy = "State its SmoothingFWHM, raise `smooth_fwhm`, or exclude the scan."
+                    raise refusal(path, fault, remedy)
+                weights = self._frame_weights(recipe, key)
+                jobs[key] = ImageJob(key, path, weights, smoothness.lacking(recipe))
+        problems.raise_any()
+        return FeatureSet(
+            recipe,
+            [self.files[key].uri if key else None for key in own],
+            [jobs.get(key) for key in own],
+            totals=self.table_totals(recipe, keys),
+            remarks=tuple(self.notes),
+            doubts=[Doubts(key, self._doubts(recipe, key)) if key else None for key in own],
+        )
+
+    def table_totals(self, recipe: Recipe, keys: Sequence[Key]) -> pd.DataFrame:
+        column = recipe.normalise_by
+        from_table = column and column != LABELLED
+        return pd.DataFrame(
+            {column: self.inputs.facts.numbers(column, keys)} if from_table and column else {}
+        )
+
+    def _frame_weights(self, recipe: Recipe, key: Key) -> tuple[float, ...]:
+        file, count = self.files[key], self.headers[key].frames
+        sidecar = self.inputs.sidecar(file)
+        timed = all(np.size(sidecar.get(name, [])) == 1 for name in FRAME_KEYS)
+        if count == 1 and not (recipe.window and timed):
+            return (1,)
+        frames = sidecar_frames(sidecar, count, file.path)
+        if recipe.window is None:
+            cause = "is dynamic, and the pattern is of static scans whose time window is unknown"
+            remedy = "Say which minutes those scans covered, with --window START END or `window`."
+            raise refusal(file.path, cause, remedy, ExitCode.USAGE)
+        return tuple(frames.weights(recipe.window, file.path).tolist())
+
+    def _doubts(self, recipe: Recipe, key: Key) -> list[str]:
+        doubts = doubts_about(self.files[key], recipe, self.inputs)
+        if recipe.window and self.headers[key].frames == 1:
+            doubts.append("A static image is taken to be the average over the time window")
+        return [*doubts, *filter(None, [self.smoothness[key].doubt(recipe)])]

@@ -1,0 +1,146 @@
+"""Columns of tables as a set of features. A categorical column becomes indicators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.features import Recipe, RegionFeatures, TableFeatures
+from bidsssm.inputs.datasets import Inputs
+from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names
+from bidsssm.inputs.freesurfer.measures import ICV_NAMES
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts, same_label
+from bidsssm.inputs.tables.layout import header_key
+
+MOST_COLUMNS = 20_000
+_MOST_LEVELS = 20
+
+
+@dataclass
+class TableSource:
+    """Columns of `file`, or of all the dataset's tables. `never` are not features unless named."""
+
+    name: str
+    settings: TableFeatures | RegionFeatures | None
+    file: Path | None
+    columns: tuple[str, ...]
+    inputs: Inputs
+    never: tuple[str, ...] = ()
+    refused: dict[Key, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return Facts.of_table(self.file) if self.file else self.inputs.facts
+
+    def keys(self) -> list[Key]:
+        """Spelt as the dataset's own tables spell them."""
+        facts = self.inputs.facts
+        merged = replace(facts, extra=facts.extra + self._facts.dataset * bool(self.file))
+        return list(filter(self.inputs.selects, merged.keys(() if self.file else self.columns)))
+
+    def has(self, keys: Sequence[Key]) -> list[bool]:
+        """An empty cell is imputed, but someone with no row in a table of measures is absent."""
+        if self.file is None:
+            return [True] * len(keys)
+        return [bool(rows) for rows in self._facts.dataset[0].rows_for(keys)]
+
+    def without_values(self, keys: Sequence[Key]) -> list[Key]:
+        empty = np.ones(len(keys), dtype=bool)
+        for name in self.columns or self._facts.columns:
+            if empty.any():
+                empty &= self._facts.text(name, keys).isna().to_numpy()
+        return [key for key, is_empty in zip(keys, empty, strict=True) if is_empty]
+
+    def recipe(self, deriving: Sequence[Key]) -> Recipe:
+        settings, where = self.settings, f"features.{self.name}"
+        assert settings is not None
+        unwanted = {header_key(name) for name in (*self.never, settings.normalise_by or "")}
+        offered = self.columns or [c for c in self._facts.columns if header_key(c) not in unwanted]
+        if len(offered) > MOST_COLUMNS:
+            cause = f"has {len(offered)} columns, above the limit of {MOST_COLUMNS}"
+            raise refusal(self.file, cause, "Choose some with `columns`.")
+        columns, levels, words, problems = [], {}, [], Problems()
+        for name in chosen_names(offered, settings, where):
+            with problems.collect():
+                if self._facts.is_numeric(name):
+                    columns.append(name)
+                elif self.columns:
+                    columns.append(name)
+                    levels[name] = self._levels(name, self._facts.values(name, deriving))
+                else:
+                    words.append(name)
+        problems.raise_any()
+        if not columns:
+            raise refusal(self.file, "has no numeric column", "Name categories with `columns`.")
+        self.notes = [
+            f"Columns of text are left out unless `columns` names them: {listing(words)}."
+        ] * bool(words)
+        return Recipe(
+            name=self.name,
+            source="table",
+            table_names=(self.file.stem,) if self.file else (),
+            columns=tuple(columns),
+            levels=levels,
+            normalise_by=settings.normalise_by,
+        )
+
+    def _levels(self, name: str, values: pd.Series) -> tuple[str, ...]:
+        levels = tuple(sorted(values.dropna().unique()))
+        if len(levels) > _MOST_LEVELS:
+            cause = (
+                f"column '{name}' has {len(levels)} categories, above the limit of {_MOST_LEVELS}"
+            )
+            raise refusal(
+                self._facts.source(name), cause, "Leave it out, or merge some.", ExitCode.USAGE
+            )
+        return levels
+
+    def gather(self, recipe: Recipe, keys: Sequence[Key]) -> FeatureSet:
+        """A column that the tables lack is all missing, so that those who need it are declined."""
+        holds = self._facts.holds
+        values: dict[str, object] = {}
+        problems = Problems()
+        for name in recipe.columns:
+            with problems.collect():
+                if name in recipe.levels:
+                    cells = self._facts.text(name, keys) if holds(name) else [np.nan] * len(keys)
+                    values |= _indicators(name, recipe.levels[name], list(cells))
+                else:
+                    values[name] = (
+                        self._facts.numbers(name, keys).to_numpy() if holds(name) else np.nan
+                    )
+        problems.raise_any()
+        frame = pd.DataFrame(values, index=range(len(keys)))
+        totals = {}
+        if column := recipe.normalise_by:
+            facts = self._facts if holds(column) else self.inputs.facts
+            needed = self.settings is not None or facts.holds(column)
+            totals[column] = facts.numbers(column, keys) if needed else np.nan
+        else:
+            totals = {name: frame[name] for name in ICV_NAMES if name in frame}
+        divisors = pd.DataFrame(totals, index=frame.index)
+        return FeatureSet(
+            recipe, [None] * len(keys), values=frame, totals=divisors, remarks=tuple(self.notes)
+        )
+
+
+def indicator_names(name: str, levels: tuple[str, ...]) -> dict[str, str]:
+    """Of two levels one says all. Of more, each may be the one that matters."""
+    return {f"{name}={level}": level for level in (levels[1:] if len(levels) == 2 else levels)}
+
+
+def _indicators(name: str, levels: tuple[str, ...], cells: list[object]) -> dict[str, object]:
+    known = [
+        next((level for level in levels if isinstance(cell, str) and same_label(cell, level)), None)
+        for cell in cells
+    ]
+    return {
+        column: [np.nan if found is None else float(found == level) for found in known]
+        for column, level in indicator_names(name, levels).items()
+    }

@@ -1,0 +1,1 @@
+"""Regional volume, thickness and area from FreeSurfer 5 to 8 and FastSurfer."""

@@ -1,0 +1,1 @@
+"""Reading images, and bringing them to one time window, smoothness and grid."""

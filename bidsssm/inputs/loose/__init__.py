@@ -1,0 +1,1 @@
+"""Images and a spreadsheet that are not yet a BIDS dataset."""

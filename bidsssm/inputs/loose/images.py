@@ -1,0 +1,102 @@
+"""Images as SPM and its relatives leave them, converted to NIfTI-1 with the same values."""
+
+import gzip
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from numpy.typing import NDArray
+from scipy.io.matlab import MatReadError, whosmat
+
+from bidsssm.core.errors import Problems, listing, refusal
+from bidsssm.inputs.images.nifti import check_geometry, reading
+from bidsssm.inputs.text_files import require_file
+
+IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
+
+
+@dataclass(frozen=True)
+class LooseImage:
+    path: Path
+    image: Any
+    affine: NDArray[np.float64]
+    records_sides: bool
+
+    def as_nifti(self) -> nib.Nifti1Image:
+        """The stored numbers and their scale factors, so that nothing is rounded."""
+        proxy = self.image.dataobj
+        scaling = (float(proxy.slope), float(proxy.inter))
+        fits_header = all(float(np.float32(factor)) == factor for factor in scaling)
+        with reading(self.path):
+            _check_gzip(Path(self.image.file_map["image"].filename))
+            stored = proxy.get_unscaled() if fits_header else np.asarray(proxy, dtype=np.float64)
+        voxels = np.asarray(stored, dtype=stored.dtype.newbyteorder("=")).reshape(proxy.shape[:3])
+        nifti = nib.Nifti1Image(voxels, self.affine, dtype=voxels.dtype)
+        nifti.header.set_slope_inter(*(scaling if fits_header else (1, 0)))
+        nifti.header.set_xyzt_units("mm")
+        nifti.set_qform(self.affine, code="aligned")
+        return nifti
+
+
+def open_images(paths: Sequence[Path], orientation: str | None) -> list[LooseImage]:
+    """Check the headers alone. `orientation` serves files that do not record left and right."""
+    images, problems = [], Problems()
+    for path in paths:
+        with problems.collect():
+            images.append(_open_image(path, orientation))
+    unsided = [image.path for image in images if not image.records_sides]
+    if unsided and orientation is None:
+        remedy = (
+            "State it: --orientation radiological if the first voxel of a row is on the "
+            "patient's right (SPM's default, flip = 1), or --orientation neurological."
+        )
+        problems.add(listing(unsided, 3), "the file does not record which side is left", remedy)
+    problems.raise_any()
+    return images
+
+
+def _open_image(path: Path, orientation: str | None) -> LooseImage:
+    if not path.name.lower().endswith(IMAGE_ENDINGS):
+        remedy = "Name a .nii or .nii.gz file, or either half of an .img/.hdr pair."
+        raise refusal(path, "is not a NIfTI or Analyze image", remedy)
+    require_file(path)
+    if (other := _other_half(path)) is not None:
+        require_file(other)
+    with reading(path, MatReadError):
+        image: Any = nib.load(path, mmap=False)
+        recorded = _records_sides(image)
+    check_geometry(path, image)
+    if max(image.shape[3:], default=1) > 1:
+        remedy = "Give one 3D image for each scan; average the frames of a dynamic scan first."
+        raise refusal(path, f"is not a single volume: it has {image.shape[3]} frames", remedy)
+    affine = np.array(image.affine, dtype=np.float64)
+    if not recorded and orientation == "neurological":
+        affine[0] *= -1  # nibabel has assumed radiological storage, as SPM does
+    return LooseImage(path, image, affine, recorded)
+
+
+def _other_half(path: Path) -> Path | None:
+    other = {".img": ".hdr", ".hdr": ".img", ".IMG": ".HDR", ".HDR": ".IMG"}.get(path.suffix)
+    return path.with_suffix(other) if other else None
+
+
+def _records_sides(image: Any) -> bool:
+    if isinstance(image, nib.Nifti1Pair):
+        return bool(image.header["sform_code"] or image.header["qform_code"])
+    # SPM2's variable `mat` includes the left-right flip. SPM99's `M` leaves it to a site default.
+    beside = Path(image.file_map["mat"].filename)
+    if not (beside.exists() or beside.is_symlink()):
+        return False
+    require_file(beside)
+    return any(name == "mat" for name, _, _ in whosmat(beside))
+
+
+def _check_gzip(path: Path) -> None:
+    """nibabel stops reading before the checksum that would show a damaged file."""
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path, "rb") as stream:
+            while stream.read(1 << 22):
+                pass

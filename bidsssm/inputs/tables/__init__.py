@@ -1,0 +1,1 @@
+"""Tables as people save them, and what they say about each scan."""

@@ -1,0 +1,183 @@
+"""What all the tables of a study say about each scan."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import (
+    ExitCode,
+    InputError,
+    Problem,
+    Problems,
+    listing,
+    refusal,
+    suggestion,
+)
+from bidsssm.inputs.identifiers import Key, bids_id, loose_form
+from bidsssm.inputs.tables.claims import Reader, agreed_values
+from bidsssm.inputs.tables.keyed import KeyedTable
+from bidsssm.inputs.tables.layout import header_key
+from bidsssm.inputs.tables.table import Table, is_numeric, label_key, unify_labels
+
+_KEY_COLUMNS = {header_key("participant_id"): 0, header_key("session_id"): 1}
+
+
+def same_label(a: str, b: str) -> bool:
+    """Whether two labels differ only in letter case, spacing or the spelling of a number."""
+    return label_key(a) == label_key(b)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Faults of `optional` tables, and those in `unread`, show only if a column needs them."""
+
+    dataset: list[KeyedTable]
+    optional: list[KeyedTable] = field(default_factory=list)
+    extra: list[KeyedTable] = field(default_factory=list)
+    unread: list[Problem] = field(default_factory=list)
+
+    @classmethod
+    def load(
+        cls,
+        roots: Sequence[Path],
+        extra: Sequence[Path] = (),
+        participants: Collection[str] | None = None,
+    ) -> "Facts":
+        facts, urgent, deferred = cls([]), Problems(), Problems()
+        chosen = {loose_form(bids_id("sub", label)) for label in participants or ()}
+        for root in dict.fromkeys(roots):
+            for path in (p for p in root.glob("*.tsv") if p.name == "participants.tsv"):
+                with urgent.collect():
+                    facts.dataset.append(KeyedTable(path))
+            for path in sorted(root.glob("sub-*/sub-*_sessions.tsv")):
+                if participants is None or loose_form(path.parent.name) in chosen:
+                    with urgent.collect():
+                        facts.dataset.append(KeyedTable(path, owner=path.parent.name))
+            for path in [*root.glob("sessions.tsv"), *sorted(root.glob("phenotype/[!.]*.tsv"))]:
+                with deferred.collect():
+                    facts.optional.append(KeyedTable(path))
+        for path in extra:
+            with urgent.collect():
+                facts.extra.append(KeyedTable(path))
+        urgent.raise_any()
+        facts.unread.extend(deferred.found)
+        return facts
+
+    @classmethod
+    def of_table(cls, path: Path) -> "Facts":
+        return cls([KeyedTable(path)])
+
+    @property
+    def columns(self) -> list[str]:
+        spellings: dict[str, list[str]] = {}
+        for keyed in self._tables:
+            own = defaultdict(list)
+            for name in keyed.columns:
+                own[header_key(name)].append(name)
+            spellings = spellings | {key: own[key] for key in own if key not in spellings}
+        return [name for names in spellings.values() for name in names]
+
+    def holds(self, column: str) -> bool:
+        return any(keyed.holds(column) for keyed in self._tables)
+
+    def source(self, column: str) -> Path:
+        if header_key(column) in _KEY_COLUMNS and self._tables:
+            return self._tables[0].table.path
+        holders = self._holders(column)
+        return next((t for t in holders if t in self.extra), holders[0]).table.path
+
+    def keys(self, columns: Collection[str] | None = None) -> list[Key]:
+        """Everyone listed. With `columns`, phenotype tables count only if they hold one."""
+        sessions: dict[str, set[str]] = {}
+        for keyed in self._tables:
+            if keyed not in self.optional:
+                keyed.check()
+            elif columns is not None and not any(map(keyed.holds, columns)):
+                continue
+            known = _known_as(keyed.participants, sessions)
+            listed: dict[str, set[str]] = defaultdict(set)
+            for person, session in keyed.keys:
+                listed[person] |= {session} - {""}
+            for person in keyed.participants:
+                seen = sessions.setdefault(known.get(person, person), set())
+                seen |= listed[person] - _known_as(listed[person], seen).keys()
+        return sorted((person, s) for person, seen in sessions.items() for s in seen or {""})
+
+    def unmatched(self, keys: Sequence[Key]) -> list[str]:
+        """The participants of the tables whom no key stands for."""
+        people = {key[0] for key in keys}
+        strays = {
+            loose_form(person): person
+            for keyed in reversed(self._tables)
+            for person in set(keyed.participants) - _known_as(keyed.participants, people).keys()
+        }
+        return sorted(strays.values())
+
+    def text(self, column: str, keys: Sequence[Key]) -> pd.Series:
+        if (part := _KEY_COLUMNS.get(header_key(column))) is not None:
+            return pd.Series([key[part] or math.nan for key in keys], dtype=object, name=column)
+        found = self._gather(column, keys, lambda table, _: table.text(column).tolist())
+        return pd.Series(found, dtype=object, name=column)
+
+    def numbers(self, column: str, keys: Sequence[Key]) -> pd.Series:
+        if header_key(column) in _KEY_COLUMNS:
+            remedy = "Choose a column of measurements."
+            raise refusal(column, "holds identifiers, not numbers", remedy, ExitCode.USAGE)
+        tables = [keyed.table for keyed in self._holders(column)]
+        # A sessions table is too short to show by itself which values are far from the rest.
+        pooled = (value for table in tables for value in table.legible(column))
+        peers = {value for value in pooled if not math.isnan(value)} if len(tables) > 1 else ()
+        found = self._gather(column, keys, lambda t, rows: t.numbers(column, rows, peers))
+        return pd.Series(np.array(found, dtype=float), name=column, copy=False)
+
+    def is_numeric(self, column: str) -> bool:
+        return header_key(column) not in _KEY_COLUMNS and is_numeric(self._deciding(column), column)
+
+    def values(self, column: str, keys: Sequence[Key]) -> pd.Series:
+        if header_key(column) in _KEY_COLUMNS:
+            return self.text(column, keys)
+        holders, tables = self._holders(column), self._deciding(column)
+        if is_numeric(tables, column):
+            if len(tables) > 1 and not all(is_numeric([table], column) for table in tables):
+                self.text(column, keys)  # F in one table and 2 in another is a disagreement
+            return self.numbers(column, keys)
+        known = {label for keyed in holders for label in keyed.table.text(column).dropna()}
+        return unify_labels(self.text(column, keys), known)
+
+    @property
+    def _tables(self) -> list[KeyedTable]:
+        return self.dataset + self.optional + self.extra
+
+    def _holders(self, column: str) -> list[KeyedTable]:
+        holders = [keyed for keyed in self._tables if keyed.holds(column)]
+        if not holders:
+            where = listing((keyed.table.path for keyed in self._tables), 3)
+            cause = f"is in none of the tables (read: {where})"
+            remedy = suggestion(column, self.columns)
+            unknown = Problem(f"column '{column}'", cause, remedy, ExitCode.USAGE)
+            raise InputError(*self.unread, unknown)
+        return holders
+
+    def _deciding(self, column: str) -> list[Table]:
+        holders = self._holders(column)
+        return [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
+
+    def _gather(self, column: str, keys: Sequence[Key], read: Reader) -> list[object]:
+        holders = self._holders(column)
+        extra = [keyed for keyed in holders if keyed in self.extra]
+        return agreed_values(column, keys, extra, [t for t in holders if t not in extra], read)
+
+
+def _known_as(listed: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Each listed identifier's known spelling. An ambiguity is refused once a value is read."""
+    listed = set(listed)
+    exact = {identifier: identifier for identifier in listed if identifier in known}
+    if len(exact) == len(listed):
+        return exact
+    loose = {loose_form(identifier): identifier for identifier in sorted(set(known) - listed)}
+    return {i: loose[loose_form(i)] for i in listed if loose_form(i) in loose} | exact

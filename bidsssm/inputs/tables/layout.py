@@ -1,0 +1,167 @@
+"""Finds the separator, the header and the body of a table as people save it."""
+
+import csv
+import io
+import re
+import statistics
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from bidsssm.core.errors import InputError, listing, refusal
+from bidsssm.inputs.tables.sheets import read_sheets
+from bidsssm.inputs.text_files import read_text
+
+Row = tuple[int, list[str]]
+
+_SEPARATORS = "\t;,|"
+_LINES_SEARCHED = 60
+_BETWEEN_WORDS = re.compile(r"[\s_.#-]+")
+_SUMMARIES = {"total", "totals", "sum", "mean", "average", "median"}
+_SPREADS = {"sd", "std", "stdev", "min", "max", "count"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]
+    lines: list[int]
+    rows: list[list[str]]
+    separator: str
+
+
+def header_key(name: str) -> str:
+    """What two spellings of one header have in common."""
+    return _BETWEEN_WORDS.sub("", name.casefold())
+
+
+def read_layout(path: Path, header_has: Collection[str]) -> Layout:
+    suffix = path.suffix.lower()
+    if suffix in {".xls", ".ods", ".numbers", ".sav"}:
+        raise refusal(path, f"{suffix} files are not read", "Save it as .xlsx, CSV or TSV.")
+    if suffix in {".xlsx", ".xlsm"}:
+        rows, separator = _chosen_sheet(path, header_has), ""
+    else:
+        text = read_text(path)
+        if "\0" in text:
+            raise refusal(path, "is not UTF-8 text", "Save it as 'CSV UTF-8', TSV or .xlsx.")
+        separator = _separator(text, header_has)
+        rows = _filled(_split(path, text, separator))
+    start = _header_index(rows, header_has)
+    if start is None:
+        raise _no_header(path, rows, header_has)
+    header = rows[start][1]
+    body = [(line, cells) for line, cells in rows[start + 1 :] if not _is_aside(cells, header)]
+    body = _without_summary(body)
+    for line, cells in body:
+        _check_row(f"{path}, line {line}", cells, len(header), separator)
+    padded = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
+    return Layout(header, [line for line, _ in body], padded, separator)
+
+
+def _chosen_sheet(path: Path, header_has: Collection[str]) -> list[Row]:
+    sheets = {name: _filled(rows) for name, rows in read_sheets(path).items()}
+    fitting = [name for name in sheets if _header_index(sheets[name], header_has) is not None]
+    if len(fitting) > 1:
+        cause = f"has more than one sheet that could be the table: {listing(fitting)}"
+        raise refusal(path, cause, "Hide the other sheets, or save the right one as a file.")
+    return sheets[fitting[0]] if fitting else next(iter(sheets.values()), [])
+
+
+def _separator(text: str, header_has: Collection[str]) -> str:
+    """The separator under which a header appears and most rows are as wide as it."""
+    lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
+
+    def fit(separator: str) -> tuple[bool, float, int]:
+        sample = (line[: csv.field_size_limit()] for line in lines)
+        reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+        try:
+            rows = _filled([(0, [cell.strip() for cell in cells]) for cells in reader])
+        except csv.Error:
+            return False, 0, 0
+        start = _header_index(rows, header_has)
+        if start is None:
+            return False, 0, 0
+        width = len(rows[start][1])
+        even = sum(len(cells) == width for _, cells in rows[start:]) / len(rows)
+        return True, even * (width > 1), width
+
+    best = max(_SEPARATORS, key=fit)
+    # Spaces occur inside cells too, so they separate only when nothing else does.
+    return " " if fit(best)[2] < 2 and fit(" ")[1] == 1 else best
+
+
+def _split(path: Path, text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows: list[Row] = []
+    line = 1
+    try:
+        for cells in reader:
+            rows.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        raise _open_quote(f"{path}, line {line}") from None
+    # An unclosed quote runs to the end of the file.
+    if rows and rows[-1][1] and "\n" in rows[-1][1][-1].strip() and text.count('"') % 2:
+        raise _open_quote(f"{path}, line {rows[-1][0]}")
+    tidy = _unguarded if "'" in text else str.strip
+    return [(line, list(map(tidy, cells))) for line, cells in rows]
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from evaluating the cell."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def _filled(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if any(row[1])]
+
+
+def _header_index(rows: list[Row], header_has: Collection[str]) -> int | None:
+    """The first row that is not a title: titles fill fewer cells than the table does."""
+    if not rows:
+        return None
+    counts = [sum(map(bool, cells)) for _, cells in rows[:_LINES_SEARCHED]]
+    usual = statistics.median_high(counts)
+    if not header_has:
+        return next(i for i, count in enumerate(counts) if count + (not rows[i][1][0]) >= usual)
+    wanted = set(map(header_key, header_has))
+    fullest_first = sorted(range(len(counts)), key=lambda i: 2 * counts[i] <= usual)
+    return next((i for i in fullest_first if wanted & set(map(header_key, rows[i][1]))), None)
+
+
+def _is_aside(cells: list[str], header: list[str]) -> bool:
+    """A comment, or the header again where two files were joined."""
+    is_comment = cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
+    return is_comment or [cells[0].lstrip("\ufeff"), *cells[1:]] == header
+
+
+def _without_summary(body: list[Row]) -> list[Row]:
+    """Without closing rows such as "Total", which would pass for one more participant."""
+    labels = [cells[0].casefold().removesuffix(":") for _, cells in body]
+    end = len(body)
+    while end and labels[end - 1] in _SUMMARIES | _SPREADS:
+        end -= 1
+    # "SD" or "Max" alone may be a person.
+    return body[: next((i for i in range(end, len(body)) if labels[i] in _SUMMARIES), len(body))]
+
+
+def _check_row(where: str, cells: list[str], width: int, separator: str) -> None:
+    if any(cells[width:]):
+        cause = f"has {len(cells)} cells where the header has {width}"
+        remedy = f"Name every column, and put quotes round a cell that contains {separator!r}."
+        raise refusal(where, cause, remedy)
+    if separator and any("\n" in cell and cell.count(separator) >= width - 1 for cell in cells):
+        raise _open_quote(where)
+
+
+def _open_quote(where: str) -> InputError:
+    cause = "a quotation mark opens a cell that swallows the following rows"
+    return refusal(where, cause, "Close the quotation mark or remove it.")
+
+
+def _no_header(path: Path, rows: list[Row], header_has: Collection[str]) -> InputError:
+    if not rows:
+        return refusal(path, "is empty", "Give a table with a header and one row for each entry.")
+    cause = f"no header was found; the first row reads: {listing(filter(None, rows[0][1]))}"
+    return refusal(path, cause, f"Name a column one of: {listing(header_has)}.")
