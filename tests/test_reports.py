@@ -3,6 +3,7 @@ import io
 import re
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from bids import BIDSLayout
@@ -12,6 +13,7 @@ from bidsssm.core.blocks import BrainMap, Map, ScanViews
 from bidsssm.core.planes import preview
 from bidsssm.core.spaces import Canvas, Grid
 from bidsssm.report.brains import draw_brain_map, draw_scan_views
+from bidsssm.report.style import STYLE
 from tests.helpers import derive, group_scores, run, sidecar
 
 
@@ -96,9 +98,10 @@ def test_the_left_of_the_brain_is_on_the_left_however_it_is_stored(first_axis):
     grid = Grid.of((41, 48, 40), affine)
     on_left = np.broadcast_to((first_axis * (np.arange(41) - 20) < 0)[:, None, None], grid.shape)
     canvas = Canvas(grid, np.where(on_left, 1, 2))
-    svg = decoded(
-        draw_brain_map(BrainMap("", "", canvas, False, Map("z", "", np.array([1.0, -1]))))
-    )
+    with matplotlib.rc_context(STYLE):
+        svg = decoded(
+            draw_brain_map(BrainMap("", "", canvas, False, Map("z", "", np.array([1.0, -1]))))
+        )
     sheet = np.asarray(
         Image.open(io.BytesIO(decoded(re.search(rb'data:image/png;base64,[^"]*', svg)[0].decode())))
     ).astype(int)

@@ -99,6 +99,7 @@ class Model(Record):
     software_version: str = __version__
     name: str = Field(pattern=NAME_PATTERN)
     method: str
+    variant: str | None = None  # the classifier, kernel or penalty
     groups: tuple[str, ...] = Field(min_length=1)  # controls first
     recipes: tuple[Recipe, ...] = Field(min_length=1)
     space: VoxelSpace | MeasureSpace = Field(discriminator="kind")

@@ -116,7 +116,9 @@ def _scores_sidecar(model: Model, scores: pd.DataFrame, sources: list[str]) -> d
 def model_sidecar(model: Model) -> dict[str, Any]:
     """The manifest without its arrays."""
     shown: dict[str, Any] = {
-        **dict.fromkeys(("format_version", "software_version", "name", "method", "groups"), True),
+        **dict.fromkeys(
+            ("format_version", "software_version", "name", "method", "variant", "groups"), True
+        ),
         **dict.fromkeys(("performance", "cutoff", "probability", "origin", "cautions"), True),
         "reference": {"site", "count", "mean", "sd", "held_out", "normal_limit"},
         "recipes": {"__all__": {"name", "source", "space", "tracer", "window", "smooth_fwhm"}},

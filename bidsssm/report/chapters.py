@@ -39,7 +39,8 @@ class Chapter:
             return "Comparison of the analyses"
         controls, *cases = self.model["Groups"]
         groups = f"{', '.join(cases)} against {controls}" if cases else controls
-        return f"{self.model['Method']}: {groups}"
+        variant = f" ({self.model['Variant']})" if "Variant" in self.model else ""
+        return f"{self.model['Method']}{variant}: {groups}"
 
     def lines(self) -> list[str]:
         """For the terminal and the log."""

@@ -137,13 +137,14 @@ def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
     axes.barh(range(len(values)), values, color=colours, height=0.72)
     axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=8.5)
     axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
 
 
 def _categories(axes: Axes, labels: list[object]) -> None:
-    crowded = len(labels) > 5
+    crowded = len(labels) > 6
     wrapped = [
         shortened(label)
         if crowded
@@ -153,7 +154,7 @@ def _categories(axes: Axes, labels: list[object]) -> None:
     axes.set_xticks(
         range(len(labels)),
         wrapped,
-        fontsize=8.5,
+        fontsize=8.5 if len(labels) < 6 else 7,
         rotation=35 * crowded,
         ha="right" if crowded else "center",
     )

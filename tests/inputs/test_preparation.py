@@ -83,7 +83,9 @@ def test_no_scan_is_smoothed_twice(petprep, brains, here):
     assert scores.loc[["sub-more", "sub-vague"], "score"].isna().all()
     assert "smoothed to 12 mm" in scores.loc["sub-more", "reason"]
     assert "smoothed twice" in scores.loc["sub-vague", "reason"]
-    assert "No SmoothingFWHM is recorded" in (here / "out/sub-silent.html").read_text("utf-8")
+    assert "flagged: no SmoothingFWHM is recorded" in (here / "out/sub-silent.html").read_text(
+        "utf-8"
+    )
 
 
 def test_a_model_of_smoothed_scans_brings_others_to_their_width(brains, here):
@@ -128,7 +130,7 @@ def test_calibration_needs_the_models_window(petprep, here):
     ("entities", "sidecar", "warning"),
     [
         ("", {"SmoothingFWHM": 0}, "may differ from the pattern"),
-        ("rec-psf_", {}, "The reconstruction is psf"),
+        ("rec-psf_", {}, "the reconstruction is psf"),
         ("", TIMES | {"InjectionStart": -1800}, "the injection was at -30 min"),
     ],
 )

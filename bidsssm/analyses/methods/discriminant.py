@@ -89,6 +89,6 @@ def derive(
         validation.significant,
     )
     account = masked.around(Account([], [], [Section("The pattern", shown)], [methods]) + stability)
-    model = prepared.draft("discriminant", pattern, cohort, context)
+    model = prepared.draft("discriminant", pattern, cohort, context, settings.classifier)
     model = operating_point(model, whole.inner_scores, design, fit_calibration, settings.prevalence)
     return conclude(Fit(model, data, design, validation, account), settings, cohort, context)

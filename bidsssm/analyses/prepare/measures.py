@@ -83,6 +83,7 @@ def usable_columns(cohort: Cohort, everything: Measurements) -> tuple[Measuremen
 
 def draft_model(
     method: str,
+    variant: str,
     fitted: LinearModel | RadialModel,
     cohort: Cohort,
     data: Measurements,
@@ -109,6 +110,7 @@ def draft_model(
     return Model(
         name=context.name,
         method=method,
+        variant=variant,
         groups=cohort.groups,
         recipes=cohort.recipes,
         space=data.space,

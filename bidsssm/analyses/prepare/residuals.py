@@ -44,11 +44,17 @@ class Prepared:
         return Linear(profile=self.mean_of(centred_on), weights=weights)
 
     def draft(
-        self, method: str, decision: Linear | Differential, cohort: Cohort, context: Context
+        self,
+        method: str,
+        decision: Linear | Differential,
+        cohort: Cohort,
+        context: Context,
+        variant: str | None = None,
     ) -> Model:
         return Model(
             name=context.name,
             method=method,
+            variant=variant,
             groups=cohort.groups,
             recipes=cohort.recipes,
             space=self.data.space,

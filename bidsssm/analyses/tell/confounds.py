@@ -75,7 +75,9 @@ def _with_and_without(
     auc = [with_interval(row.auc, row.auc_interval) for row in rows.values()]
     sentence = f"From {joined(names)} alone, the held-out AUC is {auc[0]}."
     if "adjusted z, held-out" in rows:
-        sentence += f" Adjusted for {'them' if len(names) > 1 else 'it'}, the score's is {auc[1]}."
+        sentence += (
+            f" Adjusted for {'them' if len(names) > 1 else 'it'}, that of the score is {auc[1]}."
+        )
     description = (
         "A cross-validated logistic regression on the covariates alone, and the z-score adjusted "
         "for them, called at its normal limit."

@@ -11,7 +11,7 @@ from bidsssm.core.decisions import Differential, Linear
 from bidsssm.core.model import Model
 from bidsssm.core.result import Account
 
-_REGIONS_DRAWN = 8
+_REGIONS_DRAWN, _FEATURES_DRAWN = 8, 25
 _QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
 
 
@@ -23,7 +23,8 @@ def individual_account(
     scan: tuple[Measurements, int] | None,
 ) -> Account:
     """Tell of the scan `row` among its `sessions`. `scan` has its values and their row."""
-    which = f"The scan of {row['session_id']}" if row["session_id"] else "This scan"
+    what = "scan" if model.transform else "record"
+    which = f"The {what} of {row['session_id']}" if row["session_id"] else f"This {what}"
     blocks: list[Block] = []
     warnings = list(model.cautions)
     if row["status"] == "declined":
@@ -49,9 +50,7 @@ def individual_account(
     if row["status"] == "flagged":
         warnings.append(f"{which} is flagged: {row['reason']}.")
     if row["role"] == "derivation":
-        summary.append(
-            "This scan helped to build the model, so it is judged by its held-out result."
-        )
+        summary.append(f"This {what} helped to build the model, so its held-out result is used.")
     if scan and scan[0].previews is not None and (canvas := scan[0].canvas) is not None:
         views = scan[0].previews[scan[1], np.newaxis]
         caption = (
@@ -154,7 +153,9 @@ def _contributions(model: Model, data: Measurements, at: int) -> Panel | None:
     frame = pd.DataFrame({"name": ["outside the atlas", *names], "contribution": sums})
     frame = frame[sums != 0].sort_values("contribution", key=lambda v: -v.abs(), kind="stable")
     named = (frame.index > 0).cumsum()
-    frame["largest"] = (frame.index > 0) & (named <= _REGIONS_DRAWN)
+    frame["largest"] = (frame.index > 0) & (
+        named <= (_REGIONS_DRAWN if model.transform else _FEATURES_DRAWN)
+    )
     description = (
         "Each region's or feature's part of the score's distance from the controls, in SDs."
     )

@@ -104,7 +104,9 @@ def derive(
         threshold=settings.threshold,
         prevalence=None if priors is None else tuple(priors),
     )
-    model = context.reload(prepared.draft("differential", decision, cohort, context))
+    model = context.reload(
+        prepared.draft("differential", decision, cohort, context, settings.classifier)
+    )
     score_columns = [f"score_{name}" for name in diseases]
     held_out = pd.DataFrame(
         np.hstack([held.scores.mean(axis=0), held.probabilities.mean(axis=0)]),

@@ -62,7 +62,7 @@ def derive(
     validation = validate(
         svm, design, settings, cohort, context, learnt, fit_calibration, settings.prevalence
     )
-    model = draft_model("ranked-svm", whole.model, cohort, data, context)
+    model = draft_model("ranked-svm", settings.kernel, whole.model, cohort, data, context)
     model = operating_point(model, whole.inner_scores, design, fit_calibration, settings.prevalence)
     paper = svm.paper_protocol(design.labels, design.train, validation.folds[:, design.fitted])
     protocols = both_protocols(validation.held_out, paper, design, settings.prevalence)

@@ -70,7 +70,7 @@ def derive(
     validation = validate(
         sparse, design, settings, cohort, context, learnt, _own_log_odds, settings.prevalence
     )
-    model = draft_model("sparse-logistic", whole.model, cohort, data, context)
+    model = draft_model("sparse-logistic", settings.penalty, whole.model, cohort, data, context)
     model = operating_point(model, whole.inner_scores, design, _own_log_odds, settings.prevalence)
     selected = labels_of(data)[whole.model.scaling.columns]
     warnings = []
