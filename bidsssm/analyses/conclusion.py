@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.analyses.assess.covariates import fit_adjustment
-from bidsssm.analyses.assess.scoring import known_scans, prepared_values, score_scans
+from bidsssm.analyses.assess.recognition import known_scans
+from bidsssm.analyses.assess.scoring import prepared_values, score_scans
 from bidsssm.analyses.assess.validation import Calibration, Design, Validation, prior_shift
 from bidsssm.analyses.settings import Context, TwoGroups
 from bidsssm.analyses.tell.clinical import clinical_account, sessions_account
@@ -33,8 +34,9 @@ class Fit:
     design: Design
     validation: Validation
     account: Account
-    in_sample_reference: Floats | None = None  # scores of the design's rows, if z refers to those
-    own_z: Floats | None = None  # of the design's rows, if it does not follow from the scores
+    reference_scores: Floats | None = None  # of the design's rows, if not the held-out ones
+    in_sample_z: bool = False
+    held_out_elsewhere: pd.DataFrame | None = None  # results of rows outside the design
 
 
 def operating_point(
@@ -60,9 +62,9 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
     )
     if fit.validation.held_out.probability is not None:
         held_out["probability"] = fit.validation.held_out.probability.mean(axis=0)
-    if fit.own_z is not None:
-        held_out["z"] = fit.own_z
     held_out["deriving"] = design.fitted
+    if fit.held_out_elsewhere is not None:
+        held_out = pd.concat([held_out, fit.held_out_elsewhere.assign(deriving=False)])
 
     model = context.reload(_refer_to_controls(fit, settings, cohort))
     scores = score_table(model, cohort, fit.data, held_out)
@@ -84,16 +86,14 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
     )
     findings, cautions = findings_account(model, cohort, scores, outcomes, fit.validation)
     model = model.model_copy(update={"cautions": (*model.cautions, *cautions)})
-    others = [name for name in settings.clinical if name not in settings.covariates]
-    covariates = replace(cohort, facts=cohort.facts.drop(columns=others))
     account = (
         inclusion_account(cohort, scores)
         + Account(methods=fit.account.methods)
         + findings
         + replace(fit.account, methods=[])
-        + confounds_account(model, covariates, scores, context.seed)
-        + clinical_account(cohort, scores, settings.clinical)
-        + sessions_account(scores)
+        + confounds_account(model, cohort, scores, context.seed)
+        + clinical_account(model, cohort, scores, settings.clinical)
+        + sessions_account(cohort, scores)
         + quality_account(model, scores, fit.data)
     )
     decision = model.decision
@@ -114,12 +114,8 @@ def score_table(
 
 def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
     controls = fit.design.fitted & (fit.design.labels == 0)
-    held_out = fit.in_sample_reference is None
-    repeats = np.atleast_2d(
-        fit.validation.held_out.scores
-        if fit.in_sample_reference is None
-        else fit.in_sample_reference
-    )[:, controls]
+    given = fit.reference_scores
+    repeats = np.atleast_2d(fit.validation.held_out.scores if given is None else given)[:, controls]
     scores, rows = repeats.mean(axis=0), fit.design.rows[controls]
     # Within repeats, since one model scores a new person and an average of models varies less.
     sd = float(np.sqrt(repeats.var(axis=1, ddof=1).mean()))
@@ -130,7 +126,7 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
         count=len(scores),
         mean=float(scores.mean()),
         sd=sd if varies else None,
-        held_out=held_out,
+        held_out=not fit.in_sample_z,
         normal_limit=normal_limit(len(scores)),
         quantiles={},
         mean_values=np.asarray(total) / len(rows)
@@ -138,5 +134,5 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
         else None,
     )
     facts = cohort.facts.iloc[rows][list(settings.covariates)]
-    adjustment = fit_adjustment(scores, facts) if settings.covariates and varies else None
+    adjustment = fit_adjustment(repeats, facts) if settings.covariates and varies else None
     return fit.model.model_copy(update={"reference": reference, "adjustment": adjustment})

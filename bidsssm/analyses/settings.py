@@ -63,6 +63,21 @@ class AnalysisSettings(Settings):
     def regions(self) -> list[str | tuple[str, ...]]:
         return []
 
+    def idle(self) -> dict[str, str]:
+        """The keys that do nothing here, and the circumstance that makes it so."""
+        return {}
+
+    def idle_notes(self, voxels: bool) -> list[str]:
+        idle, fields = self.idle(), type(self).model_fields
+        if isinstance(self, Masked) and (self.mask or not voxels):
+            why = "with a given `mask`" if voxels else "on regions"
+            idle |= {"mask_threshold": why, "mask_coverage": why}
+        return [
+            f"`{key}` has no effect {why}."
+            for key, why in idle.items()
+            if getattr(self, key) != fields[key].default
+        ]
+
     @model_validator(mode="after")
     def _distinct_groups(self) -> Self:
         labels = [label.casefold() for pooled in self.groups().values() for label in pooled]

@@ -17,6 +17,12 @@ class Transform(Record):
     unit_length: bool = False
     reference: Array | None = None
 
+    @property
+    def keeps_gain(self) -> bool:
+        """Whether multiplying a scan by a constant changes the result."""
+        centred_log = self.log and self.centring != "none"
+        return self.scaling == "none" and not (self.unit_length or centred_log)
+
     def __call__(self, values: Floats) -> Floats:
         return transform_scans(values, **dict(self))
 

@@ -40,9 +40,18 @@ class Checks(Record):
     typical: Array
     rms: float
     correlation: float | None
+    global_means: tuple[float, float, float]  # lowest, median and highest
     probe_points: Array | None = None
     probe_typical: Array | None = None
     coverage: Array | None = None
+
+
+class Spread(Record):
+    """Each measure's range and SD in the derivation."""
+
+    lowest: Array
+    highest: Array
+    sd: Array
 
 
 class Reference(Record):
@@ -78,7 +87,7 @@ class Adjustment(Record):
 
 
 class KnownScans(Record):
-    """Held-out results of the derivation's scans, found again by two summaries of their values."""
+    """Held-out results of the derivation's scans, found again by signatures of their values."""
 
     columns: tuple[str, ...]
     signatures: Array
@@ -104,10 +113,11 @@ class Model(Record):
     recipes: tuple[Recipe, ...] = Field(min_length=1)
     space: VoxelSpace | MeasureSpace = Field(discriminator="kind")
     decision: Linear | Rbf | Differential = Field(discriminator="kind")
-    # Patterns have these two, and classifiers of mixed measures the third.
+    # Patterns have these two, and classifiers of mixed measures the next two.
     transform: Transform | None = None
     checks: Checks | None = None
     imputation: Array | None = None
+    spread: Spread | None = None
     reference: Reference | None = None
     cutoff: float | None = None
     probability: Probability | None = None
@@ -118,3 +128,8 @@ class Model(Record):
     performance: Performance = Field(default_factory=Performance)
     cautions: tuple[str, ...] = ()  # repeated in every participant's report
     checksum: str = Field("", exclude=True)  # of the file that it was read from
+
+    @property
+    def limit_name(self) -> str:
+        """The group of a one-group pattern need not be healthy."""
+        return "95% limit" if len(self.groups) == 1 and self.origin is None else "normal limit"

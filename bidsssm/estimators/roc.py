@@ -29,6 +29,15 @@ def resampled_auc(scores: Floats, case: Bools, counts: Floats) -> Floats:
     return ((cases @ wins) * controls).sum(axis=1) / (cases.sum(axis=1) * controls.sum(axis=1))
 
 
+def perfect_auc_bound(n_cases: int, n_controls: int) -> float:
+    """Lower end of the 95% score interval of an AUC of 1, by Newcombe's variance."""
+    area = np.linspace(0, 1, 10_001)[:-1]
+    terms = (1 - area) / (2 - area) + area / (1 + area)
+    variance = area * (1 - area) * (1 + ((n_cases + n_controls) / 2 - 1) * terms)
+    inside = (1 - area) ** 2 <= 1.959964**2 * variance / (n_cases * n_controls)
+    return float(area[inside].min(initial=area[-1]))
+
+
 def roc_points(scores: Floats, case: Bools) -> tuple[Floats, Floats, Floats]:
     """False and true positive rates of `score >= threshold`, with the falling thresholds."""
     thresholds = np.concatenate([[np.inf], np.unique(scores)[::-1]])

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtri, nctdtrinc, ndtri, stdtr, stdtrit
+from scipy.special import chdtri, fdtri, nctdtrinc, ndtri, stdtr, stdtrit
 
-from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats
+
+_HUGE_T = 300
 
 
 def student_t(scores: Floats, labels: Bools) -> tuple[Floats, Floats]:
@@ -29,6 +31,14 @@ def student_p(values: Floats, case: Bools) -> Floats:
     return two_sided_p(student_t(values, case[np.newaxis])[1][0], len(values) - 2)
 
 
+def group_p(values: Floats, case: Bools, participants: AnyArray) -> Floats:
+    """As `student_p`, but paired if everyone has one scan in each group."""
+    cases, controls = (np.flatnonzero(at)[np.argsort(participants[at])] for at in (case, ~case))
+    if not np.array_equal(participants[cases], participants[controls]):
+        return student_p(values, case)
+    return np.array([mean_change(change).p for change in (values[cases] - values[controls]).T])
+
+
 def normal_limit(n_controls: int) -> float:
     """The z that 5% of new controls exceed: t(0.95, n - 1) sqrt(1 + 1/n)."""
     return float(stdtrit(n_controls - 1, 0.95) * np.sqrt(1 + 1 / n_controls))
@@ -39,8 +49,14 @@ def z_interval(z: Floats, n_controls: int) -> tuple[Floats, Floats]:
 
     z sqrt(n) is a noncentral t, whose noncentrality is inverted (Crawford and Garthwaite).
     """
-    root = np.sqrt(n_controls)
-    lower, upper = (nctdtrinc(n_controls - 1, p, z * root) / root for p in (0.975, 0.025))
+    root, degrees = np.sqrt(n_controls), n_controls - 1
+    # The inversion takes ever longer as t grows. There, only the SD's uncertainty matters.
+    huge = np.abs(z) * root > _HUGE_T
+    limits = np.sort(np.multiply.outer(np.sqrt(chdtri(degrees, [0.975, 0.025]) / degrees), z), 0)
+    lower, upper = (
+        np.where(huge, limit, nctdtrinc(degrees, p, np.where(huge, 0, z * root)) / root)
+        for p, limit in zip((0.975, 0.025), limits, strict=True)
+    )
     return lower, upper
 
 

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import pandas as pd
 
-from bidsssm.analyses.assess.covariates import ALWAYS_COMPARED
+from bidsssm.analyses.assess.covariates import check_covariates
 from bidsssm.analyses.methods.calibrate import CalibrateSettings
 from bidsssm.analyses.settings import AnalysisSettings, TwoGroups
+from bidsssm.analyses.tell.balance import ALWAYS_COMPARED
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.estimators.arrays import Bools
@@ -67,6 +68,10 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> tuple[Cohort, list[F
     unlabelled, notes = roster_remarks(scans, settings.group_column is not None)
     deriving = [key for key, role in zip(keys, scans["role"], strict=True) if role == "derivation"]
     sets, masks, origin = [], dict[str, Bools](), None
+    if isinstance(settings, TwoGroups) and settings.covariates:
+        controls = (scans["role"] == "derivation") & (scans["label"] == 0)
+        with problems.collect():
+            check_covariates(known.loc[controls, list(settings.covariates)])
     for source in sources.values():
         with problems.collect():
             recipe = source.recipe(deriving)
@@ -76,6 +81,7 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> tuple[Cohort, list[F
                 masks |= read_masks(where, settings, recipe)
             sets.append(source.gather(recipe, keys))
     problems.raise_any()
+    notes += settings.idle_notes(voxels=sets[0].recipe.source == "voxels")
     cohort = Cohort(
         scans=scans.drop(columns="eligible"),
         groups=tuple(settings.groups()),
@@ -117,10 +123,10 @@ def _read_facts(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd
             for name in names:
                 with problems.collect():
                     columns[name] = read(name, keys)
-        named = [name.lower() for name in (*columns, settings.group_column or "")]
-        for name in (name for name in ALWAYS_COMPARED if name not in named):
-            # Nobody asked for these, so neither their absence nor a fault in them stops the run.
-            with suppress(InputError):
-                columns[name] = facts.values(name, keys)
+    named = [name.lower() for name in (*columns, settings.group_column or "")]
+    for name in (name for name in ALWAYS_COMPARED if name not in named):
+        # Nobody asked for these, so neither their absence nor a fault in them stops the run.
+        with suppress(InputError):
+            columns[name] = facts.values(name, keys)
     problems.raise_any()
     return pd.DataFrame(columns, index=range(len(keys)))

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.errors import ExitCode, refusal, suggestion
 from bidsssm.core.features import long_names
-from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.identifiers import Key, loose_form
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.text_files import read_text
 
@@ -80,6 +80,13 @@ class Inputs:
         return (not self.participants or person in self.participants) and (
             not self.sessions or not session or session in self.sessions
         )
+
+    def label_advice(self, person: str) -> str | None:
+        """The labels that exist, nearest first, for one that selects nobody."""
+        folders = sorted({p.name for root in self.roots.values() for p in root.glob("sub-*/")})
+        near = [name for name in folders if loose_form(name) == loose_form(person)] or folders
+        known = [name.removeprefix("sub-") for name in near if name != person]
+        return suggestion(person.removeprefix("sub-"), known) if known else None
 
     @cached_property
     def facts(self) -> Facts:

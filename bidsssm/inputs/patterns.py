@@ -68,7 +68,7 @@ def read_origin(
         return legacy, local.model_copy(update={"grid": legacy.space.grid})
     paths = find_models([Path(settings.model or "")])
     if len(paths) > 1:
-        cause = f"holds several models: {listing(path.name for path in paths)}"
+        cause = f"holds several models: {listing(paths)}"
         raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
     model = read_model(paths[0])
     if not isinstance(model.decision, Linear) or model.transform is None:

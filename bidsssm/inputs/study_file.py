@@ -15,6 +15,7 @@ from bidsssm.core.features import FEATURE_KINDS, Features, VoxelFeatures
 from bidsssm.core.frozen import FileName, Label, OneOrMore, Settings
 from bidsssm.core.model import NAME_PATTERN
 from bidsssm.inputs.text_files import read_text
+from bidsssm.outputs.naming import as_label
 
 COMPARISON = "comparison"
 Parsed = TypeVar("Parsed", bound=Settings)
@@ -117,7 +118,8 @@ def parse_study(content: dict[str, Any], where: str, folders: list[Path]) -> Stu
 def _check_name(name: str, names: list[str], where: str) -> None:
     if not re.fullmatch(NAME_PATTERN, name):
         cause = f"the name '{name}' becomes a BIDS label, so it may hold only letters and digits"
-        raise refusal(where, cause, "Rename it, with at most 64 of them.", ExitCode.USAGE)
+        remedy = f"Use at most 64 of them, as in '{as_label(name)[:64] or 'PDRP'}'."
+        raise refusal(where, cause, remedy, ExitCode.USAGE)
     if [other.lower() for other in (*names, COMPARISON)].count(name.lower()) > 1:
         cause = "the name is reserved, or differs from another only in letter case"
         raise refusal(where, cause, "Rename it.", ExitCode.USAGE)

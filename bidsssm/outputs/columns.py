@@ -23,6 +23,7 @@ SCORE_COLUMNS = {
     "coverage": "The share of the pattern's squared weight that the scan has data for.",
     "residual_rms": "RMS of the scan's residual log profile.",
     "profile_correlation": "Correlation of the log scan with the derivation's mean profile.",
+    "is_held_out": "Whether z and probabilities are from fits that left this participant out.",
     "reason": "Why the scan is flagged or declined.",
 }
 _PER_CLASS = {

@@ -15,6 +15,8 @@ from bidsssm.core.errors import ExitCode, Problems, listing
 from bidsssm.outputs.ledger import LEDGERS, Ledger, digest_of
 from bidsssm.outputs.writer import write_bytes
 
+_ACCOUNT_OF_A_RUN = ("group.html", "code/study.toml")
+
 
 def exchange(
     staged: Path,
@@ -42,6 +44,8 @@ def exchange(
 
     edited = sorted(name for name in old if found[name] != known[name])
     precious = [name for name in old if name not in wanted or name.endswith("_model.zip")]
+    if any(name.endswith("_model.zip") for name in precious):
+        precious += [name for name in old if name in _ACCOUNT_OF_A_RUN]
     archive = _archive(staged, output_dir, sorted({*edited, *precious}))
     for name in filter(None, (*shared, archive, marker)):
         (staged / name).replace(output_dir / name)

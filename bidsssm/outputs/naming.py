@@ -1,6 +1,7 @@
 """Where each output goes."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ _DATATYPES = ("anat", "dwi", "func", "perf", "pet")
 
 
 def as_label(text: str) -> str:
-    return re.sub(r"[^0-9a-zA-Z+]", "", text)
+    return re.sub(r"[^0-9a-zA-Z+]", "", unicodedata.normalize("NFKD", text))
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ def _of_model(name: str, models: Collection[str]) -> bool:
     return any(f"_desc-{model}_" in name for model in models)
 
 
+def displaced_analyses(output_dir: Path, names: Collection[str]) -> list[str]:
+    return [name for name in read_ledger(output_dir, GROUP).models if name not in names]
+
+
 def publish_group(
     staged: Path, output_dir: Path, models: dict[str, str], inputs: Collection[str]
 ) -> list[str]:

@@ -1,6 +1,7 @@
 """An account becomes a chapter: its words, and its blocks ready for the templates."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +56,9 @@ def chapter_of(name: str, account: Account, model: dict[str, Any]) -> Chapter:
 
     from bidsssm.report.style import STYLE
 
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        # The browser draws the text, in a font that has the user's script.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         sections = [
             (section.title, list(filter(None, map(_rendered, section.blocks))))
             for section in account.sections

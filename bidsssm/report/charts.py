@@ -55,7 +55,9 @@ def _rows(panel: Panel) -> pd.DataFrame:
 def _height(panel: Panel) -> float:
     if panel.kind == "ranking":
         return 0.8 + 0.19 * len(_rows(panel))
-    return {"ranges": 2.1, "bars": 2.8}.get(panel.kind, 2.8 if panel.muted else 3.5)
+    return {"ranges": 2.1, "bars": 2.8}.get(
+        panel.kind, 2.8 if panel.muted and not panel.roc else 3.5
+    )
 
 
 def _colours(panel: Panel) -> dict[Any, str]:
@@ -231,11 +233,13 @@ def _decorate(axes: Axes, panel: Panel, *, legend: bool) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     dashes: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
     note: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
-    for name, y in panel.y_lines.items():
-        axes.axhline(y, **dashes)
-        axes.annotate(
-            name, (1, y), (2, 0), ("axes fraction", "data"), va="center", rotation=90, **note
-        )
+    for number, (name, y) in enumerate(panel.y_lines.items()):
+        axes.axhline(y, **dashes).set_linestyle(":" if number else "--")
+        # In the margin, where no point can be, and away from the other line's label.
+        side = "bottom" if y == max(panel.y_lines.values()) else "top"
+        place = side if len(panel.y_lines) > 1 else "center"
+        label = name.replace(" limit", "\nlimit")
+        axes.annotate(label, (1, y), (3, 0), ("axes fraction", "data"), va=place, **note)
     for name, x in panel.x_lines.items():
         axes.axvline(x, **dashes)
         axes.annotate(name, (x, 1), (0, 2), ("data", "axes fraction"), ha="center", **note)

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
+from bidsssm.analyses.tell.wording import so_many
 from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.cohorts import find_cohort
 from bidsssm.inputs.features.feature_set import FeatureSet
 from bidsssm.inputs.study_file import COMPARISON, Study
 from bidsssm.outputs.dataset import write_descriptions
-from bidsssm.outputs.publishing import publish_group
+from bidsssm.outputs.publishing import displaced_analyses, publish_group
 from bidsssm.outputs.writer import write_bytes
 from bidsssm.report.pages import group_page
 from bidsssm.workflow.cache import folder_of
@@ -64,6 +65,11 @@ def run_group(request: Request, progress: Progress) -> None:
         for name, (cohort, _) in cohorts.items()
         for line in _roster(name, cohort, whole=request.dry_run)
     ]
+    if displaced := displaced_analyses(request.output_dir, cohorts):
+        rosters.append(
+            f"Note: this run replaces the last one in OUTPUT_DIR, so {listing(displaced)} will go "
+            "into logs/superseded_*.zip. To keep both, use another folder or one study."
+        )
     for line in rosters:
         progress.say(line)
     if request.dry_run:
@@ -125,7 +131,7 @@ def _analysis_step(name: str, study: Study, cohort: Cohort, sets: list[FeatureSe
 
 def _roster(name: str, cohort: Cohort, *, whole: bool) -> list[str]:
     sizes = np.bincount(cohort.labels[cohort.deriving], minlength=len(cohort.groups))
-    groups = ", ".join(f"{size} {group}" for size, group in zip(sizes, cohort.groups, strict=True))
+    groups = ", ".join(map(so_many, sizes, cohort.groups))
     lines = [f"{name}: derived from {groups}; {(~cohort.deriving).sum()} more scans to score"]
     if whole:
         for (role, group), scans in cohort.scans.groupby(["role", cohort.group_names]):

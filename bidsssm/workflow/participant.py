@@ -89,6 +89,7 @@ def run_participant(request: Request, progress: Progress) -> None:
             progress.say("These people's scans or scores changed meanwhile; renewing the reports")
             shutil.rmtree(job.staged)
     report = request.output_dir / f"{people[0] if len(people) == 1 else 'sub-*'}.html"
+    notes += [f"Warning: {caution}" for model in models.values() for caution in model.cautions]
     progress.say("\n".join(["", *sorted(lines), *notes, f"Report: {report}"]))
 
 

@@ -16,7 +16,8 @@ def read_batch(folder: Path, _: list[list[Path]], recipe: Recipe, jobs: list[Ima
 
 
 def span(people: list[str]) -> str:
-    return people[0] + f" to {people[-1]}" * (people[0] != people[-1])
+    first, *others = dict.fromkeys(people)
+    return f"{first} and {len(others)} more" if others else first
 
 
 def reading_steps(found: FeatureSet) -> tuple[Step, ...]:

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.assess.scoring import score_scans
+from bidsssm.analyses.assess.scoring import partly_in_sample, score_scans
+from bidsssm.analyses.prepare.scan_checks import Verdict
 from bidsssm.analyses.tell.individual import individual_account
 from bidsssm.analyses.tell.wording import prior_text
 from bidsssm.core.blocks import Table, stored_parts
@@ -22,6 +23,11 @@ from bidsssm.report.chapters import chapter_of
 from bidsssm.workflow.job import FILES
 from bidsssm.workflow.tasks import save
 
+_FOLLOW_UP = Verdict(
+    reason="another scan of this person was in the derivation, so this result is partly in sample "
+    "and cannot be compared with that one's; rerun the group level to hold out both"
+)
+
 
 def score_people(
     folder: Path,
@@ -32,12 +38,18 @@ def score_people(
 ) -> None:
     data = assemble(scans.sets, upstream).within(model.space) if scans.keys else None
     refused = pd.DataFrame(
-        {"role": "prospective", "status": "declined", "reason": list(scans.refused.values())}
+        {
+            "role": "prospective",
+            "status": "declined",
+            "is_held_out": False,
+            "reason": list(scans.refused.values()),
+        }
     )
     scored = [score_scans(model, data, scans.facts)] if data else []
     keys = [*scans.keys, *scans.refused]
     identity = pd.DataFrame(keys, columns=["participant_id", "session_id"]).assign(group=np.nan)
     scores = pd.concat([identity, pd.concat([*scored, refused], ignore_index=True)], axis=1)
+    scores = _flag_follow_ups(model, scores, earlier)
     sources = uris_by_scan(scans.sets) + [[]] * len(refused)
     write_person_scores(folder / FILES, model, scores, sources)
 
@@ -58,6 +70,17 @@ def score_people(
         chapter = chapter_of(model.name, account, model_sidecar(model))
         people.append((person, chapter, [_outcome(model, rows[key]) for key in own if key in keys]))
     save(people, folder, "people")
+
+
+def _flag_follow_ups(model: Model, scores: pd.DataFrame, earlier: list[pd.Series]) -> pd.DataFrame:
+    known = pd.concat([scores, pd.DataFrame(earlier)], ignore_index=True)
+    scores = scores.astype({"reason": object})
+    for _, sessions in known.groupby("participant_id"):
+        for row in sessions.index[partly_in_sample(model, sessions)].intersection(scores.index):
+            reason = scores.at[row, "reason"]
+            own = Verdict(reason=None if pd.isna(reason) else reason)
+            scores.loc[row, ["status", "reason"]] = list(own.joined(_FOLLOW_UP))
+    return scores
 
 
 def _with_earlier(rows: dict[Key, pd.Series], earlier: list[pd.Series]) -> dict[Key, pd.Series]:
@@ -86,7 +109,8 @@ def _outcome(model: Model, row: pd.Series) -> str:
         return f"{who}, {model.name}: declined: {row['reason']}"
     results = [row["decision"]] if "decision" in row else []
     if model.reference and model.reference.sd:
-        results.append(f"z = {row['z']:.2f} (normal limit {model.reference.normal_limit:.2f})")
+        limit = f"{model.limit_name} {model.reference.normal_limit:.2f}"
+        results.append(f"z = {row['z']:.2f} ({limit})")
     if model.probability:
         results.append(
             f"probability {row['probability']:.2f} at {prior_text(model.probability.prevalence)}"

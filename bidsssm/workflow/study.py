@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from bidsssm.core.errors import ExitCode, Problems, refusal, suggestion
 from bidsssm.core.features import Entities, long_names
 from bidsssm.inputs.datasets import Inputs, find_roots, read_json
-from bidsssm.inputs.identifiers import loose_form, without_prefix
+from bidsssm.inputs.identifiers import without_prefix
 from bidsssm.inputs.study_file import Study, parse_study, read_toml
 from bidsssm.inputs.text_files import require_file
 from bidsssm.outputs.dataset import DESCRIPTION
@@ -98,10 +98,7 @@ def check_selected(inputs: Inputs, found: set[str]) -> None:
     """A label that selects nobody is a typo, even when the other labels are right."""
     problems = Problems()
     for person in sorted(set(inputs.participants) - found):
-        folders = sorted({p.name for root in inputs.roots.values() for p in root.glob("sub-*/")})
-        near = [name for name in folders if loose_form(name) == loose_form(person)] or folders
-        known = [name.removeprefix("sub-") for name in near if name != person]
-        remedy = suggestion(person[4:], known) if known else "Check the label and the selection."
+        remedy = inputs.label_advice(person) or "Check the label and the selection."
         problems.add(person, "has nothing to be analysed", remedy, ExitCode.NOTHING_SELECTED)
     unseen = sorted(set(inputs.sessions) - inputs.sessions_seen)
     # A job for a few people gets the whole study's sessions, and they need not have them all.

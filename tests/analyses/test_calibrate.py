@@ -127,9 +127,7 @@ def test_a_site_whose_scans_are_all_turned_round_is_refused(dataset, derived, tm
     assert "do not look like the scans of PDRP" in text
 
 
-def test_a_pattern_outside_the_scans_and_the_models_own_cohort_are_called_out(
-    cohort, derived, tmp_path
-):
+def test_a_pattern_outside_the_scans_is_refused(cohort, derived, tmp_path):
     image = nib.load(group_file(derived, "stat-z_*.nii.gz"))
     nib.save(
         nib.Nifti1Image(np.roll(image.get_fdata(), 8, axis=0), image.affine), tmp_path / "off.nii"
@@ -140,7 +138,17 @@ def test_a_pattern_outside_the_scans_and_the_models_own_cohort_are_called_out(
             cohort, tmp_path / "a", expect=65, x={"method": "calibrate", "weights": "off.nii"}
         ).text
     )
-    assert (
-        "not an external validation"
-        in derive(cohort, tmp_path / "b", x={"method": "calibrate", "model": derived}).text
-    )
+
+
+def test_scans_that_derived_the_pattern_keep_their_held_out_scores(cohort, derived, tmp_path):
+    keys = {"method": "calibrate", "model": derived}
+    analyses = {
+        f"on{name}": keys | {"derive_on": {"cohort": name}} for name in ("derivation", "validation")
+    }
+    assert "not an external validation" in derive(cohort, tmp_path / "out", **analyses).text
+    original = group_scores(derived)
+    again = group_scores(tmp_path / "out", "onderivation")
+    np.testing.assert_allclose(again["z"][14:], original["z"][14:], atol=1e-6)
+    other = group_scores(tmp_path / "out", "onvalidation")
+    assert np.corrcoef(other["z"][:28], original["z"][:28])[0, 1] == pytest.approx(1)
+    assert "Prospective" not in sidecar(tmp_path / "out", "onvalidation")["Performance"]

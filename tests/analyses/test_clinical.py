@@ -9,6 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy import stats as scipy_stats
 
+from bidsssm.analyses.assess.covariates import fit_adjustment
 from tests.helpers import (
     derive,
     edit_table,
@@ -145,7 +146,8 @@ def test_later_sessions_are_held_out_with_their_owner_and_change_nothing_else(
     change = stats(out, "change").set_index("participant_id")["change"]
     np.testing.assert_allclose(change, later["z"] - first["z"])
     assert change.min() > 0.7
-    (row,) = stats(out, "retest").itertuples()
+    row, *groups = stats(out, "retest").itertuples()
+    assert [(one.group, one.n) for one in groups] == [("HC", 18), ("PD", 18)]
     # The same shift for everyone: perfect consistency, and agreement lowered by the shift alone.
     assert row.icc == pytest.approx(
         first["z"].var() / (first["z"].var() + change.mean() ** 2 / 2), abs=0.03
@@ -176,3 +178,47 @@ def test_a_paired_design_derives_from_both_scans_of_each_person(followed, tmp_pa
     derive(followed, tmp_path / "out", PDRP=keys)
     held_out = sidecar(tmp_path / "out")["Performance"]["HeldOut"]
     assert (held_out["Cases"], held_out["Controls"], held_out["PermutationP"]) == (36, 36, 1 / 101)
+
+
+def test_a_follow_up_that_the_model_has_not_held_out_is_flagged_and_gives_no_change(
+    followed, derived, tmp_path
+):
+    run(followed, tmp_path, "participant", "--model", derived, "--participant-label", "020")
+    assert list(person_scores(tmp_path).sort_values("session_id")["status"]) == [
+        "flagged",
+        "scored",
+    ]
+    (path,) = tmp_path.glob("sub-020/ses-post/pet/*stat-sessions*.tsv")
+    assert np.isnan(read_tsv(path)["change"][1])
+
+
+def test_the_adjusted_auc_is_held_out_even_where_z_is_in_sample(cohort, tmp_path):
+    keys = DERIVING | {"covariates": ["age", "sex"], "z_reference": "derivation"}
+    shuffle = np.random.default_rng(1).permutation
+    dataset = shutil.copytree(cohort, tmp_path / "data")
+    edit_table(dataset / "participants.tsv", lambda t: t.assign(diagnosis=shuffle(t["diagnosis"])))
+    derive(dataset, tmp_path / "out", PDRP=keys | {"components": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]})
+    auc = stats(tmp_path / "out", "covariates").set_index("set")["auc"]["adjusted z, held-out"]
+    assert auc < 0.7 < sidecar(tmp_path / "out")["Performance"]["Apparent"]["AUC"]
+    assert not group_scores(tmp_path / "out")["is_held_out"].any()
+
+
+def test_the_adjusted_sd_is_pooled_within_repeats():
+    rng = np.random.default_rng(0)
+    age = rng.normal(60, 8, 400)
+    repeats = 0.5 * age + rng.normal(0, 3, 400) + rng.normal(0, 4, (10, 400))
+    assert fit_adjustment(repeats, pd.DataFrame({"age": age})).sd == pytest.approx(5, rel=0.05)
+
+
+def test_balance_is_reported_for_a_clinical_column_and_for_every_disease(diseases, tmp_path):
+    dataset = shutil.copytree(diseases, tmp_path / "data")
+    older = {"PD": 20, "PSP": 20}
+    edit_table(
+        dataset / "participants.tsv",
+        lambda t: t.assign(age=t["age"].astype(float) + t["diagnosis"].map(older).fillna(0)),
+    )
+    which = {"method": "differential", "case": None, "cases": ["MSA", "PSP"], "repeats": 1}
+    out = tmp_path / "out"
+    derive(dataset, out, PDRP={"clinical": "age"}, which=which | {"classifier": "ssm"})
+    for name, group in (("PDRP", "PD"), ("which", "PSP")):
+        assert list(stats(out, "balance", name).query("p < 0.001")["group"]) == [group]

@@ -227,3 +227,46 @@ def test_als_dti_runs_with_its_missing_cells_and_its_leak_is_named(real_data, tm
     ).text
     assert "66 missing cells" in text and "separates the groups perfectly: ALSFRS" in text
     assert sidecar(tmp_path / "out", "mcp")["Performance"]["HeldOut"]["AUC"] > 0.7
+
+
+def test_values_beyond_the_derivations_range_are_flagged_or_declined_by_name(
+    out, measures, tmp_path
+):
+    known, new = measures["b"][:60], measures.copy()
+    top, sd = known.max(), known.std(ddof=0)
+    new.loc[60:64, "b"] = [top + 1.5 * sd, top + 2.5 * sd, top + 4 * sd, top / 1000, top * 1000]
+    run(write_tables(tmp_path / "data", new), tmp_path / "new", "participant", "--model", out)
+    for name, third in (("mcp", "flagged"), ("linear", "flagged"), ("svm", "declined")):
+        scores = person_scores(tmp_path / "new", name)[60:65]
+        assert list(scores["status"]) == ["scored", "flagged", third, "declined", "declined"]
+        assert scores["reason"][1:].str.startswith("b is ").all()
+
+
+def test_a_slip_in_the_derivation_a_copied_row_and_a_circular_correlation_are_named(
+    measures, tmp_path
+):
+    faulty = measures.copy()
+    faulty.loc[11, "noise1"] *= 1000
+    faulty.loc[21] = faulty.loc[20]
+    keys = SVM | {"kernel": "linear", "sigma": 2, "clinical": "b"}
+    dataset = write_tables(tmp_path / "data", faulty)
+    text = derive(dataset, tmp_path / "out", features=TABLE, x=keys).text
+    assert "noise1 of sub-11" in text and "performance: sub-20 = sub-21." in text
+    assert "computed from b" in text and "`sigma` has no effect" in text
+
+
+def test_two_fine_measures_recognise_a_person_and_a_coarse_one_mistakes_no_stranger(
+    measures, tmp_path
+):
+    dataset = write_tables(tmp_path / "data", {**measures, "points": measures["Left-a"].round()})
+    features = {
+        "fine": {"kind": "table", "columns": ["Left-a", "Right-a"]},
+        "coarse": {"kind": "table", "columns": "points"},
+    }
+    analyses = {name: SPARSE | DERIVING | {"features": name} for name in features}
+    derive(dataset, tmp_path / "out", features=features, **analyses)
+    people = ("--participant-label", "01", "61")
+    run(dataset, tmp_path / "new", "participant", "--model", tmp_path / "out", *people)
+    assert list(person_scores(tmp_path / "new", "fine")["is_held_out"]) == [True, False]
+    assert not person_scores(tmp_path / "new", "coarse")["is_held_out"].any()
+    assert "too few to recognise" in (tmp_path / "new" / "sub-01.html").read_text()

@@ -91,3 +91,33 @@ def test_severe_disease_is_still_scored(cohort, derived, simulator, tmp_path):
     dataset = new_dataset(tmp_path / "data", {"severe": severe}, scan_of(cohort, "sub-001"))
     run(dataset, tmp_path / "out", "participant", "--model", derived)
     assert person_scores(tmp_path / "out")["z"].item() > 8
+
+
+def test_a_scan_saved_again_is_recognised_and_one_with_the_same_summaries_is_not(
+    cohort, derived, tmp_path
+):
+    image, mask = nib.load(scan_of(cohort, "sub-020")), mask_of(derived)
+    rounded = nib.Nifti1Image(image.get_fdata() * 7, image.affine, dtype=np.int16)
+    # Mirroring the residual about the mean profile keeps its RMS and its correlation.
+    typical, own = statmap(derived, "mean")[mask], np.log(image.get_fdata()[mask])
+    own -= own.mean()
+    mirrored = image.get_fdata().copy()
+    mirrored[mask] = np.exp(2 * typical * (own @ typical) / (typical @ typical) - own)
+    images = {"again": rounded, "other": nib.Nifti1Image(mirrored, image.affine)}
+    dataset = new_dataset(tmp_path / "data", images, scan_of(cohort, "sub-020"))
+    run(dataset, tmp_path / "out", "participant", "--model", derived)
+    scores, original = person_scores(tmp_path / "out"), group_scores(derived).loc["sub-020"]
+    assert scores.at["sub-other", "residual_rms"] == pytest.approx(original["residual_rms"], 1e-5)
+    assert list(scores["is_held_out"]) == [True, False]
+    assert scores.at["sub-again", "z"] == original["z"] != scores.at["sub-other", "z"]
+
+
+@pytest.mark.parametrize("keys", [{"log": False}, {"centring": "none"}])
+def test_a_transform_that_keeps_the_units_declines_a_scan_in_others(dataset, tmp_path, keys):
+    for path in dataset.glob("sub-*/pet/*.nii.gz"):
+        gain = {"sub-029": 2.7, "sub-030": 1e9, "sub-031": 1e-3}.get(path.parts[-3], 1)
+        edit_scan(path, lambda volume, gain=gain: gain * volume / volume.mean())
+    derive(dataset, tmp_path / "out", PDRP=DERIVING | keys, usual=DERIVING)
+    status = group_scores(tmp_path / "out")["status"]
+    assert list(status[28:32]) == ["flagged", "declined", "declined", "scored"]
+    assert set(group_scores(tmp_path / "out", "usual")["status"]) == {"scored"}

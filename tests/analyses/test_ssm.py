@@ -241,3 +241,12 @@ def test_a_component_that_a_fold_lacks_and_copied_scans_are_named(dataset, tmp_p
     assert "PC35" in derive(dataset, tmp_path / "out", expect=65, PDRP={"components": [35]}).text
     shutil.copyfile(scan_of(dataset, "sub-015"), scan_of(dataset, "sub-016"))
     assert "sub-015 = sub-016" in derive(dataset, tmp_path / "out").text
+
+
+def test_too_few_permutations_or_people_neither_find_nor_deny_a_pattern(cohort, tmp_path):
+    text = derive(cohort, tmp_path / "few", PDRP={"permutations": 5}).text
+    assert "PDRP tells PD from HC" in text and "too few permutations" in text
+    six = ("--participant-label", "001", "002", "003", "015", "016", "017")
+    text = derive(cohort, tmp_path / "small", *six, PDRP={"bootstraps": 200}).text
+    assert sidecar(tmp_path / "small")["Performance"]["HeldOut"]["AUCInterval"][0] < 0.5
+    assert "has not been shown" in text

@@ -9,9 +9,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from bidsssm.estimators.folds import leave_one_out, stratified_folds
 from bidsssm.estimators.probability import fit_calibration
 from bidsssm.estimators.resampling import bootstrap_counts, pattern_stability, permuted_labels
-from bidsssm.estimators.roc import auc, mean_roc, resampled_auc, youden_cutoff
+from bidsssm.estimators.roc import auc, mean_roc, perfect_auc_bound, resampled_auc, youden_cutoff
 from bidsssm.estimators.statistics import (
     agreement_icc,
+    group_p,
     mean_change,
     normal_limit,
     pearson,
@@ -124,3 +125,31 @@ def test_stability_maps_equal_those_of_the_patterns_held_whole():
     np.testing.assert_allclose(
         pattern_stability(coefficients, rows.astype("f4")), expected, atol=1e-4
     )
+
+
+def test_the_interval_of_a_huge_z_is_finite_and_joins_the_exact_one():
+    z = np.array([59.9, 60.1, -60.1, 1e12, np.nan])
+    lower, upper = z_interval(z, 25)
+    assert (lower[1] / z[1], upper[1] / z[1]) == pytest.approx(
+        (lower[0] / z[0], upper[0] / z[0]), rel=1e-3
+    )
+    assert (lower[2], upper[2]) == (-upper[1], -lower[1])
+    assert lower[3] == pytest.approx(1e12 * np.sqrt(stats.chi2.ppf(0.025, 24) / 24))
+    assert np.isnan(lower[4])
+
+
+def test_groups_of_the_same_people_get_a_paired_test_in_any_order():
+    rng = np.random.default_rng(0)
+    before = rng.normal(0, 5, 12)
+    after, order = before + rng.normal(1, 1, 12), rng.permutation(24)
+    values, case = np.r_[before, after][order, None], (np.arange(24) >= 12)[order]
+    paired = group_p(values, case, (np.arange(24) % 12)[order])
+    assert paired[0] == pytest.approx(stats.ttest_rel(after, before).pvalue)
+    assert group_p(values, case, order)[0] == pytest.approx(stats.ttest_ind(after, before).pvalue)
+
+
+@pytest.mark.parametrize("size", [5, 15])
+def test_a_true_auc_at_the_bound_seldom_looks_perfect(size):
+    shift = np.sqrt(2) * stats.norm.ppf(perfect_auc_bound(size, size))
+    cases, controls = np.random.default_rng(0).normal(size=(2, 40_000, size))
+    assert 0.001 < np.mean((cases + shift).min(axis=1) > controls.max(axis=1)) < 0.035

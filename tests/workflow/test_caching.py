@@ -11,8 +11,8 @@ from bidsssm.outputs.model_file import model_bytes, read_model
 from bidsssm.workflow import group, participant, steps
 from tests.helpers import derive, edit_table, group_file, run, scan_of
 
-LATE_SCANS = "Read fdg: sub-025 to sub-036"
-READING = {"Read fdg: sub-001 to sub-024", LATE_SCANS}
+LATE_SCANS = "Read fdg: sub-025 and 11 more"
+READING = {"Read fdg: sub-001 and 23 more", LATE_SCANS}
 COMPARING = {"Compare the analyses", "Draw the comparison"}
 OF_A, OF_B = ({f"Derive and validate {name}", f"Draw {name}"} | COMPARING for name in "AB")
 

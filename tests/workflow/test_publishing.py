@@ -56,7 +56,7 @@ def archived(out):
 def test_nothing_of_a_replaced_model_stays_and_the_model_is_kept(out):
     group(out, "new", FIRST[:-1])
     assert contents(out) == dict.fromkeys(FIRST[:-1], "new")
-    assert set(archived(out)) == {MODEL, TWO, TABLE, "sub-1.html"}
+    assert set(archived(out)) == {MODEL, TWO, TABLE, "sub-1.html", "group.html"}
     assert not (out / "sub-2").exists()
 
 

@@ -1,21 +1,18 @@
-"""Confounds: their balance between the groups, and z-scores adjusted for them."""
+"""z-scores adjusted for covariates, and how far the covariates alone tell the groups apart."""
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, stdtrit
+from scipy.special import stdtrit
 
+from bidsssm.analyses.assess.performance import Outcomes
 from bidsssm.analyses.assess.validation import SHARED_FOLDS, SHARED_REPEATS, Design, cross_validate
-from bidsssm.analyses.tell.wording import joined, p_text
-from bidsssm.core.cohort import Cohort, scan_names
+from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import listing, refusal
 from bidsssm.core.model import Adjustment
-from bidsssm.estimators.arrays import Bools, Floats, Ints
+from bidsssm.estimators.arrays import Floats, Ints
 from bidsssm.estimators.folds import FoldScores
 from bidsssm.estimators.regression import fit_logistic
-from bidsssm.estimators.statistics import student_p
 
-# Reported whenever the tables have them, since nobody should have to ask about these two.
-ALWAYS_COMPARED = ("age", "sex")
 _FEWEST_DEGREES = 3
 
 
@@ -42,32 +39,41 @@ def _design_matrix(levels: dict[str, tuple[str, ...]], facts: pd.DataFrame) -> F
     return np.column_stack(columns)
 
 
-def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
-    """Least squares of the controls' scores on their covariates, over those who have them all."""
-    complete = facts.notna().all(axis=1).to_numpy()
-    facts, scores = facts[complete], scores[complete]
-    levels = _levels(facts)
-    design = _design_matrix(levels, facts)
-    degrees = len(design) - design.shape[1]
+def check_covariates(facts: pd.DataFrame) -> None:
+    """Refuse the controls' covariates if no regression can be fitted on them."""
+    facts = facts.dropna()
+    design = _design_matrix(_levels(facts), facts)
+    needed = design.shape[1] + _FEWEST_DEGREES
     where = f"covariates {listing(facts.columns)}"
-    if degrees < _FEWEST_DEGREES:
-        cause = f"need {design.shape[1]} terms, and only {len(design)} controls have them all"
-        raise refusal(where, cause, "Use fewer covariates, or fill in the missing values.")
+    if len(design) < needed:
+        cause = f"need at least {needed} controls who have them all, and there are {len(design)}"
+        raise refusal(where, cause, "Use fewer covariates or categories, or fill in the values.")
     if (
         np.linalg.matrix_rank(design / np.maximum(np.abs(design).max(axis=0), 1e-300))
         < design.shape[1]
     ):
         cause = "are constant among the controls, or one of them follows from the others"
         raise refusal(where, cause, "Leave that covariate out.")
+
+
+def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
+    """Least squares of the controls' (repeats, n) scores on their covariates, over those who have
+    them all. The residual SD is pooled within repeats, as that of z is."""
+    complete = facts.notna().all(axis=1).to_numpy()
+    facts, scores = facts[complete], scores[:, complete]
+    levels = _levels(facts)
+    design = _design_matrix(levels, facts)
+    degrees = len(design) - design.shape[1]
     inverse = np.linalg.pinv(design)
-    coefficients = inverse @ scores
+    coefficients = scores @ inverse.T
+    squares = ((scores - coefficients @ design.T) ** 2).sum(axis=1).mean()
     numbers = [name for name, categories in levels.items() if not categories]
     return Adjustment(
         levels=levels,
         ranges={name: (facts[name].min(), facts[name].max()) for name in numbers},
-        coefficients=coefficients,
+        coefficients=coefficients.mean(axis=0),
         inverse_gram=inverse @ inverse.T,
-        sd=float(np.sqrt(((scores - design @ coefficients) ** 2).sum() / degrees)),
+        sd=float(np.sqrt(squares / degrees)),
         degrees=degrees,
     )
 
@@ -86,62 +92,12 @@ def adjusted_z(
     return (scores - expected) / adjustment.sd, limit
 
 
-def balance(cohort: Cohort) -> tuple[pd.DataFrame, list[str]]:
-    """Each covariate by group in the derivation, and a sentence for each that differs."""
-    rows, warnings = [], []
-    control_name, case_name = cohort.groups
-    for name, column in cohort.facts[cohort.deriving].items():
-        known = column.notna().to_numpy()
-        values, case = column[known], cohort.labels[cohort.deriving][known] == 1
-        if min(case.sum(), (~case).sum()) < 2 or values.nunique() < 2:
-            continue
-        compare = _compare_numbers if column.dtype.kind == "f" else _compare_categories
-        in_cases, in_controls, difference, p = compare(values, case)
-        row = {"covariate": name, "cases": in_cases, "controls": in_controls}
-        rows.append(row | {"difference": difference, "p": p, "missing": int((~known).sum())})
-        if p < 0.05:
-            gap = (
-                f"is {abs(difference):.1f} {'higher' if difference > 0 else 'lower'} on average"
-                if column.dtype.kind == "f"
-                else "is distributed differently"
-            )
-            warnings.append(
-                f"The groups are not matched: {name} {gap} in {case_name} ({in_cases}) than in "
-                f"{control_name} ({in_controls}; {p_text(p)}). Part of what separates them may "
-                f"be {name} and not the disease."
-            )
-    return pd.DataFrame(rows), warnings
-
-
-def _compare_numbers(values: pd.Series, case: Bools) -> tuple[str, str, float, float]:
-    cases, controls = (
-        f"{part.mean():.1f} ± {part.std():.1f}" for part in (values[case], values[~case])
-    )
-    p = student_p(values.to_numpy()[:, np.newaxis], case)[0]
-    return cases, controls, values[case].mean() - values[~case].mean(), float(p)
-
-
-def _compare_categories(values: pd.Series, case: Bools) -> tuple[str, str, float, float]:
-    names, level = np.unique(values.to_numpy(dtype=str), return_inverse=True)
-    counts = np.array([np.bincount(level[part], minlength=len(names)) for part in (case, ~case)])
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    p = chdtrc(len(names) - 1, ((counts - expected) ** 2 / expected).sum())
-    cases, controls = (
-        listing(f"{count} {name}" for count, name in zip(row, names, strict=True)) for row in counts
-    )
-    return cases, controls, np.nan, float(p)
-
-
-def covariates_alone(
-    cohort: Cohort, names: tuple[str, ...], seed: int
-) -> tuple[Design, Floats, Bools]:
-    """Held-out scores and calls of a logistic regression on the covariates and nothing else."""
+def covariates_alone(cohort: Cohort, names: tuple[str, ...], seed: int) -> Outcomes | None:
+    """A cross-validated logistic regression on the covariates alone, if enough people have them."""
     facts = cohort.facts[list(names)]
     rows = np.flatnonzero(cohort.deriving & facts.notna().all(axis=1).to_numpy())
     if np.bincount(cohort.labels[rows], minlength=2).min() < 3:
-        lacking = listing(scan_names(cohort.scans[cohort.deriving].drop(index=rows)))
-        cause = f"are missing for too many of one group: {lacking}"
-        raise refusal(f"covariates {joined(names)}", cause, "Fill them in, or leave them out.")
+        return None
     design = Design(rows, cohort.labels[rows], cohort.participants[rows], np.ones(len(rows), bool))
     features = _design_matrix(_levels(facts.iloc[rows]), facts.iloc[rows])[:, 1:]
 
@@ -153,4 +109,4 @@ def covariates_alone(
         return FoldScores(scores[train], scores[test])
 
     held_out = cross_validate(procedure, design, design.split(SHARED_FOLDS, SHARED_REPEATS, seed))
-    return design, held_out.scores, held_out.called
+    return Outcomes.of(held_out, design)

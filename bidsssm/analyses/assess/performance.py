@@ -9,10 +9,11 @@ import pandas as pd
 from bidsssm.analyses.assess.validation import Design, HeldOut
 from bidsssm.analyses.tell.wording import with_interval
 from bidsssm.core.blocks import Panel, Table
+from bidsssm.core.cohort import Cohort
 from bidsssm.core.model import Discrimination, Interval
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats
 from bidsssm.estimators.resampling import bootstrap_counts
-from bidsssm.estimators.roc import auc, mean_roc, resampled_auc
+from bidsssm.estimators.roc import auc, mean_roc, perfect_auc_bound, resampled_auc
 
 RESAMPLES = 2000
 APPARENT, HELD_OUT, PROSPECTIVE = "apparent", "held-out", "prospective"
@@ -50,28 +51,41 @@ class Outcomes:
         return bootstrap_counts(self.case, self.participants, RESAMPLES, seed).astype(float)
 
 
-def percentile_interval(resampled: Floats, size: int) -> Interval:
-    """95% interval of a share. Resamples of a perfect result are all perfect, so that case
-    gets the exact binomial bound for `size` successes."""
+def unseen(cohort: Cohort, scores: pd.DataFrame) -> Bools:
+    """The prospective evidence: scored scans of labelled people who shaped nothing."""
+    fresh = (scores["status"] != "declined") & ~scores["is_held_out"]
+    return cohort.independent & fresh.to_numpy()
+
+
+def _no_tighter_than_perfect(resampled: Floats, bound: float) -> Interval:
+    """Resamples of a nearly perfect result hardly vary, so no interval may claim more than the
+    `bound` that a perfect result of this size has."""
     lower, upper = np.percentile(resampled, [2.5, 97.5])
-    bound = 0.025 ** (1 / size)
-    return float(bound if lower > 1 - 1e-9 else lower), float(1 - bound if upper < 1e-9 else upper)
+    return float(min(lower, bound)), float(max(upper, 1 - bound))
 
 
-def share_with_interval(hits: Floats, among: Bools, draws: Floats) -> tuple[float, Interval]:
+def share_interval(resampled: Floats, size: int) -> Interval:
+    return _no_tighter_than_perfect(resampled, 0.025 ** (1 / size))
+
+
+def auc_interval(resampled: Floats, n_cases: int, n_controls: int) -> Interval:
+    return _no_tighter_than_perfect(resampled, perfect_auc_bound(n_cases, n_controls))
+
+
+def _share_with_interval(hits: Floats, among: Bools, draws: Floats) -> tuple[float, Interval]:
     resampled = draws[:, among] @ hits[among] / draws[:, among].sum(axis=1)
-    return float(hits[among].mean()), percentile_interval(resampled, int(among.sum()))
+    return float(hits[among].mean()), share_interval(resampled, int(among.sum()))
 
 
 def discrimination(outcomes: Outcomes, seed: int, p: float | None = None) -> Discrimination:
     case, draws = outcomes.case, outcomes.draws(seed)
     correct = (outcomes.called == case).mean(axis=0)
-    sensitivity = share_with_interval(correct, case, draws)
-    specificity = share_with_interval(correct, ~case, draws)
+    sensitivity = _share_with_interval(correct, case, draws)
+    specificity = _share_with_interval(correct, ~case, draws)
     resampled = resampled_auc(outcomes.scores, case, draws)
     return Discrimination(
         auc=float(auc(outcomes.scores, case).mean()),
-        auc_interval=percentile_interval(resampled, int(min(case.sum(), (~case).sum()))),
+        auc_interval=auc_interval(resampled, int(case.sum()), int((~case).sum())),
         sensitivity=sensitivity[0],
         sensitivity_interval=sensitivity[1],
         specificity=specificity[0],
@@ -105,14 +119,25 @@ def performance_table(
 
 
 def roc_panel(key: str, curves: dict[str, Outcomes]) -> Panel:
-    frames = []
+    frames, muted = [], []
     for name, outcomes in curves.items():
         false, true = mean_roc(outcomes.scores, outcomes.case)
         label = f"{name}, AUC {auc(outcomes.scores, outcomes.case).mean():.2f}"
+        muted += [label] * (name == APPARENT)
         frames.append(
             pd.DataFrame({"curve": label, "false_positive_rate": false, "sensitivity": true})
         )
     description = "ROC curves, averaged over the repeats of the validation where it has several."
     table = Table(key, "ROC curves", description, pd.concat(frames), shown=0)
     x, y = "false_positive_rate", "sensitivity"
-    return Panel("line", table, x, y, "1 − specificity", "Sensitivity", by="curve", roc=True)
+    return Panel(
+        "line",
+        table,
+        x,
+        y,
+        "1 − specificity",
+        "Sensitivity",
+        by="curve",
+        muted=tuple(muted),
+        roc=True,
+    )

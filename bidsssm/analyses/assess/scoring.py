@@ -5,11 +5,13 @@ import pandas as pd
 from scipy.special import expit
 
 from bidsssm.analyses.assess.covariates import adjusted_z
+from bidsssm.analyses.assess.recognition import recognise
+from bidsssm.analyses.prepare.range_checks import judge_gain, judge_measures
 from bidsssm.analyses.prepare.scan_checks import Verdict, covered, judge, measure
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.decisions import Differential, Linear
 from bidsssm.core.errors import listing
-from bidsssm.core.model import KnownScans, Model
+from bidsssm.core.model import Model
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.arrays import Bools, Floats
 from bidsssm.estimators.discriminant.second_stage import decide
@@ -18,8 +20,6 @@ from bidsssm.estimators.statistics import z_interval
 
 INDETERMINATE = "indeterminate"
 CHECK_COLUMNS = ["coverage", "residual_rms", "profile_correlation"]
-_SAME_SCAN = 1e-5
-_FEWEST_TELLING_COLUMNS = 5
 
 
 def prepared_values(model: Model, values: Floats) -> Floats:
@@ -40,25 +40,27 @@ def score_scans(
     """
     measured = pd.DataFrame([_measure(model, data, row) for row in range(len(data.rows))])
     if held_out is None:
-        held_out = _recognise(model.known_scans, signatures(model, data, measured))
+        held_out = recognise(model, data)
     verdicts = [
-        _verdict(model, data.rows[row], measured.iloc[row], row in held_out.index)
+        _verdict(model, data.rows[row], measured.iloc[row], row in held_out.index).joined(
+            Verdict(reason=data.doubts.get(row))
+        )
         for row in range(len(measured))
     ]
-    for row, doubt in data.doubts.items():
-        if verdicts[row].status != "declined":
-            verdicts[row] = Verdict(
-                "flagged", "; ".join(filter(None, (verdicts[row].reason, doubt)))
-            )
     results = _interpret(
         model, measured.drop(columns=CHECK_COLUMNS, errors="ignore"), held_out, facts
     )
     results[[verdict.status == "declined" for verdict in verdicts]] = np.nan
     deriving = held_out["deriving"].reindex(measured.index, fill_value=False)
-    lead = pd.DataFrame(verdicts)
-    lead.insert(0, "role", np.where(deriving, "derivation", "prospective"))
+    lead = pd.DataFrame(verdicts).assign(
+        role=np.where(deriving, "derivation", "prospective"),
+        is_held_out=measured.index.isin(held_out.index)
+        & (model.reference is None or model.reference.held_out),
+    )
     checks = measured.filter(CHECK_COLUMNS)
-    return pd.concat([lead[["role", "status"]], results, checks, lead["reason"]], axis=1)
+    return pd.concat(
+        [lead[["role", "status"]], results, checks, lead[["is_held_out", "reason"]]], axis=1
+    )
 
 
 def _measure(model: Model, data: Measurements, row: int) -> dict[str, float]:
@@ -96,18 +98,21 @@ def _coverage(model: Model, present: Floats) -> float:
 
 
 def _verdict(model: Model, values: Floats, measured: pd.Series, derived_from: bool) -> Verdict:
-    if model.checks is not None:
+    if model.checks is not None and model.transform is not None:
         verdict = judge(model.checks, *measured[CHECK_COLUMNS])
         if verdict.reason and isinstance(model.space, MeasureSpace) and np.isnan(values).any():
             absent = listing(np.array(model.space.labels)[np.isnan(values)], 6)
-            return Verdict(verdict.status, f"{verdict.reason}; it has no value for {absent}")
+            verdict = Verdict(verdict.status, f"{verdict.reason}; it has no value for {absent}")
+        if model.transform.keeps_gain:
+            return verdict.joined(judge_gain(model.checks.global_means, measured["global_mean"]))
         return verdict
     assert isinstance(model.space, MeasureSpace) and not isinstance(model.decision, Differential)
+    verdict = judge_measures(model, values, model.decision.needs)
     lacking = np.array(model.space.labels)[np.isnan(values) & model.decision.needs]
     if not len(lacking):
-        return Verdict()
+        return verdict
     if derived_from:
-        return Verdict("flagged", f"imputed for it: {listing(lacking)}")
+        return Verdict("flagged", f"imputed for it: {listing(lacking)}").joined(verdict)
     return Verdict("declined", f"it lacks what the model needs: {listing(lacking)}")
 
 
@@ -134,7 +139,7 @@ def _interpret(
     prefer_held_out("score_held_out", np.nan)
     fair = results["score_held_out"].fillna(results["score"])
     basis = fair if reference.held_out else results["score"]
-    prefer_held_out("z", (basis - reference.mean) / (reference.sd or np.nan))
+    results["z"] = (basis - reference.mean) / (reference.sd or np.nan)
     results["z_lower"], results["z_upper"] = z_interval(results["z"].to_numpy(), reference.count)
     if model.probability is not None:
         log_odds = model.probability.slope * results["score"] + model.probability.intercept
@@ -146,46 +151,8 @@ def _interpret(
     return results[[*results.columns.drop(last), *last]]
 
 
-def signatures(model: Model, data: Measurements, measured: pd.DataFrame) -> Floats:
-    """Two numbers that tell a scan from any other, at any scale and in any orientation."""
-    if model.checks is not None:
-        return measured[["residual_rms", "profile_correlation"]].to_numpy()
-    assert model.imputation is not None
-    relative = np.nan_to_num(data.values / np.where(model.imputation == 0, 1, model.imputation) - 1)
-    angle = np.arange(data.space.size)
-    return relative @ np.column_stack([np.cos(angle), np.sin(angle)])
-
-
-def same_scans(these: Floats, those: Floats) -> Bools:
-    close = np.isclose(these[:, None], those[None], rtol=_SAME_SCAN, atol=0)
-    return close[..., 0] & close[..., 1]
-
-
-def known_scans(
-    model: Model, data: Measurements, scores: pd.DataFrame, held_out: pd.DataFrame
-) -> KnownScans | None:
-    """None if there are so few distinct values that a stranger could have the same ones."""
-    if model.checks is None:
-        distinct = pd.DataFrame(data.values[held_out.index]).nunique()
-        if (2 * distinct > len(held_out)).sum() < _FEWEST_TELLING_COLUMNS:
-            return None
-    usable = held_out[(scores.loc[held_out.index, "status"] != "declined").to_numpy()]
-    marks = signatures(model, data, scores)[usable.index]
-    order = np.argsort(marks[:, 0])
-    results = usable.drop(columns="deriving")
-    return KnownScans(
-        columns=tuple(results.columns),
-        signatures=marks[order],
-        results=results.to_numpy()[order],
-        deriving=usable["deriving"].to_numpy()[order],
-    )
-
-
-def _recognise(known: KnownScans | None, marks: Floats) -> pd.DataFrame:
-    if known is None:
-        return pd.DataFrame({"deriving": np.zeros(0, dtype=bool)})
-    same = same_scans(marks, known.signatures)
-    rows = np.flatnonzero(same.any(axis=1))
-    matches = same[rows].argmax(axis=1)
-    found = pd.DataFrame(known.results[matches], index=rows, columns=list(known.columns))
-    return found.assign(deriving=known.deriving[matches])
+def partly_in_sample(model: Model, sessions: pd.DataFrame) -> Bools:
+    """Of one person's rows, the new scans of someone whose other scan shaped the pattern."""
+    held_out = sessions["is_held_out"].eq(True).to_numpy()
+    scored = (sessions["status"] != "declined").to_numpy()
+    return scored & ~held_out & (held_out.any() and model.origin is None)

@@ -1,6 +1,7 @@
 """The picture of a pattern, its bootstrap stability and its peaks."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from bidsssm.core.decisions import Linear
 from bidsssm.core.result import Account
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.arrays import Bools, Floats, Ints
+from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.resampling import bootstrap_counts, pattern_stability
 
 _PEAK_SEPARATION_MM = 12
@@ -73,8 +75,16 @@ def stability_account(
     if not count:
         return Account()
     data = prepared.data
-    coefficients = np.array([refit(rows) for rows in bootstrap_draws(prepared.design, count, seed)])
-    sd, lower, upper = pattern_stability(coefficients, prepared.residuals)
+    coefficients = []
+    for rows in bootstrap_draws(prepared.design, count, seed):
+        # A resample of a tiny cohort may hold too few different people.
+        with suppress(CannotFitError):
+            coefficients.append(refit(rows))
+    failed = f"{count - len(coefficients):,} of {count:,} bootstrap resamples could not be fitted"
+    if 2 * len(coefficients) < count:
+        return Account(warnings=[f"{failed}, so there are no stability maps."])
+    warnings = [f"{failed}, and are left out."] * (len(coefficients) < count)
+    sd, lower, upper = pattern_stability(np.array(coefficients), prepared.residuals)
     icv = np.divide(weights, sd, out=np.zeros_like(sd), where=sd > 0)
     stable = (lower > 0) | (upper < 0)
     blocks: list[Block] = [
@@ -114,7 +124,7 @@ def stability_account(
         f"The whole derivation was repeated in {count:,} bootstrap resamples of participants "
         "within their groups; a weight is stable if its 95% percentile interval excludes zero."
     )
-    return Account(sections=[Section("Stability", blocks)], methods=[methods])
+    return Account([], warnings, [Section("Stability", blocks)], [methods])
 
 
 def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools, space: str | None) -> Table:

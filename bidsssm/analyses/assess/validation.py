@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from bidsssm.analyses.settings import Context, Validated
 from bidsssm.core.cohort import Cohort, scan_names
+from bidsssm.core.model import Discrimination
 from bidsssm.core.result import SharedSplit
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
 from bidsssm.estimators.folds import Procedure, leave_one_out, splits, stratified_folds
@@ -69,7 +70,10 @@ class Design:
         times = f"{len(folds)} × " * (len(folds) > 1)
         return f"{times}{folds.max() + 1}-fold stratified cross-validation"
 
-    def fold_notes(self, folds: Ints, asked: int | None) -> list[str]:
+    def fold_notes(self, folds: Ints, settings: Validated) -> list[str]:
+        asked = settings.folds
+        if len(folds) < settings.repeats:
+            return ["`repeats` has no effect on leaving one out. Set `folds` too."]
         if asked is None or folds.max() + 1 >= asked:
             return []
         return [
@@ -158,6 +162,13 @@ def is_significant(p: float | None) -> bool:
     return p is not None and p <= SIGNIFICANCE
 
 
+def beats_chance(held_out: Discrimination, permutations: int) -> bool:
+    """By the permutations if there are enough of them to reach 5%, else by the interval."""
+    if is_significant(1 / (permutations + 1)):
+        return is_significant(held_out.permutation_p)
+    return held_out.auc_interval[0] > 0.5
+
+
 @dataclass(frozen=True)
 class Validation:
     held_out: HeldOut
@@ -167,6 +178,7 @@ class Validation:
     null: Floats = field(default_factory=lambda: np.zeros(0))
     p: float | None = None
     shared: SharedSplit | None = None
+    cutoff_name: str = "Youden's cut-off"
 
     @property
     def significant(self) -> bool:
@@ -204,7 +216,7 @@ def validate(
         held_out,
         folds,
         f"{design.describe(folds)}, with {learnt} and Youden's cut-off all learnt inside each fold",
-        design.fold_notes(folds, settings.folds),
+        design.fold_notes(folds, settings),
         null,
         permutation_p(held_out_auc(held_out.scores, design), null),
         shared,

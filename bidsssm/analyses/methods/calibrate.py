@@ -22,7 +22,7 @@ from bidsssm.core.errors import listing, refusal
 from bidsssm.core.frozen import FileName
 from bidsssm.core.model import Checks, Model, Origin, Probability
 from bidsssm.core.result import Account, Result
-from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats
 from bidsssm.estimators.folds import leave_one_out
 from bidsssm.estimators.profiles import is_valid
 from bidsssm.estimators.statistics import normal_limit, pearson
@@ -69,59 +69,88 @@ def derive(
 
     design = Design.of(cohort)
     assert isinstance(model.decision, Linear)
-    scores = np.array(
-        [model.decision(prepared_values(model, data.rows[row])) for row in design.rows]
-    )
-    z = _leave_one_out_z(scores, design, controls[design.rows])
-    mean, sd = scores[controls[design.rows]].mean(), scores[controls[design.rows]].std(ddof=1)
-    cutoff_z, on_z = _carried_over(origin, int(controls.sum()))
-    update: dict[str, object] = {"cutoff": float(mean + sd * cutoff_z)}
-    if on_z is not None:
-        slope = on_z.slope / sd
-        update["probability"] = on_z.model_copy(
-            update={"slope": slope, "intercept": on_z.intercept - slope * mean}
-        )
-    model = model.model_copy(update=update)
-    probability = None if on_z is None else expit(on_z.slope * z + on_z.intercept)[np.newaxis]
-
-    if isinstance(origin, Model):
-        recognised = score_scans(origin, whole, pd.DataFrame(index=cohort.scans.index))["role"]
-        if reused := scan_names(cohort.scans[(recognised == "derivation").to_numpy()]):
-            warnings.append(
-                f"{len(reused)} of these scans ({listing(reused, 3)}) helped to derive "
-                f"{origin.name}, "
-                "so this is not an external validation, and its figures are optimistic."
-            )
-    assert isinstance(model.decision, Linear)
     shown = pattern_blocks(model.decision, data, cohort, "where the score is high")
-    rule = (
+    applied = np.array([model.decision(prepared_values(model, row)) for row in data.values])
+    optimism = _optimism(origin, whole)
+    fair = applied - optimism.fillna(0).to_numpy()
+    mean, sd = fair[controls].mean(), fair[controls].std(ddof=1)
+    cutoff_z, on_z = _carried_over(origin, int(controls.sum()))
+    model = _on_local_scale(model, mean, sd, cutoff_z, on_z)
+
+    z = _leave_one_out_z(fair, cohort.participants, controls)
+    results = pd.DataFrame({"score_held_out": mean + sd * z})
+    if on_z is not None:
+        results["probability"] = expit(on_z.slope * z + on_z.intercept)
+    own = {name: column.to_numpy()[np.newaxis, design.rows] for name, column in results.items()}
+    reused = optimism.notna().to_numpy()
+    cutoff_name = (
         "the original model's cut-off in z"
         if isinstance(origin, Model) and origin.cutoff is not None
         else "the normal limit"
     )
+    kind = "applying" if reused[design.rows].any() else "external validation of"
+    validation = Validation(
+        HeldOut(own["score_held_out"], z[None, design.rows] > cutoff_z, own.get("probability")),
+        leave_one_out(design.participants),
+        f"{kind} the fixed pattern at {cutoff_name}, each control being referred to the others",
+        cutoff_name=cutoff_name,
+    )
+    account = Account(
+        [f"{origin.name} is now referred to {controls.sum()} controls of {cohort.site}."],
+        warnings + list(model.cautions),
+        [Section("The pattern", shown)],
+        [
+            f"The existing pattern {origin.name} was applied with its weights unchanged and "
+            "referred to local controls."
+        ],
+    ) + _origin_account(settings, origin, cohort, reused)
     fit = Fit(
         model,
         data,
         design,
-        Validation(
-            HeldOut((mean + sd * z)[np.newaxis], (z > cutoff_z)[np.newaxis], probability),
-            leave_one_out(design.participants),
-            f"external validation of the fixed pattern at {rule}, each control being referred to "
-            "the others",
-        ),
-        Account(
-            [f"{origin.name} is now referred to {controls.sum()} controls of {cohort.site}."],
-            warnings + list(model.cautions),
-            [Section("The pattern", shown)],
-            [
-                f"The existing pattern {origin.name} was applied with its weights unchanged and "
-                "referred to local controls."
-            ],
-        ),
-        in_sample_reference=scores,
-        own_z=z,
+        validation,
+        account,
+        reference_scores=fair[design.rows],
+        held_out_elsewhere=results[reused & ~cohort.familiar],
     )
     return conclude(fit, settings, cohort, context)
+
+
+def _optimism(origin: Model | LegacyPattern, data: Measurements) -> pd.Series:
+    """In-sample less held-out score of the scans that the origin has seen; NaN for the others."""
+    if isinstance(origin, LegacyPattern):
+        return pd.Series(np.nan, index=range(len(data.rows)))
+    scores = score_scans(origin, data, pd.DataFrame(index=range(len(data.rows))))
+    return scores["score"] - scores["score_held_out"]
+
+
+def _origin_account(
+    settings: CalibrateSettings, origin: Model | LegacyPattern, cohort: Cohort, reused: Bools
+) -> Account:
+    warnings, methods = [], []
+    if names := scan_names(cohort.scans[reused]):
+        methods.append(
+            f"The {len(names)} scans that {origin.name} had seen kept their held-out scores."
+        )
+        warnings.append(
+            f"{origin.name} has seen {len(names)} of these scans ({listing(names, 3)}), so they "
+            "keep their held-out scores, and for them this is not an external validation."
+        )
+    if isinstance(origin, Model) and origin.adjustment and not settings.covariates:
+        warnings.append(
+            f"{origin.name} adjusts z for {listing(origin.adjustment.levels)} by its own controls, "
+            "which does not carry over. Set `covariates` to adjust by these."
+        )
+    return Account(warnings=warnings, methods=methods)
+
+
+def _on_local_scale(
+    model: Model, mean: float, sd: float, cutoff_z: float, on_z: Probability | None
+) -> Model:
+    odds = on_z and on_z.model_copy(
+        update={"slope": on_z.slope / sd, "intercept": on_z.intercept - on_z.slope * mean / sd}
+    )
+    return model.model_copy(update={"cutoff": float(mean + sd * cutoff_z), "probability": odds})
 
 
 def _weights(origin: Model | LegacyPattern) -> Floats:
@@ -210,10 +239,10 @@ def _reconciled(local: Checks, original: Checks, kept: Bools, name: str) -> Chec
     )
 
 
-def _leave_one_out_z(scores: Floats, design: Design, controls: Bools) -> Floats:
+def _leave_one_out_z(scores: Floats, participants: AnyArray, controls: Bools) -> Floats:
     z = np.empty(len(scores))
-    for row, person in enumerate(design.participants):
-        others = scores[controls & (design.participants != person)]
+    for row, person in enumerate(participants):
+        others = scores[controls & (participants != person)]
         z[row] = (scores[row] - others.mean()) / others.std(ddof=1)
     return z
 

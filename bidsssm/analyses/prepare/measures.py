@@ -8,13 +8,13 @@ import pandas as pd
 from bidsssm.analyses.settings import Context, Nested, Share, TwoGroups
 from bidsssm.analyses.tell.wording import counted
 from bidsssm.core.blocks import Section, Table
-from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.decisions import Linear, Rbf
 from bidsssm.core.errors import listing
-from bidsssm.core.model import Model
+from bidsssm.core.model import Model, Spread
 from bidsssm.core.result import Account
 from bidsssm.core.spaces import MeasureSpace
-from bidsssm.estimators.arrays import AnyArray
+from bidsssm.estimators.arrays import AnyArray, Floats
 from bidsssm.estimators.tabular.models import (
     LinearModel,
     RadialModel,
@@ -22,6 +22,8 @@ from bidsssm.estimators.tabular.models import (
     require_variation,
 )
 from bidsssm.estimators.tabular.univariate import univariate_tests
+
+_WILD_SDS, _FEWEST_FOR_WILD = 15, 10
 
 
 class MeasureSettings(Nested, TwoGroups):
@@ -60,6 +62,9 @@ def usable_columns(cohort: Cohort, everything: Measurements) -> tuple[Measuremen
         )
         if which.any()
     ]
+    warnings += _wild_values(
+        values[:, kept], names[kept], scan_names(cohort.scans[cohort.deriving])
+    )
     frame = pd.DataFrame({"feature": names, "missing_in_cases": missing[case].sum(axis=0)})
     frame["missing_in_controls"] = missing[~case].sum(axis=0)
     frame = frame[kept & missing.any(axis=0)]
@@ -81,6 +86,21 @@ def usable_columns(cohort: Cohort, everything: Measurements) -> tuple[Measuremen
     return everything.within(everything.space.subset(kept)), account
 
 
+def _wild_values(values: Floats, names: AnyArray, scans: list[str]) -> list[str]:
+    """A slip of the unit or the keyboard leaves one value very far from all the others."""
+    wild = []
+    for name, column in zip(names, values.T, strict=True):
+        at = int(np.nanargmax(np.abs(column - np.nanmedian(column))))
+        others = np.delete(column, at)
+        others = others[~np.isnan(others)]
+        if len(set(others)) >= _FEWEST_FOR_WILD and (
+            abs(column[at] - others.mean()) > _WILD_SDS * others.std()
+        ):
+            wild.append(f"{name} of {scans[at]} ({column[at]:g})")
+    words = f"Over {_WILD_SDS} SDs from everyone else's, so check for a slip: {listing(wild, 6)}."
+    return [words] * bool(wild)
+
+
 def draft_model(
     method: str,
     variant: str,
@@ -90,7 +110,8 @@ def draft_model(
     context: Context,
 ) -> Model:
     """The fit, as a function of all columns in their own order and units."""
-    scaling, means = fitted.scaling, np.nanmean(data.values[cohort.deriving], axis=0)
+    values = data.values[cohort.deriving]
+    scaling, means = fitted.scaling, np.nanmean(values, axis=0)
     decision: Linear | Rbf
     if isinstance(fitted, LinearModel):
         weights = np.zeros(data.space.size)
@@ -116,4 +137,9 @@ def draft_model(
         space=data.space,
         decision=decision,
         imputation=means,
+        spread=Spread(
+            lowest=np.nanmin(values, axis=0),
+            highest=np.nanmax(values, axis=0),
+            sd=np.nanstd(values, axis=0),
+        ),
     )

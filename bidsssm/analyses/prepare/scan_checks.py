@@ -28,6 +28,14 @@ class Verdict(NamedTuple):
     status: str = "scored"
     reason: str | None = None
 
+    def joined(self, other: "Verdict") -> "Verdict":
+        """The worse of the two. Doubts add up, and the first reason to decline is enough."""
+        for verdict in (self, other):
+            if verdict.status == "declined":
+                return verdict
+        doubts = "; ".join(filter(None, (self.reason, other.reason)))
+        return Verdict("flagged", doubts) if doubts else self
+
 
 def _mean_log_profile(scans: list[Floats]) -> Floats:
     total = np.zeros(len(scans[0]))
@@ -39,7 +47,11 @@ def _mean_log_profile(scans: list[Floats]) -> Floats:
 def fit_checks(cohort: Cohort, data: Measurements) -> Checks:
     """Learn the limits from the derivation scans, and stop if one of those is grossly wrong."""
     rows = np.flatnonzero(cohort.deriving).tolist()
-    checks = Checks(typical=_mean_log_profile([data.rows[r] for r in rows]), rms=0, correlation=0)
+    scans = [data.rows[row] for row in rows]
+    means = np.quantile([scan.mean(dtype=np.float64) for scan in scans], (0, 0.5, 1))
+    checks = Checks(
+        typical=_mean_log_profile(scans), rms=0, correlation=0, global_means=tuple(means)
+    )
     if data.probes is not None:
         probes = data.probes[rows]
         points = np.asarray(is_valid(probes).all(axis=0))

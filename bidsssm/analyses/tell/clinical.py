@@ -1,18 +1,25 @@
 """Scores against clinical measures, and from one session to the next."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
+from bidsssm.analyses.settings import EVERYONE
 from bidsssm.analyses.tell.confounds import long_format
 from bidsssm.analyses.tell.wording import p_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Panel, Section, Table
 from bidsssm.core.cohort import Cohort
+from bidsssm.core.errors import listing
+from bidsssm.core.model import Model
 from bidsssm.core.result import Account
 from bidsssm.estimators.statistics import agreement_icc, mean_change, pearson
 
 _FEWEST_PAIRS = 3
 
 
-def clinical_account(cohort: Cohort, scores: pd.DataFrame, columns: tuple[str, ...]) -> Account:
+def clinical_account(
+    model: Model, cohort: Cohort, scores: pd.DataFrame, columns: tuple[str, ...]
+) -> Account:
     if not columns:
         return Account()
     values = long_format(cohort, scores, columns)
@@ -41,12 +48,17 @@ def clinical_account(cohort: Cohort, scores: pd.DataFrame, columns: tuple[str, .
         Chart("Score against clinical measures", "Each group has its least-squares line.", panels),
     ]
     methods = ["z was correlated with clinical measures within each group."]
-    return Account(sections=[Section("Clinical measures", blocks)], methods=methods)
+    features = {name.casefold() for name in getattr(model.space, "names", ())}
+    circular = [name for name in columns if name.casefold() in features]
+    warnings = [
+        f"The score is computed from {listing(circular)}, so its correlation with that is circular."
+    ] * bool(circular)
+    return Account([], warnings, [Section("Clinical measures", blocks)], methods)
 
 
 def changes(scores: pd.DataFrame) -> pd.DataFrame:
     """Each later session against the person's first scored one. `scores` is in time order."""
-    scored = scores.loc[scores["z"].notna(), ["participant_id", "session_id", "z"]]
+    scored = scores.loc[scores["z"].notna(), ["participant_id", "session_id", "group", "z"]]
     first = scored.drop_duplicates("participant_id")
     pairs = first.merge(
         scored.drop(first.index), on="participant_id", suffixes=("_first", "_later")
@@ -54,22 +66,36 @@ def changes(scores: pd.DataFrame) -> pd.DataFrame:
     return pairs.assign(change=pairs["z_later"] - pairs["z_first"])
 
 
-def sessions_account(scores: pd.DataFrame) -> Account:
-    pairs = changes(scores)
+def _pairs_by_group(pairs: pd.DataFrame) -> Iterator[tuple[str, str, str, pd.DataFrame]]:
+    """For each two sessions everyone, and then each group if there are several."""
+    for (first, later), part in pairs.groupby(["session_id_first", "session_id_later"]):
+        groups = list(part.groupby("group_first"))
+        for group, people in [(EVERYONE, part), *groups * (len(groups) > 1)]:
+            if len(people) >= _FEWEST_PAIRS:
+                yield first, later, group, people
+
+
+def sessions_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
+    pairs = changes(scores.assign(group=cohort.group_names))
     if pairs.empty:
         return Account()
     rows, summary = [], []
-    for (first, later), part in pairs.groupby(["session_id_first", "session_id_later"]):
-        if len(part) < _FEWEST_PAIRS:
-            continue
+    for first, later, group, part in _pairs_by_group(pairs):
         change = mean_change(part["change"].to_numpy())
         icc, lower, upper = agreement_icc(part[["z_first", "z_later"]].to_numpy())
-        row = {"first": first, "later": later, "n": len(part), "mean_change": change.value}
+        row = {
+            "first": first,
+            "later": later,
+            "group": group,
+            "n": len(part),
+            "mean_change": change.value,
+        }
         row |= {"change_lower": change.lower, "change_upper": change.upper, "p": change.p}
         rows.append(row | {"icc": icc, "icc_lower": lower, "icc_upper": upper})
+        who = "people" if group == EVERYONE else f"people of group {group}"
         summary.append(
             f"From {first} to {later}, z changed by {change.value:+.2f} on average in {len(part)} "
-            f"people ({p_text(change.p)}), with an ICC of {with_interval(icc, (lower, upper))}."
+            f"{who} ({p_text(change.p)}), with an ICC of {with_interval(icc, (lower, upper))}."
         )
     repeated = scores["participant_id"].isin(pairs["participant_id"]) & scores["z"].notna()
     frame = scores.loc[repeated, ["participant_id", "session_id", "z"]]
@@ -82,7 +108,8 @@ def sessions_account(scores: pd.DataFrame) -> Account:
     ]
     description = (
         "Mean change in z with a paired t-test, and the absolute-agreement ICC(A,1), with 95% "
-        "intervals. The ICC is test-retest reliability only if nothing should have changed."
+        "intervals. The ICC is test-retest reliability only if nothing should have changed, "
+        "and over all groups it also counts the difference between them."
     )
     if rows:
         blocks.insert(0, Table("retest", "Change and agreement", description, pd.DataFrame(rows)))

@@ -3,32 +3,23 @@
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.assess.covariates import balance, covariates_alone, leverage
-from bidsssm.analyses.assess.performance import Outcomes, discrimination, performance_table
+from bidsssm.analyses.assess.covariates import adjusted_z, covariates_alone, leverage
+from bidsssm.analyses.assess.performance import Outcomes, discrimination, performance_table, unseen
+from bidsssm.analyses.tell.balance import balance_blocks
 from bidsssm.analyses.tell.wording import joined, with_interval
 from bidsssm.core.blocks import Block, Chart, Panel, Section, Table
 from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.errors import listing
-from bidsssm.core.model import Model
+from bidsssm.core.model import Discrimination, Model
 from bidsssm.core.result import Account
 
 
 def confounds_account(model: Model, cohort: Cohort, scores: pd.DataFrame, seed: int) -> Account:
-    """`cohort.facts` holds just the columns whose balance is to be reported."""
-    blocks: list[Block] = []
-    account = Account()
-    if len(cohort.groups) == 2:
-        frame, warnings = balance(cohort)
-        advice = " Set `covariates` to get adjusted z-scores." * (model.adjustment is None)
-        account = Account(warnings=[warning + advice for warning in warnings])
-        description = (
-            "The derivation's groups: mean ± SD with Student's t-test, or counts with Pearson's "
-            "chi-squared test."
-        )
-        if len(frame):
-            blocks.append(Table("balance", "Balance of the groups", description, frame))
+    names = tuple(model.adjustment.levels) if model.adjustment else ()
+    blocks, warnings = balance_blocks(cohort, names)
+    advice = " Set `covariates` to get adjusted z-scores." * (model.adjustment is None)
+    account = Account(warnings=[warning + advice for warning in warnings])
     if model.adjustment is not None:
-        names = tuple(model.adjustment.levels)
         lacking = scan_names(scores[scores["z"].notna() & scores["z_adjusted"].isna()])
         account += Account(
             warnings=[
@@ -41,50 +32,49 @@ def confounds_account(model: Model, cohort: Cohort, scores: pd.DataFrame, seed: 
                 "the controls, in units of its residual SD."
             ],
         )
-        if len(cohort.groups) == 2 and (cohort.labels[cohort.deriving] == 1).any():
-            table, sentence = _with_and_without(model, cohort, scores, seed)
-            account += Account(summary=[sentence])
-            blocks.append(table)
+        if rows := _with_and_without(model, cohort, scores, seed):
+            description = (
+                "A cross-validated logistic regression on the covariates alone, and the z-score "
+                "adjusted for them, called at its normal limit."
+            )
+            blocks.append(
+                performance_table("covariates", "Covariates against the score", description, rows)
+            )
+            account += Account(summary=[_in_words(names, rows)])
         blocks += _scatter(cohort, scores, tuple(model.adjustment.ranges))
     return account + Account(sections=[Section("Covariates", blocks)] * bool(blocks))
 
 
 def _with_and_without(
     model: Model, cohort: Cohort, scores: pd.DataFrame, seed: int
-) -> tuple[Table, str]:
+) -> dict[str, Discrimination]:
     assert model.adjustment is not None
-    names = tuple(model.adjustment.levels)
-    design, alone, called = covariates_alone(cohort, names, seed)
-    rows = {
-        "covariates alone": discrimination(
-            Outcomes(alone, called, design.case, design.participants), seed
-        )
-    }
-    z = scores["z_adjusted"].to_numpy(copy=True)
+    alone = covariates_alone(cohort, tuple(model.adjustment.levels), seed)
+    if alone is None:
+        return {}
+    rows = {"covariates alone": discrimination(alone, seed)}
+    fair = scores["score_held_out"].fillna(scores["score"]).to_numpy()
+    z, limit = adjusted_z(model.adjustment, fair, cohort.facts)
     # A control's deleted residual is what it would get from a regression fitted without it.
     controls = cohort.deriving & (cohort.labels == 0)
     z[controls] /= np.maximum(1 - leverage(model.adjustment, cohort.facts[controls]), 1e-6)
-    above = z > scores["z_adjusted_limit"].to_numpy()
-    for name, among in (("held-out", cohort.deriving), ("prospective", cohort.independent)):
+    for name, among in (("held-out", cohort.deriving), ("prospective", unseen(cohort, scores))):
         at = among & ~np.isnan(z)
         outcomes = Outcomes(
-            z[None, at], above[None, at], cohort.labels[at] == 1, cohort.participants[at]
+            z[None, at], (z > limit)[None, at], cohort.labels[at] == 1, cohort.participants[at]
         )
         if outcomes.has_both_groups:
             rows[f"adjusted z, {name}"] = discrimination(outcomes, seed)
-    auc = [with_interval(row.auc, row.auc_interval) for row in rows.values()]
-    sentence = f"From {joined(names)} alone, the held-out AUC is {auc[0]}."
-    if "adjusted z, held-out" in rows:
-        sentence += (
-            f" Adjusted for {'them' if len(names) > 1 else 'it'}, that of the score is {auc[1]}."
-        )
-    description = (
-        "A cross-validated logistic regression on the covariates alone, and the z-score adjusted "
-        "for them, called at its normal limit."
-    )
-    return performance_table(
-        "covariates", "Covariates against the score", description, rows
-    ), sentence
+    return rows
+
+
+def _in_words(names: tuple[str, ...], rows: dict[str, Discrimination]) -> str:
+    auc = {name: with_interval(row.auc, row.auc_interval) for name, row in rows.items()}
+    sentence = f"From {joined(names)} alone, the held-out AUC is {auc['covariates alone']}."
+    if adjusted := auc.get("adjusted z, held-out"):
+        them = "them" if len(names) > 1 else "it"
+        sentence += f" Adjusted for {them}, that of the score is {adjusted}."
+    return sentence
 
 
 def _scatter(cohort: Cohort, scores: pd.DataFrame, numbers: tuple[str, ...]) -> list[Block]:

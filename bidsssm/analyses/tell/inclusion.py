@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.assess.scoring import same_scans
+from bidsssm.analyses.assess.recognition import same_scans, signatures
 from bidsssm.analyses.prepare.scan_checks import checks_section
-from bidsssm.analyses.tell.wording import counted, joined
+from bidsssm.analyses.tell.wording import counted, joined, so_many
 from bidsssm.core.blocks import Block, Section, Table
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.errors import listing
@@ -37,7 +37,7 @@ def inclusion_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
     sizes = counts["derivation"][: len(cohort.groups)]
     if 0 < sizes.min() < _SMALL_GROUP:
         warnings.append(f"A group has only {sizes.min()} scans, so every figure here is uncertain.")
-    who = joined(f"{size} {name}" for size, name in zip(sizes, cohort.groups, strict=True))
+    who = joined(map(so_many, sizes, cohort.groups))
     others = int((~cohort.deriving).sum())
     methods = [
         f"The analysis was based on {who} scans"
@@ -88,15 +88,15 @@ def quality_account(model: Model, scores: pd.DataFrame, data: Measurements) -> A
         for status, outcome in (("declined", "declined, with no score"), ("flagged", "flagged"))
         if len(which := names[(scores["status"] == status).to_numpy()])
     ]
-    if model.checks is None:
-        return Account(warnings=warnings)
-    marks = scores[["residual_rms", "profile_correlation"]].to_numpy()
-    twins = [
-        f"{names[a]} = {names[b]}" for a, b in np.argwhere(np.triu(same_scans(marks, marks), 1))
-    ]
-    if twins:
-        warnings.append(
-            "These scans are copies of each other, which inflates performance: "
-            f"{listing(twins, 6)}."
-        )
-    return Account(warnings=warnings, sections=[checks_section(scores, data)])
+    if model.known_scans is not None:
+        marks, people = signatures(model, data), scores["participant_id"].to_numpy(dtype=str)
+        usable = (scores["status"] != "declined").to_numpy()
+        same = np.triu(same_scans(model, marks, marks), 1) & np.outer(usable, usable)
+        if model.checks is None:  # a person's sessions may share one row of a table
+            same &= people[:, None] != people
+        if twins := [f"{names[a]} = {names[b]}" for a, b in np.argwhere(same)]:
+            warnings.append(
+                f"These are copies of each other, which inflates performance: {listing(twins, 6)}."
+            )
+    sections = [] if model.checks is None else [checks_section(scores, data)]
+    return Account(warnings=warnings, sections=sections)

@@ -3,8 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from bidsssm.analyses.assess.scoring import INDETERMINATE, prepared_values
-from bidsssm.analyses.tell.wording import class_priors_text, joined, prior_text, with_interval
+from bidsssm.analyses.assess.scoring import INDETERMINATE, partly_in_sample, prepared_values
+from bidsssm.analyses.tell.wording import (
+    class_priors_text,
+    joined,
+    prior_text,
+    so_many,
+    with_interval,
+)
 from bidsssm.core.blocks import Block, Chart, Panel, ScanViews, Section, Table
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.decisions import Differential, Linear
@@ -43,14 +49,17 @@ def individual_account(
         )
         if scan and (regions := _contributions(model, *scan)):
             panels.append(regions)
-            caption += " Right: what moves the score furthest from the controls' average."
+            caption += " Right: what moves the score furthest from the controls' average"
+            caption += ", by the saved model and not held out." if row["is_held_out"] else "."
         else:
             caption = caption.replace("Left: this", "This")
         blocks.append(Chart(f"{model.name} score", caption, tuple(panels)))
     if row["status"] == "flagged":
         warnings.append(f"{which} is flagged: {row['reason']}.")
-    if row["role"] == "derivation":
-        summary.append(f"This {what} helped to build the model, so its held-out result is used.")
+    if row["is_held_out"] and row["status"] != "declined":
+        summary.append("This person was in the derivation, so the result is the held-out one.")
+    elif row["role"] == "derivation" and row["status"] != "declined":
+        summary.append(f"This {what} was in the derivation, and its z is in sample.")
     if scan and scan[0].previews is not None and (canvas := scan[0].canvas) is not None:
         views = scan[0].previews[scan[1], np.newaxis]
         caption = (
@@ -59,7 +68,7 @@ def individual_account(
         )
         blocks.append(ScanViews("Alignment", caption, views, [""], [False], canvas))
     if len(sessions) > 1:
-        blocks.append(_sessions(sessions))
+        blocks.append(_sessions(model, sessions))
     return Account(summary, warnings, [Section("", blocks)], _track_record(model))
 
 
@@ -67,20 +76,23 @@ def _expression(model: Model, row: pd.Series, which: str) -> list[str]:
     reference = model.reference
     assert reference is not None
     limit = reference.normal_limit
-    verdict = "above the normal limit" if row["z"] > limit else "within the normal range"
+    verdict = f"{'above' if row['z'] > limit else 'within'} the {model.limit_name}"
     close = " The interval includes the limit, so this is borderline." * bool(
         row["z_lower"] < limit < row["z_upper"]
     )
     summary = [
         f"{which} is {verdict} for {model.name}: z = {row['z']:.2f} (95% interval "
         f"{row['z_lower']:.2f} to {row['z_upper']:.2f}), and the limit is {limit:.2f}.{close}",
-        f"z counts standard deviations from {reference.count} {model.groups[0]} scans of "
-        f"“{reference.site}”, and 5% of such people exceed the limit."
+        f"z counts standard deviations from {so_many(reference.count, model.groups[0])} scans of "
+        f"“{reference.site}”, and 5%{' or more' * (not reference.held_out)} of such people exceed "
+        "the limit."
         + " Another scanner or reconstruction shifts z, unless the model is calibrated for it."
         * (model.transform is not None),
     ]
     ranges = [f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in reference.quantiles.items()]
     summary.insert(1, f"Nine in ten of each reference group lie within these z: {joined(ranges)}.")
+    if row["z"] < -2 * limit:
+        summary.append("A z this far below the reference is unusual too: check the data.")
     return summary + _probability(model, row)
 
 
@@ -136,7 +148,7 @@ def _ranges(model: Model, row: pd.Series) -> Panel:
         "group",
         "z-score",
         "",
-        x_lines={"normal limit": model.reference.normal_limit},
+        x_lines={model.limit_name: model.reference.normal_limit},
         marks={"This person": (row["z"], row["z_lower"], row["z_upper"])},
     )
 
@@ -215,10 +227,13 @@ def score_panels(model: Model, table: Table, person: pd.Series | None = None) ->
     )
 
 
-def _sessions(sessions: pd.DataFrame) -> Table:
+def _sessions(model: Model, sessions: pd.DataFrame) -> Table:
     frame = sessions.filter(regex=r"^(session_id|status|z|z_lower|z_upper|probability.*|decision)$")
     if "z" in frame and frame["z"].notna().any():
-        frame = frame.assign(change=frame["z"] - frame["z"].dropna().iloc[0])
+        first = int(frame["z"].notna().argmax())
+        tainted = partly_in_sample(model, sessions)
+        change = frame["z"] - frame["z"].iloc[first]
+        frame = frame.assign(change=change.where(tainted == tainted[first]))
     description = "Every session scored with this model; change is from the first that has a z."
     return Table("sessions", "Sessions", description, frame)
 
@@ -232,4 +247,8 @@ def _track_record(model: Model) -> list[str]:
     ]
     origin = f" It is calibrated from {model.origin.name}." if model.origin else ""
     record = f" and has {joined(figures)}" if figures else ""
-    return [f"{model.name} was made by the method '{model.method}'{record}.{origin}"]
+    blind = (
+        " Its measures are too few to recognise the people it was derived from; for them, use the "
+        "group level's scores."
+    ) * (model.known_scans is None)
+    return [f"{model.name} was made by the method '{model.method}'{record}.{origin}{blind}"]

@@ -24,6 +24,16 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def so_many(number: int, label: str) -> str:
+    """A numeric code is quoted, since "3 0" reads as one number."""
+    return f"{number} '{label}'" if label[:1].isdigit() else f"{number} {label}"
+
+
+def permutation_text(p: float, permutations: int) -> str:
+    least = ", the least that they can give" * math.isclose(p, 1 / (permutations + 1))
+    return f"{p_text(p)} in {counted(permutations, 'permutation')}{least}"
+
+
 def class_priors_text(groups: tuple[str, ...], prevalence: tuple[float, ...] | None) -> str:
     if prevalence is None:
         return "equal priors"

@@ -64,7 +64,8 @@ def select_files(where: str, select: dict[str, str], inputs: Inputs) -> list[Bid
             inputs.participants + inputs.sessions
         )
         cause = f"no BIDS-named file{who} was found in {listing(inputs.roots.values())}"
-        remedy = "Check the labels and the folder, or name the dataset with --derivatives."
+        advice = next(filter(None, map(inputs.label_advice, inputs.participants)), None)
+        remedy = advice or "Check the folder and labels, or name the dataset with --derivatives."
         raise refusal(where, cause, remedy, ExitCode.NOTHING_SELECTED)
     for entity in sorted(select, key=lambda entity: entity != "suffix"):
         left = [file for file in files if fits(file, entity, select[entity], inputs)]

@@ -158,7 +158,8 @@ class Facts:
         if not holders:
             where = listing((keyed.table.path for keyed in self._tables), 3)
             cause = f"is in none of the tables (read: {where})"
-            remedy = suggestion(column, self.columns)
+            remedy = "Give each column on its own, with no comma. " * ("," in column)
+            remedy += suggestion(column, self.columns)
             unknown = Problem(f"column '{column}'", cause, remedy, ExitCode.USAGE)
             raise InputError(*self.unread, unknown)
         return holders

@@ -11,14 +11,16 @@ from bidsssm.analyses.assess.performance import (
     PROSPECTIVE,
     RESAMPLES,
     Outcomes,
+    auc_interval,
     discrimination,
-    percentile_interval,
     roc_panel,
+    share_interval,
+    unseen,
 )
 from bidsssm.analyses.assess.scoring import INDETERMINATE, prepared_values
-from bidsssm.analyses.assess.validation import is_significant, permutation_p
+from bidsssm.analyses.assess.validation import beats_chance, permutation_p
 from bidsssm.analyses.tell.individual import score_panels
-from bidsssm.analyses.tell.wording import class_priors_text, joined, p_text, with_interval
+from bidsssm.analyses.tell.wording import class_priors_text, joined, permutation_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Section, Table
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.decisions import Differential
@@ -51,7 +53,7 @@ def differential_findings(
     """`held_out` is (repeats, derivation scans, classes). The account's warnings are cautions."""
     decision, groups = model.decision, list(model.groups)
     assert isinstance(decision, Differential)
-    new = cohort.independent & (scores["status"] != "declined").to_numpy()
+    new = unseen(cohort, scores)
     in_sample = [
         decision(prepared_values(model, data.rows[row]))[1]
         for row in np.flatnonzero(cohort.deriving).tolist()
@@ -109,6 +111,8 @@ def differential_findings(
         f"{RESAMPLES:,} resamples of participants. Probabilities and predictive values assume "
         f"{priors}."
     )
+    if len(null):
+        methods += f" The mean AUC was tested by {len(null):,} permutations of the labels."
     performance = Performance.model_validate({k.replace("-", "_"): v for k, v in results.items()})
     return performance, Account(summary, cautions, [Section("Performance", blocks)], [methods])
 
@@ -136,7 +140,7 @@ def _assess(
     for name, value, spread in zip(_MEASURES, values, resampled.transpose(1, 2, 0), strict=True):
         defined = (one[~np.isnan(one)] for one in spread)
         intervals = [
-            percentile_interval(one, n) if len(one) else (np.nan, np.nan)
+            share_interval(one, n) if len(one) else (np.nan, np.nan)
             for one, n in zip(defined, sizes, strict=True)
         ]
         frame[name] = value
@@ -149,13 +153,14 @@ def _assess(
     )
     names = {"auc": "AUC"} | {name: name.title().replace("_", "") for name in _MEASURES}
     per_class = frame.set_index("class")[list(names)].rename(columns=names).astype(object)
+    typical = len(labels) // len(groups)
     overall = Discrimination(
         auc=frame["auc"].mean(),
-        auc_interval=percentile_interval(aucs, sizes.min()),
+        auc_interval=auc_interval(aucs, typical, len(labels) - typical),
         sensitivity=values[0].mean(),
-        sensitivity_interval=percentile_interval(resampled[:, 0].mean(axis=1), len(labels)),
+        sensitivity_interval=share_interval(resampled[:, 0].mean(axis=1), len(labels)),
         specificity=values[1].mean(),
-        specificity_interval=percentile_interval(resampled[:, 1].mean(axis=1), len(labels)),
+        specificity_interval=share_interval(resampled[:, 1].mean(axis=1), len(labels)),
         accuracy=(decisions == labels).mean(),
         cases=sizes[1:].sum(),
         controls=sizes[0],
@@ -226,7 +231,7 @@ def _in_words(
         + (
             ". No permutation test was run."
             if p is None
-            else f", {p_text(p)} in {permutations:,} permutations."
+            else f", {permutation_text(p, permutations)}."
         ),
     ]
     if new := results.get(PROSPECTIVE):
@@ -234,8 +239,5 @@ def _in_words(
             f"In {new.cases + new.controls} other people it is "
             f"{with_interval(new.auc, new.auc_interval)}."
         )
-    found = held_out.auc_interval[0] > 0.5 if p is None else is_significant(p)
-    caution = (
-        f"{model.name} did not tell the classes apart better than chance: do not interpret it."
-    )
-    return summary, [] if found else [caution]
+    caution = f"{model.name} has not been shown to tell the classes apart: do not interpret it."
+    return summary, [] if beats_chance(held_out, permutations) else [caution]

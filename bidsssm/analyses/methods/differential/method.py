@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from bidsssm.analyses.assess.scoring import INDETERMINATE, known_scans
+from bidsssm.analyses.assess.recognition import known_scans
+from bidsssm.analyses.assess.scoring import INDETERMINATE
 from bidsssm.analyses.assess.stability import pattern_blocks
 from bidsssm.analyses.assess.validation import Design, permuted_designs
 from bidsssm.analyses.conclusion import score_table
@@ -16,6 +17,7 @@ from bidsssm.analyses.prepare.masking import choose_columns
 from bidsssm.analyses.prepare.residuals import Prepared, prepare
 from bidsssm.analyses.prepare.scan_checks import fit_checks
 from bidsssm.analyses.settings import AnalysisSettings, Context, Masked, Nested
+from bidsssm.analyses.tell.balance import balance_blocks
 from bidsssm.analyses.tell.inclusion import inclusion_account, quality_account
 from bidsssm.core.blocks import Section
 from bidsssm.core.cohort import NO_GROUP, Cohort, Measurements, scan_names
@@ -150,10 +152,12 @@ def derive(
         )
         for name, pattern in zip(diseases, patterns, strict=True)
     ]
-    own = Account([], design.fold_notes(folds, settings.folds), [], [_methods(settings)])
+    own = Account([], design.fold_notes(folds, settings), [], [_methods(settings)])
+    balance, unmatched = balance_blocks(cohort, ())
     account = (
         inclusion_account(cohort, scores)
         + masked.around(own + findings + Account(sections=pictures))
+        + Account(warnings=unmatched, sections=[Section("Covariates", balance)] * bool(balance))
         + quality_account(model, scores, data)
     )
     names = [f"{context.name} ({name})" for name in diseases]

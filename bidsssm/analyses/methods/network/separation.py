@@ -15,7 +15,7 @@ from bidsssm.estimators.networks.graphs import (
 )
 from bidsssm.estimators.profiles import fill_missing
 from bidsssm.estimators.roc import auc
-from bidsssm.estimators.statistics import student_p
+from bidsssm.estimators.statistics import group_p
 
 
 def separation_section(
@@ -51,14 +51,14 @@ def separation_section(
             if weights.any() and min(case.sum(), (~case).sum()) > 1:
                 row |= {
                     f"auc_{kind}": float(auc(scores[among], case)),
-                    f"p_{kind}": student_p(scores[among, None], case)[0],
+                    f"p_{kind}": group_p(scores[among, None], case, cohort.participants[among])[0],
                 }
         results.append(row)
     frame = pd.DataFrame(results)
     description = (
-        "AUC and Student's t-test of each pattern's scores. Apparent figures are in sample, with "
-        "the sign chosen to suit them, and flatter. Only the analysis's own pattern is "
-        "cross-validated."
+        "AUC and t-test (paired in a paired design) of each pattern's scores. Apparent figures "
+        "are in sample, with the sign chosen to suit them, and flatter. Only the analysis's own "
+        "pattern is cross-validated."
     )
     frame = frame[[*frame.columns.drop("note"), "note"]]
     return Section(

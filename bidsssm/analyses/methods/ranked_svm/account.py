@@ -9,12 +9,10 @@ import pandas as pd
 
 from bidsssm.analyses.assess.performance import Outcomes
 from bidsssm.analyses.assess.validation import Design, HeldOut, cross_validate
-from bidsssm.analyses.prepare.measures import (
-    labels_of,
-)
 from bidsssm.analyses.tell.wording import joined, prior_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Panel, Table
 from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.arrays import Ints
 from bidsssm.estimators.errors import CannotFitError
 from bidsssm.estimators.tabular.ranking import PaperProtocol, RankedFit, RankedSelection
@@ -95,7 +93,7 @@ def decision_space(
     if len(whole.ranking) < 2:
         return []
     top, values = whole.ranking[:2], data.values[cohort.deriving]
-    x_label, y_label = labels_of(data)[top]
+    x_label, y_label = np.array(_with_divisors(cohort, data))[top]
     order = np.argsort(cohort.labels[cohort.deriving], kind="stable")
     points = (
         pd.DataFrame(values[:, top], columns=["x", "y"])
@@ -121,6 +119,15 @@ def decision_space(
             caption,
             (Panel("points", scans, "x", "y", x_label, y_label, "group", backdrop=shades),),
         )
+    ]
+
+
+def _with_divisors(cohort: Cohort, data: Measurements) -> list[str]:
+    assert isinstance(data.space, MeasureSpace)
+    divisors = {recipe.name: recipe.normalise_by for recipe in cohort.recipes}
+    return [
+        f"{label} / {by.replace('icv', 'ICV')}" if (by := divisors[owner]) else label
+        for label, owner in zip(data.space.labels, data.space.sets, strict=True)
     ]
 
 

@@ -41,6 +41,9 @@ class RankedSvmSettings(MeasureSettings):
     repeats: int = Field(50, ge=1, le=1000)
     inner_folds: int = Field(5, ge=2)
 
+    def idle(self) -> dict[str, str]:
+        return {"sigma": "with a linear kernel"} if self.kernel == "linear" else {}
+
 
 def derive(
     settings: RankedSvmSettings, cohort: Cohort, everything: Measurements, context: Context

@@ -39,6 +39,9 @@ class SparseLogisticSettings(MeasureSettings):
     subsamples: int = Field(50, ge=0, le=10_000)
     baseline: OneOrMore[str] | None = None
 
+    def idle(self) -> dict[str, str]:
+        return {"concavity": "on the lasso"} if self.penalty == "lasso" else {}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         Penalty(self.penalty, self.concavity, self.ridge)

@@ -12,7 +12,7 @@ from bidsssm.core.result import Account
 from bidsssm.estimators.roc import auc
 from bidsssm.estimators.ssm.component_rules import ALPHA, LEADING
 from bidsssm.estimators.ssm.fitting import SsmFit
-from bidsssm.estimators.statistics import pearson, student_p
+from bidsssm.estimators.statistics import group_p, pearson, student_p
 
 _PAPER_CRITERION = 0.001
 _LEFT_OUT = ("left out",)
@@ -53,12 +53,16 @@ def components_account(settings: SsmSettings, design: Design, fit: SsmFit) -> Ac
     frame["use"] = np.where(weights != 0, "in the pattern", _LEFT_OUT[0])
     used = "every component" if shrunk else joined(f"PC{n}" for n in number[weights != 0])
     if two_groups:
-        p = float(student_p(fit.scores[0, design.fitted, np.newaxis], design.case)[0])
+        p = float(
+            group_p(
+                fit.scores[0, design.fitted, None], design.case, design.participants[design.fitted]
+            )[0]
+        )
         summary.append(
             f"The pattern is made of {used}"
             + f", with {share[weights != 0].sum():.1f}% of the variance" * (not shrunk)
             + f". In sample it {'meets' if p <= _PAPER_CRITERION else 'misses'} the published "
-            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is optimistic."
+            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is a lenient test."
         )
     if fit.combination.fell_back[0]:
         warnings.append(f"No component met the rule '{settings.rule}', so the best one was taken.")
@@ -144,7 +148,8 @@ def halves_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
         case, values = cohort.labels[among] == 1, scores.loc[among, list(measures)].to_numpy()
         if min(case.sum(), (~case).sum()) < 2:
             continue
-        for measure, column, p in zip(measures, values.T, student_p(values, case), strict=True):
+        tests = group_p(values, case, cohort.participants[among])
+        for measure, column, p in zip(measures, values.T, tests, strict=True):
             row = {"set": name, "measure": measure, "mean_cases": column[case].mean()}
             row |= {"mean_controls": column[~case].mean(), "auc": float(auc(column, case)), "p": p}
             rows.append(row | {"r2_with_score": pearson(column, values[:, 0]).value ** 2})
@@ -160,7 +165,8 @@ def halves_account(cohort: Cohort, scores: pd.DataFrame) -> Account:
     )
     description = (
         "Scores from the pattern's positive weights alone and from its negative ones, which sum "
-        "to the score, and the global mean in the scans' own units. p is from Student's t-test."
+        "to the score, and the global mean in the scans' own units. p is from a t-test, paired in "
+        "a paired design."
     )
     caption = (
         "The derivation scans, in their own units. The score should not follow the global mean."

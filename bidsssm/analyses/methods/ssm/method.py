@@ -72,10 +72,10 @@ def derive(
     )
     if settings.sensitivity:
         account += sensitivity_account(settings, cohort, everything, prepared, context.seed)
-    in_sample = whole.scores[0] if settings.z_reference == "derivation" else None
-    result = conclude(
-        Fit(model, data, design, validation, account, in_sample), settings, cohort, context
-    )
+    fit = Fit(model, data, design, validation, account)
+    if settings.z_reference == "derivation":
+        fit = replace(fit, reference_scores=whole.scores[0], in_sample_z=True)
+    result = conclude(fit, settings, cohort, context)
     return replace(result, account=result.account + halves_account(cohort, result.scores))
 
 

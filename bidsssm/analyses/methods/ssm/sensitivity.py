@@ -108,6 +108,8 @@ def sensitivity_account(
         "R² is with the reported pattern, over what both masks hold, and over in-sample scores. "
         "Choosing the best row would make its AUC optimistic."
     )
+    if not isinstance(settings.rule, str):
+        description += " The positive half has other PCs, so it takes the rule 'variance'."
     table = Table("sensitivity", "Sensitivity to the settings", description, pd.DataFrame(rows))
     methods = "Masks, component rules and transforms were varied in a sensitivity analysis."
     return Account(sections=[Section("Sensitivity", [table, *skipped])], methods=[methods])

@@ -50,6 +50,12 @@ class SsmSettings(Masked, Validated, TwoGroups):
         asked = self.uses_reference or self.reference_region != CEREBELLUM
         return super().regions() + [self.reference_region] * asked
 
+    def idle(self) -> dict[str, str]:
+        idle = {"permutations": "with one group alone"} if len(self.groups()) == 1 else {}
+        if not (self.uses_reference or self.sensitivity):
+            idle["reference_region"] = 'unless `scaling` or `centring` is "reference"'
+        return idle
+
     @model_validator(mode="after")
     def _possible_for_one_group(self) -> Self:
         if len(self.groups()) == 2:
