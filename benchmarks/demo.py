@@ -2,10 +2,10 @@
 
 `bidsssm-demo` with two processes, first with no compiled solver on disk, as after a fresh install,
 and then again. Recovery is Pearson's r between the SSM pattern and the planted one, in the mask.
-The second site has more blur and a gain that falls from back to front.
+The second site has more blur and a gain that falls by a fifth from the bottom of the field to the
+top. It is calibrated on 20 controls, and judged on 60 others.
 """
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -15,6 +15,9 @@ import pandas as pd
 
 from benchmarks.commands import BIDSSSM, cost_of, performance
 from benchmarks.measurement import Measurement
+from bidsssm.demo.cohort import write_cohort
+from bidsssm.demo.datasets import SECOND_SCANNER
+from bidsssm.demo.scans import Simulator
 
 
 def measure() -> list[Measurement]:
@@ -30,11 +33,7 @@ def measure() -> list[Measurement]:
         weights = nib.load(next(demo.rglob("*stat-weight_desc-PDRP_statmap.nii.gz"))).get_fdata()
         planted = nib.load(demo / "site1" / "sourcedata" / "planted-PD.nii.gz").get_fdata()
         r = np.corrcoef(weights[weights != 0], planted[weights != 0])[0, 1]
-        reference = json.loads(next(demo.rglob("*desc-PDRP_model.json")).read_text())["Reference"]
-        local = pd.read_csv(next(demo.rglob("tpl-*desc-PDRPsite2_scores.tsv")), sep="\t").query(
-            "group == 'HC'"
-        )
-        before = (local["score"].mean() - reference["Mean"]) / reference["Sd"]
+        before, after = _new_controls(demo, scratch)
         which = performance(demo / "results", "Which")["HeldOut"]
     return [
         Measurement(
@@ -45,11 +44,22 @@ def measure() -> list[Measurement]:
         ),
         Measurement("Recovery of the planted pattern", f"r = {r:.2f}", "0.9", bool(r >= 0.9)),
         Measurement(
-            "Mean z of the second site's controls, before and after calibration",
-            f"{before:.2f} and {local['z'].mean():z.2f}",
+            "Mean z of new controls at the second site, before and after calibration",
+            f"{before:.2f} and {after:z.2f}",
+            "biased, then within two standard errors (0.52) of 0",
+            before > 1 and abs(after) < 0.52,
         ),
         Measurement(
             "HC, PD, MSA or PSP: mean held-out AUC, and share decided rightly",
             f"{which['AUC']:.2f}, {which['Accuracy']:.0%}",
         ),
     ]
+
+
+def _new_controls(demo: Path, scratch: Path) -> list[float]:
+    data, out, names = scratch / "new", scratch / "scored", ("PDRP", "PDRPsite2")
+    write_cohort(data, Simulator(), {("HC", "new"): 60}, seed=2, scanner=SECOND_SCANNER)
+    models = [next(demo.rglob(f"*desc-{name}_model.zip")) for name in names]
+    cost_of(BIDSSSM, data, out, "participant", "--model", *models)
+    tables = ([pd.read_csv(p, sep="\t") for p in out.rglob(f"*-{n}_scores.tsv")] for n in names)
+    return [float(pd.concat(rows)["z"].mean()) for rows in tables]

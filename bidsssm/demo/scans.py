@@ -50,7 +50,7 @@ _REGION_SD, _NOISE_SD = 0.02, 0.02
 
 @dataclass(frozen=True)
 class Scanner:
-    """How another site differs: more blur in mm, and a log gain from front to back."""
+    """How another site differs: more blur in mm, and a log gain from bottom to top."""
 
     blur: float = 0
     gradient: float = 0
@@ -81,7 +81,7 @@ class Simulator:
         log_gain += np.tensordot(rng.normal(size=len(self._factors)), self._factors, axes=1)
         for name, severity in severities.items():
             log_gain += severity * self.topographies[name]
-        log_gain += scanner.gradient * np.linspace(0.5, -0.5, self.grid.shape[1])[:, np.newaxis]
+        log_gain += scanner.gradient * np.linspace(0.5, -0.5, self.grid.shape[2])
         volume = rng.lognormal(np.log(2500), 0.25) * self.anatomy * np.exp(log_gain)
         return (self._blur(volume, scanner.blur) * self.head).astype(np.float32)
 

@@ -248,5 +248,4 @@ def test_too_few_permutations_or_people_neither_find_nor_deny_a_pattern(cohort, 
     assert "PDRP tells PD from HC" in text and "too few permutations" in text
     six = ("--participant-label", "001", "002", "003", "015", "016", "017")
     text = derive(cohort, tmp_path / "small", *six, PDRP={"bootstraps": 200}).text
-    assert sidecar(tmp_path / "small")["Performance"]["HeldOut"]["AUCInterval"][0] < 0.5
-    assert "has not been shown" in text
+    assert "1.00 (0.50 to 1.00)" in text and "has not been shown" in text

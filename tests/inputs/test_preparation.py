@@ -83,9 +83,8 @@ def test_no_scan_is_smoothed_twice(petprep, brains, here):
     assert scores.loc[["sub-more", "sub-vague"], "score"].isna().all()
     assert "smoothed to 12 mm" in scores.loc["sub-more", "reason"]
     assert "smoothed twice" in scores.loc["sub-vague", "reason"]
-    assert "flagged: no SmoothingFWHM is recorded" in (here / "out/sub-silent.html").read_text(
-        "utf-8"
-    )
+    assert scores.loc["sub-silent", "status"] == "flagged"
+    assert "no SmoothingFWHM is recorded" in (here / "out/sub-silent.html").read_text("utf-8")
 
 
 def test_a_model_of_smoothed_scans_brings_others_to_their_width(brains, here):

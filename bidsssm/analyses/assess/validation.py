@@ -166,7 +166,7 @@ def beats_chance(held_out: Discrimination, permutations: int) -> bool:
     """By the permutations if there are enough of them to reach 5%, else by the interval."""
     if is_significant(1 / (permutations + 1)):
         return is_significant(held_out.permutation_p)
-    return held_out.auc_interval[0] > 0.5
+    return round(held_out.auc_interval[0], 2) > 0.5  # as the report prints it
 
 
 @dataclass(frozen=True)
