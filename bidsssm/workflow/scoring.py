@@ -8,7 +8,7 @@ import pandas as pd
 from bidsssm.analyses.assess.scoring import partly_in_sample, score_scans
 from bidsssm.analyses.prepare.scan_checks import Verdict
 from bidsssm.analyses.tell.individual import individual_account
-from bidsssm.analyses.tell.wording import prior_text
+from bidsssm.analyses.tell.wording import chance_text, prior_text
 from bidsssm.core.blocks import Table, stored_parts
 from bidsssm.core.errors import Problems
 from bidsssm.core.model import Model
@@ -112,9 +112,8 @@ def _outcome(model: Model, row: pd.Series) -> str:
         limit = f"{model.limit_name} {model.reference.normal_limit:.2f}"
         results.append(f"z = {row['z']:.2f} ({limit})")
     if model.probability:
-        results.append(
-            f"probability {row['probability']:.2f} at {prior_text(model.probability.prevalence)}"
-        )
+        prior = prior_text(model.probability.prevalence)
+        results.append(f"probability {chance_text(row['probability'])} at {prior}")
     result = ", ".join(results) or f"score {row['score']:.3g}"
     return f"{who}, {model.name}: {result}" + f"; flagged: {row['reason']}" * (
         row["status"] == "flagged"

@@ -5,6 +5,7 @@ import pandas as pd
 
 from bidsssm.analyses.assess.scoring import INDETERMINATE, partly_in_sample, prepared_values
 from bidsssm.analyses.tell.wording import (
+    chance_text,
     class_priors_text,
     joined,
     prior_text,
@@ -102,18 +103,8 @@ def _probability(model: Model, row: pd.Series) -> list[str]:
     case = model.groups[1] if len(model.groups) > 1 else "the disease"
     return [
         f"The probability of {case} rather than {model.groups[0]} is "
-        f"{_percent(row['probability'])}, assuming {prior_text(model.probability.prevalence)}."
+        f"{chance_text(row['probability'])}, assuming {prior_text(model.probability.prevalence)}."
     ]
-
-
-def _percent(probability: float) -> str:
-    return (
-        "over 99%"
-        if probability > 0.99
-        else "under 1%"
-        if probability < 0.01
-        else f"{probability:.0%}"
-    )
 
 
 def _adjusted(model: Model, row: pd.Series, facts: pd.Series, warnings: list[str]) -> list[str]:
@@ -189,7 +180,7 @@ def _diagnosis(
     priors = class_priors_text(model.groups, decision.prevalence)
     summary = [
         outcome,
-        f"The probabilities are {joined(f'{g} {_percent(p)}' for g, p in chances.items())}, "
+        f"The probabilities are {joined(f'{g} {chance_text(p)}' for g, p in chances.items())}, "
         f"assuming {priors}, and that the person belongs to one of these classes.",
     ]
     columns = [f"score_{group}" for group in model.groups[1:]]

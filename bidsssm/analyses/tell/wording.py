@@ -10,6 +10,13 @@ def p_text(p: float) -> str:
     return f"p = {p:.1e}" if p < 0.0005 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
+def chance_text(probability: float) -> str:
+    """Never 0% or 100%, which would claim certainty."""
+    if probability > 0.99:
+        return "over 99%"
+    return "under 1%" if probability < 0.01 else f"{probability:.0%}"
+
+
 def with_interval(value: float, interval: Iterable[float]) -> str:
     lower, upper = interval
     return f"{value:.2f} ({lower:.2f} to {upper:.2f})"
