@@ -3,7 +3,8 @@
 All use the 66 derivation scans of the FDG-PET set and the default mask, which `ssm-pca` is given
 ready-made. Whole processes are timed by the wall clock, in turn, as the median of five runs; ours
 also reads and scores the other 30 scans, permutes and bootstraps 1,000 times each, and writes its
-report. "Read and derive" leaves out the imports of both; `ssm-pca` always saves its components.
+report, on one core, while `ssm-pca` uses them all. "Read and derive" leaves out the imports of
+both; `ssm-pca` always saves its components.
 The refits are processor time on one thread, and scikit-learn's is extrapolated from three of them.
 """
 
@@ -56,7 +57,7 @@ def measure() -> list[Measurement]:
             theirs.append(cost_of(sys.executable, "-c", PEER, mask, scratch / f"peer{run}", *files))
         derivation, scans = _read_and_derive(files, labels, mask, scratch)
     own, peer = median_cost(ours), median_cost(theirs)
-    ratio = own.seconds / peer.seconds
+    ratio, excess = own.seconds / peer.seconds, own.seconds - peer.seconds
     help_seconds = median_cost([cost_of(BIDSSSM, "--help") for _ in range(RUNS)]).seconds
     return [
         derivation,
@@ -66,9 +67,8 @@ def measure() -> list[Measurement]:
             "under 1.5 GB",
             own.gigabytes < 1.5,
         ),
-        Measurement(
-            "Its time over that of `ssm-pca`", f"{ratio:.2f}", "at most 3; aim 1", ratio <= 3
-        ),
+        Measurement("Its time over that of `ssm-pca`", f"{ratio:.2f}", "at most 3", ratio <= 3),
+        Measurement("Time beyond that of `ssm-pca`", f"{excess:.1f} s", "none", excess <= 0),
         Measurement("`bidsssm --help`", f"{help_seconds:.2f} s"),
         *_refits(scans, labels),
     ]
