@@ -2,7 +2,7 @@
 
 Kills: an undisturbed default group run gives the reference. Ten more, alternately with one and two
 processes, each start over a copy of another seed's results and get SIGKILL. Seven are killed at a
-random moment of the steps, and three within a few milliseconds of starting to publish. What is
+random moment of the steps, and three as soon as they are seen to start publishing. What is
 left must be whole files of one run only, marked as unfinished unless it is all of them. The same
 command then runs again, and must give the reference byte for byte, report and logs aside.
 
@@ -11,6 +11,7 @@ validator and hold the same scores as one job for all eight.
 """
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -45,7 +46,7 @@ def results(out: Path) -> set[tuple[Path, bytes]]:
 
 def wait_for(path: Path, run: subprocess.Popen[bytes]) -> None:
     while not path.exists() and run.poll() is None:
-        time.sleep(0.0005)
+        os.sched_yield()  # publishing takes about a millisecond
 
 
 def kills(data: Path, root: Path) -> list[Measurement]:
@@ -64,7 +65,8 @@ def kills(data: Path, root: Path) -> list[Measurement]:
         run = start(*command)
         late = number < WHILE_PUBLISHING
         wait_for(out / (UNFINISHED if late else ".work"), run)
-        time.sleep(rng.uniform(0, 0.002 if late else 0.8 * seconds))
+        if not late:
+            time.sleep(rng.uniform(0, 0.8 * seconds))
         run.kill()
         struck += run.wait() != 0
         left, unfinished = results(out), (out / UNFINISHED).exists()

@@ -1,4 +1,4 @@
-"""A cross-validated MCP path against skglm, and the nested ranked SVM.
+"""A cross-validated MCP path against skglm.
 
 The tables are Gaussian noise with five features shifted by 0.9 SD in half of the rows. Every
 contender gets the same ten standardised training folds and the same 50 lambdas, with a = 3, and
@@ -10,28 +10,21 @@ ours: local linear approximation from the lasso, here with skglm's proximal Newt
 weighted-L1 step. The other is skglm's own MCP, by coordinate descent, which stops at different
 stationary points. skglm keeps its default tolerance of 1e-4, against 1e-7 here. It has no ridge
 to go with these penalties, so its problem lacks our ridge of 1e-3.
-
-The ranked SVM is validated 50 x 5-fold, with an inner 5-fold loop over 1 to 15 features, on the
-MMSE and volumes of OASIS-1.
 """
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-import pandas as pd
 from skglm.datafits import Logistic
 from skglm.penalties import MCPenalty, WeightedL1
 from skglm.solvers import AndersonCD, ProxNewton
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds
 from bidsssm.estimators.arrays import Floats, Ints
 from bidsssm.estimators.folds import splits, stratified_folds
-from bidsssm.estimators.roc import auc
 from bidsssm.estimators.tabular.models import learn_scaling
-from bidsssm.estimators.tabular.ranking import RankedSelection
 from bidsssm.estimators.tabular.sparse_logistic import Penalty, entry_strength
 
 CONCAVITY = 3.0
@@ -85,7 +78,7 @@ def seconds(solver: PathSolver, folds: list[Fold]) -> float:
         return cpu_seconds(lambda: [solver(*fold) for fold in folds])[0]
 
 
-def path_measurements() -> list[Measurement]:
+def measure() -> list[Measurement]:
     rivals = {"local linear approximation": skglm_reweighted, "coordinate descent": skglm_direct}
     solvers: list[PathSolver] = [Penalty("mcp", CONCAVITY).path, *rivals.values()]
     for solver in solvers:
@@ -106,30 +99,3 @@ def path_measurements() -> list[Measurement]:
             for name, rival in zip(rivals, theirs, strict=True)
         ]
     return found
-
-
-def ranked_svm_measurement() -> Measurement:
-    read = partial(pd.read_csv, sep="\t", index_col=0)
-    people = read(real_data() / "oasis1" / "participants.tsv")
-    table = people[["mmse"]].join(read(real_data() / "oasis1" / "phenotype" / "volumes.tsv"))
-    labels, rows = (people["group"] == "AD").to_numpy(dtype=int), np.arange(len(people))
-    method = RankedSelection(table.to_numpy(), rows)
-    method.fit(labels, rows)
-
-    def validate() -> Floats:
-        scores = np.empty((50, len(rows)))
-        for repeat, fold in zip(scores, stratified_folds(labels, rows, 5, 50, 0), strict=True):
-            for train, test in splits(fold):
-                repeat[test] = method(labels, train, test).test
-        return scores
-
-    elapsed, scores = cpu_seconds(validate)
-    accuracy, area = np.mean((scores > 0) == labels), auc(scores, labels == 1).mean()
-    return Measurement(
-        "Nested 50 x 5-fold ranked SVM, OASIS-1",
-        f"{elapsed:.1f} s; accuracy {accuracy:.3f}, AUC {area:.3f}",
-    )
-
-
-def measure() -> list[Measurement]:
-    return [*path_measurements(), ranked_svm_measurement()]

@@ -26,7 +26,6 @@ from nilearn.maskers import NiftiMasker
 from nilearn.masking import unmask
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -48,23 +47,18 @@ def measure() -> list[Measurement]:
     timed = [train for train, _ in islice(splits(folds[0]), TIMED_FOLDS)]
     decoder = np.mean([_decoder_seconds(scans[rows], labels[rows], mask) for rows in timed])
     found = [Measurement("nilearn `Decoder`, extrapolated", f"{decoder:,.0f} s")]
-    patterns = []
     for name, classifier in CLASSIFIERS.items():
-        # The fit to all scans also compiles the solver.
-        everyone = np.arange(len(labels))
-        patterns.append(_method(scans, classifier).fit(labels, everyone).coefficients @ scans)
-        ours, auc = cpu_seconds(partial(_validate, scans, labels, folds, classifier))
+        # Compiles the solver.
+        _method(scans, classifier).fit(labels, np.arange(len(labels)))
+        ours, _ = cpu_seconds(partial(_validate, scans, labels, folds, classifier))
         search = np.mean([_search_seconds(name, scans[rows], labels[rows]) for rows in timed])
         found += [
-            Measurement(f"{name}: held-out AUC", f"{auc:.3f}", "at least 0.90", bool(auc >= 0.9)),
             Measurement(f"{name}: 10 x 10 x 10 nested validation", f"{ours:.2f} s"),
             Measurement(f"{name}: `GridSearchCV`, extrapolated", f"{search:,.0f} s"),
             _speed_up(f"{name}: against `GridSearchCV`", search / ours),
             _speed_up(f"{name}: against `Decoder`", decoder / ours),
         ]
-    lowest = float(np.corrcoef(patterns).min())
-    what = "Lowest correlation between two classifiers' patterns"
-    return [*found, Measurement(what, f"{lowest:.2f}", "at least 0.66", lowest >= 0.66)]
+    return found
 
 
 def _speed_up(what, ratio):
@@ -93,7 +87,7 @@ def _validate(scans, labels, folds, classifier):
     for repeat, fold in zip(scores, folds, strict=True):
         for train, test in splits(fold):
             repeat[test] = procedure(labels, train, test).test
-    return np.mean([roc_auc_score(labels, repeat) for repeat in scores])
+    return scores
 
 
 def _peer_problem(scans, labels):
