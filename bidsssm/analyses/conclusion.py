@@ -34,9 +34,8 @@ class Fit:
     design: Design
     validation: Validation
     account: Account
-    reference_scores: Floats | None = None  # of the design's rows, if not the held-out ones
-    in_sample_z: bool = False
-    held_out_elsewhere: pd.DataFrame | None = None  # results of rows outside the design
+    in_sample_scores: Floats | None = None  # of the design's rows, if z is to refer to these
+    held_out: pd.DataFrame | None = None  # results by row, if there are more than the validation's
 
 
 def operating_point(
@@ -57,15 +56,8 @@ def operating_point(
 
 def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) -> Result:
     design = fit.design
-    held_out = pd.DataFrame(
-        {"score_held_out": fit.validation.held_out.scores.mean(axis=0)}, index=design.rows
-    )
-    if fit.validation.held_out.probability is not None:
-        held_out["probability"] = fit.validation.held_out.probability.mean(axis=0)
-    held_out["deriving"] = design.fitted
-    if fit.held_out_elsewhere is not None:
-        held_out = pd.concat([held_out, fit.held_out_elsewhere.assign(deriving=False)])
-
+    held_out = _mean_over_repeats(fit) if fit.held_out is None else fit.held_out
+    held_out = held_out.assign(deriving=cohort.deriving[held_out.index])
     model = context.reload(_refer_to_controls(fit, settings, cohort))
     scores = score_table(model, cohort, fit.data, held_out)
     performance, outcomes = performance_of(
@@ -105,6 +97,14 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
     return Result(model, scores, account, fit.data.canvas, comparable)
 
 
+def _mean_over_repeats(fit: Fit) -> pd.DataFrame:
+    found = fit.validation.held_out
+    results = pd.DataFrame({"score_held_out": found.scores.mean(axis=0)}, index=fit.design.rows)
+    if found.probability is not None:
+        results["probability"] = found.probability.mean(axis=0)
+    return results
+
+
 def score_table(
     model: Model, cohort: Cohort, data: Measurements, held_out: pd.DataFrame
 ) -> pd.DataFrame:
@@ -114,7 +114,7 @@ def score_table(
 
 def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
     controls = fit.design.fitted & (fit.design.labels == 0)
-    given = fit.reference_scores
+    given = fit.in_sample_scores
     repeats = np.atleast_2d(fit.validation.held_out.scores if given is None else given)[:, controls]
     scores, rows = repeats.mean(axis=0), fit.design.rows[controls]
     # Within repeats, since one model scores a new person and an average of models varies less.
@@ -126,7 +126,7 @@ def _refer_to_controls(fit: Fit, settings: TwoGroups, cohort: Cohort) -> Model:
         count=len(scores),
         mean=float(scores.mean()),
         sd=sd if varies else None,
-        held_out=not fit.in_sample_z,
+        held_out=given is None,
         normal_limit=normal_limit(len(scores)),
         quantiles={},
         mean_values=np.asarray(total) / len(rows)

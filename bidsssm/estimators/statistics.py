@@ -31,11 +31,15 @@ def student_p(values: Floats, case: Bools) -> Floats:
     return two_sided_p(student_t(values, case[np.newaxis])[1][0], len(values) - 2)
 
 
+def is_paired(case: Bools, participants: AnyArray) -> bool:
+    return np.array_equal(np.sort(participants[case]), np.sort(participants[~case]))
+
+
 def group_p(values: Floats, case: Bools, participants: AnyArray) -> Floats:
     """As `student_p`, but paired if everyone has one scan in each group."""
-    cases, controls = (np.flatnonzero(at)[np.argsort(participants[at])] for at in (case, ~case))
-    if not np.array_equal(participants[cases], participants[controls]):
+    if not is_paired(case, participants):
         return student_p(values, case)
+    cases, controls = (np.flatnonzero(at)[np.argsort(participants[at])] for at in (case, ~case))
     return np.array([mean_change(change).p for change in (values[cases] - values[controls]).T])
 
 

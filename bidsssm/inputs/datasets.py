@@ -67,6 +67,8 @@ class Inputs:
     sessions: tuple[str, ...] = ()
     tables: tuple[Path, ...] = ()
     roots_named: bool = False  # with --derivatives
+    measure_tables: frozenset[Path] = frozenset()  # the files of features, resolved
+    stats_tables: frozenset[Path] = frozenset()  # FreeSurfer's own, which have no facts
     sessions_seen: set[str] = field(default_factory=set)
     sidecars: dict[Path, dict[str, Any]] = field(default_factory=dict)
 
@@ -92,7 +94,8 @@ class Inputs:
     def facts(self) -> Facts:
         own = (self.bids_dir / "participants.tsv").exists()
         roots = [self.bids_dir, *(() if own else self.roots.values())]
-        return Facts.load(roots, self.tables, self.participants or None)
+        extra = [path for path in self.tables if path.resolve() not in self.stats_tables]
+        return Facts.load(roots, extra, self.participants or None)
 
     @cached_property
     def files(self) -> list[BidsFile]:

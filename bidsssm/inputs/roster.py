@@ -105,6 +105,8 @@ def assign_groups(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> 
         if settings.group_column:
             cells, known = _column(facts, settings.group_column, keys)
             group, label = cells.copy(), np.full(len(keys), NO_GROUP)
+            if header_key(settings.group_column) == "sessionid":
+                group = cells.map(lambda cell: without_prefix("ses", cell), "ignore")
             for number, pooled in enumerate(settings.groups().values()):
                 for written in pooled:
                     with problems.collect():

@@ -4,10 +4,12 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import Recipe
 from bidsssm.core.model import Model
+from bidsssm.inputs.features.sources import with_tables_of
 from bidsssm.inputs.new_scans import NewScans, find_new_scans
+from bidsssm.inputs.tables.layout import header_key
 from bidsssm.outputs.ledger import GROUP, read_ledger
 from bidsssm.outputs.model_file import find_models, read_model
 from bidsssm.outputs.publishing import check_finished, publish_people
@@ -36,6 +38,7 @@ def run_participant(request: Request, progress: Progress) -> None:
     check_destinations(request, inputs)
     models = _read_models(request)
     _check_output(models, request.output_dir)
+    inputs = with_tables_of([r for model in models.values() for r in model.recipes], inputs)
 
     def select(recipe: Recipe) -> dict[str, str]:
         return file_filter(request, recipe.name, recipe.entities.get("suffix", ""))
@@ -137,9 +140,18 @@ def _read_models(request: Request) -> dict[str, Model]:
                 raise refusal(
                     path, cause, "Score them into separate output folders.", ExitCode.USAGE
                 )
+            _check_covariates(model, request.analysis.get("covariates", ()), path)
             models[model.name] = _with_window(model, request.features.get("window"), path)
     problems.raise_any()
     return models
+
+
+def _check_covariates(model: Model, asked: Collection[str], path: Path) -> None:
+    """Platforms repeat the group level's flags here, which is fine if the model has them."""
+    adjusted = model.adjustment.levels if model.adjustment else {}
+    if absent := [name for name in asked if header_key(name) not in map(header_key, adjusted)]:
+        remedy = "Leave out --covariates, or derive or calibrate the model with them."
+        raise refusal(path, f"cannot adjust z for {listing(absent)}", remedy, ExitCode.USAGE)
 
 
 def _with_window(model: Model, window: list[float] | None, path: Path) -> Model:

@@ -111,6 +111,9 @@ def _outcome(model: Model, row: pd.Series) -> str:
     if model.reference and model.reference.sd:
         limit = f"{model.limit_name} {model.reference.normal_limit:.2f}"
         results.append(f"z = {row['z']:.2f} ({limit})")
+    if model.adjustment:
+        adjusted = f"adjusted z = {row['z_adjusted']:.2f} (limit {row['z_adjusted_limit']:.2f})"
+        results.append("no adjusted z" if np.isnan(row["z_adjusted"]) else adjusted)
     if model.probability:
         prior = prior_text(model.probability.prevalence)
         results.append(f"probability {chance_text(row['probability'])} at {prior}")

@@ -66,6 +66,7 @@ def study_of(request: Request) -> Study:
 
 def inputs_of(request: Request, study: Study | None) -> Inputs:
     general = study.general if study else request
+    files = [getattr(one, "file", None) for one in study.features.values()] if study else []
 
     def identifiers(entity: str, labels: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted({f"{entity}-{without_prefix(entity, label)}" for label in labels}))
@@ -80,6 +81,7 @@ def inputs_of(request: Request, study: Study | None) -> Inputs:
         identifiers("ses", general.sessions),
         tuple(map(Path, general.tables)),
         roots_named=bool(request.derivatives),
+        measure_tables=frozenset(Path(file).resolve() for file in files if file),
     )
 
 

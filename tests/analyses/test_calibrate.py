@@ -3,6 +3,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.datasets import SECOND_SCANNER
@@ -18,6 +19,7 @@ from tests.helpers import (
 )
 
 LOCAL = {"method": "calibrate", "derive_on": {"cohort": "local"}}
+FEW = [f"{number:03d}" for number in range(1, 11)]
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +67,24 @@ def test_calibration_controls_are_referred_to_the_others(out):
     ]
     rest = (scores["score"][30:] - controls.mean()) / controls.std(ddof=1)
     np.testing.assert_allclose(scores["z"], [*alone, *rest])
+
+
+def test_an_external_validation_has_the_auc_of_the_fixed_patterns_scores(site, derived, tmp_path):
+    run(site, tmp_path / "plain", "participant", "--model", derived, "--participant-label", *FEW)
+    scores = person_scores(tmp_path / "plain")["score"]
+    # Each patient scores just above one control, whom leaving out would carry past them.
+    ranked = scores.sort_values().index
+    labels = tmp_path / "labels.csv"
+    labels.write_text("id,pair\n" + "".join(f"{p},{n % 2}\n" for n, p in enumerate(ranked)))
+    keys = {"model": derived, "group_column": "pair", "case": "1", "control": "0"}
+    flags = ("--tables", labels, "--participant-label", *FEW)
+    derive(site, tmp_path / "out", *flags, x={"method": "calibrate"} | keys)
+    expected = roc_auc_score(np.arange(len(FEW)) % 2, scores[ranked])
+    assert sidecar(tmp_path / "out", "x")["Performance"]["HeldOut"]["AUC"] == pytest.approx(
+        expected
+    )
+    found = group_scores(tmp_path / "out", "x")
+    np.testing.assert_allclose(found["score_held_out"], scores, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["controls", "full", "bare"])

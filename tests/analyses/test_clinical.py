@@ -82,6 +82,45 @@ def test_the_model_carries_the_adjustment_and_says_when_it_cannot(adjusted, data
     assert "extrapolation" in (tmp_path / "new" / "sub-035.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("age", "sex", "reason"),
+    [
+        (-1, "F", "age is -1 where"),
+        (0, "F", "age is 0 where"),
+        (780.5, "F", "age is 780.5 where"),
+        (65, "2", "sex is '2' where the controls have F, M"),
+    ],
+)
+def test_a_code_or_another_unit_gives_no_adjusted_z(adjusted, dataset, tmp_path, age, sex, reason):
+    (dataset / "participants.tsv").write_text(f"participant_id\tage\tsex\nsub-033\t{age}\t{sex}\n")
+    flags = ("--model", adjusted, "--participant-label", "033")
+    assert reason in run(dataset, tmp_path / "new", "participant", *flags).text
+    row = person_scores(tmp_path / "new").iloc[0]
+    assert row["status"] == "flagged" and np.isnan(row["z_adjusted"]) and np.isfinite(row["z"])
+
+
+def test_sex_may_be_spelt_out_and_the_adjusted_z_is_printed(adjusted, dataset, derived, tmp_path):
+    spelt = {"F": "female", "M": "Male"}
+    edit_table(
+        dataset / "participants.tsv",
+        lambda t: t.assign(sex=t["sex"][::2].map(spelt).combine_first(t["sex"])),
+    )
+    derive(dataset, tmp_path / "out", PDRP=DERIVING | {"covariates": ["age", "sex"]})
+    expected = group_scores(adjusted)["z_adjusted"]
+    np.testing.assert_allclose(group_scores(tmp_path / "out")["z_adjusted"], expected)
+    one = (
+        dataset,
+        tmp_path / "new",
+        "participant",
+        "--covariates",
+        "Age",
+        "--participant-label",
+        "033",
+    )
+    assert f"adjusted z = {expected['sub-033']:.2f}" in run(*one, "--model", adjusted).text
+    assert "cannot adjust z for Age" in run(*one, "--model", derived, expect=64).text
+
+
 def test_a_covariate_that_explains_the_groups_has_their_auc_and_adjusts_it_away(
     dataset, derived, tmp_path
 ):

@@ -129,7 +129,7 @@ def test_published_tables_agree_with_a_plain_reading(real_data):
         # One sidecar declares that a Race of 7 is unknown.
         plain = pd.read_csv(path, sep="\t", na_values={"Race": ["7"]})
         plain = plain.dropna(how="all").sort_values("participant_id")
-        facts = Facts.of_table(path)
+        facts = Facts.load([], [path])
         keys = facts.keys()
         assert [key[0] for key in keys] == plain["participant_id"].tolist()
         assert {*facts.columns, "participant_id", "session_id"} >= set(plain.columns)

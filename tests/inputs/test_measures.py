@@ -115,6 +115,42 @@ def test_tables_are_found_again_and_what_is_lacking_is_named():
     assert "'0,4 (left)' on line 2" in run(*command, "--tables", "export.csv", expect=65).text
 
 
+def test_an_extra_table_is_never_ignored_nor_taken_for_another_measure(here):
+    raw_dataset("raw", PEOPLE, mmse=27 + noise(3))
+    values = {"fa": (5 - 2 * ILL + noise(1) / 2).round(4), "md": (8 + ILL + noise(2) / 2).round(4)}
+    for name, column in values.items():
+        put(f"{name}.tsv", pd.DataFrame({"participant_id": list(PEOPLE), "tract": column}))
+    rows = (f"{p}\t{v:.1f}\n" for p, v in zip(PEOPLE, 7000 + 300 * noise(4), strict=True))
+    put("aseg.txt", "Measure:volume\tLeft-Thalamus\n" + "".join(rows))
+    features = {name: {"kind": "table", "file": f"{name}.tsv"} for name in values}
+    features["v"] = {"kind": "freesurfer", "files": "aseg.txt"}
+    keys = {"method": "ranked-svm", "features": list(features), "repeats": 1, "folds": 3}
+    derive("raw", here / "out", features=features, x=keys)
+    expected = group_scores(here / "out", "x").at["sub-13", "score"]
+
+    put("fix.csv", "id,Tract\n13,5.5\n")
+    told = f"'{values['fa'][12]}' in "
+    assert (
+        told
+        in derive(
+            "raw", here / "o", "--tables", "fix.csv", features=features, x=keys, expect=65
+        ).text
+    )
+    flags = (
+        "--model",
+        "out",
+        "--participant-label",
+        13,
+        "--tables",
+        "fa.tsv",
+        "md.tsv",
+        "aseg.txt",
+    )
+    assert told in run("raw", "new", "participant", *flags, "fix.csv", expect=65).text
+    run("raw", "new", "participant", *flags)
+    assert person_scores(here / "new", "x")["score"].item() == pytest.approx(expected)
+
+
 def test_features_are_joined_by_participant_and_session(here):
     visits = pd.MultiIndex.from_product(
         [PEOPLE, ["1", "2"]], names=["participant_id", "session_id"]

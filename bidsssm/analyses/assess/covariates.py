@@ -9,7 +9,7 @@ from bidsssm.analyses.assess.validation import SHARED_FOLDS, SHARED_REPEATS, Des
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import listing, refusal
 from bidsssm.core.model import Adjustment
-from bidsssm.estimators.arrays import Floats, Ints
+from bidsssm.estimators.arrays import Bools, Floats, Ints
 from bidsssm.estimators.folds import FoldScores
 from bidsssm.estimators.regression import fit_logistic
 
@@ -83,12 +83,41 @@ def leverage(adjustment: Adjustment, facts: pd.DataFrame) -> Floats:
     return ((design @ adjustment.inverse_gram) * design).sum(axis=1)
 
 
+def _far_outside(values: Floats, low: float, high: float) -> Bools:
+    """By more than the range is wide, or of another size altogether, as a code for missing is."""
+    widths = np.maximum(low - values, values - high) / (high - low)
+    return (widths > 1) | ((widths > 0.1) & (low > 0) & (values < low / 10))
+
+
+def strange_covariates(adjustment: Adjustment, facts: pd.DataFrame) -> dict[int, str]:
+    """By position, why a value that is there cannot be adjusted for."""
+    found: dict[int, list[str]] = {}
+    for name in facts.columns.intersection(list(adjustment.levels)):
+        cells, levels = facts[name].to_numpy(), adjustment.levels[name]
+        if levels:
+            known, folded = listing(levels), {level.casefold() for level in levels}
+            odd = {
+                r: f"'{c}'"
+                for r, c in enumerate(cells)
+                if pd.notna(c) and c.casefold() not in folded
+            }
+        else:
+            low, high = adjustment.ranges[name]
+            known, far = f"{low:g} to {high:g}", _far_outside(cells.astype(float), low, high)
+            odd = {r: f"{cells[r]:g}" for r in np.flatnonzero(far).tolist()}
+        for row, value in odd.items():
+            found.setdefault(row, []).append(f"{name} is {value} where the controls have {known}")
+    return {row: f"it has no adjusted z, since {', and '.join(why)}" for row, why in found.items()}
+
+
 def adjusted_z(
     adjustment: Adjustment, scores: Floats, facts: pd.DataFrame
 ) -> tuple[Floats, Floats]:
     """The residual in control SDs, and its normal limit t(0.95, df) sqrt(1 + leverage)."""
     expected = _design_matrix(adjustment.levels, facts) @ adjustment.coefficients
     limit = stdtrit(adjustment.degrees, 0.95) * np.sqrt(1 + leverage(adjustment, facts))
+    unsound = list(strange_covariates(adjustment, facts))
+    expected[unsound] = limit[unsound] = np.nan
     return (scores - expected) / adjustment.sd, limit
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bidsssm.analyses.assess.covariates import adjusted_z
+from bidsssm.analyses.assess.covariates import adjusted_z, strange_covariates
 from bidsssm.analyses.assess.recognition import recognise
 from bidsssm.analyses.prepare.range_checks import judge_gain, judge_measures
 from bidsssm.analyses.prepare.scan_checks import Verdict, covered, judge, measure
@@ -41,10 +41,11 @@ def score_scans(
     measured = pd.DataFrame([_measure(model, data, row) for row in range(len(data.rows))])
     if held_out is None:
         held_out = recognise(model, data)
+    strange = strange_covariates(model.adjustment, facts) if model.adjustment else {}
     verdicts = [
-        _verdict(model, data.rows[row], measured.iloc[row], row in held_out.index).joined(
-            Verdict(reason=data.doubts.get(row))
-        )
+        _verdict(model, data.rows[row], measured.iloc[row], row in held_out.index)
+        .joined(Verdict(reason=data.doubts.get(row)))
+        .joined(Verdict(reason=strange.get(row)))
         for row in range(len(measured))
     ]
     results = _interpret(
@@ -139,7 +140,7 @@ def _interpret(
     prefer_held_out("score_held_out", np.nan)
     fair = results["score_held_out"].fillna(results["score"])
     basis = fair if reference.held_out else results["score"]
-    results["z"] = (basis - reference.mean) / (reference.sd or np.nan)
+    prefer_held_out("z", (basis - reference.mean) / (reference.sd or np.nan))
     results["z_lower"], results["z_upper"] = z_interval(results["z"].to_numpy(), reference.count)
     if model.probability is not None:
         log_odds = model.probability.slope * results["score"] + model.probability.intercept

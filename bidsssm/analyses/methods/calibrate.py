@@ -78,7 +78,7 @@ def derive(
     model = _on_local_scale(model, mean, sd, cutoff_z, on_z)
 
     z = _leave_one_out_z(fair, cohort.participants, controls)
-    results = pd.DataFrame({"score_held_out": mean + sd * z})
+    results = pd.DataFrame({"score_held_out": fair, "z": z})
     if on_z is not None:
         results["probability"] = expit(on_z.slope * z + on_z.intercept)
     own = {name: column.to_numpy()[np.newaxis, design.rows] for name, column in results.items()}
@@ -89,8 +89,9 @@ def derive(
         else "the normal limit"
     )
     kind = "applying" if reused[design.rows].any() else "external validation of"
+    # The AUC is that of the scores: leaving one out spreads the controls' z, and would lower it.
     validation = Validation(
-        HeldOut(own["score_held_out"], z[None, design.rows] > cutoff_z, own.get("probability")),
+        HeldOut(own["score_held_out"], own["z"] > cutoff_z, own.get("probability")),
         leave_one_out(design.participants),
         f"{kind} the fixed pattern at {cutoff_name}, each control being referred to the others",
         cutoff_name=cutoff_name,
@@ -104,15 +105,7 @@ def derive(
             "referred to local controls."
         ],
     ) + _origin_account(settings, origin, cohort, reused)
-    fit = Fit(
-        model,
-        data,
-        design,
-        validation,
-        account,
-        reference_scores=fair[design.rows],
-        held_out_elsewhere=results[reused & ~cohort.familiar],
-    )
+    fit = Fit(model, data, design, validation, account, held_out=results[reused | cohort.familiar])
     return conclude(fit, settings, cohort, context)
 
 

@@ -116,7 +116,7 @@ def judge(checks: Checks, coverage: float, rms: float, correlation: float) -> Ve
         return Verdict("declined", f"it is unlike the derivation scans ({figures}); {advice}")
     doubts = []
     if coverage < FLAG_COVERAGE:
-        doubts.append(f"{extent}, which pulls the score toward the derivation's average")
+        doubts.append(f"{extent}, which biases the score")
     if distance > _FLAG_RMS or likeness < _LOW_CORRELATION:
         doubts.append(f"it is unusual beside the derivation scans ({figures})")
     return Verdict("flagged", "; ".join(doubts)) if doubts else Verdict()

@@ -23,7 +23,7 @@ def confounds_account(model: Model, cohort: Cohort, scores: pd.DataFrame, seed: 
         lacking = scan_names(scores[scores["z"].notna() & scores["z_adjusted"].isna()])
         account += Account(
             warnings=[
-                "These scans lack a covariate, or have a value that no control has, so they have "
+                "These scans lack a covariate, or have a value unlike any control's, so they have "
                 f"no adjusted z: {listing(lacking)}."
             ]
             * bool(lacking),

@@ -112,7 +112,8 @@ def _adjusted(model: Model, row: pd.Series, facts: pd.Series, warnings: list[str
         return []
     names = joined(model.adjustment.levels)
     if np.isnan(row["z_adjusted"]):
-        warnings.append(f"z is not adjusted for {names}: a value is missing, or no control has it.")
+        if absent := [name for name in model.adjustment.levels if pd.isna(facts.get(name))]:
+            warnings.append(f"z is not adjusted for {names}: there is no {joined(absent)}.")
         return []
     warnings += [
         f"This person's {name} ({facts[name]:g}) is outside the controls' range ({low:g} to "

@@ -1,6 +1,7 @@
 """Find the source of a set of features, from a study's settings or from a model's recipe."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
@@ -167,6 +168,16 @@ def _segmented(
     return SegmentationSource(
         _images(name, settings, [*aligned, *others.values()], inputs, problems), segmentations
     )
+
+
+def with_tables_of(recipes: Sequence[Recipe], inputs: Inputs) -> Inputs:
+    """Tables that hold one set of features must not be taken to speak of another."""
+
+    def named(source: str) -> frozenset[Path]:
+        stems = tuple(stem for r in recipes if r.source == source for stem in r.table_names)
+        return frozenset(path.resolve() for path in _tables_named(stems, inputs))
+
+    return replace(inputs, measure_tables=named("table"), stats_tables=named("freesurfer"))
 
 
 def _tables_named(stems: tuple[str, ...], inputs: Inputs) -> list[Path]:

@@ -15,6 +15,7 @@ from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names
 from bidsssm.inputs.freesurfer.measures import ICV_NAMES
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, same_label
+from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 
 MOST_COLUMNS = 20_000
@@ -35,24 +36,33 @@ class TableSource:
     notes: list[str] = field(default_factory=list)
 
     @cached_property
+    def _own(self) -> Facts:
+        return Facts([KeyedTable(self.file)]) if self.file else self.inputs.facts
+
+    @cached_property
     def _facts(self) -> Facts:
-        return Facts.of_table(self.file) if self.file else self.inputs.facts
+        """Extra tables may add to a file but not overrule it: its FA could be their MD."""
+        if self.file is None:
+            return self._own
+        taken = {self.file.resolve(), *self.inputs.measure_tables}
+        extra = [t for t in self.inputs.facts.extra if t.table.path.resolve() not in taken]
+        return Facts(self._own.dataset + extra)
 
     def keys(self) -> list[Key]:
         """Spelt as the dataset's own tables spell them."""
         facts = self.inputs.facts
-        merged = replace(facts, extra=facts.extra + self._facts.dataset * bool(self.file))
+        merged = replace(facts, extra=facts.extra + self._own.dataset * bool(self.file))
         return list(filter(self.inputs.selects, merged.keys(() if self.file else self.columns)))
 
     def has(self, keys: Sequence[Key]) -> list[bool]:
         """An empty cell is imputed, but someone with no row in a table of measures is absent."""
         if self.file is None:
             return [True] * len(keys)
-        return [bool(rows) for rows in self._facts.dataset[0].rows_for(keys)]
+        return [bool(rows) for rows in self._own.dataset[0].rows_for(keys)]
 
     def without_values(self, keys: Sequence[Key]) -> list[Key]:
         empty = np.ones(len(keys), dtype=bool)
-        for name in self.columns or self._facts.columns:
+        for name in self.columns or self._own.columns:
             if empty.any():
                 empty &= self._facts.text(name, keys).isna().to_numpy()
         return [key for key, is_empty in zip(keys, empty, strict=True) if is_empty]
@@ -61,7 +71,7 @@ class TableSource:
         settings, where = self.settings, f"features.{self.name}"
         assert settings is not None
         unwanted = {header_key(name) for name in (*self.never, settings.normalise_by or "")}
-        offered = self.columns or [c for c in self._facts.columns if header_key(c) not in unwanted]
+        offered = self.columns or [c for c in self._own.columns if header_key(c) not in unwanted]
         if len(offered) > MOST_COLUMNS:
             cause = f"has {len(offered)} columns, above the limit of {MOST_COLUMNS}"
             raise refusal(self.file, cause, "Choose some with `columns`.")
@@ -119,7 +129,7 @@ class TableSource:
         frame = pd.DataFrame(values, index=range(len(keys)))
         totals = {}
         if column := recipe.normalise_by:
-            facts = self._facts if holds(column) else self.inputs.facts
+            facts = self._facts if self._own.holds(column) else self.inputs.facts
             needed = self.settings is not None or facts.holds(column)
             totals[column] = facts.numbers(column, keys) if needed else np.nan
         else:

@@ -52,7 +52,7 @@ def agreed_values(
     torn = [(key, claims) for key, claims in zip(keys, said, strict=True) if len(claims) > 1]
     for key, claims in torn[:_MOST_SHOWN]:
         cause = f"the tables disagree on '{column}': " + " but ".join(map(str, claims.values()))
-        remedy = "Correct or rename one, or give the value to use in a table of its own."
+        remedy = "Correct one of them, or rename its column if it is another measure."
         problems.add(" ".join(key).strip(), cause, remedy)
     problems.raise_any()
     return [next(iter(claims.values())).value if claims else math.nan for claims in said]

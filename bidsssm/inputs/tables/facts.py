@@ -68,10 +68,6 @@ class Facts:
         facts.unread.extend(deferred.found)
         return facts
 
-    @classmethod
-    def of_table(cls, path: Path) -> "Facts":
-        return cls([KeyedTable(path)])
-
     @property
     def columns(self) -> list[str]:
         spellings: dict[str, list[str]] = {}

@@ -15,6 +15,8 @@ from bidsssm.inputs.tables import numerals
 from bidsssm.inputs.tables.layout import Layout, header_key, read_layout
 from bidsssm.inputs.tables.sidecar import ColumnNotes, column_notes, read_sidecar
 
+_SYNONYMS = {"female": "f", "male": "m"}  # as in BIDS
+
 
 def read_table(path: Path, *, header_has: Collection[str] = ()) -> "Table":
     """Read a TSV, CSV or xlsx file. The header is the row with any name in `header_has`."""
@@ -144,6 +146,7 @@ def is_numeric(tables: Sequence[Table], column: str) -> bool:
 def label_key(label: str) -> str | float:
     """What the spellings of one label have in common."""
     text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold().removesuffix(".")
+    text = _SYNONYMS.get(text, text)
     number = numerals.readings(text)
     return text if text.endswith("+") else number.get(".", number.get(",", text))
 

@@ -12,7 +12,7 @@ from bidsssm.core.result import Account
 from bidsssm.estimators.roc import auc
 from bidsssm.estimators.ssm.component_rules import ALPHA, LEADING
 from bidsssm.estimators.ssm.fitting import SsmFit
-from bidsssm.estimators.statistics import group_p, pearson, student_p
+from bidsssm.estimators.statistics import group_p, is_paired, pearson, student_p
 
 _PAPER_CRITERION = 0.001
 _LEFT_OUT = ("left out",)
@@ -53,19 +53,17 @@ def components_account(settings: SsmSettings, design: Design, fit: SsmFit) -> Ac
     frame["use"] = np.where(weights != 0, "in the pattern", _LEFT_OUT[0])
     used = "every component" if shrunk else joined(f"PC{n}" for n in number[weights != 0])
     if two_groups:
-        p = float(
-            group_p(
-                fit.scores[0, design.fitted, None], design.case, design.participants[design.fitted]
-            )[0]
-        )
+        people = design.participants[design.fitted]
+        p = float(group_p(fit.scores[0, design.fitted, None], design.case, people)[0])
+        paired = ", paired" * is_paired(design.case, people)
         summary.append(
             f"The pattern is made of {used}"
             + f", with {share[weights != 0].sum():.1f}% of the variance" * (not shrunk)
             + f". In sample it {'meets' if p <= _PAPER_CRITERION else 'misses'} the published "
-            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is a lenient test."
+            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}{paired}), which is a lenient test."
         )
     if fit.combination.fell_back[0]:
-        warnings.append(f"No component met the rule '{settings.rule}', so the best one was taken.")
+        warnings.append(_fallback(settings, frame, fit.combination.weights.shape[1], used))
     if fit.combination.separated[0]:
         warnings.append(
             "The components separate the groups completely, so their weights are Firth's."
@@ -107,7 +105,7 @@ def components_account(settings: SsmSettings, design: Design, fit: SsmFit) -> Ac
                 muted=_LEFT_OUT,
             )
         )
-    caption = "The leading components." + " p is from Student's t-test, in sample." * bool(
+    caption = "The leading components." + " p is from Student's unpaired t-test, in sample." * bool(
         two_groups
     )
     section = Section(
@@ -116,12 +114,25 @@ def components_account(settings: SsmSettings, design: Design, fit: SsmFit) -> Ac
     return Account(summary, warnings, [section], _methods(settings, fit, used))
 
 
+def _fallback(settings: SsmSettings, frame: pd.DataFrame, candidates: int, used: str) -> str:
+    which = "its only candidate" if candidates == 1 else f"the best of its {candidates} candidates"
+    text = f"No component met the rule '{settings.rule}', so {used}, {which}, was taken."
+    later = frame["p"].iloc[candidates:LEADING]
+    if later.min() < ALPHA / LEADING:
+        text += (
+            f" PC{later.idxmin() + 1}, which the rule does not consider, differs more between the "
+            f'groups ({p_text(later.min())}). `components` = "best" would consider it, but a rule '
+            "that is chosen after seeing the results makes the held-out figures optimistic."
+        )
+    return text
+
+
 def _methods(settings: SsmSettings, fit: SsmFit, used: str) -> list[str]:
     whose = {"both": "", "case": " of the cases alone", "control": " of the controls alone"}
     rule = settings.rule
     choice = _RULES[rule] if isinstance(rule, str) else "The components were fixed beforehand"
     if fit.combination.fell_back[0]:
-        choice += ", or the best one if none was"
+        choice += ", or the best of them if none was"
     if rule != "shrinkage":
         regression = (
             "Firth's logistic regression" if fit.combination.separated[0] else "logistic regression"

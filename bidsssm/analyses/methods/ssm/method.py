@@ -74,7 +74,7 @@ def derive(
         account += sensitivity_account(settings, cohort, everything, prepared, context.seed)
     fit = Fit(model, data, design, validation, account)
     if settings.z_reference == "derivation":
-        fit = replace(fit, reference_scores=whole.scores[0], in_sample_z=True)
+        fit = replace(fit, in_sample_scores=whole.scores[0])
     result = conclude(fit, settings, cohort, context)
     return replace(result, account=result.account + halves_account(cohort, result.scores))
 
