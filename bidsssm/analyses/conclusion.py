@@ -92,7 +92,8 @@ def conclude(fit: Fit, settings: TwoGroups, cohort: Cohort, context: Context) ->
     patterns = (
         {model.name: decision.weights} if model.transform and isinstance(decision, Linear) else {}
     )
-    fair = pd.DataFrame({model.name: scores["z"].to_numpy()}, index=scan_names(scores))
+    unbiased = scores["score_held_out"].fillna(scores["score"]).to_numpy()
+    fair = pd.DataFrame({model.name: unbiased}, index=scan_names(scores))
     comparable = Comparable(model.name, model.space, patterns, fair, fit.validation.shared)
     return Result(model, scores, account, fit.data.canvas, comparable)
 

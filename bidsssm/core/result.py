@@ -39,6 +39,7 @@ class SharedSplit:
     scans: tuple[str, ...]
     participants: AnyArray
     labels: Ints
+    case: str  # the group of label 1
     scores: Floats  # (repeats, n)
     called: Bools  # (repeats, n) above the cut-off of their fold
 

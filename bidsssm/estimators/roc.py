@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bidsssm.estimators.arrays import Bools, Floats
+from bidsssm.estimators.arrays import AnyArray, Bools, Floats
 
 
 def auc(scores: Floats, case: Bools) -> Floats:
@@ -20,13 +20,19 @@ def auc(scores: Floats, case: Bools) -> Floats:
     return (rank_sum - n_cases * (n_cases - 1) / 2) / (n_cases * (n - n_cases))
 
 
-def resampled_auc(scores: Floats, case: Bools, counts: Floats) -> Floats:
-    """(B,) AUCs of scores (R, n), averaged over the R repeats, with scans weighted by (B, n)."""
+def resampled_auc(scores: Floats, case: Bools, participants: AnyArray, counts: Floats) -> Floats:
+    """(B,) AUCs of scores (R, n), averaged over the R repeats, with scans weighted by (B, n).
+
+    Nobody is compared with themselves: each extra draw of a person would add such pairs, which
+    are easier than two strangers. A resample of one person alone gives NaN.
+    """
     wins = np.zeros((case.sum(), (~case).sum()))
     for repeat in scores:
         wins += (np.sign(np.subtract.outer(repeat[case], repeat[~case])) + 1) / (2 * len(scores))
     cases, controls = counts[:, case], counts[:, ~case]
-    return ((cases @ wins) * controls).sum(axis=1) / (cases.sum(axis=1) * controls.sum(axis=1))
+    strangers = participants[case, np.newaxis] != participants[~case]
+    won, pairs = (((cases @ one) * controls).sum(axis=1) for one in (wins * strangers, strangers))
+    return won / np.where(pairs > 0, pairs, np.nan)
 
 
 def perfect_auc_bound(n_cases: int, n_controls: int) -> float:

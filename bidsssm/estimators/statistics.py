@@ -32,15 +32,20 @@ def student_p(values: Floats, case: Bools) -> Floats:
 
 
 def is_paired(case: Bools, participants: AnyArray) -> bool:
-    return np.array_equal(np.sort(participants[case]), np.sort(participants[~case]))
+    """Whether most people are in both groups, so that one missing scan does not undo a design."""
+    both = np.intersect1d(participants[case], participants[~case])
+    return 2 * len(both) > len(np.unique(participants))
 
 
 def group_p(values: Floats, case: Bools, participants: AnyArray) -> Floats:
-    """As `student_p`, but paired if everyone has one scan in each group."""
+    """As `student_p`, but a paired design gets the paired test of its complete pairs."""
     if not is_paired(case, participants):
         return student_p(values, case)
-    cases, controls = (np.flatnonzero(at)[np.argsort(participants[at])] for at in (case, ~case))
-    return np.array([mean_change(change).p for change in (values[cases] - values[controls]).T])
+    _, cases, controls = np.intersect1d(
+        participants[case], participants[~case], return_indices=True
+    )
+    changes = values[case][cases] - values[~case][controls]
+    return np.array([mean_change(change).p for change in changes.T])
 
 
 def normal_limit(n_controls: int) -> float:

@@ -35,7 +35,9 @@ def test_auc_and_youden_match_scikit_learn_with_ties(seed):
     assert auc(scores, case) == pytest.approx(roc_auc_score(case, scores))
     counts = rng.integers(1, 4, (1, 25)).astype(float)
     weighted = roc_auc_score(case, scores, sample_weight=counts[0])
-    assert resampled_auc(scores[np.newaxis], case, counts)[0] == pytest.approx(weighted)
+    assert resampled_auc(scores[np.newaxis], case, np.arange(25), counts)[0] == pytest.approx(
+        weighted
+    )
     false, true, _ = roc_curve(case, scores)
     called = scores > youden_cutoff(scores, case)
     assert called[case].mean() - called[~case].mean() == pytest.approx((true - false).max())
@@ -145,6 +147,9 @@ def test_groups_of_the_same_people_get_a_paired_test_in_any_order():
     values, case = np.r_[before, after][order, None], (np.arange(24) >= 12)[order]
     paired = group_p(values, case, (np.arange(24) % 12)[order])
     assert paired[0] == pytest.approx(stats.ttest_rel(after, before).pvalue)
+    kept = order != 0
+    partly = group_p(values[kept], case[kept], (np.arange(24) % 12)[order][kept])
+    assert partly[0] == pytest.approx(stats.ttest_rel(after[1:], before[1:]).pvalue)
     assert group_p(values, case, order)[0] == pytest.approx(stats.ttest_ind(after, before).pvalue)
 
 

@@ -22,7 +22,7 @@ def test_untestable_columns_are_nan_and_do_not_dilute_the_false_discovery_rate()
     np.testing.assert_allclose(tests.t[:6], expected.statistic)
     np.testing.assert_allclose(tests.p[:6], expected.pvalue)
     np.testing.assert_allclose(tests.q[:6], multipletests(expected.pvalue, method="fdr_bh")[1])
-    assert np.isnan(tests.q[6:]).all() and not tests.separates.any() and not tests.paired
+    assert np.isnan(tests.q[6:]).all() and not tests.separates.any() and not tests.pairs
 
 
 def test_repeated_scans_add_no_evidence():
@@ -35,7 +35,15 @@ def test_people_in_both_groups_are_tested_in_pairs():
     values = table()
     tests = univariate_tests(values, LABELS, np.r_[np.arange(20), np.arange(20)[::-1]])
     expected = stats.ttest_rel(values[:19:-1], values[:20], nan_policy="omit")
-    assert tests.paired
+    assert tests.pairs == 20
+    np.testing.assert_allclose(tests.p, expected.pvalue)
+
+
+def test_one_missing_scan_leaves_the_other_pairs():
+    values = table()
+    tests = univariate_tests(values[1:], LABELS[1:], np.arange(1, 40) % 20)
+    expected = stats.ttest_rel(values[21:], values[1:20], nan_policy="omit")
+    assert tests.pairs == 19
     np.testing.assert_allclose(tests.p, expected.pvalue)
 
 

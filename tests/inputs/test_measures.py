@@ -59,6 +59,19 @@ def test_derivatives_choose_between_freesurfer_runs():
     assert prepared("out", "v").loc["sub-01", "Left-Thalamus"] == 7000 / 1600000
 
 
+def test_a_mixture_of_freesurfers_two_streams_is_told(here):
+    subjects = raw_dataset("raw", PEOPLE) / "derivatives/freesurfer"
+    for number, person in enumerate(PEOPLE):
+        write_aseg(subjects / (person + ".long.base" * (number < 5)), 7000 + number, 5000, 7)
+    keys = {"features": {"v": {"kind": "freesurfer"}}, "x": {"method": "ranked-svm"}}
+    assert "Only 5 of 20 scans" in derive("raw", here / "out", "--dry-run", **keys).text
+    rows = (f"{p}{'.long.base' * (n < 3)}\t{7000 + n}\n" for n, p in enumerate(PEOPLE))
+    keys["features"]["v"]["files"] = put(
+        "aseg.txt", "Measure:volume\tLeft-Thalamus\n" + "".join(rows)
+    )
+    assert "Only 3 of 20 scans" in derive("raw", here / "out", "--dry-run", **keys).text
+
+
 def test_a_table_of_another_parcellation_is_refused():
     table = put("lh.txt", "lh.aparc.DKTatlas.thickness\tlh_insula_thickness\nsub-01\t2.5\n")
     features = {"kind": "freesurfer", "measure": "thickness", "files": table}

@@ -60,16 +60,18 @@ def unseen(cohort: Cohort, scores: pd.DataFrame) -> Bools:
 def _no_tighter_than_perfect(resampled: Floats, bound: float) -> Interval:
     """Resamples of a nearly perfect result hardly vary, so no interval may claim more than the
     `bound` that a perfect result of this size has."""
-    lower, upper = np.percentile(resampled, [2.5, 97.5])
+    lower, upper = np.nanpercentile(resampled, [2.5, 97.5])
     return float(min(lower, bound)), float(max(upper, 1 - bound))
 
 
-def share_interval(resampled: Floats, size: int) -> Interval:
+def share_interval(resampled: Floats, size: float) -> Interval:
     return _no_tighter_than_perfect(resampled, 0.025 ** (1 / size))
 
 
-def auc_interval(resampled: Floats, n_cases: int, n_controls: int) -> Interval:
-    return _no_tighter_than_perfect(resampled, perfect_auc_bound(n_cases, n_controls))
+def auc_interval(area: float, resampled: Floats, n_cases: int, n_controls: int) -> Interval:
+    """It holds `area`, which in a paired design also counts each person against themselves."""
+    lower, upper = _no_tighter_than_perfect(resampled, perfect_auc_bound(n_cases, n_controls))
+    return min(lower, area), max(upper, area)
 
 
 def _share_with_interval(hits: Floats, among: Bools, draws: Floats) -> tuple[float, Interval]:
@@ -82,10 +84,11 @@ def discrimination(outcomes: Outcomes, seed: int, p: float | None = None) -> Dis
     correct = (outcomes.called == case).mean(axis=0)
     sensitivity = _share_with_interval(correct, case, draws)
     specificity = _share_with_interval(correct, ~case, draws)
-    resampled = resampled_auc(outcomes.scores, case, draws)
+    area = float(auc(outcomes.scores, case).mean())
+    resampled = resampled_auc(outcomes.scores, case, outcomes.participants, draws)
     return Discrimination(
-        auc=float(auc(outcomes.scores, case).mean()),
-        auc_interval=auc_interval(resampled, int(case.sum()), int((~case).sum())),
+        auc=area,
+        auc_interval=auc_interval(area, resampled, int(case.sum()), int((~case).sum())),
         sensitivity=sensitivity[0],
         sensitivity_interval=sensitivity[1],
         specificity=specificity[0],

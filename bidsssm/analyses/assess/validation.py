@@ -209,6 +209,7 @@ def validate(
             tuple(scan_names(cohort.scans[cohort.deriving])),
             design.participants[design.fitted],
             design.labels[design.fitted],
+            cohort.groups[1],
             same.scores[:, design.fitted],
             same.called[:, design.fitted],
         )

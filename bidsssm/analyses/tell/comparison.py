@@ -60,17 +60,22 @@ def _on_identical_folds(splits: dict[str, SharedSplit], key: str, seed: int) -> 
     table = performance_table(
         f"performance{key}", "Performance on identical folds", description, results, "analysis"
     )
+    assert table.display is not None
+    if len(set(cases := [split.case for split in splits.values()])) > 1:
+        for frame in (table.frame, table.display):
+            frame.insert(1, "case", cases)
     for name in ("auc", "sensitivity", "specificity"):
         spread = [found.per_repeat()[name].std() for found in outcomes.values()]
         table.frame[f"{name}_sd_over_repeats"] = spread
-        assert table.display is not None
         table.display[f"{name[:4]}_sd"] = spread
 
     draws = next(iter(outcomes.values())).draws(seed)
-    resampled = {name: resampled_auc(o.scores, o.case, draws) for name, o in outcomes.items()}
+    resampled = {
+        name: resampled_auc(o.scores, o.case, o.participants, draws) for name, o in outcomes.items()
+    }
     rows = []
     for first, second in combinations(outcomes, 2):
-        lower, upper = np.percentile(resampled[first] - resampled[second], [2.5, 97.5])
+        lower, upper = np.nanpercentile(resampled[first] - resampled[second], [2.5, 97.5])
         difference = results[first].auc - results[second].auc
         rows.append(
             {

@@ -51,7 +51,7 @@ def individual_account(
         if scan and (regions := _contributions(model, *scan)):
             panels.append(regions)
             caption += " Right: what moves the score furthest from the controls' average"
-            caption += ", by the saved model and not held out." if row["is_held_out"] else "."
+            caption += ", in the saved model; the parts do not sum exactly to z."
         else:
             caption = caption.replace("Left: this", "This")
         blocks.append(Chart(f"{model.name} score", caption, tuple(panels)))
@@ -161,7 +161,8 @@ def _contributions(model: Model, data: Measurements, at: int) -> Panel | None:
         named <= (_REGIONS_DRAWN if model.transform else _FEATURES_DRAWN)
     )
     description = (
-        "Each region's or feature's part of the score's distance from the controls, in SDs."
+        "Each region's or feature's part of the score's distance from the controls, in SDs. They "
+        "need not sum to z, which refers to the controls' held-out mean and not to that in sample."
     )
     table = Table("contributions", "Contributions", description, frame, shown=0)
     return Panel(

@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats, Ints
+from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.tabular.models import learn_scaling, training_labels
 
 
@@ -18,25 +19,27 @@ class UnivariateTests:
     p: Floats  # two-sided
     q: Floats  # Benjamini-Hochberg
     separates: Bools  # the groups' values do not overlap, which suggests a leak of the label
-    paired: bool
+    pairs: int  # the people of a paired test; 0 if it is not paired
 
 
 def univariate_tests(features: Floats, labels: Ints, participants: AnyArray) -> UnivariateTests:
     """Test the cells that are present in `features` (n, p), between labels 1 and 0.
 
     A participant's scans within a group are averaged first, as they are not independent. If
-    everyone is in both groups the test is paired; otherwise it pools the groups' variances.
+    most people are in both groups, they alone get a paired test; otherwise the test pools the
+    groups' variances.
     """
     known = training_labels(labels, np.arange(len(labels)))
     (control_ids, controls), (case_ids, cases) = (
         _participant_means(features[known == group], participants[known == group])
         for group in (0, 1)
     )
-    paired = np.array_equal(control_ids, case_ids)
+    paired = is_paired(known == 1, participants)
+    both, in_cases, in_controls = np.intersect1d(case_ids, control_ids, return_indices=True)
     varies = np.isin(np.arange(features.shape[1]), learn_scaling(features).columns)
     with np.errstate(divide="ignore", invalid="ignore"):
         if paired:
-            count, difference, squares = _moments(cases - controls)
+            count, difference, squares = _moments(cases[in_cases] - controls[in_controls])
             freedom, share = count - 1, 1 / count
         else:
             (n1, mean1, squares1), (n0, mean0, squares0) = _moments(cases), _moments(controls)
@@ -51,7 +54,7 @@ def univariate_tests(features: Floats, labels: Ints, participants: AnyArray) -> 
     lowest = [np.fmin.reduce(features[known == group]) for group in (0, 1)]
     highest = [np.fmax.reduce(features[known == group]) for group in (0, 1)]
     separates = varies & ((lowest[1] > highest[0]) | (lowest[0] > highest[1]))
-    return UnivariateTests(difference, t, p, q, separates, paired)
+    return UnivariateTests(difference, t, p, q, separates, len(both) * paired)
 
 
 def _participant_means(features: Floats, participants: AnyArray) -> tuple[AnyArray, Floats]:

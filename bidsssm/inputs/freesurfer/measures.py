@@ -33,6 +33,7 @@ class Measures:
     icv: float
     mean_thickness: float
     total_area: float
+    longitudinal: bool = False
 
     @classmethod
     def of(cls, regions: dict[str, float], summaries: dict[str, float]) -> "Measures":

@@ -8,6 +8,7 @@ from pathlib import Path
 from bidsssm.core.errors import Problems, listing
 from bidsssm.inputs.identifiers import Key, bids_id
 
+LONGITUDINAL = ".long."
 # Relative to a dataset: itself, sMRIPrep's place, then that of fMRIPrep and PETPrep.
 _SUBJECTS_DIRS = ("", "[Ff]*[Ss]urfer*/", "sourcedata/[Ff]*[Ss]urfer*/")
 _SUBJECTS = (
@@ -40,7 +41,7 @@ def find_subjects(roots: Sequence[Path]) -> dict[Key, Path]:
 
 def final_runs(names: Collection[str]) -> set[str]:
     """Without the templates, and the first passes that a longitudinal run has replaced."""
-    replaced = {part for name in names if ".long." in name for part in name.split(".long.")}
+    replaced = {part for name in names if LONGITUDINAL in name for part in name.split(LONGITUDINAL)}
     return {name for name in names if name not in replaced and not name.startswith("fsaverage")}
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
@@ -14,7 +15,7 @@ from bidsssm.inputs.freesurfer.measures import (
     parcel_name,
     volume_name,
 )
-from bidsssm.inputs.freesurfer.subjects import final_runs, scan_key
+from bidsssm.inputs.freesurfer.subjects import LONGITUDINAL, final_runs, scan_key
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.table import Table, read_table
 
@@ -29,11 +30,13 @@ def read_stats_tables(
     """Join tables by subject. An aseg table beside surface tables supplies the ICV alone."""
     regions: dict[Key, dict[str, float]] = defaultdict(dict)
     totals: dict[Key, dict[str, float]] = defaultdict(dict)
-    problems = Problems()
+    longitudinal, problems = set[Key](), Problems()
     for path in paths:
         with problems.collect():
             table = read_table(path)
             rows = _subject_rows(table)
+            names = table.cells(table.columns[0])
+            longitudinal |= {key for key, row in rows.items() if LONGITUDINAL in names[row]}
             _check_parcellation(table, parcellation)
             region_columns, total_columns = _columns(table, measure)
             _merge(regions, table, rows, region_columns)
@@ -42,7 +45,10 @@ def read_stats_tables(
     if not regions:
         remedy = f"Give the output of asegstats2table or aparcstats2table with --meas {measure}."
         raise refusal(listing(paths), f"holds no regional {measure}", remedy, ExitCode.USAGE)
-    return {key: Measures.of(regions[key], totals[key]) for key in sorted(regions)}
+    return {
+        key: replace(Measures.of(regions[key], totals[key]), longitudinal=key in longitudinal)
+        for key in sorted(regions)
+    }
 
 
 def _check_parcellation(table: Table, wanted: str) -> None:

@@ -19,6 +19,7 @@ from bidsssm.analyses.assess.performance import (
 )
 from bidsssm.analyses.assess.scoring import INDETERMINATE, prepared_values
 from bidsssm.analyses.assess.validation import beats_chance, permutation_p
+from bidsssm.analyses.methods.differential.intervals import class_intervals
 from bidsssm.analyses.tell.individual import score_panels
 from bidsssm.analyses.tell.wording import class_priors_text, joined, permutation_text, with_interval
 from bidsssm.core.blocks import Block, Chart, Section, Table
@@ -137,18 +138,20 @@ def _assess(
     values = measures(everyone)
     resampled = np.array([measures(np.repeat(everyone, counts)) for counts in draws])
     frame = pd.DataFrame({"class": groups, "scans": sizes})
-    for name, value, spread in zip(_MEASURES, values, resampled.transpose(1, 2, 0), strict=True):
-        defined = (one[~np.isnan(one)] for one in spread)
-        intervals = [
-            share_interval(one, n) if len(one) else (np.nan, np.nan)
-            for one, n in zip(defined, sizes, strict=True)
-        ]
-        frame[name] = value
-        frame[[f"{name}_lower", f"{name}_upper"]] = intervals
     classes = range(len(groups))
+    intervals = [
+        class_intervals(dict(zip(_MEASURES, resampled[..., k].T, strict=True)), k, sizes, priors)
+        for k in classes
+    ]
+    for name, value in zip(_MEASURES, values, strict=True):
+        frame[name] = value
+        frame[[f"{name}_lower", f"{name}_upper"]] = [own[name] for own in intervals]
     frame["auc"] = [auc(probabilities[..., k], labels == k).mean() for k in classes]
     aucs = np.mean(
-        [resampled_auc(probabilities[..., k], labels == k, draws.astype(float)) for k in classes],
+        [
+            resampled_auc(probabilities[..., k], labels == k, people, draws.astype(float))
+            for k in classes
+        ],
         axis=0,
     )
     names = {"auc": "AUC"} | {name: name.title().replace("_", "") for name in _MEASURES}
@@ -156,7 +159,7 @@ def _assess(
     typical = len(labels) // len(groups)
     overall = Discrimination(
         auc=frame["auc"].mean(),
-        auc_interval=auc_interval(aucs, typical, len(labels) - typical),
+        auc_interval=auc_interval(frame["auc"].mean(), aucs, typical, len(labels) - typical),
         sensitivity=values[0].mean(),
         sensitivity_interval=share_interval(resampled[:, 0].mean(axis=1), len(labels)),
         specificity=values[1].mean(),

@@ -46,6 +46,9 @@ class DifferentialSettings(Masked, Nested, AnalysisSettings):
     def groups(self) -> dict[str, tuple[str, ...]]:
         return {"+".join(labels): labels for labels in (self.control, *self.cases)}
 
+    def idle(self) -> dict[str, str]:
+        return {"inner_folds": "on SSM, which tunes nothing"} if self.classifier == "ssm" else {}
+
     def priors(self) -> Floats | None:
         if self.prevalence is None:
             return None

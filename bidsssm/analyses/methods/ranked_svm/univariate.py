@@ -39,8 +39,9 @@ def univariate_section(cohort: Cohort, data: Measurements) -> Section:
     used = {recipe.name: recipe.normalise_by or "raw" for recipe in cohort.recipes}
     significant = (frame["q"] < _FDR) & (frame["normalisation"] == frame["features"].map(used))
     frame["drawn"] = significant & (significant.cumsum() <= _MOST_DRAWN)
+    test = f"The paired t-test ({tests.pairs} pairs)" if tests.pairs else "Student’s t-test"
     description = (
-        f"{'The paired' if tests.paired else 'Student’s'} t-test of cases less controls in the "
+        f"{test} of cases less controls in the "
         "derivation, and q, the Benjamini-Hochberg FDR within each set and normalisation."
     )
     tested = Table("univariate", "Univariate tests", description, frame, shown=0)

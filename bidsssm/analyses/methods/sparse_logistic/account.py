@@ -18,10 +18,8 @@ from bidsssm.analyses.assess.validation import (
     cross_validate,
     prior_shift,
 )
-from bidsssm.analyses.prepare.measures import (
-    labels_of,
-)
-from bidsssm.analyses.tell.wording import prior_text
+from bidsssm.analyses.prepare.measures import labels_of
+from bidsssm.analyses.tell.wording import joined, prior_text
 from bidsssm.core.blocks import Block, Chart, Panel, Table
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import MeasureSpace
@@ -123,9 +121,12 @@ def rival_blocks(
     clinical = [r.name for r in cohort.recipes if r.source == "table" and not r.table_names]
     baseline = np.isin(data.space.sets, clinical if baseline_sets is None else baseline_sets)
     rivals: dict[str, Procedure] = {}
+    description = "Held out, on the same folds."
     if baseline.any() and not baseline.all():
         alone = replace(sparse, features=sparse.features[:, baseline])
-        rivals["clinical alone"] = PCALogistic(alone, int(baseline.sum()))
+        name = f"{joined(baseline_sets) if baseline_sets else 'clinical'} alone"
+        rivals[name] = PCALogistic(alone, int(baseline.sum()))
+        description += f" The model of {name} is plain logistic regression."
     if sparse.penalty.name != "lasso":
         rivals["lasso"] = replace(sparse, penalty=Penalty("lasso", ridge=sparse.penalty.ridge))
     rivals["PCA-logistic"] = PCALogistic(sparse)
@@ -161,10 +162,7 @@ def rival_blocks(
     panels = [
         Panel("line", table, "threshold", y, "Threshold", y.capitalize(), "model") for y in columns
     ]
-    description = (
-        "Held out, on the same folds. The clinical model is plain logistic regression, and "
-        "PCA-logistic has as many components as the main model selects features."
-    )
+    description += " PCA-logistic has as many components as the main model selects features."
     results = {name: discrimination(found, seed) for name, found in outcomes.items()}
     return [
         performance_table("models", "Against other models", description, results, "model"),

@@ -40,7 +40,10 @@ class SparseLogisticSettings(MeasureSettings):
     baseline: OneOrMore[str] | None = None
 
     def idle(self) -> dict[str, str]:
-        return {"concavity": "on the lasso"} if self.penalty == "lasso" else {}
+        idle = {"concavity": "on the lasso"} if self.penalty == "lasso" else {}
+        if set(self.baseline or ()) == set(self.features):
+            idle["baseline"] = "when it names every set of features"
+        return idle
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -78,11 +81,12 @@ def derive(
     selected = labels_of(data)[whole.model.scaling.columns]
     warnings = []
     if not len(selected):
-        warnings.append("No feature was selected, so everyone gets the same score and probability.")
+        warnings.append("The saved model has no feature, so every new person gets the same score.")
     if whole.separated:
+        bound = "lambda" if settings.penalty == "lasso" else "the ridge"
         warnings.append(
-            "The selected features separate the groups completely, so the ridge and not the data "
-            "sets the size of the coefficients, and probabilities near 0 or 1 are overconfident."
+            f"The selected features separate the groups completely, so {bound} and not the data "
+            "sets the size of the coefficients, and probabilities near 0 or 1 are unreliable."
         )
     model = model.model_copy(update={"cautions": tuple(warnings)})
     shape = (
