@@ -151,7 +151,7 @@ def test_a_model_that_selects_nothing_says_so(tmp_path):
     balanced = np.repeat(np.random.default_rng(0).normal(size=(35, 6)), 2, axis=0)
     data = write_tables(tmp_path / "data", {f"x{n}": column for n, column in enumerate(balanced.T)})
     assert (
-        "No feature was selected"
+        "The saved model has no feature"
         in derive(data, tmp_path / "out", features=TABLE, mcp=SPARSE | DERIVING).text
     )
     run(
