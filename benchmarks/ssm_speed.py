@@ -4,8 +4,8 @@ All use the 66 derivation scans of the FDG-PET set and the default mask, which `
 ready-made. Whole processes are timed by the wall clock, in turn, as the median of five runs; ours
 also reads and scores the other 30 scans, permutes and bootstraps 1,000 times each, and writes its
 report, on one core, while `ssm-pca` uses them all. "Read and derive" leaves out the imports of
-both; `ssm-pca` always saves its components.
-The refits are processor time on one thread, and scikit-learn's is extrapolated from three of them.
+both; `ssm-pca` always saves its components. The refits are processor time on one thread, and
+scikit-learn's is extrapolated from three of them.
 """
 
 import contextlib
@@ -80,10 +80,10 @@ def _read_and_derive(
     from ssm_pca.main import ssm_pca
 
     own_seconds, peer_seconds = [], []
-    for run in range(3):
+    for run in range(RUNS):
         start = time.perf_counter()
-        inside = np.flatnonzero(nib.load(mask_file).get_fdata().ravel("F"))
-        scans = np.array([read_volume(file)[0].ravel("F")[inside] for file in files])
+        inside = np.flatnonzero(nib.load(mask_file).get_fdata())
+        scans = np.array([read_volume(file)[0].ravel()[inside] for file in files])
         fitted = SSMPattern().fit(scans, labels)
         own_seconds.append(time.perf_counter() - start)
         start = time.perf_counter()

@@ -114,8 +114,8 @@ def read_volume(path: Path, frame_weights: Sequence[float] = (1,)) -> tuple[Floa
             offset = proxy.offset + number * frame_bytes
             frame = array_from_file(shape, proxy.dtype, stream, offset, mmap=False)
             # Reordered while it is small, since all that follows works in C order.
-            part = np.ascontiguousarray(frame).astype(np.float64)
-            part *= frame_weights[number] * proxy.slope
+            weight = frame_weights[number] * proxy.slope
+            part = np.multiply(np.ascontiguousarray(frame), weight, dtype=np.float64)
             total = part if total is None else np.add(total, part, out=total)
         # gzip compares its checksum only at the end.
         while stream.read(1 << 16):
