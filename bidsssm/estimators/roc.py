@@ -35,6 +35,11 @@ def resampled_auc(scores: Floats, case: Bools, participants: AnyArray, counts: F
     return won / np.where(pairs > 0, pairs, np.nan)
 
 
+def perfect_share_bound(size: float) -> float:
+    """Lower end of the exact 95% binomial interval of `size` hits in as many tries."""
+    return float(0.025 ** (1 / size))
+
+
 def perfect_auc_bound(n_cases: int, n_controls: int) -> float:
     """Lower end of the 95% score interval of an AUC of 1, by Newcombe's variance."""
     area = np.linspace(0, 1, 10_001)[:-1]

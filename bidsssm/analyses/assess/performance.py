@@ -13,7 +13,13 @@ from bidsssm.core.cohort import Cohort
 from bidsssm.core.model import Discrimination, Interval
 from bidsssm.estimators.arrays import AnyArray, Bools, Floats
 from bidsssm.estimators.resampling import bootstrap_counts
-from bidsssm.estimators.roc import auc, mean_roc, perfect_auc_bound, resampled_auc
+from bidsssm.estimators.roc import (
+    auc,
+    mean_roc,
+    perfect_auc_bound,
+    perfect_share_bound,
+    resampled_auc,
+)
 
 RESAMPLES = 2000
 APPARENT, HELD_OUT, PROSPECTIVE = "apparent", "held-out", "prospective"
@@ -65,7 +71,7 @@ def _no_tighter_than_perfect(resampled: Floats, bound: float) -> Interval:
 
 
 def share_interval(resampled: Floats, size: float) -> Interval:
-    return _no_tighter_than_perfect(resampled, 0.025 ** (1 / size))
+    return _no_tighter_than_perfect(resampled, perfect_share_bound(size))
 
 
 def auc_interval(area: float, resampled: Floats, n_cases: int, n_controls: int) -> Interval:

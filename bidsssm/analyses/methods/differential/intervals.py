@@ -5,6 +5,7 @@ import numpy as np
 from bidsssm.analyses.assess.performance import share_interval
 from bidsssm.core.model import Interval
 from bidsssm.estimators.arrays import Floats, Ints
+from bidsssm.estimators.roc import perfect_share_bound
 
 
 def class_intervals(
@@ -25,7 +26,8 @@ def class_intervals(
     if not np.isnan(resampled["predictive_value"]).all():
         lower, upper = np.nanpercentile(resampled["predictive_value"], [2.5, 97.5])
         # Resampling cannot show the false calls, or the hits, of which the sample has none.
-        unseen_false, unseen_hits = 1 - 0.025 ** (1 / np.array([rivals, sizes[number]]))
+        unseen_false = 1 - perfect_share_bound(rivals)
+        unseen_hits = 1 - perfect_share_bound(sizes[number])
         lower = min(lower, predictive(sensitivity[0], unseen_false))
         upper = max(upper, predictive(unseen_hits, max(0, 1 - specificity[1])))
     return {
