@@ -1,7 +1,7 @@
 """FreeSurfer's measures as a set of features."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -13,7 +13,7 @@ from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.freesurfer.measures import Measure, Measures
 from bidsssm.inputs.freesurfer.stats import read_subject
-from bidsssm.inputs.freesurfer.subjects import LONGITUDINAL, find_subjects
+from bidsssm.inputs.freesurfer.subjects import find_subjects
 from bidsssm.inputs.freesurfer.tables import read_stats_tables
 from bidsssm.inputs.identifiers import Key
 
@@ -42,8 +42,7 @@ def read_measures(
     for key, folder in (named or find_subjects(roots)).items():
         if inputs.selects(key) and not excluded(key):
             with problems.collect():
-                measures = read_subject(folder, kind, parcellation)
-                subjects[key] = replace(measures, longitudinal=LONGITUDINAL in folder.name)
+                subjects[key] = read_subject(folder, kind, parcellation)
     problems.raise_any()
     if not subjects:
         cause = f"no folder with FreeSurfer's stats was found for the selection in {listing(roots)}"
@@ -99,9 +98,14 @@ class FreeSurferSource:
             },
             dtype=float,
         )
-        streams = [one.longitudinal for one in own if one]
-        mixed = (
-            f"Only {sum(streams)} of {len(streams)} scans are from FreeSurfer's longitudinal "
-            "stream, whose measures differ from those of a first pass.",
-        ) * (len(set(streams)) > 1)
-        return FeatureSet(recipe, [None] * len(keys), values=values, totals=totals, remarks=mixed)
+        remarks = _mixed_streams([one.longitudinal for one in own if one])
+        return FeatureSet(recipe, [None] * len(keys), values=values, totals=totals, remarks=remarks)
+
+
+def _mixed_streams(longitudinal: list[bool]) -> tuple[str, ...]:
+    if all(longitudinal) or not any(longitudinal):
+        return ()
+    return (
+        f"Only {sum(longitudinal)} of {len(longitudinal)} scans are from FreeSurfer's longitudinal "
+        "stream, whose measures differ from those of a first pass.",
+    )

@@ -33,10 +33,12 @@ class Measures:
     icv: float
     mean_thickness: float
     total_area: float
-    longitudinal: bool = False
+    longitudinal: bool
 
     @classmethod
-    def of(cls, regions: dict[str, float], summaries: dict[str, float]) -> "Measures":
+    def of(
+        cls, regions: dict[str, float], summaries: dict[str, float], longitudinal: bool
+    ) -> "Measures":
         """`summaries` has FreeSurfer's names, those of a surface with `lh_` or `rh_` in front."""
         known = {name: value for name, value in summaries.items() if value > 0}
 
@@ -54,6 +56,7 @@ class Measures:
             # Unweighted, as a table of thicknesses has no areas to weight by.
             mean_thickness=both("MeanThickness") / 2,
             total_area=both("WhiteSurfArea"),
+            longitudinal=longitudinal,
         )
 
 

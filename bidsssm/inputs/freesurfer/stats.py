@@ -14,6 +14,7 @@ from bidsssm.inputs.freesurfer.measures import (
     parcel_name,
     volume_name,
 )
+from bidsssm.inputs.freesurfer.subjects import LONGITUDINAL
 from bidsssm.inputs.text_files import read_text
 
 _SEGMENTATIONS = ("aseg", "aseg+DKT", "aseg+DKT.VINN", "aseg.VINN")
@@ -56,7 +57,8 @@ def read_subject(folder: Path, measure: Measure, parcellation: str = "aparc") ->
         summaries |= {f"{hemisphere}_{name}": value for name, value in found.summaries.items()}
     if measure != "volume" and segmentation and not summaries.keys() & set(ICV_NAMES):
         summaries |= _read_stats(segmentation, None).summaries
-    return Measures.of({name: value for name, value in regions.items() if name}, summaries)
+    named = {name: value for name, value in regions.items() if name}
+    return Measures.of(named, summaries, LONGITUDINAL in folder.name)
 
 
 def _first_present(stats: Path, names: Sequence[str]) -> Path | None:

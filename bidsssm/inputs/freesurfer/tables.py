@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
@@ -46,8 +45,7 @@ def read_stats_tables(
         remedy = f"Give the output of asegstats2table or aparcstats2table with --meas {measure}."
         raise refusal(listing(paths), f"holds no regional {measure}", remedy, ExitCode.USAGE)
     return {
-        key: replace(Measures.of(regions[key], totals[key]), longitudinal=key in longitudinal)
-        for key in sorted(regions)
+        key: Measures.of(regions[key], totals[key], key in longitudinal) for key in sorted(regions)
     }
 
 
