@@ -48,19 +48,36 @@ bidsssm, so trust the ratios more than the seconds.
 """
 
 
+def _list(rows: list[Measurement], beside: str) -> list[list[str]]:
+    verdicts = {True: ": met", False: ": **missed**", None: ""}
+    return [["", "Measured", beside]] + [
+        [row.what, row.value, row.target + verdicts[row.met]] for row in rows
+    ]
+
+
+def _grid(rows: list[Measurement]) -> list[list[str]]:
+    columns = list(dict.fromkeys(row.column for row in rows))
+    cells = {
+        (row.what, row.column): f"**{row.value}, missed**"
+        if row.target and not row.met
+        else row.value
+        for row in rows
+    }
+    return [["", "Target", *columns]] + [
+        [what, target, *(cells.get((what, column), "") for column in columns)]
+        for what, target in {row.what: row.target for row in rows}.items()
+    ]
+
+
 def section(name: str) -> str:
     module = importlib.import_module(f"benchmarks.{name}")
     title, _, method = (module.__doc__ or "").partition("\n\n")
     rows: list[Measurement] = module.measure()
-    lines = [
-        f"| {row.what} | {row.value} | "
-        f"{row.target}{ {True: ': met', False: ': **missed**', None: ''}[row.met] } |"
-        for row in rows
-    ]
-    header = f"| | Measured | {getattr(module, 'BESIDE', 'Target')} |\n|---|---|---|"
-    return "\n".join(
-        [f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n\n{header}", *lines, ""]
+    header, *body = (
+        _grid(rows) if rows[0].column else _list(rows, getattr(module, "BESIDE", "Target"))
     )
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
+    return "\n".join([f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n", *lines, ""])
 
 
 def main() -> None:

@@ -1,15 +1,21 @@
 """Error rates on simulated cohorts whose truth is known.
 
-A cohort is 20 cases and 20 controls with 45 regional values, which have the covariance of the left
-hemisphere of `fdg-ad`. The disease is a multiple of that set's group difference. Each rate is given
-with its number of cohorts, and it misses only if its 99% binomial interval excludes the target. The
-nested methods run one repeat of five folds, and power is measured with 39 permutations.
+Each rate is of 200 cohorts, and it misses only if its 99% binomial interval excludes the target. A
+cohort is 20 cases and 20 controls with 45 regional values, which have the covariance of the left
+hemisphere of `fdg-ad`. The nested methods run one repeat of five folds, and power is measured with
+39 permutations. The differential has a third group, with a second disease, and its AUC is the mean
+over the groups.
 
-The truth is that of the saved model in 400 new cases and 400 new controls. In the paired cohorts
-a person's second scan keeps 90% of the variance of the first. In those with an age gap, the cases
-are nine years older and a year of age adds a tenth of the disease's pattern. The slope is that of
-the truth on the log-odds, in the new people of all cohorts together. Two methods are equally good
-when the same one is given two independent cohorts with the same labels and folds.
+The disease is a multiple of the group difference of `fdg-ad`. Each method gets the multiples that
+bring it near a true AUC of 0.7 (moderate) and 0.9 (strong), so the columns do not compare the
+methods. The network needs the largest. A faint disease is two thirds of a moderate one. The truth
+is that of the saved model in 400 new people of each group.
+
+In the paired cohorts a person's second scan keeps 90% of the variance of the first. In those with
+an age gap, the cases are nine years older and a year of age adds a tenth of the group difference.
+The calibration slope is that of the truth on the log-odds, in the new people of all cohorts
+together. Two methods are equally good when the same one is given two independent cohorts with the
+same labels and folds. An interval's width is relative to that of resampling fixed scores.
 """
 
 from dataclasses import replace
@@ -32,11 +38,19 @@ from benchmarks.simulation import (
 from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import auc
 from bidsssm.model.reference import z_limits
-from bidsssm.validation.performance import auc_difference, discrimination
+from bidsssm.validation.performance import auc_difference
 
 COHORTS, NEW = 200, 400
 CASE, NEW_CASE = np.arange(2 * PER_GROUP) % 2, np.arange(2 * NEW) % 2
-STRENGTHS = {"0.5": 0, "0.7": 0.4, "0.9": 0.8}
+THREE = np.arange(3 * PER_GROUP) % 3
+# Of a moderate and of a strong disease.
+STRENGTHS = dict.fromkeys(METHODS, (0.43, 0.85)) | {
+    "SSM": (0.57, 0.95),
+    "Network": (0.58, 1.3),
+    "MCP": (0.59, 0.95),
+    "Differential": (0.62, 0.93),
+}
+LEVELS = {"null": {}, "moderate": {"permutations": 0}, "strong": {"permutations": 39}}
 DIFFERENTIAL = {
     "method": "differential",
     "classifier": "ssm",
@@ -48,31 +62,35 @@ DIFFERENTIAL = {
 }
 
 
+def _interval(result, truth, seed):
+    fixed = result.fit.target.assess(replace(result.outcomes["held-out"], resampled=None), seed)
+    lower, upper = result.model.performance.held_out.auc_interval
+    return {
+        "covers": lower <= truth <= upper,
+        "width": upper - lower,
+        "fixed_width": np.ptp(fixed.summary.auc_interval),
+    }
+
+
 def two_groups(world, settings, strength, seed):
     rng = np.random.default_rng([seed, 1])
-    permutations = (
-        {} if strength == 0 else {"permutations": 39 if strength == STRENGTHS["0.9"] else 0}
-    )
     result = analyse(
         world.logs(rng, strength * CASE),
         {"group": CASE},
         seed=seed // 10,
-        **GROUPS | settings | permutations,
+        **GROUPS | settings,
     )
     scores, reference = (
         decisions(result, world.logs(rng, strength * NEW_CASE)),
         result.model.controls,
     )
     controls, truth = scores[NEW_CASE == 0], float(auc(scores, NEW_CASE == 1))
-    outcomes = result.outcomes["held-out"]
-    lower, upper = result.model.performance.held_out.auc_interval
     row = {
         "found": result.model.found,
         "auc": truth,
-        "covers": lower <= truth <= upper,
-        "width": upper - lower,
-        "fixed_width": np.ptp(discrimination(replace(outcomes, resampled=None), seed).auc_interval),
-        "outcomes": outcomes,
+        "outcomes": result.outcomes["held-out"],
+        "truth": NEW_CASE,
+        **_interval(result, truth, seed),
     }
     if result.fit.differences:
         row["empty"] = result.fit.differences.p.min() > 0.05
@@ -107,108 +125,106 @@ def age_gap(world, settings, seed):
     ).model.found
 
 
-def three_groups(world, strength, seed):
-    rng, labels, new = (
-        np.random.default_rng([seed, 4]),
-        np.arange(3 * PER_GROUP) % 3,
-        np.arange(3 * NEW) % 3,
-    )
+def three_groups(world, settings, strength, seed):
+    rng, new = np.random.default_rng([seed, 4]), np.arange(3 * NEW) % 3
 
     def logs(labels):
-        return world.logs(rng, strength * (labels == 1)) + np.outer(
-            strength * (labels == 2), world.effect[::-1]
-        )
+        second = np.outer(strength * (labels == 2), world.effect[::-1])
+        return world.logs(rng, strength * (labels == 1)) + second
 
-    permutations = {"permutations": 39} if strength else {}
-    result = analyse(logs(labels), {"group": labels}, seed=seed, **DIFFERENTIAL | permutations)
+    result = analyse(logs(THREE), {"group": THREE}, seed=seed, **settings)
     chances, right = decisions(result, logs(new))[:, -3:], np.equal.outer(new, range(3))
-    lower, upper = result.model.performance.held_out.auc_interval
-    return (
-        result.model.found,
-        lower <= auc(chances.T, right.T).mean() <= upper,
-        logit(chances.clip(1e-9, 1 - 1e-9)),
-        right,
-    )
-
-
-def slope(odds, truth):
-    return fit_logistic(
-        np.ravel(odds)[np.newaxis, :, np.newaxis], np.ravel(truth)[np.newaxis] == 1
-    ).slopes[0, 0]
-
-
-def calibrated(what, odds, truth):
-    found = slope(odds, truth)
-    return Measurement(what, f"{found:.2f}", "0.75 to 1.3", bool(0.75 <= found <= 1.3))
-
-
-def of_method(world, name, cohorts=COHORTS):
-    settings = METHODS[name]
-    runs = {
-        level: pd.DataFrame(over_cohorts(two_groups, cohorts, world, settings, strength))
-        for level, strength in STRENGTHS.items()
+    truth = auc(chances.T, right.T).mean()
+    row = {
+        "found": result.model.found,
+        "auc": truth,
+        "empty": result.details.differences[0].p.min() > 0.05,
+        "odds": logit(chances.clip(1e-9, 1 - 1e-9)),
+        "truth": right,
     }
-    null, weak, strong = runs.values()
-    yield rate(f"{name}: found in null cohorts", null["found"], at_most=0.08)
-    yield rate(
-        f"{name}: found in paired null cohorts",
-        over_cohorts(paired, cohorts, world, settings),
-        at_most=0.08,
-    )
-    yield rate(
-        f"{name}: found with only an age gap",
-        over_cohorts(age_gap, cohorts, world, settings),
-        at_most=0.08,
-    )
-    yield rate(
-        f"{name}: found at a true AUC of {strong['auc'].mean():.2f}", strong["found"], at_least=0.8
-    )
-    for run in runs.values():
-        wider = run["width"].mean() / run["fixed_width"].mean()
-        yield rate(
-            f"{name}: the interval covers a true AUC of {run['auc'].mean():.2f}, at {wider:.1f} "
-            "times the width for fixed scores",
-            run["covers"],
-            at_least=0.9,
-        )
-    both = pd.concat([weak, strong])
-    yield rate(
-        f"{name}: z's interval covers a true z of 2", both["z_covers"].dropna(), at_least=0.9
-    )
+    return row | _interval(result, truth, seed)
+
+
+def three_groups_with_an_age_gap(world, settings, seed):
+    rng = np.random.default_rng([seed, 5])
+    age = rng.normal(62 + 9 * (THREE > 0), 8)
+    logs, facts = world.logs(rng, (age - 66) / 10), {"group": THREE, "age": age}
+    return analyse(logs, facts, resamples=0, seed=seed, covariates="age", **settings).model.found
+
+
+def slope(run):
+    odds, truth = (np.ravel(list(run[column])) for column in ("odds", "truth"))
+    return fit_logistic(odds[np.newaxis, :, np.newaxis], truth[np.newaxis] == 1).slopes[0, 0]
+
+
+def _findings(world, name, settings, runs):
+    yield rate("Found in null cohorts", runs["null"]["found"], at_most=0.08)
+    if name in METHODS:
+        found = over_cohorts(paired, COHORTS, world, settings)
+        yield rate("Found in paired null cohorts", found, at_most=0.08)
+    design = age_gap if name in METHODS else three_groups_with_an_age_gap
+    found = over_cohorts(design, COHORTS, world, settings)
+    yield rate("Found with only an age gap", found, at_most=0.08)
+    yield rate("Found with a strong disease", runs["strong"]["found"], at_least=0.8)
+    if "empty" in runs["null"]:
+        empty = runs["null"]["empty"]
+        yield rate("The family-wise map of a null cohort is empty", empty, at_least=0.92)
+
+
+def _intervals(runs):
+    for level, run in runs.items():
+        yield Measurement(f"True AUC, {level}", f"{run['auc'].mean():.2f}")
+        yield rate(f"The interval covers it, {level}", run["covers"], at_least=0.9)
+    wider = max(run["width"].mean() / run["fixed_width"].mean() for run in runs.values())
+    yield Measurement("Its width, at most", f"{wider:.1f}", "about 2", bool(wider < 2.25))
+
+
+def _scores(runs):
+    both = pd.concat([runs["moderate"], runs["strong"]])
+    yield rate("z's interval covers a true z of 2", both["z_covers"].dropna(), at_least=0.9)
+    above = both["above"].mean()
     yield Measurement(
-        f"{name}: new controls above the normal limit",
-        f"{both['above'].mean():.1%}",
-        "3 to 8%",
-        bool(0.03 <= both["above"].mean() <= 0.08),
+        "New controls above the normal limit", f"{above:.1%}", "3 to 8%", 0.03 <= above <= 0.08
     )
     # Ten cohorts in a row have the same labels and seed, and so share folds and resamples.
-    twins = [weak["outcomes"][at - at % 10 + (at + 1) % 10] for at in range(cohorts)]
-    differ = [auc_difference(a, b).p <= 0.05 for a, b in zip(weak["outcomes"], twins, strict=True)]
-    yield rate(f"{name}: equally good methods differ", differ, at_most=0.08)
-    if "empty" in null:
-        yield rate(
-            f"{name}: the family-wise map of a null cohort is empty", null["empty"], at_least=0.92
-        )
-    for run in (weak, strong) if "odds" in weak else ():
-        yield calibrated(
-            f"{name}: calibration slope at a true AUC of {run['auc'].mean():.2f}",
-            list(run["odds"]),
-            np.tile(NEW_CASE, len(run)),
-        )
+    own = runs["moderate"]["outcomes"]
+    twins = [own[at - at % 10 + (at + 1) % 10] for at in range(COHORTS)]
+    differ = [auc_difference(a, b).p <= 0.05 for a, b in zip(own, twins, strict=True)]
+    yield rate("Equally good methods differ", differ, at_most=0.08)
 
 
-def of_differential(world, cohorts=COHORTS):
-    found, covers, _, _ = zip(*over_cohorts(three_groups, cohorts, world, 0), strict=True)
-    yield rate("Differential of three groups: found in null cohorts", found, at_most=0.08)
-    yield rate("Differential: the interval covers a true mean AUC of 0.5", covers, at_least=0.9)
-    found, covers, odds, right = zip(
-        *over_cohorts(three_groups, cohorts, world, STRENGTHS["0.9"]), strict=True
+def _calibration(runs, faint):
+    for level in ("moderate", "strong"):
+        found = slope(runs[level])
+        yield Measurement(
+            f"Calibration slope, {level}", f"{found:.2f}", "0.75 to 1.3", 0.75 <= found <= 1.3
+        )
+    yield Measurement("Calibration slope, faint", f"{slope(faint):.2f}")
+
+
+def of_method(world, name):
+    design, settings = (
+        (two_groups, METHODS[name]) if name in METHODS else (three_groups, DIFFERENTIAL)
     )
-    yield rate("Differential: found with two strong diseases", found, at_least=0.8)
-    yield rate("Differential: the interval covers their true mean AUC", covers, at_least=0.9)
-    yield calibrated("Differential: calibration slope", odds, right)
+
+    def run(own, strength):
+        return pd.DataFrame(over_cohorts(design, COHORTS, world, settings | own, strength))
+
+    strengths = zip(LEVELS.items(), (0, *STRENGTHS[name]), strict=True)
+    runs = {level: run(own, strength) for (level, own), strength in strengths}
+    yield from _findings(world, name, settings, runs)
+    yield from _intervals(runs)
+    if name in METHODS:
+        yield from _scores(runs)
+    if "odds" in runs["strong"]:
+        faint = run({"permutations": 0, "resamples": 0}, STRENGTHS[name][0] * 2 / 3)
+        yield from _calibration(runs, faint)
 
 
 def measure() -> list[Measurement]:
     world = World.of_fdg()
-    return [*(row for name in METHODS for row in of_method(world, name)), *of_differential(world)]
+    return [
+        replace(row, column=name, value=row.value.partition(" of ")[0])
+        for name in STRENGTHS
+        for row in of_method(world, name)
+    ]

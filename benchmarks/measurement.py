@@ -18,6 +18,7 @@ class Measurement:
     value: str
     target: str = ""
     met: bool | None = None
+    column: str = ""  # in a table of several methods
 
 
 def real_data() -> Path:

@@ -68,7 +68,8 @@ def test_an_age_gap_is_found_unless_age_is_a_covariate():
 
 def test_intervals_cover_and_probabilities_are_calibrated():
     runs = pd.DataFrame(
-        error_rates.two_groups(WORLD, METHODS["SVM"], 0.3, seed) for seed in range(30)
+        error_rates.two_groups(WORLD, METHODS["SVM"] | {"permutations": 0}, 0.3, seed)
+        for seed in range(30)
     )
     assert (
         0.65 < runs["auc"].mean() < 0.95
@@ -77,7 +78,7 @@ def test_intervals_cover_and_probabilities_are_calibrated():
     )
     assert 1.2 < runs["width"].mean() / runs["fixed_width"].mean() < 2.3
     assert 0.02 < runs["above"].mean() < 0.09
-    assert 0.7 < error_rates.slope(list(runs["odds"]), np.tile(error_rates.NEW_CASE, 30)) < 1.4
+    assert 0.7 < error_rates.slope(runs) < 1.4
 
 
 @pytest.mark.parametrize("way", sites.WAYS)
