@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from bidsssm.estimators.resampling import block_means
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats, Ints
 from bidsssm.estimators.wide import column_blocks
 
@@ -43,19 +44,21 @@ def family_wise_test(
     member = scipy.sparse.csr_array(
         (np.bincount(blocks)[blocks] ** -0.5, (blocks, np.arange(len(blocks))))
     )
-    r, largest = np.empty(rows.shape[1]), np.zeros(len(contrasts))
-    for place, part in column_blocks(rows, _COLUMNS_PER_BLOCK):
-        exact = part.astype(np.float64)
+
+    def correlate(block: tuple[slice, Floats]) -> tuple[Floats, Floats]:
+        """Each column's own correlation, and each contrast's largest."""
+        exact = block[1].astype(np.float64)
         total, *explained = (
             np.einsum("ij,ij->j", one, one) for one in (exact, member @ exact, basis.T @ exact)
         )
         left = total - sum(explained)
         lengths = np.where(left > 1e-12 * total, np.sqrt(left.clip(0)), np.inf)
-        correlations = contrasts @ (part / lengths.astype(rows.dtype))
-        r[place] = correlations[0]
-        largest = np.maximum(
-            largest, np.maximum(correlations.max(axis=1), -correlations.min(axis=1))
-        )
+        found = contrasts @ (block[1] / lengths.astype(rows.dtype))
+        return found[0].astype(float), np.maximum(found.max(axis=1), -found.min(axis=1))
+
+    by_block = list(in_threads(correlate, column_blocks(rows, _COLUMNS_PER_BLOCK)))
+    r = np.concatenate([found for found, _ in by_block])
+    largest = np.max([found for _, found in by_block], axis=0).astype(float)
     degrees = len(rows) - member.shape[0] - basis.shape[1] - 1
     reached = len(orders) - np.searchsorted(np.sort(largest[1:]), np.abs(r) - 1e-6)
     return FamilyWise(

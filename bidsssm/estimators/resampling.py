@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Floats, Ints
 from bidsssm.estimators.wide import column_blocks
 
-_VALUES_PER_BLOCK = 200_000  # stays in the processor's cache
+_VALUES_PER_BLOCK = 400_000  # stays in the processor's cache
 
 
 def strata(labels: AnyArray, participants: AnyArray) -> tuple[Ints, Ints]:
@@ -125,14 +126,16 @@ def pattern_stability(coefficients: Floats, rows: Floats) -> WeightSpread:
     count = len(coefficients)
     transposed = np.ascontiguousarray(coefficients.T, dtype=rows.dtype)
     position = np.array([0.025, 0.975]) * (count - 1)
-    below = position.astype(int)
-    summary = np.empty((3, rows.shape[1]))
-    for block, part in column_blocks(rows, max(1, _VALUES_PER_BLOCK // count)):
-        patterns = part.T @ transposed
+    below, ones = position.astype(int), np.ones(count, rows.dtype)
+
+    def summary(block: tuple[slice, Floats]) -> Floats:
+        patterns = block[1].T @ transposed
         patterns.sort(axis=1)
         gap = patterns[:, below + 1] - patterns[:, below]
-        summary[1:, block] = (patterns[:, below] + gap * (position - below)).T
+        limits = patterns[:, below] + gap * (position - below)
         patterns -= patterns[:, count // 2, np.newaxis].copy()
-        squares = np.einsum("ij,ij->i", patterns, patterns) - patterns.sum(axis=1) ** 2 / count
-        summary[0, block] = np.sqrt(np.maximum(squares, 0) / (count - 1))
-    return WeightSpread(*summary)
+        squares = np.vecdot(patterns, patterns) - (patterns @ ones) ** 2 / count
+        return np.vstack([np.sqrt(np.maximum(squares, 0) / (count - 1)), limits.T])
+
+    blocks = column_blocks(rows, max(1, _VALUES_PER_BLOCK // count))
+    return WeightSpread(*np.hstack(list(in_threads(summary, blocks))))

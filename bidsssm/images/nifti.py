@@ -1,6 +1,5 @@
 """Reading NIfTI images: the header first, and then one frame at a time."""
 
-import gzip
 import math
 import os
 import zlib
@@ -27,6 +26,7 @@ MOST_VOXELS_PER_AXIS = 512
 MOST_FRAMES = 1000
 _TEMPLATE_CODE = 3  # and up: Talairach, MNI, another template
 _SAME_PLACE_MM = 1.0
+_GZIP_FRAMING = 31
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -186,10 +186,12 @@ def read_volume(path: ImageFile) -> tuple[Floats, Grid]:
     return volume, Grid.of(image.shape, image.affine)
 
 
-def nifti_bytes(volume: AnyArray, grid: Grid) -> bytes:
+def nifti_bytes(volume: AnyArray, grid: Grid, *, level: int = 1) -> bytes:
     stored = volume.astype(np.uint8) if volume.dtype == bool else volume
     image = nib.Nifti1Image(stored, grid.matrix, dtype=stored.dtype)
     image.header.set_xyzt_units("mm")
     image.set_qform(grid.matrix, code="aligned")
-    # ISA-L is faster, but now and then gives other bytes for the same image.
-    return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+    # A map has runs of zeros and no other repeats. ISA-L is faster still, but now and then gives
+    # other bytes for the same image.
+    packer = zlib.compressobj(level, wbits=_GZIP_FRAMING, strategy=zlib.Z_RLE)
+    return packer.compress(image.to_bytes()) + packer.flush()

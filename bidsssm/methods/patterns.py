@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from bidsssm.estimators.gram import (
     is_valid,
     transform_scans,
 )
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats, Ints, Procedure
 from bidsssm.estimators.wide import column_blocks, release, wide_array
 from bidsssm.methods.selection import EXCLUDE_REMEDY
@@ -106,8 +107,10 @@ def prepare(
     residuals = wide_array(len(target.rows), data.space.size, precision)
     # Single precision is enough for differences, so the first scan is subtracted on the way in.
     first = stage(data.rows[target.rows[target.train[0]]])
-    for number, row in enumerate(target.rows):
-        residuals[number] = stage(data.rows[row]) - first
+    for number, own in enumerate(
+        in_threads(lambda row: stage(data.rows[row]) - first, target.rows)
+    ):
+        residuals[number] = own
         release(residuals)
     offset = combine_rows(target.fitted / target.fitted.sum(), residuals)
     for own in residuals:
@@ -144,7 +147,8 @@ def prepare(
 def _mean_log_profile(
     scans: Sequence[Floats] | Floats, rows: list[int], *, signed: bool = False
 ) -> Floats:
-    return np.asarray(sum(transform_scans(scans[row], log=not signed) for row in rows)) / len(rows)
+    logs = in_threads(lambda row: transform_scans(scans[row], log=not signed), rows)
+    return np.asarray(sum(logs)) / len(rows)
 
 
 def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> ProfileStage:
@@ -168,7 +172,7 @@ def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> Pro
             typical = _mean_log_profile(data.probes[:, points], rows)
             points[points] = bright = typical > typical.max() + np.log(_DIM_PROBE)
             stage = stage.changed(probe_points=points, probe_typical=typical[bright])
-    measured = np.array([compare_profile(stage, data, row) for row in rows])
+    measured = np.array(list(in_threads(partial(compare_profile, stage, data), rows)))
     rms, correlation = np.median(np.nan_to_num(measured), axis=0)
     # If the mean profile is mostly the disease, one group correlates with it and the other not.
     least = pd.Series(measured[:, 1]).fillna(0).groupby(cohort.labels[rows]).median().min()

@@ -14,6 +14,7 @@ from bidsssm.core.features import MAY_BE_EMPTY, ImageRecipe, Recipe, matching
 from bidsssm.core.spaces import MeasureSpace, VoxelSpace
 from bidsssm.estimators.copies import SAME, chance_of_twins, find_copies, less_shared_variation
 from bidsssm.estimators.gram import is_valid
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.images.template import usual_widths
 from bidsssm.methods.settings import AnalysisSettings, Masked, check_sizes
@@ -104,8 +105,8 @@ def _sketch(data: Measurements) -> tuple[Floats, bool]:
         steps = np.maximum(1, (_BLOCK_MM / data.space.grid.voxel_mm).round()).astype(int)
         corners = np.argwhere(data.space.mask) // steps
         block = np.unique(corners @ (1, 2**10, 2**20), return_inverse=True)[1]
-        sums = [np.bincount(block, data.rows[row]) for row in range(len(data.rows))]
-        values = np.array(sums) / np.bincount(block)
+        sums = in_threads(lambda row: np.bincount(block, data.rows[row]), range(len(data.rows)))
+        values = np.array(list(sums)) / np.bincount(block)
     if values is not None and not data.signed:
         return _image_sketch(values), True
     table = data.values if values is None else values

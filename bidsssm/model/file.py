@@ -23,6 +23,7 @@ from nibabel.wrapstruct import WrapStructError
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.core.features import AtlasRecipe, StoredAtlas, TemplateRecipe
 from bidsssm.core.spaces import VoxelSpace
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray
 from bidsssm.images.nifti import nifti_bytes
 from bidsssm.model.schema import FORMAT_VERSION, FittedModel, KnownScans
@@ -39,9 +40,9 @@ _ARRAYS = ("Signatures", "Results", "Deriving")
 _WARNING = "About single participants: keep this private. The model works without it."
 
 
-def model_bytes(model: FittedModel) -> bytes:
-    """The same model always gives the same bytes."""
-    members: dict[str, bytes] = {}
+def model_bytes(model: FittedModel, *, level: int = 1) -> bytes:
+    """The same model always gives the same bytes. `level` is that of the compression."""
+    arrays: dict[str, AnyArray] = {}
     atlases = [recipe.atlas for recipe in model.recipes if isinstance(recipe, AtlasRecipe)]
     grids = [atlas.grid for atlas in atlases if isinstance(atlas, StoredAtlas)]
     voxels = model.space if isinstance(model.space, VoxelSpace) else None
@@ -50,21 +51,25 @@ def model_bytes(model: FittedModel) -> bytes:
         r.template.grid for r in model.recipes if isinstance(r, TemplateRecipe) and r.template
     ]
 
+    def is_masked(array: AnyArray) -> bool:
+        return voxels is not None and array.shape == (voxels.size,)
+
     def store(array: AnyArray, name: str) -> dict[str, Any]:
+        name += ".nii.gz" if array.ndim == 3 or is_masked(array) else ".tsv"
         kind = _TYPES[array.dtype.kind]
-        values = array.astype(kind)
-        if voxels and values.shape == (voxels.size,):
-            values = np.zeros(voxels.grid.shape, dtype=kind)
-            values[voxels.mask] = array
-        if values.ndim == 3:
-            grid = next(grid for grid in grids if grid.shape == values.shape)
-            name, content = f"{name}.nii.gz", nifti_bytes(values, grid)
-        else:
-            text = io.BytesIO()
-            np.savetxt(text, values, fmt="%.17g", delimiter="\t")
-            name, content = f"{name}.tsv", text.getvalue()
-        members[name] = content
+        arrays[name] = array.astype(kind, copy=False)
         return {"File": name, "Shape": list(array.shape), "Type": kind}
+
+    def encoded(array: AnyArray) -> bytes:
+        volume = array
+        if voxels and is_masked(array):
+            volume = np.zeros(voxels.grid.shape, dtype=array.dtype, order="F")
+            volume[voxels.mask] = array
+        if volume.ndim < 3:
+            rows = (array if array.ndim == 2 else array[:, np.newaxis]) + 0  # booleans as numbers
+            return "".join("\t".join(map(repr, row)) + "\n" for row in rows.tolist()).encode()
+        grid = next(grid for grid in grids if grid.shape == volume.shape)
+        return nifti_bytes(volume, grid, level=level)
 
     def walk(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
@@ -76,13 +81,14 @@ def model_bytes(model: FittedModel) -> bytes:
         return value
 
     manifest = walk(model.model_dump(by_alias=True), "")
-    members = {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode()} | members
+    members = {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode()}
+    members |= zip(arrays, in_threads(encoded, arrays.values()), strict=True)
     members[_CHECKSUMS] = _checksums(members)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, member in members.items():
             packing = zipfile.ZIP_STORED if name.endswith(".gz") else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(name), member, packing)
+            archive.writestr(zipfile.ZipInfo(name), member, packing, level)
     return content.getvalue()
 
 
@@ -92,7 +98,7 @@ def _checksums(members: dict[str, bytes]) -> bytes:
 
 
 def reloaded(model: FittedModel) -> FittedModel:
-    return _parse(io.BytesIO(model_bytes(model)), model.name)
+    return _parse(io.BytesIO(model_bytes(model, level=0)), model.name)
 
 
 def model_checksum(content: bytes) -> str:

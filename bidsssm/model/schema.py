@@ -13,6 +13,7 @@ from bidsssm.core.features import Recipe
 from bidsssm.core.records import Array, Record
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import FeatureSpace, VoxelSpace
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.correction import Correction
 from bidsssm.model.stages import (
@@ -176,7 +177,7 @@ class FittedModel(Record):
         corrected = (
             self.correction.for_scans(facts) if self.correction else lambda values, row: values
         )
-        return (corrected(self.preparation(data.rows[row]), row) for row in rows)
+        return in_threads(lambda row: corrected(self.preparation(data.rows[row]), row), rows)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 from bidsssm.core.cohort import SCANNER, SITE, Measurements
 from bidsssm.core.errors import Verdict, listing
 from bidsssm.estimators.statistics import decide
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.model.checks import check_scan
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
@@ -53,8 +54,9 @@ def score_scans(
     strange = strange_covariates(model.adjustment, facts) if model.adjustment else {}
     lacking, withheld = _lacking_covariates(model, facts), no_verdict(model, facts)
     verdicts, figures = [], []
-    for row in rows:
-        verdict, own = check_scan(model, data, row, is_known=row in held_out.index)
+    known = set(held_out.index)
+    checked = in_threads(lambda row: check_scan(model, data, row, is_known=row in known), rows)
+    for row, (verdict, own) in enumerate(checked):
         seen = _in_sample_reason(model) if in_sample[row] else None
         for doubt in (data.doubts.get(row), strange.get(row) or lacking[row], seen, withheld[row]):
             verdict = verdict.joined(Verdict(reason=doubt))

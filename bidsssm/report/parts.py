@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import pandas as pd
 
 from bidsssm.core.spaces import Canvas, Grid
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.nifti import nifti_bytes
 from bidsssm.outputs.naming import Names
@@ -211,13 +212,13 @@ def write_table(table: ResultTable, stem: Path) -> None:
 def write_sections(
     root: Path, names: Names, sections: list[Section], canvas: Canvas | None
 ) -> None:
-    for part in stored_parts(sections):
+    def write(part: ResultTable | ResultMap) -> None:
         if isinstance(part, ResultTable):
             if nodes := part.nodes:
                 uri = f"bids::{names.of_group('stats', nodes.key, nodes.group).as_posix()}.tsv"
                 part = replace(part, sidecar=part.sidecar | {"NodeFiles": [uri]})
             write_table(part, root / names.of_group(part.suffix, part.key, part.group))
-        elif isinstance(part, ResultMap) and canvas is not None and part.key:
+        elif canvas is not None and part.key:
             stem, own = (
                 root / names.of_group("statmap", part.key, part.group),
                 part.canvas or canvas,
@@ -228,3 +229,5 @@ def write_sections(
                 "Sources": [f"bids::{names.mask.as_posix()}.nii.gz"],
             }
             write_json(sidecar | names.spatial_reference, Path(f"{stem}.json"))
+
+    list(in_threads(write, stored_parts(sections)))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.analysis import run_analysis
-from bidsssm.core.features import TemplateRecipe
+from bidsssm.core.features import TemplateRecipe, VoxelRecipe
 from bidsssm.estimators.types import CannotFitError, NotConvergedError
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.cohorts import AnalysisInputs
@@ -30,6 +30,7 @@ from bidsssm.workflow.job import FILES
 from bidsssm.workflow.steps import Step, Workspace, load, span
 
 _BLOCKS_ON_A_CLUSTER = 4
+_MOST_THREADS = 4
 
 
 def template_step(source: TemplateSource) -> Step:
@@ -55,8 +56,9 @@ def analysis_steps(study: Study, found: dict[str, AnalysisInputs], plugin: Plugi
     """One for each analysis. A heavy one is split if there are more workers than such analyses."""
     heavy = [name for name in found if _is_heavy(study.analyses[name], found[name])]
     blocks = plugin.processes if len(heavy) < plugin.processes else 1
+    threads = min(max(1, plugin.processes // len(found)), _MOST_THREADS)
     if not plugin.is_local:
-        blocks = max(plugin.processes, _BLOCKS_ON_A_CLUSTER)
+        blocks, threads = max(plugin.processes, _BLOCKS_ON_A_CLUSTER), 1
     steps = []
     for name, own in found.items():
         context = Context(name, study.general.seed, compared=len(study.analyses) > 1)
@@ -66,6 +68,7 @@ def analysis_steps(study: Study, found: dict[str, AnalysisInputs], plugin: Plugi
             (own, study.analyses[name], context),
             scans=tuple(job for one in own.sets for job in one.jobs),
             memory_gb=analysis_gb(own.cohort.recipes, len(own.cohort.scans)),
+            threads=threads if any(isinstance(r, VoxelRecipe) for r in own.cohort.recipes) else 1,
         )
         if name in heavy and blocks > 1:
             plan = replace(step, label=f"Plan the resampling of {name}", function=_plan)

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,11 @@ class _Workers(MultiProcPlugin):
     def _async_callback(self, future: Any) -> None:
         """Results are fetched from the future, where a dead worker raises."""
 
+    def _send_procs_to_workers(self, **options: Any) -> None:
+        """Then sleep until a step ends, since polling takes a tenth of a core."""
+        super()._send_procs_to_workers(**options)
+        wait(self._task_obj.values(), timeout=1, return_when=FIRST_COMPLETED)
+
     def _get_result(self, taskid: int) -> Any:
         future = self._task_obj[taskid]
         return future.result() if future.done() else None
@@ -116,7 +121,7 @@ def run_graph(
         logging.getLogger(name).setLevel(logging.CRITICAL)
     graph = Workflow("bidsssm", base_dir=str(folder))
     graph.config["execution"] |= {
-        "poll_sleep_duration": 0.02 if plugin.is_local else 2,
+        "poll_sleep_duration": 0 if plugin.is_local else 2,
         "job_finished_timeout": 30,  # a shared disk may be slow to show a result
         "remove_unnecessary_outputs": False,
         "stop_on_first_crash": True,
@@ -133,7 +138,9 @@ def run_graph(
             readers.get(job.digest, "") for job in step.scans
         ]
         ports = list(dict.fromkeys(name for name in needed if name in nodes))
-        node = Node(RunStep(ports, task=str(task)), step.name, mem_gb=step.memory_gb)
+        node = Node(
+            RunStep(ports, task=str(task)), step.name, mem_gb=step.memory_gb, n_procs=step.threads
+        )
         if plugin.name == "SLURM":
             node.plugin_args = _sbatch_arguments(step, plugin.arguments.get("sbatch_args") or "")
         nodes[step.name] = node

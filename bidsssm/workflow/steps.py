@@ -25,6 +25,7 @@ from threadpoolctl import threadpool_limits
 
 import bidsssm
 from bidsssm.core.errors import ExitCode, InputError, StepError, listing, refusal
+from bidsssm.estimators.threads import using_threads
 from bidsssm.images.nifti import read_grid
 from bidsssm.images.preparation import ScanJob, ScanStore
 
@@ -85,7 +86,7 @@ class Step:
 
     `scans` must be prepared first; which steps do that depends on what the cache already has, so
     they are no part of the name. Nor are the `blocks`, which only share its work. `memory_gb` is
-    what it takes beyond an idle process.
+    what it takes beyond an idle process, and `threads` how many cores it may use.
     """
 
     label: str
@@ -95,6 +96,7 @@ class Step:
     scans: tuple[ScanJob, ...] = ()
     memory_gb: float = 0.1
     blocks: tuple["Step", ...] = ()
+    threads: int = 1
 
     @property
     def upstream(self) -> tuple["Step", ...]:
@@ -157,8 +159,8 @@ def perform(task: Path) -> None:
     try:
         shutil.rmtree(draft, ignore_errors=True)  # a cluster may run a job again
         draft.mkdir()
-        # One thread a step: the same sums in the same order, whatever runs beside it.
-        with threadpool_limits(1), _temporary_files_in(draft):
+        # BLAS gets one thread: the same sums in the same order, on any number of cores.
+        with threadpool_limits(1), using_threads(step.threads), _temporary_files_in(draft):
             step.function(workspace, *step.arguments)
         _keep(draft, result)
     except Exception as error:

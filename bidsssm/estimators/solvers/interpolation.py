@@ -10,24 +10,31 @@ from bidsssm.estimators.types import Floats
 def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
     """The volume at `to_voxels` (3, 4) of each point (n, 3); NaN unless most of it is measured."""
     values = np.empty(len(points), dtype=np.float32)
-    nx, ny, nz = volume.shape
-    m = to_voxels
+    (nx, ny, nz), flat = volume.shape, volume.ravel()
+    (xa, xb, xc, x0), (ya, yb, yc, y0), (za, zb, zc, z0) = to_voxels[0], to_voxels[1], to_voxels[2]
     for n in range(len(points)):
         a, b, c = points[n, 0], points[n, 1], points[n, 2]
-        x = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
-        y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
-        z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
+        x = xa * a + xb * b + xc * c + x0
+        y = ya * a + yb * b + yc * c + y0
+        z = za * a + zb * b + zc * c + z0
         total = weight = 0.0
         if -1 < x < nx and -1 < y < ny and -1 < z < nz:
-            i0, j0, k0 = int(x + 1) - 1, int(y + 1) - 1, int(z + 1) - 1
-            for i in range(max(i0, 0), min(i0 + 2, nx)):
-                for j in range(max(j0, 0), min(j0 + 2, ny)):
-                    in_plane = (1 - abs(x - i)) * (1 - abs(y - j))
-                    for k in range(max(k0, 0), min(k0 + 2, nz)):
-                        value = volume[i, j, k]
+            (i, u), (j, v), (k, w) = _neighbours(x, nx), _neighbours(y, ny), _neighbours(z, nz)
+            for p in range(2):
+                for q in range(2):
+                    for r in range(2):
+                        value = flat[np.uint64((i[p] * ny + j[q]) * nz + k[r])]
                         if not np.isnan(value):
-                            share = in_plane * (1 - abs(z - k))
+                            share = u[p] * v[q] * w[r]
                             total += share * value
                             weight += share
         values[n] = total / weight if weight > 0.499 else np.nan
     return values
+
+
+@compiled
+def _neighbours(at: float, size: int) -> tuple[tuple[int, int], tuple[float, float]]:
+    """The two voxels around a place on one axis, and their shares. One outside has no share."""
+    below = int(at + 1) - 1
+    shares = (below + 1 - at) * (below >= 0), (at - below) * (below + 1 < size)
+    return (max(below, 0), min(below + 1, size - 1)), shares
