@@ -210,18 +210,16 @@ def view_centre(grid: Grid) -> Floats:
     return _BRAIN_CENTRE if np.linalg.norm(middle - _BRAIN_CENTRE) < 40 else middle.round()
 
 
-def plane_voxels(grid: Grid, centre: Floats, axis: int, at: float, step: float) -> Floats:
-    """(3, rows, columns) voxel coordinates of the plane where coordinate `axis` is `at`.
+def plane_points(centre: Floats, axis: int, at: float, step: float) -> Floats:
+    """(rows, columns, 3) in mm, of the plane where coordinate `axis` is `at`.
 
     Rows run from the bottom up. Columns run from left to right, or from back to front.
     """
     offsets = np.arange(-FIELD_MM / 2, FIELD_MM / 2 + step / 2, step)
     across, up = (other for other in range(3) if other != axis)
-    points = np.empty((3, len(offsets), len(offsets)))
-    points[axis] = at
-    points[across], points[up] = np.meshgrid(centre[across] + offsets, centre[up] + offsets)
-    inverse = np.linalg.inv(grid.matrix)
-    return np.tensordot(inverse[:3, :3], points, axes=1) + inverse[:3, 3, None, None]
+    points = np.full((len(offsets), len(offsets), 3), at, dtype=float)
+    points[..., across], points[..., up] = centre[across] + offsets, (centre[up] + offsets)[:, None]
+    return points
 
 
 def nearest_voxels(grid: Grid, coordinates: Floats) -> tuple[tuple[Ints, ...], AnyArray]:
@@ -236,10 +234,11 @@ def nearest_voxels(grid: Grid, coordinates: Floats) -> tuple[tuple[Ints, ...], A
 @functools.lru_cache(maxsize=8)
 def _preview_voxels(grid: Grid, centre: tuple[float, ...]) -> tuple[tuple[Ints, ...], AnyArray]:
     planes = [
-        plane_voxels(grid, np.array(centre), axis, centre[axis] + offset, PREVIEW_STEP_MM)
+        plane_points(np.array(centre), axis, centre[axis] + offset, PREVIEW_STEP_MM)
         for axis, offset in enumerate(_PREVIEW_OFFSETS)
     ]
-    return nearest_voxels(grid, np.stack(planes, axis=1))
+    voxels = np.stack(planes) @ (inverse := np.linalg.inv(grid.matrix))[:3, :3].T + inverse[:3, 3]
+    return nearest_voxels(grid, np.moveaxis(voxels, -1, 0))
 
 
 def preview(volume: AnyArray, grid: Grid, template: Grid) -> AnyArray:

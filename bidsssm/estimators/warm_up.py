@@ -4,7 +4,7 @@ import numpy as np
 
 from bidsssm.estimators.discriminant.estimators import PCALogisticPattern, SVMPattern
 from bidsssm.estimators.networks.estimator import GraphicalLasso
-from bidsssm.estimators.solvers.interpolation import trilinear
+from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedSVM
 
 
@@ -19,10 +19,7 @@ def warm_up() -> None:
         FoldedConcaveLogistic(n_strengths=5, n_inner_folds=2),
     ):
         estimator.fit(values, labels)
-    for is_writeable in (True, False):  # the scan store's volumes are read-only
-        volume = np.ones((2, 2, 2), dtype=np.float32)
-        volume.flags.writeable = is_writeable
-        trilinear(volume, np.ones((1, 3), dtype=np.float32), np.eye(4))
+    warm_up_interpolation()
 
 
 if __name__ == "__main__":

@@ -186,12 +186,12 @@ def read_volume(path: ImageFile) -> tuple[Floats, Grid]:
     return volume, Grid.of(image.shape, image.affine)
 
 
-def nifti_bytes(volume: AnyArray, grid: Grid, *, level: int = 1) -> bytes:
+def nifti_bytes(volume: AnyArray, grid: Grid) -> bytes:
     stored = volume.astype(np.uint8) if volume.dtype == bool else volume
     image = nib.Nifti1Image(stored, grid.matrix, dtype=stored.dtype)
     image.header.set_xyzt_units("mm")
     image.set_qform(grid.matrix, code="aligned")
     # A map has runs of zeros and no other repeats. ISA-L is faster still, but now and then gives
     # other bytes for the same image.
-    packer = zlib.compressobj(level, wbits=_GZIP_FRAMING, strategy=zlib.Z_RLE)
+    packer = zlib.compressobj(1, wbits=_GZIP_FRAMING, strategy=zlib.Z_RLE)
     return packer.compress(image.to_bytes()) + packer.flush()

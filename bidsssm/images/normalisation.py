@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
+from nibabel.eulerangles import euler2mat
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
@@ -65,7 +65,7 @@ def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
 
     def from_pitch(degrees: float) -> Floats:
         start: Floats = np.eye(4)
-        start[:3, :3] = _USUAL_SIZE * Rotation.from_euler("x", degrees, degrees=True).as_matrix()
+        start[:3, :3] = _USUAL_SIZE * euler2mat(x=np.radians(degrees))
         start[:3, 3] = centre - start[:3, :3] @ fixed.centre
         start = fit_affine(rough, rough_grid, outline, start, is_rigid=True, is_rough=True)
         return fit_affine(rough, rough_grid, outline, start, is_rough=True)

@@ -82,10 +82,10 @@ class FixedImage:
 
     @functools.cached_property
     def design(self) -> Floats:
-        """(n, 12 + m) how the image changes with each motion, and with each intensity term."""
+        """(12 + m, n) how the image changes with each motion, and with each intensity term."""
         slopes = (self.gradient[:, :, None] * self.places[:, None, :]).reshape(-1, 12)
         motions = slopes @ _generators(is_rigid=False).reshape(12, 12).T
-        return (np.column_stack([motions, self.intensities]) / self.spread[:, None]).astype("f4")
+        return (np.vstack([motions.T, self.intensities.T]) / self.spread).astype("f4", order="C")
 
 
 def _robust_weights(residuals: Floats, seen: Bools) -> Floats:
@@ -113,17 +113,19 @@ def fit_affine(
 ) -> Floats:
     """The (4, 4) mapping. `is_rough` is for a start far off: one gain, and a usual shape."""
     mapping, generators = np.eye(4) if start is None else start, _generators(is_rigid)
-    count, terms = len(generators), [12, 22] if is_rough else range(12, fixed.design.shape[1])
-    design = np.ascontiguousarray(fixed.design[:, [*range(count), *terms]])
+    count, terms = len(generators), [12, 22] if is_rough else range(12, len(fixed.design))
+    columns = [*range(count), *terms]
+    design = fixed.design if len(columns) == len(fixed.design) else fixed.design[columns]
     to_centre, level = np.eye(4), np.eye(len(terms))[0]
     to_centre[:3, 3] = -fixed.centre
     for _ in range(25):
         if (found := _scaled(sample(volume, grid, fixed.points, mapping), fixed)) is None:
             break
         values = (found[0] / fixed.spread).astype(np.float32)
-        weights = _robust_weights(values - design[:, count:] @ level.astype("f4"), found[1])
-        weighted = design * weights[:, None].astype(np.float32)
-        hessian, slope = (weighted.T @ design).astype(float), (values @ weighted).astype(float)
+        weights = _robust_weights(values - level.astype("f4") @ design[count:], found[1])
+        weighted = design * (root := np.sqrt(weights, dtype=np.float32))
+        hessian = (weighted @ weighted.T).astype(float)
+        slope = (weighted @ (root * values)).astype(float)
         hessian += np.diag(1e-6 * hessian.diagonal() + 1e-9)
         if is_rough and not is_rigid:
             prior = _PRIOR_ON_SHAPE * hessian.diagonal()[6:12].mean()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 
 from bidsssm.core.features import Template
 from bidsssm.core.spaces import Grid
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import FixedImage, fit_affine, moved, sample
@@ -216,7 +218,12 @@ def learn_template(
     lattice, sides = lattice_of(grid), np.full(len(volumes), np.nan)
     if min(lattice.shape) < 12:
         return None, sides
-    images = np.array([moved(volume, working, lattice) for volume in volumes])
+
+    def placed(mappings: Sequence[Floats | None]) -> Floats:
+        both = zip(volumes, mappings, strict=True)
+        return np.array([moved(volume, working, lattice, own) for volume, own in both])
+
+    images = placed([None] * len(volumes))
     if not (mean := _mean_image(images)).any():
         return None, sides
     away = distance_from_brain(mean, lattice, in_mni=in_mni)
@@ -246,20 +253,17 @@ def learn_template(
         return template, sides
     # PCs of scans that are not yet aligned would excuse misalignment, so they come afterwards.
     fixed = FixedImage(template.mean, lattice, inside, spread=template.spread)
-    mappings = [fit_affine(volume, working, fixed, settled_mm=0.2) for volume in volumes]
-    both = list(zip(volumes, mappings, strict=True))
-    template = summary(np.array([moved(volume, working, lattice, own) for volume, own in both]))
+    fit = partial(fit_affine, grid=working, fixed=fixed, settled_mm=0.2)
+    template = summary(placed(mappings := list(in_threads(fit, volumes))))
     fixed, bright = guide_to(template).fixed, bright_on(working, template.mean, lattice)
-    differences = [
-        mirror_difference(
-            volume, working, fixed, fit_affine(volume, working, fixed, own, settled_mm=0.2)
-        )
-        for volume, own in both
-    ]
-    weights, held_out = _sides(np.array(differences), people)
-    usual = usual_widths(
-        np.array([resolution(volume, working, bright) for volume in volumes]), sites
-    )
+
+    def asymmetry(at: int) -> Floats:
+        mapping = fit_affine(volumes[at], working, fixed, mappings[at], settled_mm=0.2)
+        return mirror_difference(volumes[at], working, fixed, mapping)
+
+    weights, held_out = _sides(np.array(list(in_threads(asymmetry, range(len(volumes))))), people)
+    widths = in_threads(partial(resolution, grid=working, bright=bright), volumes)
+    usual = usual_widths(np.array(list(widths)), sites)
     return template.changed(
         sides=weights, widths=usual and usual[:2], smoothest=usual and usual[2]
     ), held_out

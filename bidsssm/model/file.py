@@ -10,7 +10,8 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,40 +41,16 @@ _ARRAYS = ("Signatures", "Results", "Deriving")
 _WARNING = "About single participants: keep this private. The model works without it."
 
 
-def model_bytes(model: FittedModel, *, level: int = 1) -> bytes:
-    """The same model always gives the same bytes. `level` is that of the compression."""
+def _taken_apart(model: FittedModel) -> tuple[bytes, dict[str, AnyArray]]:
+    """The manifest, and the arrays that it refers to by the names of their files."""
     arrays: dict[str, AnyArray] = {}
-    atlases = [recipe.atlas for recipe in model.recipes if isinstance(recipe, AtlasRecipe)]
-    grids = [atlas.grid for atlas in atlases if isinstance(atlas, StoredAtlas)]
-    voxels = model.space if isinstance(model.space, VoxelSpace) else None
-    grids += [voxels.grid] if voxels else []
-    grids += [
-        r.template.grid for r in model.recipes if isinstance(r, TemplateRecipe) and r.template
-    ]
-
-    def is_masked(array: AnyArray) -> bool:
-        return voxels is not None and array.shape == (voxels.size,)
-
-    def store(array: AnyArray, name: str) -> dict[str, Any]:
-        name += ".nii.gz" if array.ndim == 3 or is_masked(array) else ".tsv"
-        kind = _TYPES[array.dtype.kind]
-        arrays[name] = array.astype(kind, copy=False)
-        return {"File": name, "Shape": list(array.shape), "Type": kind}
-
-    def encoded(array: AnyArray) -> bytes:
-        volume = array
-        if voxels and is_masked(array):
-            volume = np.zeros(voxels.grid.shape, dtype=array.dtype, order="F")
-            volume[voxels.mask] = array
-        if volume.ndim < 3:
-            rows = (array if array.ndim == 2 else array[:, np.newaxis]) + 0  # booleans as numbers
-            return "".join("\t".join(map(repr, row)) + "\n" for row in rows.tolist()).encode()
-        grid = next(grid for grid in grids if grid.shape == volume.shape)
-        return nifti_bytes(volume, grid, level=level)
 
     def walk(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
-            return store(value, name.lstrip("-").lower())
+            ending = "nii.gz" if value.ndim == 3 or _is_masked(value, model) else "tsv"
+            name, kind = f"{name.lstrip('-').lower()}.{ending}", _TYPES[value.dtype.kind]
+            arrays[name] = value.astype(kind, order="C", copy=False)
+            return {"File": name, "Shape": list(value.shape), "Type": kind}
         if isinstance(value, dict):
             return {key: walk(item, f"{name}-{key}") for key, item in value.items()}
         if isinstance(value, tuple | list):
@@ -81,14 +58,50 @@ def model_bytes(model: FittedModel, *, level: int = 1) -> bytes:
         return value
 
     manifest = walk(model.model_dump(by_alias=True), "")
-    members = {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode()}
-    members |= zip(arrays, in_threads(encoded, arrays.values()), strict=True)
+    return json.dumps(manifest, indent=1, allow_nan=False).encode(), arrays
+
+
+def _with_arrays(value: Any, read: Callable[[dict[str, Any]], AnyArray]) -> Any:
+    if isinstance(value, dict) and value.keys() == _ARRAY_KEYS:
+        return read(value)
+    if isinstance(value, dict):
+        return {key: _with_arrays(item, read) for key, item in value.items()}
+    return [_with_arrays(item, read) for item in value] if isinstance(value, list) else value
+
+
+def _is_masked(array: AnyArray, model: FittedModel) -> bool:
+    return isinstance(model.space, VoxelSpace) and array.shape == (model.space.size,)
+
+
+def _array_bytes(model: FittedModel, array: AnyArray) -> bytes:
+    """Every digit is kept."""
+    atlases = [recipe.atlas for recipe in model.recipes if isinstance(recipe, AtlasRecipe)]
+    grids = [atlas.grid for atlas in atlases if isinstance(atlas, StoredAtlas)]
+    if isinstance(space := model.space, VoxelSpace):
+        grids.append(space.grid)
+        if _is_masked(array, model):
+            values, array = array, np.zeros(space.grid.shape, dtype=array.dtype, order="F")
+            array[space.mask] = values
+    grids += [
+        r.template.grid for r in model.recipes if isinstance(r, TemplateRecipe) and r.template
+    ]
+    if array.ndim == 3:
+        return nifti_bytes(array, next(grid for grid in grids if grid.shape == array.shape))
+    rows = np.column_stack([array.astype(int) if array.dtype == bool else array]).tolist()
+    return "".join("\t".join(map(repr, row)) + "\n" for row in rows).encode()
+
+
+def model_bytes(model: FittedModel) -> bytes:
+    """The same model always gives the same bytes."""
+    manifest, arrays = _taken_apart(model)
+    files = in_threads(partial(_array_bytes, model), arrays.values())
+    members = {_MANIFEST: manifest} | dict(zip(arrays, files, strict=True))
     members[_CHECKSUMS] = _checksums(members)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, member in members.items():
             packing = zipfile.ZIP_STORED if name.endswith(".gz") else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(name), member, packing, level)
+            archive.writestr(zipfile.ZipInfo(name), member, packing, compresslevel=1)
     return content.getvalue()
 
 
@@ -98,7 +111,10 @@ def _checksums(members: dict[str, bytes]) -> bytes:
 
 
 def reloaded(model: FittedModel) -> FittedModel:
-    return _parse(io.BytesIO(model_bytes(model, level=0)), model.name)
+    """As its file would give it back."""
+    manifest, arrays = _taken_apart(model)
+    fields = _with_arrays(json.loads(manifest), lambda entry: arrays[entry["File"]])
+    return FittedModel.model_validate(fields)
 
 
 def model_checksum(content: bytes) -> str:
@@ -135,9 +151,9 @@ def _parse(stream: IO[bytes], where: object) -> FittedModel:
         raise ValueError(f"the checksum of {min(differing)[66:].decode(errors='replace')} differs")
     arrays = _Arrays(members)
     if "Mask" in manifest["Space"]:
-        arrays.mask = arrays.walk(manifest["Space"]["Mask"])
+        arrays.mask = arrays.read(manifest["Space"]["Mask"])
     checksum = hashlib.sha256(stated).hexdigest()
-    fields = arrays.walk(manifest)
+    fields = _with_arrays(manifest, arrays.read)
     if manifest["FormatVersion"] == 1:
         from bidsssm.model.migration import from_format_1
 
@@ -150,14 +166,8 @@ class _Arrays:
         self.members, self.allowance = members, MOST_BYTES
         self.mask: AnyArray | None = None
 
-    def walk(self, value: Any) -> Any:
-        if isinstance(value, dict) and value.keys() == _ARRAY_KEYS:
-            return self._read(value["File"], value["Shape"], value["Type"])
-        if isinstance(value, dict):
-            return {key: self.walk(item) for key, item in value.items()}
-        return [self.walk(item) for item in value] if isinstance(value, list) else value
-
-    def _read(self, name: str, shape: list[int], kind: str) -> AnyArray:
+    def read(self, entry: dict[str, Any]) -> AnyArray:
+        name, shape, kind = entry["File"], entry["Shape"], entry["Type"]
         stream = io.BytesIO(self.members[name])
         if kind not in _TYPES.values():
             raise ValueError(f"{name} has an unknown type")

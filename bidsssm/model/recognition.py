@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
+import scipy
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.spaces import VoxelSpace
@@ -128,7 +128,10 @@ def recognise(
     match = np.full(len(marks), -1)
     for start in range(0, len(marks), _ROWS_AT_ONCE):
         at = slice(start, start + _ROWS_AT_ONCE)
-        same = cdist(marks[at, :4], known.signatures[:, :4], "chebyshev") < tolerance
+        same = (
+            scipy.spatial.distance.cdist(marks[at, :4], known.signatures[:, :4], "chebyshev")
+            < tolerance
+        )
         if known.participants is not None:
             same &= np.equal.outer(participants[at], np.array(known.participants))
         match[at] = np.where(same.any(axis=1), same.argmax(axis=1), -1)

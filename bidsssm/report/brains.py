@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Self, TypeAlias
 
@@ -16,7 +16,7 @@ from PIL import Image
 from scipy import ndimage
 
 from bidsssm.core.figure_style import FigureStyle
-from bidsssm.core.spaces import Canvas, Grid, plane_voxels, preview, view_centre
+from bidsssm.core.spaces import Canvas, Grid, plane_points, preview, view_centre
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import sample
@@ -40,10 +40,20 @@ _PATTERN_REACH = 3.0  # the same in every figure, so that patterns can be compar
 Cut: TypeAlias = tuple[int, float]
 
 
-def _slice(volume: AnyArray, grid: Grid, centre: Floats, cut: Cut, step: int = 1) -> Floats:
-    """With the top row first."""
-    voxels = plane_voxels(grid, centre, *cut, step=1)[:, _ROWS, _NARROW if cut[0] else _ROWS]
-    return ndimage.map_coordinates(volume, voxels[:, ::-step, ::step], np.float32, order=1)
+def _plane(centre: Floats, cut: Cut) -> Floats:
+    """(rows, columns, 3) points, with the top row first."""
+    return plane_points(centre, *cut, step=1)[_ROWS, _NARROW if cut[0] else _ROWS][::-1]
+
+
+def _at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:
+    values = sample(volume, grid, points.reshape(-1, 3)).reshape(points.shape[:-1])
+    return np.where(np.isnan(values), 0, values)
+
+
+@cache
+def _anatomy() -> tuple[Floats, Grid]:
+    t1, grid = icbm152("t1")
+    return np.divide(np.ascontiguousarray(t1), 255, dtype=np.float32), grid
 
 
 def _resized(values: Floats, size: tuple[int, int]) -> Floats:
@@ -123,11 +133,11 @@ def _slices_row(
     ).tolist()
     size = round(per_mm * ends[-1]), round(per_mm * (_ROWS.stop - _ROWS.start))
 
-    def sampled(volume: AnyArray, grid: Grid = painted.grid) -> Floats:
-        return np.hstack([_slice(volume, grid, centre, cut) for cut in cuts])
+    points = np.hstack([_plane(centre, cut) for cut in cuts], dtype=np.float32)
+    sampled = partial(_at, points, grid=painted.grid)
 
     if block.in_mni:
-        t1 = _resized(sampled(*icbm152("t1")) / 255, size)
+        t1 = _resized(_at(points, *_anatomy()), size)
         grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1)
     else:
         grey = np.where(_resized(sampled(painted.inside), size) > 0.5, 0.8, 1)
@@ -137,12 +147,10 @@ def _slices_row(
 def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
     def picture(view: View) -> AnyArray:
         # A gyrus that just leaves the mask takes its neighbours' colour, or it would look spared.
-        inside = np.nan_to_num(sample(painted.inside, painted.grid, view.points)).clip(0.02)
+        inside = _at(view.points, painted.inside, painted.grid).clip(0.02)
 
         def sampled(volume: Floats) -> Floats:
-            return (
-                np.nan_to_num(sample(volume, painted.grid, view.points)) / inside * view.is_cortex
-            )
+            return _at(view.points, volume, painted.grid) / inside * view.is_cortex
 
         return painted.over(view.picture(view.light, background=1), sampled, view.picture, palette)
 
@@ -236,11 +244,13 @@ def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
 
 def draw_scan_stack(block: ScanStack) -> list[tuple[str, list[tuple[str, str]]]]:
     """For each direction, its slices through the brain, each with its label."""
-    volume, centre = np.nan_to_num(block.volume), view_centre(block.grid)
+    volume, centre = np.nan_to_num(block.volume).astype(np.float32), view_centre(block.grid)
     top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
 
     def picture(cut: Cut) -> str:
-        shade = 255 - 255 * (_slice(volume, block.grid, centre, cut, 2) / top).clip(0, 1)
+        shade = 255 - 255 * (_at(_plane(centre, cut)[::2, ::2], volume, block.grid) / top).clip(
+            0, 1
+        )
         content = io.BytesIO()
         Image.fromarray(shade.astype(np.uint8)).save(content, "jpeg", quality=88)
         return data_uri(content.getvalue(), "jpeg")

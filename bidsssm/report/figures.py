@@ -3,6 +3,7 @@
 import io
 import re
 import unicodedata
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,7 @@ def rendered(figure: Figure, stem: Path | None, *, is_chart: bool) -> str:
     vector = _vector(figure, underlays) if stem or is_chart else b""
     if stem and pixels:
         stem.parent.mkdir(parents=True, exist_ok=True)
-        pixels.save(f"{stem}.png", dpi=(PRINT_DPI, PRINT_DPI), compress_level=1)
+        pixels.save(f"{stem}.png", dpi=(PRINT_DPI, PRINT_DPI), compress_type=zlib.Z_RLE)
         Path(f"{stem}.svg").write_bytes(vector)
     if is_chart and len(vector) < _LARGEST_SVG:
         return data_uri(vector, "svg+xml")

@@ -33,10 +33,15 @@ _BLOCKS_ON_A_CLUSTER = 4
 _MOST_THREADS = 4
 
 
-def template_step(source: TemplateSource) -> Step:
+def threads_for(steps: int, plugin: Plugin) -> int:
+    """Each of so many steps that run side by side. A cluster's job has one core."""
+    return min(max(1, plugin.processes // steps), _MOST_THREADS) if plugin.is_local else 1
+
+
+def template_step(source: TemplateSource, threads: int = 1) -> Step:
     label = f"Learn the mean image of {span(job.participant for job in source.jobs)}"
     described = replace(source, jobs=())  # the scans are in the step's name by their digests
-    return Step(label, _learn, (described,), scans=source.jobs, memory_gb=0.3)
+    return Step(label, _learn, (described,), scans=source.jobs, memory_gb=0.3, threads=threads)
 
 
 def _learn(workspace: Workspace, source: TemplateSource) -> None:
@@ -56,9 +61,9 @@ def analysis_steps(study: Study, found: dict[str, AnalysisInputs], plugin: Plugi
     """One for each analysis. A heavy one is split if there are more workers than such analyses."""
     heavy = [name for name in found if _is_heavy(study.analyses[name], found[name])]
     blocks = plugin.processes if len(heavy) < plugin.processes else 1
-    threads = min(max(1, plugin.processes // len(found)), _MOST_THREADS)
+    threads = threads_for(len(found), plugin)
     if not plugin.is_local:
-        blocks, threads = max(plugin.processes, _BLOCKS_ON_A_CLUSTER), 1
+        blocks = max(plugin.processes, _BLOCKS_ON_A_CLUSTER)
     steps = []
     for name, own in found.items():
         context = Context(name, study.general.seed, compared=len(study.analyses) > 1)

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -161,7 +161,15 @@ def describe_steps(wanted: Sequence[Step], plugin: Plugin, progress: Progress) -
         fitted(plugin, steps)
 
 
-def run_steps(wanted: Sequence[Step], job: Job, plugin: Plugin, progress: Progress) -> None:
+def run_steps(
+    wanted: Sequence[Step],
+    job: Job,
+    plugin: Plugin,
+    progress: Progress,
+    *,
+    meanwhile: Callable[[], None] | None = None,
+) -> None:
+    """With several workers, this process does `meanwhile` once the last step has started."""
     to_run = in_order(wanted, skip=lambda step: is_done(folder_of(step, job.work)))
     reading = reading_steps(to_run, scan_store(job.work), os.urandom(8).hex())
     steps, to_run = [*reading, *in_order(wanted)], [*reading, *to_run]
@@ -196,7 +204,7 @@ def run_steps(wanted: Sequence[Step], job: Job, plugin: Plugin, progress: Progre
                 progress.finished(step.label, len(ended), len(steps), reused=False)
 
     try:
-        run_graph(tasks, attempt, plugin, report)
+        run_graph(tasks, attempt, plugin, report=report, meanwhile=meanwhile)
     except (InputError, StepError):
         raise
     except Exception as error:

@@ -63,6 +63,7 @@ class _Workers(MultiProcPlugin):
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__(arguments | {"raise_insufficient": False})
+        self.meanwhile: Callable[[], None] | None = arguments["meanwhile"]
         context = multiprocessing.get_context(arguments.get("mp_context"))
         self.pool = ProcessPoolExecutor(self.processors, context, _follow_parent)
 
@@ -72,6 +73,9 @@ class _Workers(MultiProcPlugin):
     def _send_procs_to_workers(self, **options: Any) -> None:
         """Then sleep until a step ends, since polling takes a tenth of a core."""
         super()._send_procs_to_workers(**options)
+        if self.meanwhile and self.proc_done.all():  # which says that they have been started
+            self.meanwhile()
+            self.meanwhile = None
         wait(self._task_obj.values(), timeout=1, return_when=FIRST_COMPLETED)
 
     def _get_result(self, taskid: int) -> Any:
@@ -114,7 +118,12 @@ def _sbatch_arguments(step: Step, own: str) -> dict[str, Any]:
 
 
 def run_graph(
-    tasks: Mapping[Step, Path], folder: Path, plugin: Plugin, report: Callable[[str, str], None]
+    tasks: Mapping[Step, Path],
+    folder: Path,
+    plugin: Plugin,
+    *,
+    report: Callable[[str, str], None],
+    meanwhile: Callable[[], None] | None,
 ) -> None:
     """`report` gets a step's name, and "start", "end" or "exception"."""
     for name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils"):
@@ -146,6 +155,9 @@ def run_graph(
         nodes[step.name] = node
         graph.add_nodes([node])
         graph.connect([(nodes[port], node, [("task", port)]) for port in ports])
-    arguments = plugin.arguments | {"status_callback": lambda node, at: report(node.name, at)}
+    arguments = plugin.arguments | {
+        "status_callback": lambda node, at: report(node.name, at),
+        "meanwhile": meanwhile,
+    }
     with _runner(plugin.name, arguments) as runner:
         graph.run(runner, arguments)

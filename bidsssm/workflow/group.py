@@ -1,5 +1,6 @@
 """The group level: check everything, derive each analysis, and publish."""
 
+import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from bidsssm.analysis import check_tables
 from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.figure_style import FigureStyle
+from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.inputs.cohorts import AnalysisInputs, find_cohort
 from bidsssm.inputs.study_file import COMPARISON, Study
 from bidsssm.outputs.naming import Names
@@ -20,7 +22,7 @@ from bidsssm.report.parts import write_sections
 from bidsssm.report.references import bibtex
 from bidsssm.report.sections.sites import sites_line
 from bidsssm.report.wording import so_many
-from bidsssm.workflow.deriving import analysis_steps, template_step
+from bidsssm.workflow.deriving import analysis_steps, template_step, threads_for
 from bidsssm.workflow.engine import (
     DRAWING_GB,
     Plugin,
@@ -72,7 +74,10 @@ def run_group(request: Request, progress: Progress) -> None:
     check_selected(inputs, {who.split()[0] for who in named})
 
     learning = {
-        name: [template_step(source) if source else None for source in own.template_sources]
+        name: [
+            template_step(source, threads_for(len(found), plugin)) if source else None
+            for source in own.template_sources
+        ]
         for name, own in found.items()
     }
     first = [step for steps in learning.values() for step in steps if step]
@@ -95,7 +100,7 @@ def run_group(request: Request, progress: Progress) -> None:
     fitted(plugin, in_order(_steps(study, found, plugin)))  # a lack of memory is said at once
     with open_job(request) as job:
         # What is done to each scan depends on the templates, so they have a graph of their own.
-        run_steps(first, job, plugin, progress)
+        run_steps(first, job, plugin, progress, meanwhile=_load_for_workers)
         for name, own in learning.items():
             templates = [
                 load(folder_of(step, job.work), "template") if step else None for step in own
@@ -129,6 +134,12 @@ def run_group(request: Request, progress: Progress) -> None:
             notes = publish_group(job.staged, request.output_dir, checksums, read_here)
     progress.say("\n".join(["", *findings, *notes]))
     progress.say(f"Report: {request.output_dir / 'group.html'}")
+
+
+def _load_for_workers() -> None:
+    """Those of the next graph are forks of this process, and would each load these again."""
+    importlib.import_module("bidsssm.report.brains")
+    warm_up_interpolation()
 
 
 def _steps(study: Study, found: dict[str, AnalysisInputs], plugin: Plugin) -> list[Step]:

@@ -55,11 +55,13 @@ class Workspace(NamedTuple):
     scans: tuple[ScanJob, ...] = ()
 
     def save(self, name: str, value: object) -> None:
-        (self.folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+        with (self.folder / f"{name}.pickle").open("wb") as file:
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
 
 def load(folder: Path, name: str) -> Any:
-    return pickle.loads((folder / f"{name}.pickle").read_bytes())
+    with (folder / f"{name}.pickle").open("rb") as file:
+        return pickle.load(file)
 
 
 def scan_store(work: Path) -> ScanStore:

@@ -38,3 +38,10 @@ def _neighbours(at: float, size: int) -> tuple[tuple[int, int], tuple[float, flo
     below = int(at + 1) - 1
     shares = (below + 1 - at) * (below >= 0), (at - below) * (below + 1 < size)
     return (max(below, 0), min(below + 1, size - 1)), shares
+
+
+def warm_up_interpolation() -> None:
+    for is_writeable in (True, False):  # the scan store's volumes are read-only
+        volume = np.ones((2, 2, 2), dtype=np.float32)
+        volume.flags.writeable = is_writeable
+        trilinear(volume, np.ones((1, 3), dtype=np.float32), np.eye(4))
