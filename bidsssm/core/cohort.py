@@ -146,7 +146,9 @@ class Measurements:
         elif len(self.rows) * len(columns) * self.rows[0].itemsize > MOST_BYTES_HELD:
             rows = _Columns(self.rows, columns)
         else:
-            rows = np.array([self.rows[row].take(columns) for row in range(len(self.rows))])
+            rows = np.empty((len(self.rows), len(columns)), self.rows[0].dtype)
+            for row, own in enumerate(rows):
+                own[:] = self.rows[row].take(columns)
         coverage = None if self.coverage is None else self.coverage[:, columns]
         return replace(self, space=space, rows=rows, coverage=coverage)
 

@@ -1,5 +1,6 @@
 """Logistic regression: of many small problems at once, and from a score to a probability."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,28 +44,32 @@ def _linear(design: Floats, coefficients: Floats) -> Floats:
     return (design @ coefficients[..., np.newaxis])[..., 0]
 
 
+@cache
+def _jitter(size: int) -> Floats:
+    """It keeps a collinear design solvable; it moves the steps, not the solution."""
+    return 1e-10 * np.eye(size)
+
+
 def _information(design: Floats, probability: Floats) -> Floats:
     weighted = design * (probability * (1 - probability))[..., np.newaxis]
-    # The jitter keeps a collinear design solvable; it moves the steps, not the solution.
-    return weighted.mT @ design + 1e-10 * np.eye(design.shape[2])
+    return weighted.mT @ design + _jitter(design.shape[2])
 
 
 def _maximum_likelihood(design: Floats, labels: Bools) -> tuple[Floats, Bools]:
     coefficients = np.zeros((len(design), design.shape[2]))
     separated = np.ones(len(design), dtype=bool)
-    active = np.arange(len(design))
+    active, x, y, own = np.arange(len(design)), design, labels, coefficients
     for _ in range(_NEWTON_STEPS):
-        x, y = design[active], labels[active]
-        probability = expit(_linear(x, coefficients[active]))
-        gradient = x.mT @ (y - probability)[..., np.newaxis]
-        step = np.linalg.solve(_information(x, probability), gradient)[..., 0]
-        coefficients[active] += step
-        perfect = (np.abs(y - probability) < 0.5 - _TOLERANCE).all(axis=1)
-        converged = (np.abs(step).max(axis=1) < _TOLERANCE) & ~perfect
-        separated[active[converged]] = False
-        active = active[~(converged | perfect)]
-        if not len(active):
-            break
+        probability = expit(_linear(x, own))
+        misses = y - probability
+        step = np.linalg.solve(_information(x, probability), x.mT @ misses[..., np.newaxis])[..., 0]
+        coefficients[active] = own = own + step
+        perfect = np.abs(misses).max(axis=1) < 0.5 - _TOLERANCE
+        if (ended := perfect | (np.abs(step).max(axis=1) < _TOLERANCE)).any():
+            separated[active[ended & ~perfect]] = False
+            if ended.all():
+                break
+            active, x, y, own = active[~ended], x[~ended], y[~ended], own[~ended]
     return coefficients, separated
 
 

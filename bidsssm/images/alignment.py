@@ -11,7 +11,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.images.normalisation import normalise, with_unseen_planes
 from bidsssm.images.preparation import Scan, ScanJob, smooth
 from bidsssm.images.registration import fit_affine, moved
-from bidsssm.images.resolution import blur_to_match, bright_on, coarse
+from bidsssm.images.resolution import blur_to_match, coarse
 from bidsssm.images.template import at_level, guide_to, likeness, mirror_difference, working_copy
 
 _LEAST_LIKENESS = 0.45  # of the template's usual one
@@ -94,12 +94,13 @@ class Realign:
     is_pet: bool
 
     def __call__(self, scan: Scan) -> Scan:
-        template, fixed = self.template, guide_to(self.template).fixed
+        template, guide = self.template, guide_to(self.template)
+        fixed = guide.fixed
         volume: Floats = np.asarray(scan.values, dtype=np.float32)
         small, working = working_copy(volume, scan.grid, self.grid)
         added, width, side = 0.0, np.nan, np.nan
         if template.widths:
-            bright = bright_on(working, template.mean, template.grid)
+            bright = guide.bright_on(working)
             added, width = blur_to_match(small, working, bright, template.widths)
         if added and self.moves:
             volume = smooth(volume, scan.grid, added)

@@ -3,7 +3,7 @@
 From the first step on, NaN and nothing else marks what was not measured.
 """
 
-import io
+import hashlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,10 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-import joblib
 import numpy as np
 import pandas as pd
 import scipy
+from numpy.lib import format as npy
 from scipy import ndimage
 
 from bidsssm.core.errors import Problems
@@ -22,7 +22,7 @@ from bidsssm.core.spaces import Atlas, Grid, nearest_voxels, preview
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import read_labels, regional_coverage, regional_means
 from bidsssm.images.frames import average_frames
-from bidsssm.images.nifti import ImageFile, read_frames, read_grid
+from bidsssm.images.nifti import ImageFile, read_frames
 from bidsssm.images.normalisation import frame_motions, with_unseen_planes
 from bidsssm.images.registration import moved
 from bidsssm.images.resolution import FWHM_PER_SIGMA, WORKING_MM, coarse
@@ -195,6 +195,7 @@ class ScanJob:
     version: ClassVar[int] = 1
     participant: str
     image: ImageFile
+    grid: Grid
     frame_weights: tuple[float, ...]
     zero_is_measured: bool
     steps: tuple[PreparationStep, ...]
@@ -213,7 +214,7 @@ class ScanJob:
         return scan
 
     def _read(self) -> Scan:
-        used, grid = np.flatnonzero(self.frame_weights).tolist(), read_grid(self.image)
+        used, grid = np.flatnonzero(self.frame_weights).tolist(), self.grid
         frames, weights = read_frames(self.image, used), [self.frame_weights[at] for at in used]
         if len(used) == 1:
             (volume,) = frames
@@ -240,10 +241,12 @@ class ScanJob:
         stamps = [file_stamp(f) if isinstance(f, Path) else id(f) for f in files]
         steps = [(type(step).__name__, step.version, _settings(step)) for step in self.steps]
         own = (self.version, self.frame_weights, self.zero_is_measured, self.corrects_motion)
-        return str(joblib.hash((np.__version__, scipy.__version__, stamps, own, steps)))
+        key = repr((np.__version__, scipy.__version__, stamps, own, steps))
+        return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def _settings(step: PreparationStep) -> list[object]:
+    """A setting that holds arrays has a digest, since its repr would leave most of them out."""
     return [getattr(value, "digest", value) for value in vars(step).values()]
 
 
@@ -292,15 +295,18 @@ class ScanStore:
 
     def _keep(self, job: ScanJob, scan: Scan) -> None:
         if scan.values.ndim == 3:
-            scan = scan.then(scan.values.astype(np.float32), affine=scan.grid.matrix)
+            scan = scan.then(scan.values.astype(np.float32, copy=False), affine=scan.grid.matrix)
         if self.folder is None:
             self._held[job.digest] = scan
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        notes, values = io.BytesIO(), io.BytesIO()
-        np.savez(notes, allow_pickle=False, **scan.notes)
-        np.save(values, scan.values)
-        for ending, content in (("npz", notes), ("npy", values)):
-            draft = self.folder / f"{job.digest}.{os.urandom(4).hex()}.draft"
-            draft.write_bytes(content.getbuffer())
-            draft.replace(self.folder / f"{job.digest}.{ending}")
+        draft = self.folder / f"{job.digest}.{os.urandom(4).hex()}.draft"
+        with draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, **scan.notes)
+        draft.replace(self.folder / f"{job.digest}.npz")
+        # np.save would copy the voxels twice, or lose the reason why a write failed.
+        with draft.open("wb") as file:
+            values = np.ascontiguousarray(scan.values)
+            npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values))
+            file.write(values.data)
+        draft.replace(self.folder / f"{job.digest}.npy")

@@ -5,7 +5,6 @@ from scipy import ndimage
 
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.images.registration import moved
 
 FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
 WORKING_MM = 4
@@ -22,11 +21,6 @@ def coarse(volume: Floats, grid: Grid, voxel_mm: float) -> tuple[Floats, Grid]:
     blocks = np.diag([*steps, 1.0])
     blocks[:3, 3] = (steps - 1) / 2
     return volume, Grid.of(volume.shape, grid.matrix @ blocks)
-
-
-def bright_on(grid: Grid, mean: Floats, lattice: Grid) -> Bools:
-    """Where resolution is measured."""
-    return moved(mean, lattice, grid) > 0.5 * np.percentile(mean, 99.9)
 
 
 class _Detail:

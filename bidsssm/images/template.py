@@ -1,7 +1,7 @@
 """Learning a cohort's mean image, and comparing one scan with it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import FixedImage, fit_affine, moved, sample
-from bidsssm.images.resolution import WORKING_MM, bright_on, coarse, resolution
+from bidsssm.images.resolution import WORKING_MM, coarse, resolution
 
 LATTICE_MM = 6
 MOST_MODES, _ALIGNING_MODES = 10, 5
@@ -59,6 +59,16 @@ class Guide:
     core: Bools  # on the lattice: well within the brain, where detail is compared
     depth: Floats  # (n,) mm below the surface
     attenuation: Floats  # (n,) the log of the share of counts that leave a head
+    _bright: dict[Grid, Bools] = field(default_factory=dict)
+
+    def bright_on(self, grid: Grid) -> Bools:
+        """Where resolution is measured."""
+        if grid not in self._bright:
+            mean = self.fixed.volume
+            self._bright[grid] = moved(mean, self.fixed.grid, grid) > 0.5 * np.percentile(
+                mean, 99.9
+            )
+        return self._bright[grid]
 
 
 def guide_to(template: Template) -> Guide:
@@ -255,7 +265,7 @@ def learn_template(
     fixed = FixedImage(template.mean, lattice, inside, spread=template.spread)
     fit = partial(fit_affine, grid=working, fixed=fixed, settled_mm=0.2)
     template = summary(placed(mappings := list(in_threads(fit, volumes))))
-    fixed, bright = guide_to(template).fixed, bright_on(working, template.mean, lattice)
+    fixed, bright = guide_to(template).fixed, guide_to(template).bright_on(working)
 
     def asymmetry(at: int) -> Floats:
         mapping = fit_affine(volumes[at], working, fixed, mappings[at], settled_mm=0.2)

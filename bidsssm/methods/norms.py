@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from bidsssm.core.cohort import SITE, Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import transform_scans
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.covariates import covariate_levels, covariate_matrix
 from bidsssm.model.deviation import comparable, deviation_of
@@ -80,11 +81,13 @@ def fit_norms(cohort: Cohort, data: Measurements, stage: Preparation) -> Norms |
         sd=np.sqrt(left * usable / degrees),
         threshold=0,
     )
-    largest = []
-    for at in range(0, len(rows), -(-len(rows) // _MOST_LEFT_OUT)):
+
+    def furthest(at: int) -> float:
         own = deviation_of(norms, data.rows[rows[at]], facts.iloc[[at]], is_among=True)
         assert own is not None
-        largest.append(np.nanmax(np.abs(own.t), initial=0))
+        return float(np.nanmax(np.abs(own.t), initial=0))
+
+    largest = list(in_threads(furthest, range(0, len(rows), -(-len(rows) // _MOST_LEFT_OUT))))
     return norms.changed(threshold=rounded(_family_wise_threshold(np.array(largest), degrees), 3))
 
 

@@ -51,7 +51,7 @@ def _at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:
 
 
 @cache
-def _anatomy() -> tuple[Floats, Grid]:
+def anatomy() -> tuple[Floats, Grid]:
     t1, grid = icbm152("t1")
     return np.divide(np.ascontiguousarray(t1), 255, dtype=np.float32), grid
 
@@ -137,7 +137,7 @@ def _slices_row(
     sampled = partial(_at, points, grid=painted.grid)
 
     if block.in_mni:
-        t1 = _resized(_at(points, *_anatomy()), size)
+        t1 = _resized(_at(points, *anatomy()), size)
         grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1)
     else:
         grey = np.where(_resized(sampled(painted.inside), size) > 0.5, 0.8, 1)

@@ -47,7 +47,7 @@ _ACRONYMS = {
 
 @dataclass(frozen=True)
 class Drawing:
-    """Of every `shares` figures, number `share` is drawn, and saved if there is a `folder`."""
+    """Figures are dealt into `shares`. One `share` is drawn, and saved if there is a `folder`."""
 
     style: FigureStyle = field(default_factory=FigureStyle)
     folder: Path | None = None
@@ -111,6 +111,7 @@ def chapter_of(
     from bidsssm.report.figures import file_stem
 
     drawing, stems = drawing or Drawing(), set[str]()
+    loads = [0] * drawing.shares
 
     def item(block: Block) -> dict[str, Any] | None:
         if isinstance(block, str):
@@ -120,7 +121,9 @@ def chapter_of(
         if isinstance(block, ResultMap):
             return None
         stem = file_stem(name, block.title, stems)
-        if len(stems) % drawing.shares != drawing.share:
+        share = loads.index(min(loads))
+        loads[share] += _effort(block)
+        if share != drawing.share:
             return {"kind": "undrawn"}
         return {"title": block.title, "caption": block.caption} | _picture(block, drawing, stem)
 
@@ -138,6 +141,19 @@ def chapter_of(
         list(dict.fromkeys(part.warnings)),
         sorted((section for section in sections if section[1]), key=lambda section: not section[2]),
         " ".join(part.methods),
+    )
+
+
+def _effort(block: Picture) -> int:
+    """Roughly how long it takes to draw."""
+    if isinstance(block, BrainMap):
+        return 5 if block.on_surface else 3 + len(block.layers)
+    return (
+        1 + len(block.panels)
+        if isinstance(block, Chart)
+        else 1
+        if isinstance(block, ScanViews)
+        else 4
     )
 
 

@@ -1,6 +1,5 @@
 """The group level: check everything, derive each analysis, and publish."""
 
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -138,7 +137,9 @@ def run_group(request: Request, progress: Progress) -> None:
 
 def _load_for_workers() -> None:
     """Those of the next graph are forks of this process, and would each load these again."""
-    importlib.import_module("bidsssm.report.brains")
+    from bidsssm.report.brains import anatomy
+
+    anatomy()
     warm_up_interpolation()
 
 

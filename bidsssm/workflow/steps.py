@@ -26,7 +26,6 @@ from threadpoolctl import threadpool_limits
 import bidsssm
 from bidsssm.core.errors import ExitCode, InputError, StepError, listing, refusal
 from bidsssm.estimators.threads import using_threads
-from bidsssm.images.nifti import read_grid
 from bidsssm.images.preparation import ScanJob, ScanStore
 
 SCANS_PER_STEP = 24
@@ -254,8 +253,7 @@ def reading_steps(steps: Sequence[Step], store: ScanStore, attempt: str = "") ->
             f"{_verb(batch[0])} {span(job.participant for job in batch)}",
             read_scans,
             (batch, attempt),
-            memory_gb=0.1
-            + 12 * 8 * max(math.prod(read_grid(job.image).shape) for job in batch) / 2**30,
+            memory_gb=0.1 + 12 * 8 * max(math.prod(job.grid.shape) for job in batch) / 2**30,
         )
         for batch in batches
     ]

@@ -226,6 +226,7 @@ class ImageSource:
         job = ScanJob(
             participant=key[0],
             image=self.files[key].image,
+            grid=self.headers[key].grid,
             frame_weights=self._frame_weights(recipe, key),
             zero_is_measured=recipe.zero_is_measured,
             steps=(Smooth(fwhm, recipe.blurs_edge), *sampling),
