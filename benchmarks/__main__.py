@@ -12,11 +12,13 @@ from benchmarks.measurement import Measurement
 MODULES = (
     "accuracy",
     "error_rates",
+    "paired_change",
     "sites",
     "outcomes",
     "alignment",
     "deviation",
     "ssm_speed",
+    "previous_release",
     "graphical_lasso",
     "nested_validation",
     "folded_concave",

@@ -1,25 +1,25 @@
 """Heavy resampling.
 
 The analysis that is run on one process and on two is the default MCP regression of `oasis1`,
-through the command. The network bootstrap is that of the `fdg-ad` patients' whole covariance, in
-processor time, beside solving every resampled graph to a millionth of the penalty. The large
+through the command. The resampled graphs are those of the `fdg-ad` patients' whole covariance and
+first partition, and the exact ones are solved to a millionth of the penalty. The large
 network is the default analysis of 30 + 30 simulated people with ten factors in their regions, on
 two processes.
 """
 
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.commands import run_study
 from benchmarks.graphical_lasso import derivation_rows
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, real_data
 from benchmarks.scale import GROUPS, write_dataset
-from bidsssm.estimators.networks import bootstrap
-from bidsssm.estimators.networks.glasso import TOLERANCE
+from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver
+from bidsssm.estimators.networks.graphs import decompose, partition_covariance
+from bidsssm.estimators.networks.penalty import sparsity_path
 from bidsssm.methods.network import MOST_NODES
 
 RESAMPLES = 20
@@ -50,20 +50,18 @@ def two_processes(scratch):
     )
 
 
-def network_bootstrap():
-    rows, _ = derivation_rows()
-    draws = np.random.default_rng(0).integers(len(rows), size=(RESAMPLES, len(rows)))
-
-    def resample(draws):
-        return [bootstrap.resampled_path(rows, rows[:2], None, drawn) for drawn in draws]
-
-    resample(draws[:1])
-    own, _ = cpu_seconds(lambda: resample(draws))
-    with patch.object(bootstrap, "RESAMPLING_TOLERANCE", TOLERANCE):
-        exact, _ = cpu_seconds(lambda: resample(draws))
+def wrong_edges():
+    rows, rng, differing, edges = derivation_rows()[0], np.random.default_rng(0), 0, 0
+    for drawn in rng.integers(len(rows), size=(RESAMPLES, len(rows))):
+        group = decompose(rows[drawn])
+        for covariance in (group.covariance, partition_covariance(group, 0)):
+            path = list(sparsity_path(PathSolver(covariance), 0.85, 0.0125))
+            exact = GraphSolver(covariance).path(graph.penalty for graph in path)
+            for own, other in zip(path, exact, strict=True):
+                differing += (own.adjacency != other.adjacency).sum() // 2
+                edges += other.edges
     return Measurement(
-        "A resample of 95 regions",
-        f"{own / RESAMPLES:.3f} s, {own / exact:.2f} of the time of exact solutions",
+        "Edges of resampled graphs that are not the exact ones", f"{differing} of {edges:,}"
     )
 
 
@@ -92,4 +90,4 @@ def large_network(scratch):
 
 def measure() -> list[Measurement]:
     with tempfile.TemporaryDirectory() as name:
-        return [two_processes(Path(name)), network_bootstrap(), large_network(Path(name))]
+        return [two_processes(Path(name)), wrong_edges(), large_network(Path(name))]

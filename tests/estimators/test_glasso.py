@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 from bidsssm.estimators.networks.estimator import GraphicalLasso
-from bidsssm.estimators.networks.glasso import GraphSolver, optimality_residual
+from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver, optimality_residual
 from bidsssm.estimators.networks.penalty import connected_penalty, fit_at_sparsity, sparsity_path
 
 
@@ -72,6 +72,15 @@ def test_the_order_of_a_path_does_not_matter():
     for penalty, graph in zip(penalties, solver.path(penalties), strict=True):
         assert graph.converged
         assert_array_equal(graph.adjacency, solver.fit(penalty).adjacency)
+
+
+@pytest.mark.parametrize("rank", [1, 5, 60])
+def test_a_bootstraps_path_has_the_exact_edges(rank):
+    rows = np.random.default_rng(rank).normal(size=(rank, 40))
+    path = list(sparsity_path(PathSolver(rows.T @ rows), 0.85, 0.0125))
+    exact = GraphSolver(rows.T @ rows).path(graph.penalty for graph in path)
+    assert all(graph.converged for graph in path) and exact[-1].edges > 100
+    assert sum((a.adjacency != b.adjacency).sum() for a, b in zip(path, exact, strict=True)) <= 2
 
 
 def test_the_residual_detects_wrong_answers():

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from bidsssm.estimators.networks import bootstrap as network_bootstrap
 from bidsssm.estimators.networks import graphs as networks
 from bidsssm.estimators.networks.bootstrap import fixed_component_network, resampled_path, tally
-from bidsssm.estimators.networks.glasso import GraphSolver
+from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver
 from bidsssm.estimators.networks.graphs import (
     UnsolvedGraphError,
     centrality_pattern,
@@ -140,8 +140,10 @@ def test_failed_fits_stop_a_pattern_and_are_counted_by_the_bootstrap(planted, mo
     rows, labels = planted
     with pytest.raises(UnsolvedGraphError, match="no edge"):
         centrality_pattern(rows, labels, sparsity=0.9999)
-    for module in networks, network_bootstrap:
-        monkeypatch.setattr(module, "GraphSolver", functools.partial(GraphSolver, max_sweeps=1))
+    monkeypatch.setattr(networks, "GraphSolver", functools.partial(GraphSolver, max_sweeps=1))
+    monkeypatch.setattr(
+        network_bootstrap, "PathSolver", functools.partial(PathSolver, max_sweeps=1)
+    )
     with pytest.raises(UnsolvedGraphError, match="optimality residual"):
         centrality_pattern(rows, labels)
     result = bootstrap_network(rows, draws(80, 2), DISEASE[np.newaxis])

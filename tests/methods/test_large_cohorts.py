@@ -1,5 +1,9 @@
 """Resampling in blocks, and the shortcuts of large cohorts."""
 
+import hashlib
+import itertools
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +11,7 @@ from scipy.special import ndtr
 
 import bidsssm
 from bidsssm.estimators import wide
+from bidsssm.estimators.threads import in_threads, using_threads
 from bidsssm.methods.ssm import SsmSettings
 from bidsssm.validation.work import Loop
 from tests.helpers import derive, run, statmap
@@ -47,11 +52,36 @@ def test_one_heavy_analysis_is_split_and_writes_the_same_files(cohort, tmp_path)
         "--dry-run",
     )
     assert "Resample A, block 2 of 2" in plan.text
-    for path in (*(tmp_path / "out1").rglob("*.tsv"), *(tmp_path / "out1").rglob("*.zip")):
-        assert (
-            path.read_bytes()
-            == (tmp_path / "out2" / path.relative_to(tmp_path / "out1")).read_bytes()
-        )
+    assert results_in(tmp_path / "out1") == results_in(tmp_path / "out2")
+
+
+@pytest.mark.slow
+def test_threads_write_the_same_files(cohort, tmp_path):
+    for count in (1, 3):
+        features, ssm = {"x": {"kind": "voxels"}}, {"method": "ssm"}
+        derive(cohort, tmp_path / f"out{count}", "--nprocs", count, features=features, A=ssm)
+    assert results_in(tmp_path / "out1") == results_in(tmp_path / "out3")
+
+
+def results_in(out):
+    paths = [path for path in out.rglob("*") if path.suffix in (".tsv", ".zip", ".gz", ".png")]
+    assert len(paths) > 20
+    return {path.relative_to(out): hashlib.sha256(path.read_bytes()).digest() for path in paths}
+
+
+def test_threads_keep_the_order_take_few_items_ahead_and_pass_on_an_error():
+    numbers, both = iter(range(100)), threading.Barrier(2)
+
+    def inverse(number):
+        both.wait(timeout=10)  # which one thread alone would never pass
+        return 1 / (3 - number)
+
+    with using_threads(2):
+        results = in_threads(inverse, itertools.islice(numbers, 4))
+        assert [next(results) for _ in range(3)] == [1 / 3, 1 / 2, 1]
+        with pytest.raises(ZeroDivisionError):
+            next(results)
+        assert next(in_threads(str, numbers)) == "4" and next(numbers) < 12
 
 
 def test_defaults_shrink_as_the_cohort_grows_and_a_stated_number_stands():

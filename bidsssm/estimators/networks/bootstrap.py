@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsssm.estimators.networks.glasso import RESAMPLING_TOLERANCE, GraphSolver
+from bidsssm.estimators.networks.glasso import PathSolver
 from bidsssm.estimators.networks.graphs import (
     Decomposition,
     decompose,
@@ -122,9 +122,7 @@ def fixed_component_network(
 
 def _path(covariance: Floats, patterns: Floats, spacing: float) -> list[PathFit]:
     fits, nodes = [], len(covariance)
-    for graph in sparsity_path(
-        GraphSolver(covariance, RESAMPLING_TOLERANCE), min(BANDS)[0], spacing
-    ):
+    for graph in sparsity_path(PathSolver(covariance), min(BANDS)[0], spacing):
         adjacency = graph.adjacency & graph.converged
         centrality, connected = eigenvector_centrality(adjacency)
         edges = np.flatnonzero(adjacency).astype(np.int32)

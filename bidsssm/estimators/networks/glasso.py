@@ -12,6 +12,7 @@ from bidsssm.estimators.types import Bools, Floats
 TOLERANCE = 1e-6
 RESAMPLING_TOLERANCE = 2e-3  # decides only edges so weak that resampling does so anyway
 MAX_SWEEPS = 2000
+_SETTLED = 2e-4  # of the penalty; about one graph in a hundred then has an edge more or less
 _ROUNDING = 1e-6  # relative to the largest variance; allows for single-precision input
 
 
@@ -102,6 +103,23 @@ class GraphSolver:
             if residual <= self.tolerance or sweeps >= self.max_sweeps:
                 return precision, residual, sweeps
             settled *= max(1e-3, self.tolerance / residual / 2)
+
+
+class PathSolver(GraphSolver):
+    """For the thousands of graphs of a bootstrap, of which only the edges are used.
+
+    It stops once a sweep hardly changes the covariance. The optimality conditions take longer to
+    meet and to check, as they are of the weights too.
+    """
+
+    def __init__(self, covariance: Floats, max_sweeps: int = MAX_SWEEPS) -> None:
+        super().__init__(covariance, _SETTLED, max_sweeps)
+
+    def _converge(self, sample: Floats, dual: Floats, slopes: Floats) -> tuple[Floats, float, int]:
+        sweeps = ascend(sample, dual, slopes, self.tolerance, self.max_sweeps)
+        precision = precision_of(dual, slopes)
+        has_settled = sweeps < self.max_sweeps and np.isfinite(precision).all()
+        return precision, self.tolerance if has_settled else np.inf, sweeps
 
 
 def optimality_residual(covariance: Floats, precision: Floats, penalty: float) -> float:

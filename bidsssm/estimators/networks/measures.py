@@ -138,14 +138,13 @@ def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
 
 
 def _components(adjacency: Bools) -> Ints:
-    """A number for each node's component. SciPy takes five times as long on a small graph."""
-    reached = adjacency | np.eye(len(adjacency), dtype=bool)
+    """A number for each node's component. SciPy takes ten times as long on a small graph."""
     component = np.arange(len(adjacency))
-    while True:
-        lowest = np.where(reached, component, len(component)).min(axis=1)
-        if (lowest == component).all():
-            return component
-        component = lowest[lowest]
+    nodes, neighbours = np.nonzero(adjacency)
+    while (component[nodes] != component[neighbours]).any():
+        np.minimum.at(component, nodes, component[neighbours])
+        component = component[component]
+    return component
 
 
 def connected_sparsity(adjacency: Bools, connected: Bools) -> float:
@@ -163,8 +162,11 @@ def centrality_correlations(
     """
     if connected.sum() < 3:
         return np.full(len(patterns), np.nan), np.full(len(patterns), np.nan)
-    weights, central = patterns[:, connected], centrality[connected]
-    return _pearson(central, np.abs(weights)), _pearson(central * np.sign(weights), weights)
+    weights = patterns[:, connected]
+    # Both at once: along the first axis are the absolute and the signed.
+    central = centrality[connected] * np.array([np.ones_like(weights), np.sign(weights)])
+    absolute, signed = _unit(central) * _unit(np.array([np.abs(weights), weights]))
+    return absolute.sum(axis=1), signed.sum(axis=1)
 
 
 def edge_kinds(adjacency: Bools, centrality_z: Floats, weights: Floats) -> Ints:
@@ -219,10 +221,8 @@ def _z(values: Floats) -> Floats:
     return (values - values.mean(axis=-1, keepdims=True)) / np.where(varies, spread, np.inf)
 
 
-def _pearson(first: Floats, second: Floats) -> Floats:
-    def unit(values: Floats) -> Floats:
-        centred = values - values.sum(axis=-1, keepdims=True) / values.shape[-1]
-        length = np.sqrt((centred**2).sum(axis=-1, keepdims=True))
-        return centred / np.where(length > _ROUNDING * np.abs(values).max(), length, np.nan)
-
-    return (unit(first) * unit(second)).sum(axis=-1)
+def _unit(values: Floats) -> Floats:
+    """Centred and of unit length along the last axis; NaN if constant."""
+    centred = values - values.sum(axis=-1, keepdims=True) / values.shape[-1]
+    length = np.sqrt(np.vecdot(centred, centred))[..., np.newaxis]
+    return centred / np.where(length > _ROUNDING * np.abs(values).max(), length, np.nan)

@@ -28,14 +28,15 @@ def ascend(sample: Floats, dual: Floats, slopes: Floats, settled: float, max_swe
     factor, active, work = np.empty((size, size)), np.empty(size, np.intp), np.empty((3, size))
     column = np.empty(size)
     for sweep in range(max_sweeps):
-        moved = 0.0
+        unsettled = 0
         for node in range(size):
             _lasso(dual, sample[node], node, slopes[node], column, factor, active, work)
             column[node] = dual[node, node]
             for other in range(size):
-                moved = max(moved, abs(column[other] - dual[node, other]))
+                unsettled += abs(column[other] - dual[node, other]) >= settled
+            for other in range(size):
                 dual[node, other] = dual[other, node] = column[other]
-        if moved < settled:
+        if not unsettled:
             return sweep + 1
     return max_sweeps
 
@@ -78,6 +79,12 @@ def _lasso(
             weight = slope[member]
             for other in range(size):
                 column[other] += weight * dual[member, other]
+        # Counting vectorises, and searching does not.
+        breaches = 0
+        for other in range(size):
+            breaches += (abs(sample[other] - column[other]) > 1 + _SLACK) & (other != node)
+        if not breaches:
+            return
         entering, worst = -1, 1 + _SLACK
         for other in range(size):
             gap = abs(sample[other] - column[other])
