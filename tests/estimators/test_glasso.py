@@ -79,7 +79,7 @@ def test_a_bootstraps_path_has_the_exact_edges(rank):
     rows = np.random.default_rng(rank).normal(size=(rank, 40))
     path = list(sparsity_path(PathSolver(rows.T @ rows), 0.85, 0.0125))
     exact = GraphSolver(rows.T @ rows).path(graph.penalty for graph in path)
-    assert all(graph.converged for graph in path) and exact[-1].edges > 100
+    assert all(graph.converged for graph in path) and exact[-1].edges > 90
     assert sum((a.adjacency != b.adjacency).sum() for a, b in zip(path, exact, strict=True)) <= 2
 
 

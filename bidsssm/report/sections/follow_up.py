@@ -21,7 +21,7 @@ def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
     value = sessions[column].astype(float)
     first, tainted = int(value.notna().argmax()), partly_in_sample(model, sessions)
     # Scanners differ by more than a year of disease does.
-    sites = sessions.get("scanner", pd.Series(index=sessions.index)).fillna("").to_numpy()
+    sites = sessions.reindex(columns=["scanner"])["scanner"].astype(object).fillna("").to_numpy()
     comparable = (tainted == tainted[first]) & (
         (sites == sites[first])
         | (sites == "")
