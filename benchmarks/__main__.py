@@ -24,6 +24,7 @@ MODULES = (
     "folded_concave",
     "scale",
     "heavy",
+    "limits",
     "faults",
     "demo",
 )

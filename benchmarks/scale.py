@@ -3,7 +3,7 @@
 The scans are simulated FDG-PET of 91 × 109 × 91 voxels at 2 mm, half of them of patients. They go
 through the default group run in one process. The table has 20,000 people and 50 measures, of which
 ten differ between the groups, and goes through each method with its default settings in one
-process.
+process. The trend has two visits of each person.
 """
 
 import os
@@ -32,6 +32,8 @@ OF_TABLES = {
     "ranked-svm": GROUPS,
     "sparse-logistic": GROUPS,
     "outcome": {"outcome": "severity"},
+    "trend": {"order": ["1", "2"]},
+    "calibrate": GROUPS,
 }
 
 
@@ -89,13 +91,19 @@ def tables(scratch):
         kind=np.array(["HC", "HC", "A", "B"])[kind],
         severity=(logs[:, :5].sum(axis=1) + rng.normal(0, 2, ROWS)).round(2),
     )
-    pd.DataFrame(np.exp(8 + 0.05 * logs), people).add_prefix("m").to_csv(
-        scratch / "table/measures.tsv", sep="\t"
-    )
+    measures = pd.DataFrame(np.exp(8 + 0.05 * logs), people).add_prefix("m")
+    measures.to_csv(scratch / "table/measures.tsv", sep="\t")
+    later = measures * np.exp(0.02 * rng.normal(np.arange(COLUMNS) < 5, 1, logs.shape))
+    visits = pd.concat({"ses-1": measures, "ses-2": later}, names=["session_id"])
+    visits.to_csv(scratch / "table/visits.tsv", sep="\t")
     for method, keys in OF_TABLES.items():
-        features = {
-            "x": {"kind": "regions" if method == "network" else "table", "file": "measures.tsv"}
-        }
+        if method == "calibrate":
+            keys = keys | {"model": str(next((scratch / "ssm").rglob("*_model.zip")))}
+        kind, file = (
+            "regions" if method == "network" else "table",
+            "visits" if method == "trend" else "measures",
+        )
+        features = {"x": {"kind": kind, "file": f"{file}.tsv"}}
         study = {"features": features, "analyses": {"x": {"method": method, **keys}}}
         cost = run_study(scratch / "table", scratch / method, study, "--nprocs", 1)
         yield Measurement(

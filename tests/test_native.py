@@ -12,11 +12,13 @@ from scipy.spatial.transform import Rotation
 
 import bidsssm
 from bidsssm.cli import importer, score
+from bidsssm.core.spaces import Grid
 from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator, as_scanned
 from bidsssm.images.atlases import icbm152
-from bidsssm.images.normalisation import SPACE
+from bidsssm.images.normalisation import SPACE, frame_motions
 from bidsssm.images.registration import moved
+from bidsssm.images.resolution import coarse
 from bidsssm.model.file import read_model
 from tests.dicom import IDENTITY, write_series
 from tests.helpers import (
@@ -129,6 +131,14 @@ def test_motion_between_frames_is_corrected(out, native, tmp_path):
     )
     bright = first > 0.4 * np.nanmax(first)
     assert np.corrcoef(first[bright], second[bright])[0, 1] > 0.99
+
+
+def test_many_frames_are_corrected_in_a_few_periods(native):
+    volume, grid = coarse(native[0], Grid.of(native[0].shape, native[1]), 6)
+    later = np.roll(volume, 1, axis=1)
+    motions = frame_motions(iter([volume] * 150 + [later] * 50), grid, [1 / 200] * 200)
+    assert len({motion.tobytes() for motion in motions}) <= 20
+    assert (motions[-1] - motions[0])[:3, 3] == pytest.approx(grid.matrix[:3, 1], abs=0.3)
 
 
 def not_pet(kind, volume, affine):

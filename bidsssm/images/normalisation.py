@@ -1,6 +1,7 @@
 """From the scanner's space to a template's, with no MRI, and the motion between frames."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 from nibabel.eulerangles import euler2mat
@@ -10,13 +11,14 @@ from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import FixedImage, Warp, fit_affine, fit_warp, moved, sample
-from bidsssm.images.resolution import FWHM_PER_SIGMA, coarse
+from bidsssm.images.resolution import FWHM_PER_SIGMA, WORKING_MM, coarse
 
 SPACE = "MNI152NLin2009aSym"
 GRID = Grid.of(
     (79, 95, 79), np.array([[2, 0, 0, -78], [0, 2, 0, -112], [0, 0, 2, -70], [0, 0, 0, 1]])
 )
 _PITCHES = (0, -30, 30)
+_MOST_PERIODS = 20
 _USUAL_SIZE = 0.93  # of a real brain, against the ICBM average
 
 
@@ -79,9 +81,24 @@ def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
     return fit_warp(fine, fine_grid, fixed, fit_affine(fine, fine_grid, fixed, mapping))
 
 
-def frame_motions(frames: list[Floats], grid: Grid, weights: list[float]) -> list[Floats]:
-    """Rigid mappings from the head's mean position into each of the coarse frames."""
-    frames = [blurred(np.nan_to_num(frame), grid, 8) for frame in frames]
+def frame_motions(frames: Iterable[Floats], grid: Grid, weights: list[float]) -> list[Floats]:
+    """Rigid mappings from the head's mean position into each frame.
+
+    Many frames are short and noisy, and would not fit in memory, so neighbours are fitted together.
+    """
+    count = len(weights)
+    periods = [at * min(count, _MOST_PERIODS) // count for at in range(count)]
+    shares, means = np.bincount(periods, weights).astype(float), dict[int, Floats]()
+    for frame, period, weight in zip(frames, periods, weights, strict=True):
+        small, working = coarse(frame, grid, WORKING_MM)
+        means[period] = means.get(period, 0) + weight / shares[period] * np.nan_to_num(small)
+    motions = _rigid_motions(
+        [blurred(mean, working, 8) for mean in means.values()], working, shares
+    )
+    return [motions[period] for period in periods]
+
+
+def _rigid_motions(frames: list[Floats], grid: Grid, weights: Floats) -> list[Floats]:
     motions: list[Floats] = [np.eye(4)] * len(frames)
     reference = frames[int(np.argmax(weights))]
     for _ in range(2):

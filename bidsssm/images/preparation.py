@@ -25,7 +25,7 @@ from bidsssm.images.frames import average_frames
 from bidsssm.images.nifti import ImageFile, read_frames
 from bidsssm.images.normalisation import frame_motions, with_unseen_planes
 from bidsssm.images.registration import moved
-from bidsssm.images.resolution import FWHM_PER_SIGMA, WORKING_MM, coarse
+from bidsssm.images.resolution import FWHM_PER_SIGMA
 
 _SAME_PLACE = 1e-3  # of a voxel
 _REACH_OF_A_BLUR = 0.05  # the share of a voxel's kernel that must lie on measured ones
@@ -221,8 +221,7 @@ class ScanJob:
             volume[np.isinf(volume) | ((volume == 0) & (not self.zero_is_measured))] = np.nan
             return Scan(volume, grid).then(volume, made_up=0.0)
         if self.corrects_motion:
-            small = [coarse(frame, grid, WORKING_MM) for frame in frames]
-            motions = frame_motions([frame for frame, _ in small], small[0][1], weights)
+            motions = frame_motions(frames, grid, weights)
             frames = (
                 moved(with_unseen_planes(frame), grid, grid, motion)
                 for frame, motion in zip(read_frames(self.image, used), motions, strict=True)
