@@ -138,7 +138,7 @@ def three_groups(world, settings, strength, seed):
     row = {
         "found": result.model.found,
         "auc": truth,
-        "empty": result.details.differences[0].p.min() > 0.05,
+        "empty": min(one.p.min() for one in result.details.differences) > 0.05,
         "odds": logit(chances.clip(1e-9, 1 - 1e-9)),
         "truth": right,
     }

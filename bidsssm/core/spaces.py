@@ -108,8 +108,8 @@ class Canvas:
     grid: Grid
     column: Ints  # per voxel: its column plus one, or 0 outside
 
-    def paint(self, values: AnyArray) -> Floats:
-        return np.concatenate([[0], values]).astype(np.float32)[self.column]
+    def paint(self, values: AnyArray, outside: float = 0) -> Floats:
+        return np.concatenate([[outside], values]).astype(np.float32)[self.column]
 
     @property
     def mask(self) -> Bools:

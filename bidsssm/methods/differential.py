@@ -91,7 +91,7 @@ class DifferentialSettings(Masked, Nested, AnalysisSettings):
 @dataclass(frozen=True)
 class DifferentialDetails:
     pairs: pd.DataFrame  # the held-out AUC of each two classes, among their scans alone
-    differences: list[FamilyWise]  # of each disease from the controls
+    differences: list[FamilyWise]  # of each disease from the controls; p allows for them all
     contests: list["PairContest"]
 
 
@@ -161,7 +161,8 @@ def derive(
         )
         whole = first.fit(pair.values, pair.train)
         patterns.append(prepared.pattern(whole.weights, pair.train))
-        differences.append(differences_of(prepared.residuals, pair, context.seed))
+        own = differences_of(prepared.residuals, pair, context.seed)
+        differences.append(own._replace(p=(own.p * len(diseases)).clip(max=1)))
         influence.append(
             influence_loop(
                 partial(_refit, first, whole, pair.values), replace(task, target=pair), "pattern"

@@ -72,7 +72,7 @@ def stage_all_scores(
         filter(None, rows.values()),
         key=lambda row: (row["participant_id"], row["session_id"], row["model"]),
     )
-    filled = {column for row in kept for column, cell in row.items() if cell != "n/a"}
+    filled = {column for row in kept for column, cell in row.items() if cell != "n/a"} | {"reason"}
     known = dict.fromkeys([*_FIRST, *(column for column in SCORE_COLUMNS if column in filled)])
     others = sorted(
         filled - known.keys() - {"file"}, key=lambda column: (not _is_a_score(column), column)

@@ -96,7 +96,7 @@ class Chapter:
     def lines(self) -> list[str]:
         """For the terminal and the log."""
         findings = [
-            line if line.startswith(self.name) else f"{self.name}: {line}"
+            line if line.startswith(f"{self.name} is ") else f"{self.name}: {line}"
             for line in self.summary[:1]
         ]
         return findings + [f"  Warning: {warning}" for warning in self.warnings]
@@ -179,8 +179,8 @@ def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
             figure = draw_brain_map(block, drawing.style, PRINT_DPI if drawing.folder else PAGE_DPI)
             if any(layer.visible is None for layer in block.layers):
                 content["caption"] = (
-                    f"{block.caption} Weights within {drawing.style.threshold:g} SD of zero are "
-                    "left clear."
+                    f"{block.caption} A pattern's weights within {drawing.style.threshold:g} SD "
+                    "of zero are left clear."
                 )
         case GraphView():
             from bidsssm.report.graphs import draw_graph

@@ -40,6 +40,7 @@ class ResultMap:
     values: Floats
     group: str | None = None
     canvas: Canvas | None = None  # if it is not the analysis's
+    outside: float = 0  # the value beyond the mask
 
 
 @dataclass(frozen=True)
@@ -223,7 +224,9 @@ def write_sections(
                 root / names.of_group("statmap", part.key, part.group),
                 part.canvas or canvas,
             )
-            write_bytes(nifti_bytes(own.paint(part.values), own.grid), Path(f"{stem}.nii.gz"))
+            write_bytes(
+                nifti_bytes(own.paint(part.values, part.outside), own.grid), Path(f"{stem}.nii.gz")
+            )
             sidecar = {
                 "Description": part.description,
                 "Sources": [f"bids::{names.mask.as_posix()}.nii.gz"],

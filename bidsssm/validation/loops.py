@@ -52,6 +52,7 @@ class PermutationTest:
     is_quick: bool  # its statistic was that of one repeat of fewer folds
     found: bool | None  # None if the permutations asked for were too few to reach significance
     is_split: bool = False  # one half made the model, and the other was permuted
+    stopped_early: bool = False
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,7 @@ class Testing:
             self.is_quick,
             p <= SIGNIFICANCE if 1 / (1 + self.count) <= SIGNIFICANCE else None,
             self.is_split,
+            stopped_early=len(null) < self.count,
         )
 
 

@@ -173,6 +173,9 @@ def auc_difference(first: Outcomes, second: Outcomes) -> Estimate:
     difference = first.auc - second.auc
     if (margin := training_margin(again, first.resampled_share)) is None:
         return Estimate(difference, np.nan, np.nan, np.nan)
+    bound = perfect_auc_bound(int(first.case.sum()), int((~first.case).sum()))
+    if max(first.auc, second.auc) > bound:  # then resamples hardly vary, though the truth may
+        margin = max(margin, 1 - bound)
     t = difference / max(margin, 1e-12) * stdtrit(len(again) - 1, 0.975)
     return Estimate(
         difference, difference - margin, difference + margin, float(two_sided_p(t, len(again) - 1))

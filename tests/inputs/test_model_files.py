@@ -7,6 +7,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bidsssm.model import file as model_file
@@ -110,3 +111,14 @@ def test_labels_stay_text(dataset, here):
     assert "&lt;b&gt;PD" in page and "<b>PD" not in page
     names = [path.name for path in (here / "out").rglob("*")]
     assert all(re.fullmatch(r"[\w.+-]+", name) for name in names)
+
+
+def test_the_file_keeps_every_digit_of_the_model_that_scored_the_cohort(derived, tmp_path):
+    model = model_file.read_model(group_file(derived, "_model.zip"))
+    awkward = model.decision.weights / 3 * np.logspace(-300, 0, model.space.size)
+    model = model.changed(decision=model.decision.changed(weights=awkward))
+    (tmp_path / "a_model.zip").write_bytes(model_file.model_bytes(model))
+    np.testing.assert_equal(
+        model_file.read_model(tmp_path / "a_model.zip").model_dump(),
+        model_file.reloaded(model).model_dump(),
+    )

@@ -125,6 +125,13 @@ def test_performance_by_class_follows_from_the_confusion_matrix(out):
     )
 
 
+def test_a_differentials_family_wise_p_allows_for_every_disease(out):
+    for name, diseases in (("ssm", 1), ("which", 3)):
+        maps = [nib.load(path).get_fdata() for path in out.rglob(f"*pfwe*desc-{name}_*.nii.gz")]
+        assert len(maps) == diseases and np.min(maps) == pytest.approx(diseases / 500)
+        assert all(one[0, 0, 0] == 1 for one in maps)
+
+
 def test_the_first_stage_is_each_diseases_own_pattern(out, diseases, tmp_path):
     new = group_scores(out, "which")[48:]
     assert np.corrcoef(new["score_PD"], group_scores(out, "ssm")["score"][48:])[0, 1] > 0.999

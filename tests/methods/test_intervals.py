@@ -1,11 +1,13 @@
 """Intervals hold a known truth about as often as they claim."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 from bidsssm.validation.classes import class_intervals
-from bidsssm.validation.performance import Outcomes, discrimination
+from bidsssm.validation.performance import Outcomes, auc_difference, discrimination
 
 
 @pytest.mark.parametrize("people", [3, 12])
@@ -50,3 +52,13 @@ def test_a_flawless_class_has_the_exact_binomial_bounds_and_an_informative_predi
     assert found["sensitivity"] == pytest.approx((0.8843, 1), abs=1e-4)
     assert found["specificity"] == pytest.approx((0.9598, 1), abs=1e-4)
     assert found["predictive_value"] == pytest.approx((0.88, 1), abs=0.01)
+
+
+def test_two_perfect_results_in_a_few_people_are_not_known_to_be_equal():
+    case = np.arange(16) % 2
+    perfect = Outcomes(case[np.newaxis] * 1.0, case[np.newaxis], case, np.arange(16))
+    perfect = replace(perfect, resampled=(perfect,) * 40)
+    difference = auc_difference(perfect, perfect)
+    assert difference.value == 0 and difference.p == 1
+    assert difference.upper == pytest.approx(1 - discrimination(perfect, 0).auc_interval[0])
+    assert difference.lower < -0.2

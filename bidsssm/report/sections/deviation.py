@@ -103,8 +103,12 @@ def deviation_sentence(
         else "measure"
     )
     if not deviation.beyond.any():
-        how = ": the score adds up many smaller changes" if is_above else ""
-        return f"No single {what} is beyond the controls' range{how}."
+        how = (
+            ". That threshold is strict, so this does not speak against the score"
+            if is_above
+            else ""
+        )
+        return f"No single {what} deviates from the controls beyond the threshold{how}."
     frame, shown = table.frame, cast(pd.DataFrame, table.display)
     if frame.empty:
         return f"Some {what}s are beyond the controls' range."

@@ -250,5 +250,7 @@ def _methods(settings: DifferentialSettings) -> str:
         f"A pattern of each disease against the controls was derived by {first}. A multinomial "
         "logistic regression on out-of-fold expression scores gave a probability for each class, "
         f"controls included (after {DISCRIMINANT_PAPER}); a scan was indeterminate if none reached "
-        f"{settings.threshold:g}."
+        f"{settings.threshold:g}. Each feature was also tested alone, with family-wise control by "
+        "permutation of the largest |t| (Winkler et al. 2014), and by Bonferroni's correction over "
+        "the diseases."
     )

@@ -89,6 +89,8 @@ def headline(result: Result[Any]) -> ReportPart:
             summary=[f"{model.name} is untested, and has {figure.rstrip(',')}. {why}."]
         )
     figure += f" and {permutation_text(test.p, len(test.null))}"
+    if test.stopped_early:
+        figure += ", after which the test could no longer succeed"
     if model.found != test.found:
         return ReportPart(
             summary=[f"These few patients neither confirm nor refute {model.name}, with {figure}."]
@@ -164,7 +166,8 @@ def calibration_part(result: Result[Any]) -> ReportPart:
     caption = (
         "Held-out probabilities, in fifths, against how often they came true under the assumed "
         f"priors. The calibration slope {slope}: "
-        "1 is ideal, and less is too bold. In a small cohort the slope is itself uncertain."
+        "1 is ideal, less is too bold, and 0 or below means that they tell nothing. In a small "
+        "cohort the slope is itself uncertain."
     )
     table = ResultTable(
         "calibration", "Calibration", caption, found.bins.assign(slope=found.slope), shown=0

@@ -139,7 +139,8 @@ def stability_part(stability: Stability | None, result: Result[Any]) -> ReportPa
         f"In {stable.mean():.0%} of the {data.space.unit}, the 95% bootstrap interval of the "
         "weight excludes zero; these are called stable. That answers which weights would recur in "
         "another cohort, and not where the disease is: a pattern also carries normal covariance. "
-        "Nothing is corrected for their number."
+        "Nothing is corrected for their number. A resampled pattern has the same length and more "
+        "noise, so the interval of a strong weight can lie nearer zero than the weight itself."
     ]
     if not found:
         blocks.append("Peaks are listed only for a pattern that has passed the permutation test.")
@@ -214,7 +215,9 @@ def difference_blocks(
 ) -> list[Block]:
     data, target, beyond = result.fit.data, result.fit.target, found.p <= SIGNIFICANCE
     question = (
-        "Where do the groups differ?"
+        f"Where does {group} differ from {result.model.groups[0]}?"
+        if group
+        else "Where do the groups differ?"
         if len(result.model.groups) > 1
         else "Where do the data go with the outcome or with time?"
     )
@@ -225,9 +228,10 @@ def difference_blocks(
         if target.sites is not None or target.covariates is not None
         else ""
     )
+    across = ", and for the number of diseases" if group else ""
     caption = (
         f"{question} The t of each of the {data.space.unit}{given}, shown where p ≤ 0.05 after "
-        "family-wise correction by permutation of the largest |t|. "
+        f"family-wise correction by permutation of the largest |t|{across}. "
         f"{beyond.sum():,} of {len(beyond):,} pass."
     )
     blocks: list[Block] = []
@@ -236,9 +240,10 @@ def difference_blocks(
         blocks += [
             ResultMap(
                 "pfwe",
-                "Family-wise p of that t, by permutation. It is 0 outside the mask.",
+                f"Family-wise p of that t, by permutation{across}. It is 1 outside the mask.",
                 found.p,
                 group,
+                outside=1,
             ),
             BrainMap(
                 f"Where {group} differs" if group else "Where they differ",

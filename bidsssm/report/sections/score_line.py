@@ -37,4 +37,6 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
         )
     result = ", ".join(results) or f"score {row.get('score', np.nan):.3g}"
     doubt = f"; flagged: {row['reason']}" if row["status"] == "flagged" else ""
+    if model.found is None and not model.sites.confounded:
+        doubt += "; the model is untested"
     return f"{who}, {model.name}: {result}{doubt}"
