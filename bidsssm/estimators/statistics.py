@@ -20,7 +20,7 @@ def student_t(scores: Floats, labels: Bools) -> tuple[Floats, Floats]:
     difference = (labels @ centred) * inverse_sizes
     total = (centred**2).sum(axis=0)
     within = np.maximum(total - difference**2 / inverse_sizes, 1e-14 * total + 1e-300)
-    return difference, difference / np.sqrt(within / (m - 2) * inverse_sizes)
+    return difference, difference / np.sqrt(within / max(m - 2, 1) * inverse_sizes)
 
 
 def two_sided_p(t: Floats | float, degrees: float) -> Floats:

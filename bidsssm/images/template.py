@@ -142,6 +142,8 @@ def likeness(on_lattice: Floats, mean: Floats, core: Bools) -> float:
     if within.sum() < 50 or not own[within].std() > 0:
         return 0.0
     limit = 2.5 * np.percentile(np.abs(own[within]), 80)  # a hot lesion is no misfit
+    if not limit > 0:  # a uniform phantom
+        return 0.0
     return float(np.corrcoef(own[within].clip(-limit, limit), usual[within])[0, 1])
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import logit
 
 from bidsssm.estimators import SVMPattern
+from bidsssm.estimators.statistics import perfect_auc_bound
 from tests.helpers import derive, group_scores, mask_of, run, sidecar, statmap, stats
 
 pytestmark = pytest.mark.slow
@@ -81,7 +82,8 @@ def test_analyses_of_the_same_people_are_compared_on_identical_folds(out):
     assert list(table.index) == ["ssm", "svm", "rare"]
     assert table.at["svm", "auc"] == sidecar(out, "svm")["Performance"]["HeldOut"]["AUC"]
     differences = stats(out, "differences", "comparison").set_index(["first", "second"])
-    assert list(differences.loc[("svm", "rare")]) == [0, 0, 0, 1]
+    margin = 1 - perfect_auc_bound(12, 12)
+    assert list(differences.loc[("svm", "rare")]) == pytest.approx([0, -margin, margin, 1])
     assert differences.at[("ssm", "svm"), "auc_difference"] == pytest.approx(
         table.at["ssm", "auc"] - table.at["svm", "auc"]
     )
