@@ -35,6 +35,7 @@ from benchmarks.simulation import (
     over_cohorts,
     rate,
 )
+from bidsssm.core.errors import InputError
 from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import auc
 from bidsssm.model.reference import z_limits
@@ -149,7 +150,11 @@ def three_groups_with_an_age_gap(world, settings, seed):
     rng = np.random.default_rng([seed, 5])
     age = rng.normal(62 + 9 * (THREE > 0), 8)
     logs, facts = world.logs(rng, (age - 66) / 10), {"group": THREE, "age": age}
-    return analyse(logs, facts, resamples=0, seed=seed, covariates="age", **settings).model.found
+    try:
+        result = analyse(logs, facts, resamples=0, seed=seed, covariates="age", **settings)
+    except InputError:  # an extreme age can make a scan unlike the rest; that counts against us
+        return True
+    return result.model.found
 
 
 def slope(run):
