@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -36,9 +37,14 @@ def folds_of(labels, n_folds=5, n_repeats=1):
     return stratified_folds(labels, np.arange(len(labels)), n_folds, n_repeats, 0)
 
 
-def plain_second_stage():
+def plain_probabilities(scores, labels, new):
     regression = LogisticRegression(C=4, class_weight="balanced", tol=1e-10, max_iter=1000)
-    return make_pipeline(StandardScaler(), regression)
+    fit, classes = make_pipeline(StandardScaler(), regression).fit(scores, labels), labels.max() + 1
+    balanced = 1 / np.bincount(labels)[labels]
+    loss = log_loss(labels, fit.predict_proba(scores), sample_weight=balanced)
+    ratio = 2 * len(labels) * (np.log(classes) - loss)
+    shrinkage = ratio / (ratio + 2 * scores.shape[1] * (classes - 1))
+    return softmax(shrinkage * fit.predict_log_proba(new), axis=1)
 
 
 def validate_differential(procedures, labels, folds):
@@ -82,7 +88,7 @@ def test_both_stages_equal_plainly_nested_loops():
         inner = np.empty((len(train), 2))
         for fitted, left_out in splits(fold[train]):
             inner[left_out] = scores(train[fitted], train[left_out])
-        expected = plain_second_stage().fit(inner, labels[train]).predict_proba(scores(train, test))
+        expected = plain_probabilities(inner, labels[train], scores(train, test))
         np.testing.assert_allclose(found.scores[0, test], scores(train, test))
         np.testing.assert_allclose(found.probabilities[0, test], expected, atol=1e-6)
 

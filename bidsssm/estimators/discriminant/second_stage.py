@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 
@@ -31,7 +31,9 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
     `labels` (n,) are 0 to k - 1. Classes weigh the same, so priors are equal unless `prevalence`
     (k,) gives others. Repeats share their scan's weight: their average would be less noisy than
     a new scan's score. Weights on the standardised scores have a normal prior of SD 2, which
-    keeps separable classes finite. The paper's linear SVM has two classes and no probabilities.
+    keeps separable classes finite. The log-odds then shrink by L / (L + 2 df), for the likelihood
+    ratio statistic L, since a weak fit is partly luck (after van Houwelingen and le Cessie 1990).
+    The paper's linear SVM has two classes and no probabilities.
     """
     counts = np.bincount(labels)
     if len(counts) < 2 or not counts.all():
@@ -50,8 +52,13 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
         fit.fit((rows - mean) / spread, classes, sample_weight=weight)
     halves = np.array([-0.5, 0.5]) if len(counts) == 2 else np.ones(len(counts))
     weights = halves[:, np.newaxis] * fit.coef_ / spread
-    offsets = halves * fit.intercept_ - weights @ mean + np.log(_priors(prevalence, len(counts)))
-    return SecondStage(weights, offsets - offsets.mean())
+    offsets = halves * fit.intercept_ - weights @ mean
+    right = log_softmax(rows @ weights.T + offsets, axis=1)[np.arange(len(rows)), classes]
+    likelihood_ratio = max(0, 2 * weight @ (right + np.log(len(counts))))
+    degrees = rows.shape[1] * (len(counts) - 1)
+    shrinkage = likelihood_ratio / (likelihood_ratio + 2 * degrees)
+    offsets = shrinkage * offsets + np.log(_priors(prevalence, len(counts)))
+    return SecondStage(shrinkage * weights, offsets - offsets.mean())
 
 
 @dataclass(frozen=True)
