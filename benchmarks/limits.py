@@ -2,7 +2,8 @@
 
 The tables are of 30 + 30 simulated people, and go through the default analysis on two processes.
 The images are one simulated patient's native scan, enlarged to the most voxels or repeated in the
-most frames. `bidsssm-score` must give each the z of the ordinary scan.
+most frames. `bidsssm-score` must give each the z of the ordinary scan. The memory is that of the
+largest process.
 """
 
 import json
@@ -42,7 +43,7 @@ def wide_table(scratch, kind, columns, method):
     cost = run_study(data, scratch / method, study, "--nprocs", 2)
     auc = performance(scratch / method, "x")["HeldOut"]["AUC"]
     what = f"{columns:,} {'regions' if kind == 'regions' else 'columns'}, `{method}`"
-    return Measurement(what, f"{cost}; held-out AUC {auc:.2f}")
+    return Measurement(what, f"{cost.gigabytes:.2f} GB; held-out AUC {auc:.2f}")
 
 
 def _largest(scan, affine):
@@ -79,7 +80,7 @@ def large_images(scratch):
         f"{MOST_VOXELS_PER_AXIS} voxels on every axis": scored(_largest),
         f"{MOST_FRAMES:,} frames": scored(_longest, "--window", 30, (1800 + MOST_FRAMES) / 60),
     }.items():
-        value = f"{cost}; z = {z:.2f} against {usual:.2f}"
+        value = f"{cost.gigabytes:.2f} GB; z = {z:.2f} against {usual:.2f}"
         yield Measurement(what, value, "within 0.3", abs(z - usual) <= 0.3)
 
 
