@@ -9,33 +9,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import SITE, Measurements
-from bidsssm.core.errors import Verdict, refusal
+from bidsssm.core.cohort import SITE, Cohort, Measurements, scan_names
+from bidsssm.core.errors import Verdict, listing, refusal
 from bidsssm.estimators.types import CannotFitError, NotConvergedError
 from bidsssm.images.preparation import ScanStore
-from bidsssm.inputs.cohorts import AnalysisInputs
+from bidsssm.inputs.cohorts import AnalysisInputs, set_aside
 from bidsssm.inputs.features.feature_set import assemble
 from bidsssm.inputs.new_scans import NewScans
 from bidsssm.methods.conclusion import Result
-from bidsssm.methods.patterns import fit_profile
-from bidsssm.methods.selection import Selection, choose_columns, screened, usable_regions
-from bidsssm.methods.settings import AnalysisSettings, Context, Masked, method_module
-from bidsssm.model.covariates import strange_covariates
+from bidsssm.methods.duplicates import without_copies
+from bidsssm.methods.failures import check_failures, with_failures
+from bidsssm.methods.scan_limits import with_local_limits, with_measured_edge
+from bidsssm.methods.selection import Selection, choose_columns, has_signed_values, usable_regions
+from bidsssm.methods.settings import AnalysisSettings, Context, Masked, check_sizes, method_module
+from bidsssm.model.covariates import check_covariates, strange_covariates, usable_controls
 from bidsssm.model.deviation import Deviation, deviation_of
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, score_scans
-from bidsssm.model.stages import Transform
 from bidsssm.model.verdicts import with_verdicts
 from bidsssm.report.parts import ReportPart
-from bidsssm.report.sections.cohort import copy_warnings, selection_part
+from bidsssm.report.sections.cohort import copy_warnings, selection_part, set_aside_warnings
 
 
 def run_analysis(
     found: AnalysisInputs, settings: AnalysisSettings, *, context: Context, store: ScanStore
 ) -> tuple[Result[Any], ReportPart]:
     """The store must have the scans."""
-    cohort, data = screened(settings, found.cohort, assemble(found.sets, store), context.name)
+    cohort, data = _screened(found, settings, context.name, store)
     settings = settings.for_size(len(set(cohort.participants[cohort.deriving])), data.space.size)
     with _explained(context.name):
         result = method_module(settings.method).derive(
@@ -50,7 +51,7 @@ def run_analysis(
 
 def check_tables(found: AnalysisInputs, settings: AnalysisSettings, name: str) -> list[str]:
     """What `run_analysis` would refuse or warn of in features that need no image to be read."""
-    cohort, data = screened(settings, found.cohort, assemble(found.sets, ScanStore()), name)
+    cohort, data = _screened(found, settings, name, ScanStore())
     selection: Selection = None
     if settings.is_of_measures(cohort):
         from bidsssm.methods.measures import usable_columns
@@ -63,8 +64,48 @@ def check_tables(found: AnalysisInputs, settings: AnalysisSettings, name: str) -
             if isinstance(settings, Masked)
             else usable_regions(cohort, data)
         )
-        fit_profile(cohort, data, Transform())
-    return copy_warnings(cohort) + selection_part(selection, settings, cohort, data).warnings
+    screening = set_aside_warnings(cohort) + copy_warnings(cohort)
+    return screening + selection_part(selection, settings, cohort, data).warnings
+
+
+def _screened(
+    inputs: AnalysisInputs, settings: AnalysisSettings, name: str, store: ScanStore
+) -> tuple[Cohort, Measurements]:
+    """The cohort without its failed scans and its copies."""
+    cohort = inputs.cohort
+    data = assemble(inputs.sets, store)
+    data = replace(data, signed=settings.takes_signed_values and has_signed_values(cohort, data))
+    if inputs.origin is not None:
+        cohort = with_local_limits(cohort, data)
+    data = with_failures(settings, cohort, data)
+    # A calibration learns only from its controls, and declines a patient's scan like any new one.
+    check_failures(
+        cohort, data.failures, cohort.deriving if inputs.origin is None else cohort.references
+    )
+    if data.failures:
+        cohort = set_aside(cohort, data.failures, settings, inputs.site_records)
+    cohort, data = without_copies(with_measured_edge(cohort, data), data)
+    names = scan_names(cohort.scans)
+    notes = []
+    if cohort.set_aside:
+        notes.append(f"These failed: {listing(cohort.set_aside, 6)}.")
+    if cohort.copies:
+        copies = listing((f"{names[a]} = {names[b]}" for a, b in cohort.copies), 6)
+        notes.append(f"Copies count once: {copies}.")
+    check_sizes(name, settings, cohort.scans, " ".join(notes))
+    return _with_adjustable_controls(cohort), data
+
+
+def _with_adjustable_controls(cohort: Cohort) -> Cohort:
+    """z and adjusted z refer to the same controls, or their two means would differ by someone."""
+    if not cohort.covariates:
+        return cohort
+    controls = cohort.adjusters[cohort.references]
+    check_covariates(controls)
+    usable = pd.Series(usable_controls(controls), controls.index)
+    if cohort.sites.names:  # a site with none to adjust by still needs its own mean
+        usable |= ~usable.groupby(controls[SITE]).transform("any")
+    return replace(cohort, unadjustable=tuple(usable.index[~usable]))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The Python API: the command's steps and checks, on paths, nibabel images or DataFrames."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,15 +18,19 @@ from bidsssm.core.features import Recipe, TableRecipe, TemplateRecipe
 from bidsssm.core.spaces import Canvas, MeasureSpace, VoxelSpace
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.cohorts import find_cohort
+from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.feature_set import FeatureSet
 from bidsssm.inputs.given import GivenInputs, keys_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.new_scans import NewScans, find_new_scans
 from bidsssm.inputs.study_file import parse_study
+from bidsssm.inputs.tables.facts import SITE_HEADERS
+from bidsssm.inputs.tables.layout import header_key
 from bidsssm.methods.settings import Context
 from bidsssm.model.deviation import by_region
 from bidsssm.model.file import find_models, model_bytes, read_model
-from bidsssm.model.schema import FORMAT_VERSION, FittedModel, Performance
+from bidsssm.model.rewriting import privacy_warning, rewritten
+from bidsssm.model.schema import FittedModel, Performance
 from bidsssm.model.stages import LinearDecision
 from bidsssm.outputs.writer import model_sidecar, write_bytes
 from bidsssm.report.pages import chapter_of, notebook_page
@@ -69,16 +74,27 @@ class Model:
         return self._fitted.found
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the one-file model, which holds nothing of any one person.
+        """Write the one-file model, from which no participant's data can be worked out.
+
+        A model of an earlier release is rewritten first, as by `bidsssm-rewrite`, with a warning
+        of anything that it loses.
 
         Args:
             path: The file, by custom named `*_model.zip`. One that exists is replaced.
-        """
-        if self._fitted.format_version < FORMAT_VERSION:
-            from bidsssm.model.migration import without_personal_data
 
-            return Model(without_personal_data(self._fitted)).save(path)
-        return write_bytes(model_bytes(self._fitted), Path(path))
+        Raises:
+            InputError: If the model cannot be made safe to send, or the file cannot be written.
+        """
+        model, losses = rewritten(self._fitted)
+        content = model_bytes(model)
+        try:
+            write_bytes(content, Path(path))
+        except OSError as error:
+            cause = f"cannot be written ({error.strerror})"
+            remedy = "Name a file, such as PDRP_model.zip, in a folder that you may write to."
+            raise refusal(path, cause, remedy, ExitCode.CANNOT_WRITE) from None
+        for loss in losses:
+            warnings.warn(f"{path}: {loss}", stacklevel=2)
 
     def score(
         self,
@@ -272,10 +288,14 @@ def derive(
         labels = {
             settings.get("group_column"),
             *settings.get("derive_on", ()),
-            *(settings.get(key) for key in ("outcome", "time", "site_column")),
+            *(settings.get(key) for key in ("outcome", "time", "site_column", "family_column")),
             features.get("normalise_by"),
         }
-        columns = [column for column in inputs.given_tables[0].columns if column not in labels]
+        columns = [
+            column
+            for column in inputs.given_tables[0].columns
+            if column not in labels and header_key(column) not in (*FAMILY_HEADERS, *SITE_HEADERS)
+        ]
         features |= {"kind": "table", "columns": columns}
     else:
         kind = "regions" if "atlas" in features or method == "network" else "voxels"
@@ -309,7 +329,7 @@ def derive(
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a model of this or any earlier release.
+    """Open a model of this or any earlier release. An earlier one warns of what it may reveal.
 
     Args:
         path: A `*_model.zip`, or an output folder that holds just one.
@@ -322,7 +342,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise refusal(
             path, f"holds several models: {listing(found)}", "Name one file.", ExitCode.USAGE
         )
-    return Model(read_model(found[0]))
+    model = read_model(found[0])
+    if warning := privacy_warning(model):
+        warnings.warn(warning, stacklevel=2)
+    return Model(model)
 
 
 def _as_several(images: Any) -> Scans:

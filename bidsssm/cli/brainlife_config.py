@@ -16,6 +16,7 @@ _OF_RUN = (
     "group_column",
     "outcome",
     "site_column",
+    "family_column",
     "name",
     "smooth_fwhm",
     "template",

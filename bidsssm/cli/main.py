@@ -23,6 +23,7 @@ _ANALYSIS_FLAGS = (
     "derive_on",
     "covariates",
     "site_column",
+    "family_column",
 )
 _FEATURE_FLAGS = ("smooth_fwhm", "window", "template")
 _LEVELS = {"subject": "participant", "dataset": "group"}  # as the execution specification has them
@@ -105,6 +106,7 @@ def build_parser() -> Parser:
     option(
         "--site-column", "the column that tells scanners apart, or false for none", metavar="COLUMN"
     )
+    option("--family-column", "the column that names families, or false for none", metavar="COLUMN")
     option("--smooth-fwhm", "smooth to this width in mm", type=float, metavar="MM")
     option(
         "--window",
@@ -224,8 +226,9 @@ def parse_request(argv: Sequence[str]) -> Request:
     if args.model and (args.smooth_fwhm or args.template):
         flag = "--template" if args.template else "--smooth-fwhm"
         parser.error(f"{flag} cannot be combined with --model, which says how to prepare a scan")
-    if args.site_column and args.site_column.lower() == "false":
-        analysis["site_column"] = False
+    for key in ("site_column", "family_column"):
+        if analysis.get(key, "").lower() == "false":
+            analysis[key] = False
     groups = (args.group_column, args.case, args.control)
     if args.outcome and any(groups):
         parser.error("--outcome has no groups; choose its people with --derive-on")

@@ -11,7 +11,7 @@ from bidsssm.core.errors import ExitCode, refusal
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="bidsssm-rewrite",
-        description="Copy a model of bidsssm 0.1.0 without the participants' data that it holds.",
+        description="Copy a model of bidsssm 0.1.0 or 0.2.0 without the participants' data in it.",
     )
     parser.add_argument("old", type=Path, help="the *_model.zip to read, which is left as it is")
     parser.add_argument("new", type=Path, help="the file to write")
@@ -22,11 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _rewrite(args: argparse.Namespace) -> None:
     from bidsssm.core.errors import require_file
     from bidsssm.model.file import model_bytes, read_model
-    from bidsssm.model.migration import without_personal_data
+    from bidsssm.model.rewriting import privacy_warning, rewritten
 
     require_file(args.old)
     old = read_model(args.old)
-    new = without_personal_data(old)
+    new, losses = rewritten(old)
     content = model_bytes(new)
     try:
         args.new.parent.mkdir(parents=True, exist_ok=True)
@@ -35,8 +35,8 @@ def _rewrite(args: argparse.Namespace) -> None:
     except OSError as error:
         cause = f"cannot be written ({error.strerror})"
         raise refusal(args.new, cause, "Name a new file.", ExitCode.CANNOT_WRITE) from None
-    if old.adjustment and not new.adjustment:
-        print(
-            "Its adjustment for covariates is left out, as part of it rested on one or two people."
-        )
-    print(f"{args.new} is safe to send. {args.old} still holds participants' data.")
+    for loss in losses:
+        print(loss)
+    print(f"{args.new} is safe to send.")
+    if privacy_warning(old):
+        print(f"{args.old} may still reveal participants' data, so keep it private.")

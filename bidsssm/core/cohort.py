@@ -36,9 +36,9 @@ def scan_names(scans: pd.DataFrame) -> list[str]:
 class Cohort:
     """One row per scan in `scans` and `facts`, in order of participant and then of time.
 
-    Besides participant_id, session_id, group and role, `scans` has `person`, `label`, the position
-    of the scan's group in `groups`, and `counted`, which is true of one scan per person and group,
-    or for a trend of every visit. `value` is an outcome or a time, and `visit` counts from 0.
+    Besides participant_id, session_id, group and role, `scans` has `person` and `family`. `label`
+    is the position of the scan's group in `groups`. `counted` is true of one scan per person and
+    group, or for a trend of every visit. `value` is an outcome or a time; `visit` counts from 0.
     """
 
     scans: pd.DataFrame
@@ -53,6 +53,10 @@ class Cohort:
     covariates: tuple[str, ...] = ()
     time_is_dates: bool = False  # then a trend's values are years
     sites: Sites = field(default_factory=Sites)
+    # Rows of controls whose covariates are missing or too rare for z to refer to them.
+    unadjustable: tuple[int, ...] = ()
+    set_aside: dict[str, str] = field(default_factory=dict)  # failed scans, and how they failed
+    family_column: str | None = None  # if it joins any two people
 
     @property
     def in_mni(self) -> bool:
@@ -74,9 +78,21 @@ class Cohort:
         return self.scans["person"].to_numpy(dtype=str)
 
     @property
+    def families(self) -> AnyArray:
+        """Who must share a fold and a resample, by the identifier of the first of them."""
+        return self.scans["family"].to_numpy(dtype=str)
+
+    @property
     def references(self) -> Bools:
         """The scans that z refers to: the derivation's controls, or its first visits."""
-        return self.deriving & (self.labels == 0) & (self.scans["visit"] == 0).to_numpy()
+        references = self.deriving & (self.labels == 0) & (self.scans["visit"] == 0).to_numpy()
+        references[list(self.unadjustable)] = False
+        return references
+
+    @property
+    def adjusters(self) -> pd.DataFrame:
+        """The facts that the controls are regressed on: the covariates, and the site."""
+        return self.facts[[*self.covariates, *([SITE] if self.sites.names else [])]]
 
     @property
     def deriving(self) -> Bools:
@@ -84,8 +100,8 @@ class Cohort:
 
     @property
     def familiar(self) -> Bools:
-        """Scans of the derivation's participants, which includes their other sessions."""
-        return np.isin(self.participants, self.participants[self.deriving])
+        """Scans of the derivation's families, which includes other sessions and relatives."""
+        return np.isin(self.families, self.families[self.deriving])
 
     @property
     def independent(self) -> Bools:
@@ -131,6 +147,7 @@ class Measurements:
     probes: Floats | None = None  # (n, points) the image on a coarse lattice
     coverage: Floats | None = None  # (n, columns) the share of each region that has data
     doubts: dict[int, str] = field(default_factory=dict)  # what had to be assumed, by row
+    failures: dict[int, str] = field(default_factory=dict)  # why a scan was set aside, by row
     edges: Floats | None = None  # (n,) the brightness of each image's outermost voxels
     fits: dict[str, Fits] = field(default_factory=dict)  # by feature set
     signed: bool = False  # whether negative values are measurements
@@ -151,6 +168,19 @@ class Measurements:
                 own[:] = self.rows[row].take(columns)
         coverage = None if self.coverage is None else self.coverage[:, columns]
         return replace(self, space=space, rows=rows, coverage=coverage)
+
+    def doubting(self, doubts: dict[int, str]) -> "Measurements":
+        """With further doubts about some rows."""
+        joined = {
+            row: "; ".join(filter(None, (self.doubts.get(row), text)))
+            for row, text in doubts.items()
+        }
+        return replace(self, doubts=self.doubts | joined)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether there are only the values, and no image on a template's grid behind them."""
+        return not isinstance(self.space, VoxelSpace) and self.probes is None
 
     @property
     def values(self) -> Floats:

@@ -1,10 +1,11 @@
 """Rows that are too alike to be of two people."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bidsssm.estimators.types import Floats, Ints
+from bidsssm.estimators.types import Bools, Floats, Ints
 
 _MISTAKES_PER_COHORT = 0.005
 _NEVER_BEYOND = 0.4
@@ -13,6 +14,9 @@ _MOST_COPIES = (6, 24)  # of one row; the fewer are allowed for, the finer the s
 _MISTAKEN_SHARE = 0.05  # of the pairs, where there are many
 _ROWS_PER_BLOCK = 512
 _LEAST_SHARED = 0.8  # of the columns
+_COMMON_SHARE = 0.2  # of the rows, that makes a value such as 0 no mark of anyone
+_TOLERATED_TWINS = 0.01  # pairs of strangers in a cohort that may be equal by chance
+_LARGEST_NEIGHBOURHOOD = 1.25  # times the median one
 SAME = 2e-3  # a closeness that saving a file again can leave
 
 
@@ -34,6 +38,45 @@ def neighbourhood(apart: Floats, most: int = _MOST_COPIES[0]) -> Floats:
     return np.maximum(np.partition(apart, rank, axis=1)[:, rank], 1e-300)
 
 
+class Distinctness(NamedTuple):
+    """Which rows of a table hold enough to know a person by."""
+
+    if_equal: Bools  # no stranger would have the very same values
+    if_near: Bools  # nor nearly the same, since most of its values are not common ones
+
+
+def distinctness(values: Floats) -> Distinctness:
+    """Only uncommon values count: whoever has nothing abnormal has 0 in every column."""
+    distinct = np.unique(np.nan_to_num(values, nan=np.inf), axis=0)
+    log_chance = np.zeros(len(values))
+    uncommon = np.zeros(len(values))
+    varying = 0
+    for column, once_each in zip(values.T, distinct.T, strict=True):
+        levels, counts = np.unique(once_each[np.isfinite(once_each)], return_counts=True)
+        if len(levels) < 2:
+            continue
+        common = levels[counts > max(2, _COMMON_SHARE * counts.sum())]
+        is_uncommon = ~np.isnan(column) & ~np.isin(column, common)
+        log_chance += is_uncommon * np.log(_chance_of_a_tie(levels, counts, common))
+        uncommon += is_uncommon
+        varying += 1
+    pairs = max(1, len(values) * (len(values) - 1) / 2)
+    is_flat = np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)
+    if_equal = (log_chance < np.log(_TOLERATED_TWINS / pairs)) & ~is_flat
+    return Distinctness(if_equal, if_equal & (2 * uncommon >= varying))
+
+
+def _chance_of_a_tie(levels: Floats, counts: Ints, common: Floats) -> float:
+    """That two strangers with uncommon values have the same one."""
+    rare = counts[~np.isin(levels, common)]
+    if rare.sum() < 2:
+        return 1
+    ties = (rare * (rare - 1)).sum() / (rare.sum() * (rare.sum() - 1))
+    # Two normal draws that are rounded to a step agree at this rate.
+    rounding = np.diff(levels).min() / (2 * np.sqrt(np.pi) * np.repeat(levels, counts).std())
+    return float(min(1, max(ties, rounding)))
+
+
 @dataclass(frozen=True)
 class Copies:
     """A pair's closeness is its distance over the geometric mean of its two neighbourhoods."""
@@ -51,19 +94,6 @@ def find_copies(rows: Floats, people: Ints) -> Copies:
     )
 
 
-def chance_of_twins(values: Floats) -> float:
-    """That two strangers have all the same values (n, p), were the columns independent."""
-    chance = 1.0
-    for column in values.T:
-        levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        if len(levels) > 1:
-            ties = (counts * (counts - 1)).sum() / (counts.sum() * (counts.sum() - 1))
-            # Two normal draws that are rounded to a step agree at this rate.
-            rounding = np.diff(levels).min() / (2 * np.sqrt(np.pi) * np.nanstd(column))
-            chance *= min(1, max(ties, rounding))
-    return chance
-
-
 def _search(rows: Floats, people: Ints, most: int) -> Copies:
     """The number of pairs within a closeness r grows as r^d, for the dimension d that rows fill.
 
@@ -73,6 +103,9 @@ def _search(rows: Floats, people: Ints, most: int) -> Copies:
     blocks = [slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(rows), _ROWS_PER_BLOCK)]
     root = np.sqrt(np.concatenate([neighbourhood(distances(rows[b], rows), most) for b in blocks]))
     root[np.isinf(root)] = np.nan
+    if not np.isnan(root).all():
+        # Rows that share a fault are far from all others, which does not make them near.
+        root = np.minimum(root, np.sqrt(_LARGEST_NEIGHBOURHOOD) * np.nanmedian(root))
     number, near = np.arange(len(rows)), most * len(rows) // 2
     nearest, pairs, strangers = np.zeros(0), [], 0
     for block in blocks:

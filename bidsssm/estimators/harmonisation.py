@@ -19,6 +19,9 @@ class Effects:
     offsets: Floats  # (S, p)
     scales: Floats | None  # (S, p)
     slopes: Floats  # (q, p) of the columns that were protected
+    # The weight of each of the n rows in the offsets, before ComBat shrinks them, and the slopes.
+    offset_weights: Floats  # (S, n)
+    slope_weights: Floats  # (q, n)
 
     def without_site(self, rows: Floats, site: int, expected: Floats | float = 0) -> Floats:
         """ComBat scales what is left beside the `expected` part, which needs a person's group.
@@ -61,7 +64,7 @@ def fit_effects(
     design = np.column_stack([member, protected])
     inverse = np.linalg.pinv(design)
     fitted = combine_rows(inverse, rows)
-    means, slopes = fitted[: len(present)], fitted[len(present) :]
+    slopes = fitted[len(present) :]
     squares = np.concatenate(
         [np.einsum("ij,ij->j", b, b, dtype=np.float64) for _, b in column_blocks(rows)]
     )
@@ -71,17 +74,21 @@ def fit_effects(
     variance = squares / max(1, len(rows) - design.shape[1])
     weight = 1 / variance if own_units else np.ones(len(variance))
     noise = (inverse[len(present) :] ** 2).sum(axis=1) * (weight @ variance)
-    spurious = (
-        np.minimum(1, noise / (slopes**2 @ weight + 1e-300))[:doubted, np.newaxis]
-        * slopes[:doubted]
-    )
+    doubt = np.minimum(1, noise / (slopes**2 @ weight + 1e-300))[:doubted]
     # What the doubted effects lose goes to the sites and the other columns.
-    others = np.linalg.pinv(np.column_stack([member, protected[:, doubted:]]))
-    moved = others @ protected[:, :doubted] @ spurious
-    means = means + moved[: len(present)]
+    is_doubted = np.isin(np.arange(design.shape[1]), len(present) + np.arange(doubted))
+    shares = np.eye(design.shape[1])
+    shares[is_doubted, is_doubted] -= doubt
+    shares[np.ix_(~is_doubted, is_doubted)] = (
+        np.linalg.pinv(design[:, ~is_doubted]) @ design[:, is_doubted] * doubt
+    )
+    means, kept_slopes = np.split(shares @ fitted, [len(present)])
+    mean_weights, slope_weights = np.split(shares @ inverse, [len(present)])
     centre = member.mean(axis=0) @ means
     offsets, scales = np.zeros((site_count, rows.shape[1])), None
     offsets[present] = means - centre
+    offset_weights = np.zeros((site_count, len(rows)))
+    offset_weights[present] = mean_weights - member.mean(axis=0) @ mean_weights
     if combat:
         scales, sd = np.ones_like(offsets), np.sqrt(squares / len(rows))
         for number, (site, own) in enumerate(zip(present, member.T, strict=True)):
@@ -91,8 +98,7 @@ def fit_effects(
                     (means[number] - centre) / sd, spread, int(own.sum())
                 )
                 offsets[site], scales[site] = shift * sd, np.sqrt(spread)
-    slopes = np.vstack([slopes[:doubted] - spurious, slopes[doubted:] + moved[len(present) :]])
-    return Effects(centre, offsets, scales, slopes)
+    return Effects(centre, offsets, scales, kept_slopes, offset_weights, slope_weights)
 
 
 def _empirical_bayes(means: Floats, variances: Floats, size: int) -> tuple[Floats, Floats]:

@@ -1,9 +1,11 @@
-"""Folds, bootstrap draws and label permutations, all of whole participants."""
+"""Folds, bootstrap draws and label permutations, all of whole participants or families."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Floats, Ints
@@ -94,6 +96,37 @@ def permuted_rows(blocks: Ints, count: int, seed: int) -> Ints:
     orders = np.empty(noise.shape, dtype=np.int64)
     orders[:, np.argsort(blocks, kind="stable")] = np.argsort(blocks + 0.5 * noise, axis=1)
     return orders
+
+
+def permuted_families(families: Ints, blocks: Ints, scanners: Ints, count: int, seed: int) -> Ints:
+    """(count, n) for each row, the row whose label it takes.
+
+    Whole families are exchanged within their `blocks`, and then relatives on one scanner are
+    shuffled. A family that takes the place of a larger one gives some of its rows twice.
+    """
+    members = np.lexsort((scanners, families))
+    sizes = np.bincount(families)
+    starts = np.cumsum(sizes) - sizes
+    place = np.empty_like(families)
+    place[members] = np.arange(len(members)) - np.repeat(starts, sizes)
+    # A label may not leave its scanner, so a family on several needs another just like it.
+    kinds: dict[tuple[int, ...], int] = {}
+    family_blocks = np.empty(len(sizes), dtype=np.int64)
+    for family, rows in enumerate(np.split(members, starts[1:])):
+        used = scanners[rows].tolist()
+        kind = (int(blocks[rows[0]]), *(used if len(set(used)) > 1 else used[:1]))
+        family_blocks[family] = kinds.setdefault(kind, len(kinds))
+    donors = permuted_rows(family_blocks, count, seed)[:, families]
+    taken = members[starts[donors] + place % sizes[donors]]
+    shuffled = permuted_rows(crossed(families, scanners), count, seed + 1)
+    return np.take_along_axis(shuffled, taken, axis=1)
+
+
+def linked(size: int, first: Ints, second: Ints) -> Ints:
+    """For each of `size` items, the lowest one that the pairs (first, second) join it to."""
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(size, size))
+    cluster = connected_components(links, directed=False)[1]
+    return np.unique(cluster, return_index=True)[1][cluster]
 
 
 def crossed(*factors: AnyArray | None) -> Ints:

@@ -17,7 +17,8 @@ from bidsssm.images.registration import FixedImage, fit_affine, moved, sample
 from bidsssm.images.resolution import WORKING_MM, coarse, resolution
 
 LATTICE_MM = 6
-MOST_MODES, _ALIGNING_MODES = 10, 5
+_ALIGNING_MODES = 5
+_SURELY_MIRRORED = -0.5
 MOST_LEARNT_FROM = 100
 _BRIGHT, _LEAST_BRIGHT_ML, _LEAST_LIKENESS = 0.35, 500, 0.4
 _LEAST_SPREAD = 0.01
@@ -75,13 +76,8 @@ def guide_to(template: Template) -> Guide:
     if template.digest not in _GUIDES:
         _GUIDES.clear()
         mean, inside = template.mean, template.inside
-        fixed = FixedImage(
-            mean,
-            template.grid,
-            inside,
-            spread=template.spread,
-            modes=template.modes[:_ALIGNING_MODES],
-        )
+        modes = None if template.modes is None else template.modes[:_ALIGNING_MODES]
+        fixed = FixedImage(mean, template.grid, inside, spread=template.spread, modes=modes)
         depth = ndimage.distance_transform_edt(np.pad(inside, 1), sampling=template.grid.voxel_mm)
         _GUIDES[template.digest] = Guide(
             fixed, _core(mean, inside), depth[1:-1, 1:-1, 1:-1][inside], _attenuation(fixed.points)
@@ -114,15 +110,12 @@ def template_from(volume: Floats, grid: Grid, onto: Grid, *, in_mni: bool) -> Te
     mean = np.nan_to_num(moved(volume, grid, lattice)).clip(0).astype(float)
     away = distance_from_brain(mean, lattice, in_mni=in_mni)
     mean, inside = mean * (away <= 2 * LATTICE_MM), away <= LATTICE_MM * 1.05
-    flat = np.ones(inside.sum())
     return Template(
         grid=lattice,
         mean=mean / (np.percentile(mean[inside], 90) or 1),
         inside=inside,
         count=0,
-        spread=flat,
-        modes=0 * flat[np.newaxis],
-        leftover=flat,
+        spread=np.ones(inside.sum()),
         likeness=0,
         has_anatomy=False,
     )
@@ -156,37 +149,34 @@ def mirror_difference(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Fl
     return ((own - other) / fixed.spread).clip(-2, 2)  # so that a lesion cannot decide
 
 
-def _mean_image(images: Floats) -> Floats:
+def _at_one_level(images: Floats) -> Floats:
     images = np.nan_to_num(images).clip(0).astype(float)
     levels = np.percentile(images.reshape(len(images), -1), 95, axis=1)
-    return np.tensordot(1 / np.where(levels > 0, levels, np.inf), images, 1) / len(images)
+    return images / np.where(levels > 0, levels, np.inf)[:, None, None, None]
 
 
-def _variation(rows: Floats, mean: Floats) -> dict[str, Floats]:
-    """The SD, the leading PCs of the standardised rows, and the SD that these leave new scans."""
-    size, count = len(rows), min(MOST_MODES, len(rows) // 3)
-    rows = rows - mean
+def _uneven_weights(images: Floats) -> Floats:
+    """Every second scan counts three times as much, in an order that no name or unit affects.
 
-    def steadied(variance: Floats, degrees: float) -> Floats:
-        return np.sqrt(
-            (degrees * variance + 4 * variance.mean()) / (degrees + 4) + _LEAST_SPREAD**2
-        )
-
-    spread = steadied((rows**2).mean(axis=0), size)
-    vectors = np.linalg.eigh((rows / spread) @ (rows / spread).T)[1]
-    leading = vectors[:, : -count - 1 : -1]
-    left = ((rows - leading @ (leading.T @ rows)) ** 2).sum(axis=0) / (size - count - 1)
-    return {
-        "spread": spread,
-        "modes": leading.T @ rows / np.sqrt(size),
-        "leftover": steadied(left * (1 + (count + 1) / size), size - count - 1),
-    }
+    A model also stores an even mean of its scans. Had one of these been set aside by then, two
+    even means would differ by exactly that person.
+    """
+    rank = np.argsort(np.argsort(_at_one_level(images).sum(axis=(1, 2, 3)), kind="stable"))
+    weights = 1 + 2 * (rank % 2)
+    return weights / weights.sum()
 
 
-def _sides(differences: Floats, people: Ints) -> tuple[Floats | None, Floats]:
-    """A shrinkage discriminant between the rows and their negatives, if it would get 99% of new
-    scans right, and each row's score without its own person."""
-    gram, size = differences @ differences.T, len(differences)
+def _spread(rows: Floats, mean: Floats, weights: Floats) -> Floats:
+    """Each point's SD, drawn toward the average one as if by four more scans."""
+    variance = weights @ (rows - mean) ** 2
+    steadied = (len(rows) * variance + 4 * variance.mean()) / (len(rows) + 4)
+    return np.sqrt(steadied + _LEAST_SPREAD**2)
+
+
+def _side_weights(differences: Floats, people: Ints) -> Floats | None:
+    """The rows' weights in a shrinkage discriminant between them and their negatives, if it would
+    get 99% of new scans right. A row that is itself mirrored has none."""
+    gram = differences @ differences.T
     ridge = np.median(gram.diagonal()) + 1e-9
 
     def coefficients(among: Bools) -> Floats:
@@ -196,11 +186,17 @@ def _sides(differences: Floats, people: Ints) -> tuple[Floats | None, Floats]:
 
     others = people != people[:, None]
     scores = np.array([gram[row, rest] @ coefficients(rest) for row, rest in enumerate(others)])
-    usual, degrees = np.median(scores), len(set(people)) - 1
-    sd = max(1.48 * np.median(np.abs(scores - usual)), scores[scores > -usual / 2].std())
-    if degrees < 7 or not usual > stdtrit(degrees, 0.99) * sd:
-        return None, np.full(size, np.nan)
-    return coefficients(np.ones(size, dtype=bool)) @ differences / usual, scores / usual
+    usual = np.median(scores)
+    degrees = len(set(people)) - 1
+    if degrees < 7 or not usual > 0:
+        return None
+    upright = scores > _SURELY_MIRRORED * usual
+    sd = max(1.48 * np.median(np.abs(scores - usual)), scores[upright].std())
+    if not usual > stdtrit(degrees, 0.99) * sd:
+        return None
+    weights = np.zeros(len(differences))
+    weights[upright] = coefficients(upright) / usual
+    return weights
 
 
 def usual_widths(widths: Floats, sites: Ints) -> tuple[float, float, float] | None:
@@ -221,32 +217,39 @@ def working_copy(volume: Floats, grid: Grid, onto: Grid) -> tuple[Floats, Grid]:
 
 
 def learn_template(
-    volumes: Sequence[Floats], working: Grid, grid: Grid, *, people: Ints, sites: Ints, in_mni: bool
-) -> tuple[Template | None, Floats]:
-    """From the working copies of scans, blind to their groups. None if they show no brain.
-
-    Also gives each scan's held-out side score, which is about -1 if it is mirrored.
-    """
-    lattice, sides = lattice_of(grid), np.full(len(volumes), np.nan)
+    volumes: Sequence[Floats],
+    working: Grid,
+    grid: Grid,
+    *,
+    names: Sequence[str],
+    people: Ints,
+    sites: Ints,
+    in_mni: bool,
+) -> Template | None:
+    """From the working copies of scans, blind to their groups. None if they show no brain."""
+    lattice = lattice_of(grid)
     if min(lattice.shape) < 12:
-        return None, sides
+        return None
 
     def placed(mappings: Sequence[Floats | None]) -> Floats:
         both = zip(volumes, mappings, strict=True)
         return np.array([moved(volume, working, lattice, own) for volume, own in both])
 
     images = placed([None] * len(volumes))
-    if not (mean := _mean_image(images)).any():
-        return None, sides
+    if not (mean := _at_one_level(images).mean(axis=0)).any():
+        return None
     away = distance_from_brain(mean, lattice, in_mni=in_mni)
     if not mean[inside := away <= LATTICE_MM * 1.05].any():
-        return None, sides
+        return None
+    weights = _uneven_weights(images)
 
     def summary(images: Floats) -> Template:
-        mean = _mean_image(images) * (away <= 2 * LATTICE_MM)
+        levelled = _at_one_level(images)
+        mean = np.tensordot(weights, levelled, 1) * (away <= 2 * LATTICE_MM)
         rows = np.array([at_level(image[inside], mean[inside]) for image in images])
         # Each scan is part of the mean, so it is compared with the mean of the other half.
-        halves, core = (_mean_image(images[::2]), _mean_image(images[1::2])), _core(mean, inside)
+        halves = levelled[::2].mean(axis=0), levelled[1::2].mean(axis=0)
+        core = _core(mean, inside)
         alike = np.median(
             [likeness(image, halves[1 - at % 2], core) for at, image in enumerate(images[:20])]
         )
@@ -258,12 +261,12 @@ def learn_template(
             count=len(set(people)),
             likeness=round(alike, 2),
             has_anatomy=bool(bright_ml > _LEAST_BRIGHT_ML and alike > _LEAST_LIKENESS),
-            **_variation(rows, mean[inside]),
+            spread=_spread(rows, mean[inside], weights),
+            mean_weights=dict(zip(names, weights.tolist(), strict=True)),
         )
 
     if not (template := summary(images)).has_anatomy:
-        return template, sides
-    # PCs of scans that are not yet aligned would excuse misalignment, so they come afterwards.
+        return template
     fixed = FixedImage(template.mean, lattice, inside, spread=template.spread)
     fit = partial(fit_affine, grid=working, fixed=fixed, settled_mm=0.2)
     template = summary(placed(mappings := list(in_threads(fit, volumes))))
@@ -273,9 +276,12 @@ def learn_template(
         mapping = fit_affine(volumes[at], working, fixed, mappings[at], settled_mm=0.2)
         return mirror_difference(volumes[at], working, fixed, mapping)
 
-    weights, held_out = _sides(np.array(list(in_threads(asymmetry, range(len(volumes))))), people)
+    differences = np.array(list(in_threads(asymmetry, range(len(volumes)))))
+    if (of_sides := _side_weights(differences, people)) is not None:
+        template = template.changed(
+            sides=of_sides @ differences,
+            side_weights=dict(zip(names, of_sides.tolist(), strict=True)),
+        )
     widths = in_threads(partial(resolution, grid=working, bright=bright), volumes)
     usual = usual_widths(np.array(list(widths)), sites)
-    return template.changed(
-        sides=weights, widths=usual and usual[:2], smoothest=usual and usual[2]
-    ), held_out
+    return template.changed(widths=usual and usual[:2], smoothest=usual and usual[2])

@@ -12,8 +12,10 @@ import pandas as pd
 from bidsssm.core.cohort import NO_GROUP, Cohort, scan_names
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import Template
+from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
 from bidsssm.inputs.datasets import Inputs
+from bidsssm.inputs.families import FAMILY_HEADERS, family_columns, with_families
 from bidsssm.inputs.features.feature_set import FeatureSet, Source
 from bidsssm.inputs.features.sources import all_keys, described_scans, find_source
 from bidsssm.inputs.features.table_source import TableSource
@@ -22,13 +24,14 @@ from bidsssm.inputs.identifiers import Key, bids_id, loose_form, without_prefix
 from bidsssm.inputs.regions import read_masks
 from bidsssm.inputs.sites import acquisition_facts, recorded, settle_sites, site_columns, site_facts
 from bidsssm.inputs.study_file import Study
-from bidsssm.inputs.tables.facts import Facts, has_label
+from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts, has_label
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.inputs.values import holds_dates, with_outcome, with_visits
 from bidsssm.methods.associations import ALWAYS_COMPARED
 from bidsssm.methods.settings import AnalysisSettings, check_sizes
 from bidsssm.model.covariates import check_covariates
+from bidsssm.model.rewriting import privacy_warning
 from bidsssm.model.schema import FittedModel, LegacyPattern
 
 _RARE_LABEL = 2
@@ -39,6 +42,7 @@ class AnalysisInputs:
     cohort: Cohort
     sets: list[FeatureSet]
     origin: FittedModel | LegacyPattern | None  # the pattern to calibrate
+    site_records: list[dict[str, str]]  # what is recorded of each scan's scanner
 
     @property
     def template_sources(self) -> list[TemplateSource | None]:
@@ -57,11 +61,14 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
     labels = tuple(
         filter(None, (settings.group_column, *settings.derive_on, getattr(settings, "outcome", "")))
     )
+    # A column that says who or where someone is must not become one of their measures.
+    roles = (*labels, *FAMILY_HEADERS, *SITE_HEADERS)
+    roles += tuple(filter(None, (settings.family_column, settings.site_column)))
     sources: dict[str, Source] = {}
     for features in settings.features:
         with problems.collect():
             sources[features] = find_source(
-                features, study.features[features], inputs, excluded, labels, problems
+                features, study.features[features], inputs, excluded, roles, problems
             )
     with problems.collect():
         tables = [s.own_tables for s in sources.values() if isinstance(s, TableSource)]
@@ -84,7 +91,10 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
                 scans, valueless = with_visits(settings, scans, facts)
             else:
                 check_earliest(scans, timeline)
+            kinship = family_columns(settings, facts)
+            scans = with_families(scans, kinship, keys, facts)
             check_sizes(name, settings, scans)
+            _check_removal(where, settings, scans)
             columns = site_columns(settings, scans, keys, facts)
             sidecars = described_scans(sources.values(), keys)
             heeded = [{}] * len(keys) if settings.site_column is False else sidecars
@@ -127,6 +137,8 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
                     masks |= read_masks(where, settings, recipe)
             sets.append(source.gather(recipe, keys))
     problems.raise_any()
+    if isinstance(origin, FittedModel) and (warning := privacy_warning(origin)):
+        notes.append(warning)
     notes += settings.idle_notes(voxels=sets[0].recipe.source == "voxels")
     cohort = Cohort(
         scans=scans.drop(columns="eligible"),
@@ -138,6 +150,7 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         time_is_dates=bool(time := getattr(settings, "time", ""))
         and holds_dates(time, keys, facts),
         sites=sites,
+        family_column=listing(kinship) if scans["family"].ne(scans["person"]).any() else None,
         recipes=tuple(found.recipe for found in sets),
         site=settings.site or inputs.name,
         left_out={" ".join(key).strip(): why for key, why in sorted(left_out.items())}
@@ -146,7 +159,38 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         notes=(*notes, *(note for found in sets for note in found.notes)),
         masks=masks,
     )
-    return AnalysisInputs(cohort, sets, origin)
+    return AnalysisInputs(cohort, sets, origin, records)
+
+
+def set_aside(
+    cohort: Cohort,
+    failures: dict[int, str],
+    settings: AnalysisSettings,
+    site_records: list[dict[str, str]],
+) -> Cohort:
+    """The cohort without its failed scans. A site may become too small for the lack of them."""
+    scans = cohort.scans.copy()
+    scans.loc[list(failures), ["counted", "role"]] = False, "prospective"
+    sites, scans, siteless = settle_sites(settings, scans, site_records)
+    names = scan_names(scans)
+    return replace(
+        cohort,
+        scans=scans,
+        sites=sites,
+        facts=cohort.facts.assign(**site_facts(sites, site_records)),
+        left_out=cohort.left_out | siteless,
+        set_aside={names[row]: reason for row, reason in failures.items()},
+    )
+
+
+def _check_removal(where: str, settings: AnalysisSettings, scans: pd.DataFrame) -> None:
+    deriving = scans[scans["role"] == "derivation"]
+    if settings.remove_covariates and is_paired(
+        (deriving["label"] == 1).to_numpy(), deriving["person"].to_numpy()
+    ):
+        cause = "`remove_covariates` does not apply where people are compared with themselves"
+        remedy = "Leave it out. What stays the same between a person's scans cancels anyway."
+        raise refusal(where, cause, remedy, ExitCode.USAGE)
 
 
 def _keys_with_data(

@@ -46,6 +46,9 @@ def read_origin(
         cause = f"is a {model.method} model, and only a single pattern can be calibrated"
         raise refusal(paths[0], cause, "Derive this kind of model on local data.", ExitCode.USAGE)
     (original,) = model.recipes
+    if isinstance(original, TemplateRecipe) and original.template:
+        # Format 2 has components that may be one person. The local controls absorb their lack.
+        original = original.changed(template=original.template.changed(modes=None, leftover=None))
     if original.source != local.source:
         cause = f"is of {original.source} features, not {local.source}"
         raise refusal(paths[0], cause, "Give features of its kind.")

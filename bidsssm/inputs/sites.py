@@ -41,7 +41,7 @@ def site_columns(
         return [settings.site_column] if settings.site_column else []
     usual = [
         c
-        for c in facts.columns
+        for c in facts.every_column
         if header_key(c) in SITE_HEADERS
         and header_key(c) != header_key(settings.group_column or "")
     ]

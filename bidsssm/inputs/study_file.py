@@ -25,6 +25,13 @@ from bidsssm.model.schema import FORMAT_VERSION, NAME_PATTERN
 from bidsssm.outputs.naming import as_label
 
 COMPARISON = "comparison"
+_RELEASES = {1: "0.1.0", 2: "0.2.0"}  # by the format that each saved
+_CHANGES_SINCE_FORMAT_2 = (
+    "relatives share a fold (`family_column = false` turns that off)",
+    "a few failed scans are set aside",
+    "z refers only to controls who have their covariates",
+    "scans are realigned to the mean image alone",
+)
 Parsed = TypeVar("Parsed", bound=Settings)
 
 
@@ -64,10 +71,18 @@ class Study:
 
 
 def upgrade_notes(content: dict[str, Any], study: Study) -> tuple[str, ...]:
-    """The new defaults that apply to a study which 0.1.0 saved, with all its keys filled in."""
+    """The new defaults that apply to a study which an earlier release saved."""
     filled_in = {"seed", "tables", "participants", "sessions", "exclude"} <= content.keys()
-    if content.get("format", 1 if filled_in else FORMAT_VERSION) == FORMAT_VERSION:
+    saved_as = content.get("format", 1 if filled_in else FORMAT_VERSION)
+    if saved_as == FORMAT_VERSION:
         return ()
+    changes = _changes_since_format_1(study) if saved_as == 1 else []
+    named = "; ".join(dict.fromkeys([*changes, *_CHANGES_SINCE_FORMAT_2]))
+    release = _RELEASES[saved_as]
+    return (f"This study was saved by {release}, and its results may differ, since now {named}.",)
+
+
+def _changes_since_format_1(study: Study) -> list[str]:
     changes = ["copies count once", "sessions are ordered by their dates and durations"]
     for features in study.features.values():
         if isinstance(features, RegionFeatures) and features.uses_aal:
@@ -93,8 +108,7 @@ def upgrade_notes(content: dict[str, Any], study: Study) -> tuple[str, ...]:
         if getattr(analysis, "permutations", 1) == 0:
             changes.append("`permutations = 0` leaves a model untested")
     changes.append("a paired design is fitted within people")
-    named = "; ".join(dict.fromkeys(changes))
-    return (f"This study was saved by 0.1.0, and its results may differ, since now {named}.",)
+    return changes
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -134,6 +134,7 @@ def _covariates_alone(cohort: Cohort, names: list[str], seed: int) -> Outcomes |
         rows=rows,
         values=cohort.labels[rows],
         participants=cohort.participants[rows],
+        families=cohort.families[rows],
         fitted=rows >= 0,
     )
     features = covariate_matrix(covariate_levels(facts.iloc[rows]), facts.iloc[rows])[:, 1:]
@@ -164,7 +165,7 @@ def _with_and_without(cohort: Cohort, scores: pd.DataFrame, seed: int) -> dict[s
             z[None, at],
             above[None, at],
             cohort.labels[at] == 1,
-            cohort.participants[at],
+            cohort.families[at],
             resampled=() if name == "held-out" else None,
         )
         if outcomes.has_both_groups:

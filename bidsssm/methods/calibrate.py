@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from bidsssm.core.cohort import SITE, Cohort, Measurements, scan_names
 from bidsssm.core.errors import listing, refusal
+from bidsssm.core.features import TemplateRecipe
 from bidsssm.core.records import FileName
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import positions
@@ -16,13 +17,14 @@ from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.resampling import crossed
 from bidsssm.estimators.statistics import normal_limit, pearson
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.patterns import fit_profile
-from bidsssm.methods.selection import EXCLUDE_REMEDY
+from bidsssm.methods.protection import centred_on, mean_scan
 from bidsssm.methods.settings import Context, Permutations, TwoGroupSettings, check_sizes
 from bidsssm.model.checks import DECLINE_COVERAGE
 from bidsssm.model.privacy import FEWEST_PEOPLE
-from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
+from bidsssm.model.schema import FittedModel, LegacyPattern, Origin, Privacy
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, SiteReference, Transform
 from bidsssm.validation.change import two_groups
@@ -92,17 +94,21 @@ def derive(
         remedy = f"Test it here, with `case` and at least {_ENOUGH_TO_REFUTE} patients."
         raise refusal(origin.name, cause, remedy)
     # Only the controls are learnt from. A patient's scan can be declined like any new one.
-    controls = cohort.deriving & (cohort.labels == 0)
+    controls = cohort.references
     only_controls = replace(
         cohort, scans=scans.assign(role=np.where(controls, "derivation", "prospective"))
     )
     kept, coverage, least_covered = _shared_columns(origin, only_controls, whole)
     data = whole.within(origin.space.subset(kept))
     stage, pattern = _local_stages(origin, kept, only_controls, data)
+    if (optimism.notna() | in_sample).any() and controls.sum() >= FEWEST_PEOPLE:
+        # The origin's mean and the local one would differ by whoever is in only one of them.
+        local_mean = mean_scan(stage, data, controls)
+        pattern = cast(LinearDecision, centred_on(pattern, local_mean))
     fair = np.array([pattern(stage(row)) for row in data.rows]) - optimism.fillna(0).to_numpy()
     mean, sd = fair[controls].mean(), fair[controls].std(ddof=1)
     cutoff_z, odds = _carried_over(origin, int(controls.sum()))
-    z = _leave_one_out_z(fair, cohort.participants, controls)
+    z = _leave_one_out_z(fair, cohort.families, controls)
     results = pd.DataFrame({"score_held_out": fair} | ({} if cohort.sites.names else {"z": z}))
     if cohort.sites.names or cohort.covariates:
         odds = None
@@ -131,6 +137,7 @@ def derive(
         cohort=cohort,
         data=data,
         selection=None,
+        ingredients=None,
         preparation=stage,
         decision=pattern,
         target=target,
@@ -142,7 +149,19 @@ def derive(
         held_out=results[reused | cohort.familiar],
     )
     result = conclude(fit, settings, context)
-    return replace(result, model=_with_earlier_sites(result.model, origin, coverage))
+    model = _with_earlier_sites(result.model, origin, coverage)
+    return replace(result, model=model.changed(privacy=_joint_privacy(model, origin)))
+
+
+def _joint_privacy(model: FittedModel, origin: FittedModel | LegacyPattern) -> Privacy:
+    """The file has arrays of the origin's people too."""
+    assert model.privacy is not None
+    if not isinstance(origin, FittedModel) or origin.privacy is None:
+        return model.privacy.changed(covers_pattern=False)
+    return Privacy(
+        largest_share=max(model.privacy.largest_share, origin.privacy.largest_share),
+        covers_pattern=origin.privacy.covers_pattern,
+    )
 
 
 def _with_earlier_sites(
@@ -152,6 +171,7 @@ def _with_earlier_sites(
     if (
         not isinstance(origin, FittedModel)
         or coverage < _SAME_PATTERN
+        or _aligns_by_components(origin)
         or model.covariates
         or origin.covariates
     ):
@@ -190,6 +210,13 @@ def _with_earlier_sites(
             sites={name: references(origin)[name] for name in names} | references(model)
         ),
     )
+
+
+def _aligns_by_components(model: FittedModel) -> bool:
+    """As one of format 2 may. Its calibrated copy does not, and so scores a little otherwise."""
+    (recipe,) = model.recipes
+    template = recipe.template if isinstance(recipe, TemplateRecipe) else None
+    return template is not None and template.modes is not None and bool(template.modes.any())
 
 
 def _weights(origin: FittedModel | LegacyPattern) -> Floats:
@@ -238,7 +265,8 @@ def _local_stages(
             probe_typical=original.probe_typical,
             coverage=None,
         )
-    return local, LinearDecision(profile=origin.patterns[0].profile[kept], weights=weights)
+    (pattern,) = origin.patterns
+    return local, pattern.changed(profile=pattern.profile[kept], weights=weights)
 
 
 def _carried_over(
@@ -288,16 +316,16 @@ def _shared_columns(
         words = f"together cover {share:.1%} of the squared weight of {origin.name}; least: {worst}"
         remedy = (
             f"{DECLINE_COVERAGE:.0%} is needed. Check the pattern's space and mask. If a scan is "
-            f"at fault: {EXCLUDE_REMEDY}"
+            "at fault, correct it or leave it out with `exclude`."
         )
         raise refusal("The controls", words, remedy)
     return kept, share, least
 
 
-def _leave_one_out_z(scores: Floats, participants: AnyArray, controls: Bools) -> Floats:
-    person, centred = crossed(participants), scores - scores[controls].mean()
+def _leave_one_out_z(scores: Floats, families: AnyArray, controls: Bools) -> Floats:
+    family, centred = crossed(families), scores - scores[controls].mean()
     count, total, squares = (
-        own.sum() - np.bincount(person, own)[person]
+        own.sum() - np.bincount(family, own)[family]
         for own in (controls * centred**power for power in range(3))
     )
     return (centred - total / count) / np.sqrt((squares - total**2 / count) / (count - 1))

@@ -12,6 +12,7 @@ from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace
 from bidsssm.estimators.statistics import Estimate, pearson, rv_coefficient
 from bidsssm.estimators.types import Floats
 from bidsssm.methods.conclusion import Result
+from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.validation.performance import Assessment, Outcomes, assess_two_groups, auc_difference
 
 _FEWEST_SHARED = 4
@@ -68,6 +69,7 @@ class Comparison:
     contests: list[Contest]
     apart: list[str]  # the analyses that no other shares its scans with
     similarity: pd.DataFrame
+    revealing: list[tuple[str, str, int]]  # two analyses, and the few people in only one of them
 
 
 def compare(analyses: list[Comparable], seed: int) -> Comparison:
@@ -76,13 +78,18 @@ def compare(analyses: list[Comparable], seed: int) -> Comparison:
         if (shared := analysis.shared) is not None:
             # Swapping which group is the case changes neither the folds nor the AUC.
             alike.setdefault(
-                (analysis.scans, *shared.participants, *(shared.truth == shared.truth[0])), []
+                (analysis.scans, *shared.families, *(shared.truth == shared.truth[0])), []
             ).append(analysis)
     rows = [row for pair in combinations(analyses, 2) for row in _similarities(*pair)]
     return Comparison(
         [_contest(rivals, seed) for rivals in alike.values() if len(rivals) > 1],
         [rivals[0].name for rivals in alike.values() if len(rivals) == 1],
         pd.DataFrame(rows).dropna(axis=1, how="all"),
+        [
+            (first.name, second.name, count)
+            for first, second in combinations(analyses, 2)
+            if 0 < (count := len(set(first.scans) ^ set(second.scans))) < FEWEST_PEOPLE
+        ],
     )
 
 

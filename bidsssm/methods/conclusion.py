@@ -1,40 +1,31 @@
 """What every method does once it has a fit: refer it to its people, score them, and assess it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bidsssm.core.cohort import SITE, Cohort, Measurements
-from bidsssm.estimators.family_wise import FamilyWise
+from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.estimators.statistics import normal_limit
-from bidsssm.estimators.types import Floats
 from bidsssm.methods.associations import Associations, associations_of, unseen
-from bidsssm.methods.norms import fit_norms
-from bidsssm.methods.selection import Selection
+from bidsssm.methods.fit import Details, Fit
+from bidsssm.methods.protection import Protection, control_arrays, protected
 from bidsssm.methods.settings import AnalysisSettings, Context
 from bidsssm.methods.sites import SitePerformance, site_performance, site_references
-from bidsssm.methods.stability import Influence
-from bidsssm.model.correction import Correction
 from bidsssm.model.covariates import fit_adjustment
+from bidsssm.model.exposure import person_shares
 from bidsssm.model.file import reloaded
 from bidsssm.model.privacy import FEWEST_PEOPLE, rounded, smooth_quantiles
 from bidsssm.model.recognition import fingerprints, known_scans
-from bidsssm.model.schema import FittedModel, Origin, Performance
+from bidsssm.model.schema import FittedModel, Performance, Privacy
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import (
     ControlReference,
-    Decision,
-    LinearDecision,
-    Preparation,
-    Probability,
     Reference,
 )
 from bidsssm.model.verdicts import with_verdicts
-from bidsssm.validation.loops import Validation
 from bidsssm.validation.performance import (
     APPARENT,
     HELD_OUT,
@@ -43,33 +34,7 @@ from bidsssm.validation.performance import (
     Calibration,
     Outcomes,
 )
-from bidsssm.validation.targets import Target, TwoGroups
-
-Details = TypeVar("Details")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fit(Generic[Details]):
-    """A method's stages and their validation. `details` are the numbers that it alone has."""
-
-    cohort: Cohort
-    data: Measurements  # in the model's space
-    selection: Selection
-    preparation: Preparation
-    decision: Decision
-    target: Target
-    validation: Validation
-    details: Details
-    correction: Correction | None = None
-    reference: Reference | None = None  # if it is not the controls
-    differences: FamilyWise | None = None
-    influence: Sequence[Influence] = ()
-    variant: str | None = None
-    origin: Origin | None = None
-    found: bool | None = None  # of a calibrated pattern, whose origin has a say too
-    operating_point: tuple[float | None, Probability | None] = (None, None)
-    in_sample_scores: Floats | None = None  # of the target's rows, if z is to refer to these
-    held_out: pd.DataFrame | None = None  # results by row, if there are more than the validation's
+from bidsssm.validation.targets import TwoGroups
 
 
 @dataclass(frozen=True)
@@ -82,6 +47,8 @@ class Result(Generic[Details]):
     associations: Associations
     sites: SitePerformance | None
     calibration: Calibration | None
+    protection: Protection
+    shares: "pd.Series[float]"  # each person's, of what the model's file lets one work out
 
     @property
     def cohort(self) -> Cohort:
@@ -93,12 +60,18 @@ class Result(Generic[Details]):
 
 
 def conclude(fit: Fit[Details], settings: AnalysisSettings, context: Context) -> Result[Details]:
+    fit, protection = protected(fit)
     cohort, target, test = fit.cohort, fit.target, fit.validation.test
+    reference = fit.reference or _controls(fit)
+    of_controls, protection = control_arrays(fit, reference, protection)
+    if isinstance(reference, ControlReference):
+        reference = reference.changed(mean_values=of_controls.mean_values)
     held_out = (
         target.score_columns(fit.validation.held_out) if fit.held_out is None else fit.held_out
     )
     held_out = held_out.assign(
-        deriving=cohort.deriving[held_out.index], is_control=1.0 * cohort.references[held_out.index]
+        deriving=cohort.deriving[held_out.index],
+        is_control=1.0 * of_controls.controls[held_out.index],
     )
     # Everyone is scored by the model as its file gives it back, just as a new person will be.
     model = reloaded(
@@ -112,7 +85,8 @@ def conclude(fit: Fit[Details], settings: AnalysisSettings, context: Context) ->
             preparation=fit.preparation,
             correction=fit.correction,
             decision=fit.decision,
-            reference=fit.reference or _controls(fit),
+            reference=reference,
+            norms=of_controls.norms,
             sites=cohort.sites,
             found=None
             if cohort.sites.confounded
@@ -132,14 +106,16 @@ def conclude(fit: Fit[Details], settings: AnalysisSettings, context: Context) ->
         name: found for name, own in outcomes.items() if (found := target.assess(own, context.seed))
     }
     if isinstance(target, TwoGroups) and model.controls.sd:
-        reference = model.controls
-        limit = 1 if target.adjusts else reference.mean + reference.normal_limit * model.controls.sd
+        controls = model.controls
+        limit = 1 if target.adjusts else controls.mean + controls.normal_limit * model.controls.sd
         assessments = {
             name: _at_limit(found, outcomes[name], limit) for name, found in assessments.items()
         }
     summaries = {name.replace("-", "_"): found.summary for name, found in assessments.items()}
     if test and "held_out" in summaries and not cohort.sites.confounded:
-        summaries["held_out"] = summaries["held_out"].changed(permutation_p=test.p)
+        summaries["held_out"] = summaries["held_out"].changed(
+            permutation_p=test.p, permutation_statistic=round(test.tested, 4)
+        )
     model = model.changed(
         performance=Performance(**summaries),
         reference=_with_quantiles(model.reference, cohort, scores),
@@ -147,11 +123,9 @@ def conclude(fit: Fit[Details], settings: AnalysisSettings, context: Context) ->
         known_scans=known_scans(model, fit.data, scores, held_out),
     )
     associations = associations_of(model, cohort, scores, settings=settings, seed=context.seed)
-    has_controls = len(cohort.groups) > 1 or fit.origin is not None
-    model = model.changed(
-        norms=fit_norms(cohort, fit.data, fit.preparation) if has_controls else None,
-        reference=_with_retest(model, associations.changes),
-    )
+    model = model.changed(reference=_with_retest(model, associations.changes))
+    shares = person_shares([model], protection.sources)
+    model = model.changed(privacy=Privacy.of(float(shares.max())))
     scores = with_verdicts(model, scores, cohort.facts)
     sites = site_performance(cohort, target, fit.validation, context.seed)
     return Result(
@@ -163,6 +137,8 @@ def conclude(fit: Fit[Details], settings: AnalysisSettings, context: Context) ->
         associations,
         sites,
         target.calibration(fit.validation.held_out),
+        protection,
+        shares,
     )
 
 
@@ -204,13 +180,6 @@ def _controls(fit: Fit[Any]) -> ControlReference:
     if isinstance(target, TwoGroups) and target.adjusts and not fit.origin:
         adjusted = fit.validation.held_out["adjusted"][:, target.judged]
         odds = target.probability(adjusted, np.flatnonzero(target.judged))
-    # Beside the mean of everyone, the controls' mean gives the cases' away too.
-    sizes, mean_values = np.bincount(cohort.labels[cohort.deriving]), None
-    if isinstance(fit.decision, LinearDecision) and sizes[sizes > 0].min() >= FEWEST_PEOPLE:
-        mean_values = np.asarray(
-            sum(fit.preparation(fit.data.rows[row]) for row in target.rows[controls])
-        ) / len(scores)
-    several = list(cohort.covariates) + ([SITE] if cohort.sites.names else [])
     return ControlReference(
         site=cohort.site,
         count=len(scores),
@@ -219,10 +188,9 @@ def _controls(fit: Fit[Any]) -> ControlReference:
         sd=float(np.sqrt(repeats.var(axis=1, ddof=1).mean())) if varies else None,
         held_out=given is None,
         normal_limit=normal_limit(len(scores)),
-        mean_values=mean_values,
         cutoff=cutoff,
         probability=odds,
-        adjustment=fit_adjustment(repeats, facts[several])
+        adjustment=fit_adjustment(repeats, cohort.adjusters[cohort.references])
         if cohort.covariates and varies
         else None,
         sites=site_references(repeats, facts[SITE].to_numpy(dtype=str))
@@ -249,7 +217,7 @@ def _with_retest(model: FittedModel, changes: pd.DataFrame) -> Reference:
     """From people in whom nothing should have changed: controls, and anyone scanned as a retest."""
     if not isinstance(model.reference, ControlReference) or changes.empty:
         return model.reference
-    steady = changes["session_id_later"].str.contains("retest|rescan", case=False)
+    steady = changes["session_id_later"].str.fullmatch(r"ses-(retest|rescan)\d*", case=False)
     if len(model.groups) > 1 or model.origin:
         steady |= (changes[["group_first", "group_later"]] == model.groups[0]).all(axis=1)
     own = changes[steady].drop_duplicates("participant_id")["change"]

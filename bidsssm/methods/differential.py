@@ -19,8 +19,9 @@ from bidsssm.estimators.family_wise import FamilyWise
 from bidsssm.estimators.ssm.fitting import RuleName, Ssm, SsmFit
 from bidsssm.estimators.statistics import Estimate, youden_cutoff
 from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
 from bidsssm.methods.discriminant import UNIT_LENGTH, tuned
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.patterns import fit_profile, prepare
 from bidsssm.methods.selection import choose_columns
 from bidsssm.methods.settings import AnalysisSettings, Context, Masked, Nested
@@ -152,7 +153,7 @@ def derive(
         seed=context.seed,
     )
     first: Ssm | Discriminant = prepared.whole(task).procedures[0]
-    patterns, differences, influence = [], [], []
+    patterns, centred_on, differences, influence = [], [], [], []
     for disease in diseases:
         pair = replace(
             target,
@@ -161,6 +162,7 @@ def derive(
         )
         whole = first.fit(pair.values, pair.train)
         patterns.append(prepared.pattern(whole.weights, pair.train))
+        centred_on.append(pair.train)
         own = differences_of(prepared.residuals, pair, context.seed)
         differences.append(own._replace(p=(own.p * len(diseases)).clip(max=1)))
         influence.append(
@@ -198,6 +200,7 @@ def derive(
         target=target,
         validation=validation,
         correction=prepared.correction,
+        ingredients=prepared.ingredients(*centred_on),
         reference=ClassReference(
             group_scores={
                 group: Ellipse.of(expression.mean(axis=0)[held_out.truth == k])
@@ -224,7 +227,7 @@ def _details(
         return Outcomes(
             *said(of.scores[:, at]),
             of.truth[at] == pair[1],
-            of.participants[at],
+            of.families[at],
             resampled=again,
             resampled_share=of.resampled_share,
         )

@@ -9,7 +9,8 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.records import Keyword
 from bidsssm.estimators.discriminant.paths import Classifier, Setting, pca_logistic, pca_svm, svm
 from bidsssm.estimators.discriminant.tuning import Discriminant
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.patterns import fit_profile, prepare
 from bidsssm.methods.selection import choose_columns
 from bidsssm.methods.settings import Bootstraps, Context, Masked, Nested, Share, TwoGroupSettings
@@ -48,7 +49,7 @@ class DiscriminantDetails:
 
 def tuned(name: str, task: Task) -> Discriminant:
     return Discriminant(
-        task.rows, task.target.participants, _CLASSIFIERS[name](), task.inner_folds, task.seed
+        task.rows, task.target.families, _CLASSIFIERS[name](), task.inner_folds, task.seed
     )
 
 
@@ -89,6 +90,7 @@ def derive(
         target=target,
         validation=validation,
         correction=prepared.correction,
+        ingredients=prepared.ingredients(target.train),
         differences=differences_of(prepared.residuals, target, context.seed),
         influence=influence.successes,
         details=DiscriminantDetails(

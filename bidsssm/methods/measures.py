@@ -13,17 +13,19 @@ from bidsssm.core.errors import Problems, listing
 from bidsssm.core.features import MAY_BE_EMPTY, Recipe, TableRecipe
 from bidsssm.core.records import OneOrMore
 from bidsssm.core.spaces import MeasureSpace
+from bidsssm.estimators.gram import compact
 from bidsssm.estimators.tabular.models import LinearFit, RadialFit, learn_scaling, require_variation
 from bidsssm.estimators.tabular.univariate import univariate_tests
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Procedure
-from bidsssm.methods.selection import WILD_SDS, MeasureSelection, check_units, may_be_zero
+from bidsssm.methods.ingredients import Ingredients
+from bidsssm.methods.selection import WILD_SDS, MeasureSelection, may_be_zero, stays_clear_of_zero
 from bidsssm.methods.settings import AnalysisSettings, Nested, Share, TwoGroupSettings
 from bidsssm.methods.sites import correction_of
-from bidsssm.model.checks import stated_ranges
+from bidsssm.model.checks import is_bounded, stated_ranges
 from bidsssm.model.privacy import FEWEST_PEOPLE, limits_of
 from bidsssm.model.stages import LinearDecision, MeasureStage, RadialDecision
 from bidsssm.validation.targets import Target
-from bidsssm.validation.task import Task
+from bidsssm.validation.task import Cleaned, Task
 
 _FEWEST_FOR_WILD = 10
 
@@ -70,27 +72,18 @@ def _checked_values(
     assert isinstance(data.space, MeasureSpace)
     values, names, scans = data.values.copy(), labels_of(data), np.array(scan_names(cohort.scans))
     least, most = stated_ranges(cohort.recipes, data.space)
-    problems, deriving, is_free = (
-        Problems(),
-        cohort.deriving[:, np.newaxis],
-        ~((least > -1e299) & (most < 1e299)),
-    )
+    problems = Problems()
+    deriving = cohort.deriving[:, np.newaxis]
     for row, at in np.argwhere(deriving & ((values < least) | (values > most))):
         cause = f"has the {names[at]} {values[row, at]:g}, which its scale does not have"
         problems.add(
             scans[row], cause, "Correct it, or state the Minimum and Maximum in the sidecar."
         )
     problems.raise_any()
-    is_free &= np.array([not MAY_BE_EMPTY.search(name) for name in names])
-    check_units(values[cohort.deriving][:, is_free], names[is_free], scans[cohort.deriving])
-    zeros = deriving & (values == 0) & is_free & _stays_clear_of_zero(values[cohort.deriving])
+    is_free = ~is_bounded(least, most) & ~np.isin(data.space.names, list(MAY_BE_EMPTY))
+    zeros = deriving & (values == 0) & is_free & stays_clear_of_zero(values[cohort.deriving])
     values[zeros] = np.nan
     return replace(data, rows=values), [(names[at], scans[row]) for row, at in np.argwhere(zeros)]
-
-
-def _stays_clear_of_zero(values: Floats) -> Bools:
-    lowest = np.fmin.reduce(np.where(values == 0, np.nan, values))
-    return ~may_be_zero(values) & (lowest > np.fmax.reduce(values) / 100)
 
 
 def usable_columns(
@@ -191,6 +184,7 @@ def measure_stages(
         "data": data,
         "preparation": stage,
         "correction": correction,
+        "ingredients": _ingredients(task, cleaned, used),
         "target": target,
     }
     if isinstance(fitted, LinearFit):
@@ -214,6 +208,15 @@ def measure_stages(
     rows = np.nan_to_num((values - exact.means) / exact.scales)
     controls_sd = float(exact.at(rows[cohort.labels[cohort.deriving] == 0]).std())
     return fields | {"decision": exact.stand_in(rows, limits, controls_sd)}
+
+
+def _ingredients(task: Task, cleaned: Cleaned | None, used: Bools) -> Ingredients:
+    """The used columns as the classifier saw them: corrected, imputed and standardised."""
+    train = task.target.train
+    rows = (task.rows if cleaned is None else cleaned.apply(task.rows, task.target))[:, used]
+    sds = np.nanstd(rows[train], axis=0).clip(1e-300)
+    standard = np.nan_to_num((rows - np.nanmean(rows[train], axis=0)) / sds)
+    return Ingredients(standard, compact(standard), cleaned, [train], sds)
 
 
 def _needed_of(recipe: Recipe, space: MeasureSpace) -> Recipe:

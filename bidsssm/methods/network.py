@@ -44,7 +44,8 @@ from bidsssm.estimators.networks.measures import (
 from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.statistics import auc, group_p
 from bidsssm.estimators.types import AnyArray, Floats, Ints
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.patterns import Prepared, fit_profile, prepare
 from bidsssm.methods.selection import usable_regions
 from bidsssm.methods.settings import Bootstraps, Context, Permutations, TwoGroupSettings, Validated
@@ -217,6 +218,7 @@ def derive(
         target=target,
         validation=validation,
         correction=prepared.correction,
+        ingredients=prepared.ingredients(target.train),
         differences=differences_of(rows, target, context.seed),
         influence=influence.successes,
         details=details,

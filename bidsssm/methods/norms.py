@@ -1,15 +1,14 @@
 """What a model keeps of its controls for deviation maps."""
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from bidsssm.core.cohort import SITE, Cohort, Measurements
+from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import transform_scans
 from bidsssm.estimators.threads import in_threads
-from bidsssm.estimators.types import Floats
-from bidsssm.model.covariates import covariate_levels, covariate_matrix
+from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.covariates import covariate_levels, covariate_matrix, in_rare_category
 from bidsssm.model.deviation import comparable, deviation_of
 from bidsssm.model.privacy import FEWEST_PEOPLE, rounded
 from bidsssm.model.stages import Norms, Preparation, ProfileStage
@@ -18,24 +17,20 @@ _FEWEST_DEGREES, _MOST_LEFT_OUT = 6, 200
 _GUMBEL_95 = 1.866  # SDs above its mean
 
 
-def _with_common_covariates(facts: pd.DataFrame) -> pd.DataFrame:
+def common_controls(cohort: Cohort, controls: Bools) -> Bools:
     """Without the people of a rare category, whose mean image the model would hold."""
-    facts = facts.dropna()
-    while True:
-        usable = pd.Series(True, index=facts.index)
-        for _, column in facts.items():
-            counts = column.value_counts()
-            if column.dtype.kind != "f" or len(column) - counts.max() < FEWEST_PEOPLE:
-                usable &= column.map(counts) >= FEWEST_PEOPLE
-        if usable.all():
-            return facts
-        facts = facts[usable]
+    facts = cohort.adjusters
+    common = controls & facts.notna().all(axis=1).to_numpy()
+    while (rare := in_rare_category(facts[common], FEWEST_PEOPLE)).any():
+        common[common] = ~rare
+    return common
 
 
-def fit_norms(cohort: Cohort, data: Measurements, stage: Preparation) -> Norms | None:
-    """Least squares in the controls, one scan at a time. None if they are too few."""
-    names = [*cohort.covariates, *([SITE] if cohort.sites.names else [])]
-    facts = _with_common_covariates(cohort.facts.loc[cohort.references, names])
+def fit_norms(
+    cohort: Cohort, data: Measurements, stage: Preparation, controls: Bools
+) -> Norms | None:
+    """Least squares in the `controls`, one scan at a time. None if they are too few."""
+    facts = cohort.adjusters[controls]
     levels, rows = covariate_levels(facts), facts.index.tolist()
     design = covariate_matrix(levels, facts)
     if (degrees := len(rows) - design.shape[1]) < _FEWEST_DEGREES or np.linalg.matrix_rank(

@@ -14,7 +14,8 @@ from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.outcome.fitting import Regression, RegressionFit, RegressionRuleName
 from bidsssm.estimators.tabular.models import LinearFit, Scaling
 from bidsssm.estimators.types import Floats, Ints
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.measures import measure_stages, measure_task, usable_columns
 from bidsssm.methods.patterns import fit_profile, prepare
 from bidsssm.methods.selection import Selection, choose_columns
@@ -104,7 +105,7 @@ def fit_regression(
         units = own.units if own.within_person else None
         return Regression(
             task.rows,
-            own.participants,
+            own.families,
             rule,
             own.covariates,
             units,
@@ -152,6 +153,7 @@ def fit_regression(
             "data": data,
             "preparation": prepared.stage,
             "correction": prepared.correction,
+            "ingredients": prepared.ingredients(target.train),
             "target": target,
             "decision": decision,
         }

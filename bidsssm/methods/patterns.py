@@ -8,27 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import Cohort, Measurements, scan_names
-from bidsssm.core.errors import Problems
+from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import (
     Compact,
     combine_rows,
     compact,
+    fill_missing,
     is_valid,
     transform_scans,
 )
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats, Ints, Procedure
 from bidsssm.estimators.wide import column_blocks, release, wide_array
-from bidsssm.methods.selection import EXCLUDE_REMEDY
+from bidsssm.methods.ingredients import Ingredients
 from bidsssm.methods.sites import correction_of
-from bidsssm.model.alignment import is_aligned
-from bidsssm.model.checks import compare_profile, covered_columns, judge_profile
+from bidsssm.model.checks import compare_profile
 from bidsssm.model.correction import Correction
 from bidsssm.model.stages import LinearDecision, ProfileStage, Transform
 from bidsssm.validation.targets import Target
-from bidsssm.validation.task import Cleaning, Task
+from bidsssm.validation.task import Cleaned, Cleaning, Task
 
 # Where the scans share little anatomy, a correlation with their mean says nothing.
 _INFORMATIVE_CORRELATION = 0.5
@@ -51,6 +50,7 @@ class Prepared:
     cleaning: Cleaning
     correction: Correction | None = None
     uncorrected: Floats | None = None
+    cleaned: Cleaned | None = None
 
     @cached_property
     def compact(self) -> Compact:
@@ -75,6 +75,10 @@ class Prepared:
             weights=self.compact.expanded(weights, self.residuals),
             intercept=intercept,
         )
+
+    def ingredients(self, *centred_on: Ints) -> Ingredients:
+        """Of patterns that were centred on these rows."""
+        return Ingredients(self.residuals, self.compact, self.cleaned, centred_on)
 
     def scores(self, weights: Floats, cohort: Cohort) -> Floats:
         """(n, k) every scan's expression of the patterns (k, p), in sample where it derived."""
@@ -141,22 +145,37 @@ def prepare(
         cleaning,
         correction_of(cleaned, cohort, profile),
         before,
+        cleaned,
     )
 
 
 def _mean_log_profile(
     scans: Sequence[Floats] | Floats, rows: list[int], *, signed: bool = False
 ) -> Floats:
-    logs = in_threads(lambda row: transform_scans(scans[row], log=not signed), rows)
-    return np.asarray(sum(logs)) / len(rows)
+    """An empty region takes the typical value of the scans that have it."""
+    usual = None
+    if isinstance(scans, np.ndarray) and not all(
+        is_valid(scans[row], signed=signed).all() for row in rows
+    ):
+        valid = is_valid(scans[rows], signed=signed)
+        values = np.ma.array(scans[rows] if signed else np.log(np.where(valid, scans[rows], 1)))
+        values[~valid] = np.ma.masked
+        columns = values.mean(axis=0)
+        levels = (values - columns).mean(axis=1, keepdims=True)
+        usual = (values - levels).mean(axis=0).filled(0)
+
+    def centred(row: int) -> Floats:
+        scan = scans[row] if usual is None else fill_missing(scans[row], usual, signed=signed)
+        return transform_scans(scan, log=not signed)
+
+    return np.asarray(sum(in_threads(centred, rows))) / len(rows)
 
 
 def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> ProfileStage:
-    """Learn what the derivation scans look like, and stop if one of them is grossly wrong."""
+    """Learn what the derivation scans look like."""
     rows = np.flatnonzero(cohort.deriving).tolist()
-    means = np.quantile(
-        [np.abs(data.rows[row]).mean(dtype=np.float64) for row in rows], (0, 0.5, 1)
-    )
+    levels = [np.nan_to_num(np.abs(data.rows[row])).mean(dtype=np.float64) for row in rows]
+    means = np.quantile(levels, (0, 0.5, 1))
     stage = ProfileStage(
         transform=transform,
         typical=_mean_log_profile(data.rows, rows, signed=data.signed),
@@ -177,16 +196,4 @@ def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> Pro
     # If the mean profile is mostly the disease, one group correlates with it and the other not.
     least = pd.Series(measured[:, 1]).fillna(0).groupby(cohort.labels[rows]).median().min()
     informative = correlation if least >= _INFORMATIVE_CORRELATION else None
-    stage = stage.changed(rms=rms, correlation=informative).rounded()
-    problems = Problems()
-    for row, name, both in zip(rows, scan_names(cohort.scans.iloc[rows]), measured, strict=True):
-        verdict = judge_profile(
-            stage,
-            covered_columns(stage, data, row).mean(),
-            *both,
-            is_aligned=is_aligned(cohort.recipes, data, row),
-        )
-        if verdict.status == "declined":
-            problems.add(name, f"cannot be derived from: {verdict.reason}", EXCLUDE_REMEDY)
-    problems.raise_any()
-    return stage
+    return stage.changed(rms=rms, correlation=informative).rounded()

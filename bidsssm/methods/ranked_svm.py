@@ -23,7 +23,8 @@ from bidsssm.estimators.tabular.ranking import (
 )
 from bidsssm.estimators.tabular.univariate import univariate_tests
 from bidsssm.estimators.types import AnyArray, CannotFitError, Floats, Ints
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.measures import (
     MeasureSettings,
     labels_of,
@@ -81,7 +82,7 @@ class RankedSvmDetails:
 def _ranked(settings: RankedSvmSettings, task: Task) -> RankedSelection:
     return RankedSelection(
         features=task.rows,
-        participants=task.target.participants,
+        participants=task.target.families,
         kernel=settings.kernel,
         sigma=settings.sigma,
         cost=settings.cost,
@@ -160,9 +161,7 @@ def _both_protocols(
     """Both call a case where the SVM's own decision is positive, so that only the ranking
     differs."""
     nested, optimistic = (
-        Outcomes(
-            scores, scores > 0, target.values[target.fitted], target.participants[target.fitted]
-        )
+        Outcomes(scores, scores > 0, target.values[target.fitted], target.families[target.fitted])
         for scores in (held_out["score"][:, target.fitted], paper.scores)
     )
     return nested.per_repeat(target.prevalence), optimistic.per_repeat(target.prevalence)

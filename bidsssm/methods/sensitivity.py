@@ -72,7 +72,10 @@ def sensitivity_of(
     folds = target.split(settings.folds, settings.repeats, seed)
     maps, expressions, components = dict[str, Floats](), dict[str, Floats](), list[pd.DataFrame]()
     log_means = np.log(
-        [np.abs(main.data.rows[row]).mean() for row in np.flatnonzero(deriving).tolist()]
+        [
+            np.abs(main.stage.filled(main.data.rows[row])).mean()
+            for row in np.flatnonzero(deriving).tolist()
+        ]
     )
 
     def spread_out(weights: Floats, prepared: Prepared) -> Floats:

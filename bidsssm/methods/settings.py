@@ -4,7 +4,6 @@ import importlib
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
@@ -86,6 +85,7 @@ class AnalysisSettings(Settings):
     exclude: OneOrMore[Label] = ()
     site: str | None = None
     site_column: Literal[False] | str | None = None
+    family_column: Literal[False] | str | None = None
     harmonise: Keyword[Harmonisation] = "mean"
     covariates: OneOrMore[str] = ()
     remove_covariates: bool = False
@@ -210,20 +210,24 @@ class Masked(Settings):
 
 
 def check_sizes(name: str, settings: AnalysisSettings, scans: pd.DataFrame, note: str = "") -> None:
-    sizes = np.bincount(
-        scans.loc[scans["role"] == "derivation", "label"], minlength=len(settings.groups())
-    )
+    deriving = scans[scans["role"] == "derivation"]
     problems = Problems()
-    for group, size, fewest in zip(settings.groups(), sizes, settings.fewest_people(), strict=True):
-        if size < fewest:
-            cause = (
-                f"too few scans: {group} has {size} to derive from, and {settings.method} needs "
-                f"{fewest}"
-            )
-            remedy = (
-                "Add people, or widen `derive_on` and the selection. --dry-run shows who is in."
-            )
-            problems.add(f"analyses.{name}", cause, f"{note} {remedy}".strip())
+    needs = zip(settings.groups(), settings.fewest_people(), strict=True)
+    for label, (group, fewest) in enumerate(needs):
+        members = deriving[deriving["label"] == label]
+        families = members["family"].nunique()
+        if len(members) < fewest:
+            shortage = f"too few scans: {group} has {len(members)} to derive from"
+        elif families < min(fewest, members["person"].nunique()):
+            shortage = f"too few families: {group} has {families} to derive from"
+        else:
+            continue
+        remedy = "Add people, or widen `derive_on` and the selection. --dry-run shows who is in."
+        problems.add(
+            f"analyses.{name}",
+            f"{shortage}, and {settings.method} needs {fewest}",
+            f"{note} {remedy}".strip(),
+        )
     problems.raise_any()
 
 

@@ -25,7 +25,8 @@ from bidsssm.estimators.tabular.sparse_logistic import (
     separable,
 )
 from bidsssm.estimators.types import Ints
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.measures import (
     MeasureSettings,
     labels_of,
@@ -79,7 +80,7 @@ def _sparse(penalty: Penalty, task: Task) -> SparseLogistic:
     is_coarse = task.is_quick or len(task.rows) > 2000
     return SparseLogistic(
         task.rows,
-        task.target.participants,
+        task.target.families,
         penalty,
         n_strengths=12 if is_coarse else 50,
         n_inner_folds=task.inner_folds,
@@ -110,7 +111,7 @@ def derive(
         lambda rows: sparse.fit(target.values, rows).model.scaling.columns,
         half_samples(
             target.values,
-            target.participants,
+            target.families,
             target.train,
             count=settings.subsamples,
             seed=context.seed,

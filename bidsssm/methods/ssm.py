@@ -15,7 +15,8 @@ from bidsssm.estimators.ssm.fitting import PcaGroup, Rule, RuleName, SingleCompo
 from bidsssm.estimators.statistics import auc, group_p, pearson
 from bidsssm.estimators.types import Floats, Ints
 from bidsssm.methods.components import LeadingComponents, leading_components
-from bidsssm.methods.conclusion import Fit, Result, conclude
+from bidsssm.methods.conclusion import Result, conclude
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.patterns import Prepared, fit_profile, prepare
 from bidsssm.methods.selection import choose_columns, region_columns
 from bidsssm.methods.settings import (
@@ -196,6 +197,7 @@ def derive(
         target=target,
         validation=validation,
         correction=prepared.correction,
+        ingredients=prepared.ingredients(whole.rows),
         differences=differences_of(prepared.residuals, target, context.seed)
         if len(cohort.groups) == 2
         else None,

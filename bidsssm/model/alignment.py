@@ -85,10 +85,12 @@ class _Lesion:
 
 
 def _lesions(template: Template, values: Floats) -> list[_Lesion]:
-    """Patches that lie far from a robust fit of the mean and the ways in which scans vary."""
+    """Patches that lie far from a robust fit of the mean, in SDs of the scans."""
     inside, mean = template.inside, template.mean[template.inside]
-    design = np.vstack([mean, template.modes]) / template.leftover
-    own, weights = values / template.leftover, np.ones(len(values))
+    modes = () if template.modes is None else template.modes
+    sd = template.spread if template.leftover is None else template.leftover
+    design = np.vstack([mean, *modes]) / sd
+    own, weights = values / sd, np.ones(len(values))
     for _ in range(3):
         weighted = design * weights
         fitted = np.linalg.lstsq(weighted @ design.T, weighted @ own)[0] @ design

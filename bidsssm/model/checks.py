@@ -47,12 +47,15 @@ def judge_profile(
     correlation: float,
     *,
     is_aligned: bool = False,
+    is_table: bool = False,
 ) -> Verdict:
     """A scan that `is_aligned` is known by its anatomy, however far its disease has gone."""
     extent = f"it covers {np.floor(1000 * coverage) / 10:g}% of the pattern"
     if coverage < DECLINE_COVERAGE:
         return Verdict("declined", f"{extent}, and {DECLINE_COVERAGE:.0%} is needed")
     if np.isnan(correlation):
+        if is_table and checks.signed and rms <= _EXTREME_RMS * checks.rms:
+            return Verdict()  # as counts of abnormal voxels are in someone who has none
         return Verdict("declined", "it is blank: the same value everywhere")
     distance = rms / max(checks.rms, 1e-12)
     # A scan as near to the mean as the others is like them, however flat that mean is.
@@ -67,7 +70,7 @@ def judge_profile(
         or likeness < _NO_CORRELATION
         or (distance > _DECLINE_RMS and likeness < _LOW_CORRELATION)
     ):
-        advice = "check its alignment and orientation"
+        advice = "check how it was measured" if is_table else "check its alignment and orientation"
         return Verdict("declined", f"it is unlike the derivation scans ({figures}); {advice}")
     doubts = []
     if coverage < FLAG_COVERAGE:
@@ -81,7 +84,10 @@ def unscorable(checks: ProfileStage, data: Measurements) -> Bools:
     """Which scans no pattern could score, with every column weighing the same."""
     verdicts = (
         judge_profile(
-            checks, covered_columns(checks, data, row).mean(), *compare_profile(checks, data, row)
+            checks,
+            covered_columns(checks, data, row).mean(),
+            *compare_profile(checks, data, row),
+            is_table=data.is_table,
         )
         for row in range(len(data.rows))
     )
@@ -100,6 +106,11 @@ def stated_ranges(recipes: tuple[Recipe, ...], space: MeasureSpace) -> Floats:
     return np.transpose([known.get(pair, (np.nan, np.nan)) for pair in pairs])
 
 
+def is_bounded(least: Floats, most: Floats) -> Bools:
+    """Which of the `stated_ranges` have both ends."""
+    return (least > -1e299) & (most < 1e299)
+
+
 def judge_measures(model: FittedModel, values: Floats, needed: Bools) -> Verdict:
     spread, decision = model.preparation, model.decision
     assert isinstance(spread, MeasureStage) and isinstance(model.space, MeasureSpace)
@@ -113,9 +124,9 @@ def judge_measures(model: FittedModel, values: Floats, needed: Bools) -> Verdict
     gross |= halved & (values * _OTHER_UNIT < np.maximum(spread.highest, spread.lowest * 2))
     gross |= far & (spread.lowest > 0) & (values > spread.highest * _OTHER_UNIT)
     # What a scale allows is a measurement, however severe, and what it does not is none.
-    is_bounded = (least > -1e299) & (most < 1e299)
-    far |= halved & ~is_bounded
-    gross = needed & ((gross & ~is_bounded) | (values < least) | (values > most))
+    is_free = ~is_bounded(least, most)
+    far |= halved & is_free
+    gross = needed & ((gross & is_free) | (values < least) | (values > most))
     # Without limits, an RBF score drifts back to the intercept beyond its kernel's reach.
     if (
         isinstance(decision, RadialDecision)
@@ -160,10 +171,15 @@ def judge_gain(global_means: tuple[float, float, float], own: float) -> Verdict:
 
 
 def check_scan(
-    model: FittedModel, data: Measurements, row: int, *, is_known: bool
+    model: FittedModel, data: Measurements, row: int, *, is_known: bool, is_derived: bool
 ) -> tuple[Verdict, dict[str, float]]:
-    """The verdict on one scan, and the figures that it rests on."""
-    verdict, figures = _check_values(model, data, row, is_known=is_known)
+    """The verdict on one scan, and the figures that it rests on.
+
+    It `is_known` if the validation scored it, and `is_derived` if the model was fitted on it.
+    """
+    verdict, figures = _check_values(model, data, row, is_known=is_known, is_derived=is_derived)
+    if row in data.failures:
+        return Verdict("declined", data.failures[row]), figures
     for _, template, fits in fitted_sets(model.used_recipes, data):
         own = judge_fit(template, fits, row)
         # What is missing from a scan that could not be normalised says nothing.
@@ -174,7 +190,7 @@ def check_scan(
 
 
 def _check_values(
-    model: FittedModel, data: Measurements, row: int, *, is_known: bool
+    model: FittedModel, data: Measurements, row: int, *, is_known: bool, is_derived: bool
 ) -> tuple[Verdict, dict[str, float]]:
     stage, values, space = model.preparation, data.rows[row], model.space
     if isinstance(stage, MeasureStage):
@@ -187,13 +203,22 @@ def _check_values(
         return Verdict("declined", f"it lacks what the model needs: {listing(lacking)}"), {}
     coverage = _coverage(model, stage, covered_columns(stage, data, row))
     rms, correlation = compare_profile(stage, data, row)
+    # The derivation has already taken its own scans' empty regions as missing values.
+    is_imputed = is_derived and isinstance(space, MeasureSpace)
     verdict = judge_profile(
-        stage, coverage, rms, correlation, is_aligned=is_aligned(model.used_recipes, data, row)
+        stage,
+        1 if is_imputed and coverage < DECLINE_COVERAGE else coverage,
+        rms,
+        correlation,
+        is_aligned=is_aligned(model.used_recipes, data, row),
+        is_table=data.is_table,
     )
     if isinstance(space, MeasureSpace):
-        if verdict.reason and np.isnan(values).any():
-            absent = listing(np.array(space.labels)[np.isnan(values)], 6)
-            verdict = Verdict(verdict.status, f"{verdict.reason}; it has no value for {absent}")
+        empty = np.array(space.labels)[~is_valid(values, signed=stage.signed)]
+        if len(empty) and (verdict.reason or is_derived):
+            doubts = filter(None, (verdict.reason, f"it has no value for {listing(empty, 6)}"))
+            status = "declined" if verdict.status == "declined" else "flagged"
+            verdict = Verdict(status, "; ".join(doubts))
         if not stage.signed:
             verdict = verdict.joined(judge_regions(space, values, stage.typical))
     if stage.transform.keeps_gain:

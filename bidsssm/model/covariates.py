@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy.special import stdtrit
 
 from bidsssm.core.cohort import SITE
 from bidsssm.core.errors import listing, refusal
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.model.privacy import limits_of
+from bidsssm.model.privacy import SHARE_LIMIT, limits_of
 from bidsssm.model.stages import Adjustment
 
 _FEWEST_DEGREES = FEWEST_IN_A_CATEGORY = 3
@@ -36,35 +37,53 @@ def covariate_matrix(levels: dict[str, tuple[str, ...]], facts: pd.DataFrame) ->
     return np.column_stack(columns)
 
 
-def _usable(facts: pd.DataFrame) -> Bools:
-    """Who has every covariate, and no category so rare that its coefficient would be their
-    score."""
-    usable = facts.notna().all(axis=1)
+def usable_controls(facts: pd.DataFrame) -> Bools:
+    """Who has every covariate, and none so rare that the regression would give their own score."""
+    usable = facts.notna().all(axis=1).to_numpy(copy=True)
+    while usable.any():
+        rare = in_rare_category(facts[usable], FEWEST_IN_A_CATEGORY)
+        if not rare.any():
+            design = covariate_matrix(covariate_levels(facts[usable]), facts[usable])
+            leverages = (scipy.linalg.orth(_scaled(design)) ** 2).sum(axis=1).round(9)
+            rare = leverages >= max(SHARE_LIMIT, leverages.max())
+        if not rare.any():
+            break
+        usable[usable] = ~rare
+    return usable
+
+
+def in_rare_category(facts: pd.DataFrame, fewest: int) -> Bools:
+    rare = np.zeros(len(facts), dtype=bool)
     for _, column in facts.items():
-        counts = column[usable].value_counts()
-        # A number that all but one or two share is such a category too.
-        if column.dtype.kind != "f" or usable.sum() - counts.max() < FEWEST_IN_A_CATEGORY:
-            usable &= column.map(counts) >= FEWEST_IN_A_CATEGORY
-    return usable.to_numpy()
+        counts = column.value_counts()
+        # A number that all but a few share is such a category too.
+        if column.dtype.kind != "f" or len(column) - counts.max() < fewest:
+            rare |= column.map(counts).to_numpy() < fewest
+    return rare
+
+
+def _scaled(design: Floats) -> Floats:
+    return design / np.maximum(np.abs(design).max(axis=0), 1e-300)
 
 
 def usable_levels(facts: pd.DataFrame) -> dict[str, tuple[str, ...]]:
-    return covariate_levels(facts[_usable(facts)])
+    return covariate_levels(facts[usable_controls(facts)])
 
 
 def check_covariates(facts: pd.DataFrame) -> None:
     """Refuse the controls' covariates if no regression can be fitted on them."""
-    facts = facts[_usable(facts)]
+    facts = facts[usable_controls(facts)]
     design = covariate_matrix(covariate_levels(facts), facts)
     needed = design.shape[1] + _FEWEST_DEGREES
-    where = f"covariates {listing(facts.columns)}"
+    where = f"covariates {listing(str(name).strip() for name in facts.columns)}"
     if len(design) < needed:
-        cause = f"need at least {needed} controls who have them all, and there are {len(design)}"
-        raise refusal(where, cause, "Use fewer covariates or categories, or fill in the values.")
-    if (
-        np.linalg.matrix_rank(design / np.maximum(np.abs(design).max(axis=0), 1e-300))
-        < design.shape[1]
-    ):
+        cause = (
+            f"need at least {needed} controls who have them all, none with values so unusual that "
+            f"the regression would give that person's score away, and there are {len(design)}"
+        )
+        remedy = "Use fewer covariates or categories, fill in the values, or add controls."
+        raise refusal(where, cause, remedy)
+    if np.linalg.matrix_rank(_scaled(design)) < design.shape[1]:
         cause = (
             "are the same in all controls but one or two, or one of them follows from the others"
         )
@@ -74,7 +93,7 @@ def check_covariates(facts: pd.DataFrame) -> None:
 def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
     """Least squares of the controls' (repeats, n) scores on their covariates, over those who have
     them all. The residual SD is pooled within repeats, as that of z is."""
-    complete = _usable(facts)
+    complete = usable_controls(facts)
     facts, scores = facts[complete], scores[:, complete]
     levels = covariate_levels(facts)
     design = covariate_matrix(levels, facts)

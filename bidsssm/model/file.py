@@ -21,7 +21,7 @@ from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
 from bidsssm.core.features import AtlasRecipe, StoredAtlas, TemplateRecipe
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.threads import in_threads
@@ -30,6 +30,9 @@ from bidsssm.images.nifti import nifti_bytes
 from bidsssm.model.schema import FORMAT_VERSION, FittedModel, KnownScans
 
 MOST_BYTES = 2**30
+_MOST_MANIFEST_BYTES = 2**25
+_MOST_BYTES_A_NUMBER = 32  # as text
+PRIVATE = "sourcedata/private"  # the one place in an output folder for what must not be shared
 _MANIFEST, _CHECKSUMS = "manifest.json", "SHA256SUMS"
 _ARRAY_KEYS = {"File", "Shape", "Type"}
 _TYPES = {"b": "bool", "i": "int32", "u": "int32", "f": "float64"}
@@ -61,7 +64,7 @@ def _taken_apart(model: FittedModel) -> tuple[bytes, dict[str, AnyArray]]:
     return json.dumps(manifest, indent=1, allow_nan=False).encode(), arrays
 
 
-def _with_arrays(value: Any, read: Callable[[dict[str, Any]], AnyArray]) -> Any:
+def _with_arrays(value: Any, read: Callable[[dict[str, Any]], object]) -> Any:
     if isinstance(value, dict) and value.keys() == _ARRAY_KEYS:
         return read(value)
     if isinstance(value, dict):
@@ -92,7 +95,9 @@ def _array_bytes(model: FittedModel, array: AnyArray) -> bytes:
 
 
 def model_bytes(model: FittedModel) -> bytes:
-    """The same model always gives the same bytes."""
+    """The same model always gives the same bytes. One that gives someone away gives none."""
+    if not model.is_safe_to_send:
+        raise unsafe_model(model.name)
     manifest, arrays = _taken_apart(model)
     files = in_threads(partial(_array_bytes, model), arrays.values())
     members = {_MANIFEST: manifest} | dict(zip(arrays, files, strict=True))
@@ -103,6 +108,14 @@ def model_bytes(model: FittedModel) -> bytes:
             packing = zipfile.ZIP_STORED if name.endswith(".gz") else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), member, packing, compresslevel=1)
     return content.getvalue()
+
+
+def unsafe_model(name: str) -> InputError:
+    return refusal(
+        f"Model {name}",
+        "has no file, since one participant's data could be worked out from it",
+        "Its report names that person. Check their data, leave them out, or add more people.",
+    )
 
 
 def _checksums(members: dict[str, bytes]) -> bytes:
@@ -139,6 +152,8 @@ def _parse(stream: IO[bytes], where: object) -> FittedModel:
             raise refusal(
                 where, f"is above the limit of {MOST_BYTES >> 20} MB", "Check its origin."
             )
+        if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
+            raise ValueError(f"its manifest is above the limit of {_MOST_MANIFEST_BYTES >> 20} MB")
         members = {member.filename: archive.read(member) for member in archive.infolist()}
     manifest = json.loads(members[_MANIFEST])
     if manifest["FormatVersion"] > FORMAT_VERSION:
@@ -149,6 +164,7 @@ def _parse(stream: IO[bytes], where: object) -> FittedModel:
     stated = members.pop(_CHECKSUMS)
     if differing := set(stated.splitlines()) ^ set(_checksums(members).splitlines()):
         raise ValueError(f"the checksum of {min(differing)[66:].decode(errors='replace')} differs")
+    _check_sizes(manifest, members)
     arrays = _Arrays(members)
     if "Mask" in manifest["Space"]:
         arrays.mask = arrays.read(manifest["Space"]["Mask"])
@@ -159,6 +175,21 @@ def _parse(stream: IO[bytes], where: object) -> FittedModel:
 
         fields = from_format_1(fields)
     return FittedModel.model_validate(fields | {"Checksum": checksum})
+
+
+def _check_sizes(manifest: Any, members: dict[str, bytes]) -> None:
+    """Before any array is read, so that a small file cannot fill the memory."""
+    entries: list[dict[str, Any]] = []
+    _with_arrays(manifest, entries.append)
+    if len({entry["File"] for entry in entries}) < len(entries):
+        raise ValueError("it names one array several times")
+    sizes = [math.prod(map(int, entry["Shape"])) for entry in entries]
+    if min(sizes, default=0) < 0 or 8 * sum(sizes) > MOST_BYTES:
+        raise ValueError(f"its arrays take more than the limit of {MOST_BYTES >> 20} MB")
+    for entry, size in zip(entries, sizes, strict=True):
+        name = entry["File"]
+        if name.endswith(".tsv") and len(members[name]) > _MOST_BYTES_A_NUMBER * (size + 1):
+            raise ValueError(f"{name} is larger than its shape allows")
 
 
 class _Arrays:
@@ -206,7 +237,7 @@ def find_models(given: Sequence[Path]) -> list[Path]:
 
 
 def private_path(name: str) -> Path:
-    return Path("sourcedata", "private", f"group_desc-{name}_knownscans.json")
+    return Path(PRIVATE, f"group_desc-{name}_knownscans.json")
 
 
 def private_bytes(model: FittedModel) -> bytes:

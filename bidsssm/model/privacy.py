@@ -1,11 +1,14 @@
 """Summaries of a group that give away no single person's value."""
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, ndtri
 
 from bidsssm.estimators.types import Floats
 
 FEWEST_PEOPLE = 5  # behind any image, profile or quantile that a model stores
+# The share of the squared weight that one person may have in anything a model lets one work out.
+SHARE_LIMIT = 0.5
+_FEWEST_FOR_QUANTILES = 100
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -14,8 +17,18 @@ def rounded(value: float, digits: int = 2) -> float:
 
 
 def smooth_quantiles(values: Floats) -> tuple[float, ...]:
-    """Harrell and Davis's, each a weighted mean of everyone, to one decimal. For z-scores."""
+    """Of z-scores, to one decimal. In a large group they are Harrell and Davis's.
+
+    In a smaller one the outer ones would be its extreme people, so they are those of a gamma
+    distribution with the group's mean, SD and skewness (Wilson and Hilferty's approximation).
+    """
     n, shares = len(values), np.array(QUANTILES)[:, np.newaxis]
+    if n < _FEWEST_FOR_QUANTILES:
+        standard = (values - values.mean()) / (values.std() or 1)
+        sixth = float(np.clip((standard**3).mean(), -2, 2)) / 6
+        normal = ndtri(QUANTILES) - sixth
+        skewed = normal + sixth * normal**2 + sixth**2 * normal**3 / 3
+        return tuple((values.mean() + values.std(ddof=1) * skewed).round(1).tolist())
     weights = np.diff(betainc(shares * (n + 1), (1 - shares) * (n + 1), np.arange(n + 1) / n))
     return tuple((weights @ np.sort(values)).round(1).tolist())
 

@@ -13,7 +13,7 @@ import scipy
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.spaces import VoxelSpace
-from bidsssm.estimators.copies import chance_of_twins, distances, find_copies, neighbourhood
+from bidsssm.estimators.copies import distances, distinctness, find_copies, neighbourhood
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.resampling import crossed
 from bidsssm.estimators.types import AnyArray, Bools, Floats
@@ -24,7 +24,6 @@ _MOST_SAMPLED = 2000
 _PROJECTIONS = 128
 _UNSURE_BITS = 8
 _ROWS_AT_ONCE = 512
-_TOLERATED_MISTAKES = 1e-3
 
 
 def _projected(values: Floats, count: int = _PROJECTIONS) -> Floats:
@@ -96,8 +95,7 @@ def known_scans(
     usable = held_out[(scores.loc[held_out.index, "status"] != "declined").to_numpy()]
     marks, results = signatures(model, data)[usable.index], usable.drop(columns="deriving")
     people = scores.loc[usable.index, "participant_id"].to_numpy(dtype=str)
-    twins = 0 if model.is_pattern else len(usable) * chance_of_twins(data.values[usable.index])
-    is_coarse = twins > _TOLERATED_MISTAKES
+    is_coarse = data.is_table and not distinctness(data.values[usable.index]).if_equal.all()
     some = slice(None, None, 1 + len(marks) // _MOST_SAMPLED)  # enough to find the limit from
     return KnownScans(
         columns=tuple(results.columns),

@@ -1,5 +1,6 @@
 """All that scoring a new person needs. It holds no path, and nothing of any one person."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias, cast
@@ -16,6 +17,7 @@ from bidsssm.core.spaces import FeatureSpace, VoxelSpace
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.correction import Correction
+from bidsssm.model.privacy import SHARE_LIMIT
 from bidsssm.model.stages import (
     Adjustment,
     ControlReference,
@@ -28,7 +30,7 @@ from bidsssm.model.stages import (
     Reference,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NAME_PATTERN = r"^[0-9a-zA-Z+]{1,64}$"
 Interval = tuple[float, float]
 
@@ -40,6 +42,7 @@ class Change(Record):
     right_way_interval: Interval
     people: int
     permutation_p: float | None = None
+    permutation_statistic: float | None = None  # the figure that p is of
 
 
 class Prediction(Record):
@@ -51,6 +54,7 @@ class Prediction(Record):
     mae_interval: Interval = Field(alias="MAEInterval")
     people: int
     permutation_p: float | None = None
+    permutation_statistic: float | None = None  # the figure that p is of
 
 
 class Discrimination(Record):
@@ -64,6 +68,7 @@ class Discrimination(Record):
     cases: int
     controls: int
     permutation_p: float | None = None
+    permutation_statistic: float | None = None  # the figure that p is of
     per_class: dict[str, dict[str, float | None]] | None = None
     sensitivity_at_limit: float | None = None  # the normal limit, by which a person is judged
     specificity_at_limit: float | None = None
@@ -89,6 +94,20 @@ class KnownScans(Record):
     deriving: Array
     participants: tuple[str, ...] | None = None  # where strangers could have the same values
     copy_limit: float = 0
+
+
+class Privacy(Record):
+    """The most of its squared weight that any combination of the arrays puts on one person."""
+
+    largest_share: float
+    covers_pattern: bool = True  # False for a pattern whose people's weights were never recorded
+
+    @classmethod
+    def of(cls, share: float, *, covers_pattern: bool = True) -> Self:
+        """Rounded down, so that it is under the limit only if the exact share is."""
+        return cls(
+            largest_share=math.floor(100 * share + 1e-6) / 100, covers_pattern=covers_pattern
+        )
 
 
 class Origin(Record):
@@ -121,6 +140,7 @@ class FittedModel(Record):
     fingerprints: tuple[str, ...] = ()  # one-way, of the derivation's whole images
     origin: Origin | None = None
     performance: Performance = Field(default_factory=Performance)
+    privacy: Privacy | None = None  # from format 3 on
     cautions: tuple[str, ...] = ()  # repeated in every participant's report
     checksum: str = Field("", exclude=True)  # of the file that it was read from
     known_scans: KnownScans | None = Field(None, exclude=True)  # private, so never in the file
@@ -138,6 +158,10 @@ class FittedModel(Record):
     @property
     def used_recipes(self) -> list[Recipe]:
         return [recipe for recipe in self.recipes if recipe.columns or recipe.source == "voxels"]
+
+    @property
+    def is_safe_to_send(self) -> bool:
+        return self.privacy is not None and self.privacy.largest_share < SHARE_LIMIT
 
     @property
     def controls(self) -> ControlReference:

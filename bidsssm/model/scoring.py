@@ -55,7 +55,11 @@ def score_scans(
     lacking, withheld = _lacking_covariates(model, facts), no_verdict(model, facts)
     verdicts, figures = [], []
     known = set(held_out.index)
-    checked = in_threads(lambda row: check_scan(model, data, row, is_known=row in known), rows)
+    derived = set(held_out.index[held_out["deriving"]])
+    checked = in_threads(
+        lambda row: check_scan(model, data, row, is_known=row in known, is_derived=row in derived),
+        rows,
+    )
     for row, (verdict, own) in enumerate(checked):
         seen = _in_sample_reason(model) if in_sample[row] else None
         for doubt in (data.doubts.get(row), strange.get(row) or lacking[row], seen, withheld[row]):

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.records import Record
-from bidsssm.model.file import private_path
+from bidsssm.model.file import PRIVATE, private_path
 from bidsssm.outputs.all_scores import SIDECAR, TABLE, is_as_written, stage_all_scores
 from bidsssm.outputs.writer import SHARED, digest_of, write_bytes
 
@@ -183,6 +183,9 @@ def exchange(
     if any(name.endswith("_model.zip") for name in precious):
         precious += [name for name in old if name in _ACCOUNT_OF_A_RUN]
     archive = _archive(staged, output_dir, sorted({*edited, *precious}))
+    for path in output_dir.glob("logs/superseded_*.zip"):  # where 0.2.0 and 0.1.0 left theirs
+        (output_dir / PRIVATE).mkdir(parents=True, exist_ok=True)
+        path.replace(output_dir / PRIVATE / path.name)
     for name in filter(None, (*shared, archive, marker)):
         (staged / name).replace(output_dir / name)
     for name in sorted(old, key=_lateness, reverse=True):
@@ -232,7 +235,9 @@ def _archive(staged: Path, output_dir: Path, names: list[str]) -> str | None:
     """A zip, so that no search by file name finds what is in it."""
     if not names:
         return None
-    target = f"logs/superseded_{time.strftime('%Y%m%dT%H%M%S')}_{os.urandom(3).hex()}.zip"
+    (staged / PRIVATE).mkdir(parents=True, exist_ok=True)
+    (output_dir / PRIVATE).mkdir(parents=True, exist_ok=True)
+    target = f"{PRIVATE}/superseded_{time.strftime('%Y%m%dT%H%M%S')}_{os.urandom(3).hex()}.zip"
     with zipfile.ZipFile(
         staged / target, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:

@@ -188,12 +188,13 @@ def write_result(
     sources: Sequence[list[str]],
 ) -> FittedModel:
     """Write one analysis's model, scores and mask. `sources` has each scan's BIDS URIs."""
-    content = model_bytes(model)
-    model = model.changed(checksum=model_checksum(content))
     names = Names.of(model.name, model.recipes, model.groups)
-    write_bytes(content, root / f"{names.of_group('model')}.zip")
-    write_json(model_sidecar(model), root / f"{names.of_group('model')}.json")
-    write_bytes(private_bytes(model), root / private_path(model.name))
+    if model.is_safe_to_send:
+        content = model_bytes(model)
+        model = model.changed(checksum=model_checksum(content))
+        write_bytes(content, root / f"{names.of_group('model')}.zip")
+        write_json(model_sidecar(model), root / f"{names.of_group('model')}.json")
+        write_bytes(private_bytes(model), root / private_path(model.name))
     every_source = [uri for uris in sources for uri in uris]
     write_described(
         scores, _scores_sidecar(model, scores, every_source), root / names.of_group("scores")
@@ -212,7 +213,7 @@ def model_sidecar(model: FittedModel) -> dict[str, Any]:
     """The manifest without its arrays."""
     whole = ("format_version", "software_version", "name", "method", "variant", "groups")
     shown: dict[str, Any] = {
-        **dict.fromkeys((*whole, "performance", "origin", "cautions"), True),
+        **dict.fromkeys((*whole, "performance", "origin", "privacy", "cautions"), True),
         "reference": {
             "site",
             "count",

@@ -78,7 +78,7 @@ def _assess(target: Classes, outcomes: Outcomes, seed: int) -> Assessment:
         target.priors,
         target.probabilities(outcomes.scores),
     )
-    labels, people = outcomes.truth, outcomes.participants
+    labels, people = outcomes.truth, outcomes.families
     decisions, sizes = outcomes.called, np.bincount(labels)
     draws = outcomes.draws(seed).astype(int)
 

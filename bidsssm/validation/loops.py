@@ -1,7 +1,6 @@
 """The one cross-validation, the one permutation test and the one bootstrap."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -14,7 +13,6 @@ from bidsssm.estimators.types import (
     CannotFitError,
     Floats,
     Ints,
-    NotConvergedError,
     Procedure,
     SharesFolds,
     SharesPermutations,
@@ -49,6 +47,7 @@ class Plan:
 class PermutationTest:
     null: Floats  # the metric of each permutation that was run
     p: float
+    tested: float  # the figure that p is of
     is_quick: bool  # its statistic was that of one repeat of fewer folds
     found: bool | None  # None if the permutations asked for were too few to reach significance
     is_split: bool = False  # one half made the model, and the other was permuted
@@ -149,7 +148,7 @@ def bootstrap(
 
 
 def _resampled_validation(task: Task, rows: Ints) -> tuple[Target, HeldOut]:
-    """A person's copies have one name, so they share a fold."""
+    """A family that is drawn twice keeps its name, so its copies share a fold."""
     own = task.take(rows)
     if task.target.people > MOST_RESAMPLED:
         part = own.target.part(MOST_RESAMPLED / task.target.people, int(rows.sum()))
@@ -231,13 +230,12 @@ class Testing:
                 task.quick(_QUICK_INNER_FOLDS),
                 max(1, int(SIGNIFICANCE * (count + 1))),
             )
-            with suppress(CannotFitError, NotConvergedError):
-                observed = self.observed = float(_quick_metric(quick)[0])
-                self.loop = Loop(
-                    partial(_quick_metric, quick),
-                    list(target.orders(count, plan.seed)),
-                    enough=lambda null: _as_good(null, observed) >= settling,
-                )
+            observed = self.observed = float(_quick_metric(quick)[0])
+            self.loop = Loop(
+                partial(_quick_metric, quick),
+                list(target.orders(count, plan.seed)),
+                enough=lambda null: _as_good(null, observed) >= settling,
+            )
         elif count:
             orders = target.orders(
                 count, plan.seed, None if target.leaves_one_out(folds) else folds[0]
@@ -252,11 +250,14 @@ class Testing:
         if not (results := self.loop.results):
             return None
         null = np.concatenate([[np.nan] if one is None else one for one in results])
-        as_good = _as_good(results, self.observed if self.is_quick else held_out)
+        # One lucky split must not lend its p to a reported figure that chance often reaches.
+        tested = min(self.observed, held_out) if self.is_quick else held_out
+        as_good = _as_good(results, tested)
         p = as_good / len(null) if len(null) < self.count else (1 + as_good) / (1 + len(null))
         return PermutationTest(
             null,
             p,
+            tested,
             self.is_quick,
             p <= SIGNIFICANCE if 1 / (1 + self.count) <= SIGNIFICANCE else None,
             self.is_split,
@@ -268,7 +269,7 @@ def _without_site(task: Task, folds: Ints, site: int) -> Floats:
     """The scores of a site's scans from a fit that has none of its people."""
     target = task.target
     test = np.flatnonzero(target.sites == site)
-    outside = ~np.isin(target.participants, target.participants[test])
+    outside = ~np.isin(target.families, target.families[test])
     train = np.flatnonzero(target.fitted & outside)
     if (
         len(np.unique(target.strata[train])) < len(np.unique(target.strata[target.fitted]))

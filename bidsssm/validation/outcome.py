@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bidsssm.estimators.resampling import block_means, crossed
+from bidsssm.estimators.resampling import block_means, bootstrap_counts, crossed
 from bidsssm.estimators.types import AnyArray, Floats, Ints
 from bidsssm.model.reference import predictions
 from bidsssm.model.schema import FittedModel, Prediction
@@ -70,7 +70,8 @@ class Outcome(Continuous):
         if size < _FEWEST or np.ptp(outcomes.truth) == 0:
             return None
         values = _figures(outcomes)
-        draws = np.random.default_rng(seed).integers(size, size=(_RESAMPLES, size))
+        counts = bootstrap_counts(np.zeros(size), outcomes.families, _RESAMPLES, seed)
+        draws = [np.repeat(np.arange(size), times) for times in counts]
         fixed = np.percentile([_figures(outcomes, rows) for rows in draws], [2.5, 97.5], axis=0)
         again = np.reshape([_figures(one) for one in outcomes.resampled or () if one], (-1, 3))
         ranges = ((-np.inf, 1), (-1, 1), (0, np.inf))

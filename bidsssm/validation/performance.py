@@ -33,7 +33,7 @@ class Outcomes:
     scores: Floats
     called: AnyArray
     truth: AnyArray
-    participants: AnyArray
+    families: AnyArray
     units: Ints | None = None
     covariates: Floats | None = None
     # The whole validation again in resamples of the participants, None where one failed.
@@ -84,7 +84,7 @@ class Outcomes:
 
     def draws(self, seed: int) -> Floats:
         count = int(np.clip(1e6 // len(self.truth), 200, _MOST_RESAMPLES))
-        return bootstrap_counts(self.truth, self.participants, count, seed).astype(float)
+        return bootstrap_counts(self.truth, self.families, count, seed).astype(float)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def discrimination(outcomes: Outcomes, seed: int) -> Discrimination:
     sensitivity = _share_with_interval(correct, case, draws)
     specificity = _share_with_interval(correct, ~case, draws)
     area = outcomes.auc
-    resampled = resampled_auc(outcomes.scores, case, outcomes.participants, draws)
+    resampled = resampled_auc(outcomes.scores, case, outcomes.families, draws)
     again = [one for one in outcomes.resampled or () if one and one.has_both_groups]
     return Discrimination(
         auc=area,

@@ -14,7 +14,7 @@ from bidsssm.estimators.resampling import (
     bootstrap_counts,
     crossed,
     leave_one_out,
-    permuted_rows,
+    permuted_families,
     splits,
     stratified_folds,
 )
@@ -43,9 +43,9 @@ def prior_shift(prevalence: float | None) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """All scans of the derivation's participants. Only the `fitted` ones train and count.
+    """All scans of the derivation's families. Only the `fitted` ones train and count.
 
-    The others are further sessions and copies, scored by the fold that leaves their owner out.
+    The others are further sessions, copies and relatives, scored by the fold without that family.
     As it stands this is one group alone, which has nothing to predict.
     """
 
@@ -54,6 +54,7 @@ class Target:
     rows: Ints  # in the cohort
     values: AnyArray  # the truth of each
     participants: AnyArray
+    families: AnyArray  # who shares a fold and a resample: a person, or relatives
     fitted: Bools
     sites: Ints | None = None  # the model's, -1 for none of them; None if there is only one
     scanners: Ints | None = None  # as recorded, before small sites were pooled
@@ -81,6 +82,7 @@ class Target:
             rows=rows,
             values=values[rows],
             participants=cohort.participants[rows],
+            families=cohort.families[rows],
             fitted=fitted,
             **given | own,
         )
@@ -130,61 +132,64 @@ class Target:
         return np.equal.outer(self.values, classes).astype(float)
 
     def split(self, n_folds: int | None, repeats: int, seed: int) -> Ints:
-        """(repeats, n) folds. With no number given, small cohorts leave one participant out."""
-        people, sites = (
-            self.participants[self.fitted],
-            None if self.sites is None else self.sites[self.fitted],
-        )
-        first_scan = np.unique(people, return_index=True)[1]
+        """(repeats, n) folds. With no number given, small cohorts leave one family out."""
+        families = self.families[self.fitted]
+        first_scan = np.unique(families, return_index=True)[1]
         if n_folds is None and len(first_scan) <= MOST_LEFT_OUT_SINGLY:
-            return leave_one_out(self.participants)
+            return leave_one_out(self.families)
+        sites = None if self.sites is None else self.sites[self.fitted]
         folds = stratified_folds(
-            self.strata[self.fitted], people, n_folds or 10, repeats, seed, sites
+            self.strata[self.fitted], families, n_folds or 10, repeats, seed, sites
         )
-        return folds[:, first_scan[np.unique(self.participants, return_inverse=True)[1]]]
+        return folds[:, first_scan[crossed(self.families)]]
 
     def fold_rows(self, fold: Ints) -> list[tuple[Ints, Ints]]:
         return [(train[self.fitted[train]], test) for train, test in splits(fold)]
 
     def leaves_one_out(self, folds: Ints) -> bool:
-        return bool(folds.max() + 1 == len(set(self.participants)))
+        return bool(folds.max() + 1 == len(set(self.families)))
 
     def resamples(self, count: int, seed: int) -> list[Ints]:
-        """Training rows of each bootstrap resample, which draws participants within strata and
-        sites."""
+        """Training rows of each resample, which draws families within strata and sites."""
         strata = crossed(
             self.strata[self.fitted], None if self.sites is None else self.sites[self.fitted]
         )
-        counts = bootstrap_counts(strata, self.participants[self.fitted], count, seed)
+        counts = bootstrap_counts(strata, self.families[self.fitted], count, seed)
         return [np.repeat(self.train, row) for row in counts]
 
     def part(self, share: float, seed: int) -> Bools:
-        """The rows of a random `share` of the people of each stratum and site, and at least two."""
-        person = crossed(self.participants)
-        block = np.zeros(person.max() + 1, dtype=int)
-        block[person[self.fitted]] = crossed(self.strata, self.sites)[self.fitted]
+        """The rows of a random `share` of each stratum's and site's families, and at least two."""
+        family = crossed(self.families)
+        block = np.zeros(family.max() + 1, dtype=int)
+        block[family[self.fitted]] = crossed(self.strata, self.sites)[self.fitted]
         chosen = np.zeros(len(block), dtype=bool)
         for number in np.unique(block):
-            own = np.random.default_rng([seed, 3]).permutation(np.flatnonzero(block == number))
-            chosen[own[: max(2, round(share * len(own)))]] = True
-        return chosen[person]
+            shuffled = np.random.default_rng([seed, 3]).permutation(np.flatnonzero(block == number))
+            chosen[shuffled[: max(2, round(share * len(shuffled)))]] = True
+        return chosen[family]
 
     @cached_property
     def people(self) -> int:
         return len(np.unique(self.participants))
 
     def orders(self, count: int, seed: int, folds: Ints | None = None) -> Ints:
-        """(count, n) orders of the rows as chance might have dealt them, each within its scanner.
+        """(count, n) the rows whose truth chance might have dealt to each, within its scanner.
 
-        Someone with several scans has their own swapped. The others are exchanged, inside the
-        `folds` if those are given, which keeps them stratified.
+        Labels are swapped within a family that holds several groups, and within a person who is
+        compared with themselves. Other families are exchanged whole, inside the `folds` if those
+        are given, which keeps them stratified.
         """
-        person = np.unique(self.participants[self.fitted], return_inverse=True)[1]
-        shared = np.zeros_like(person) if folds is None else folds[self.fitted]
-        blocks = np.where(np.bincount(person)[person] > 1, -1 - person, shared)
-        blocks = crossed(blocks, None if self.scanners is None else self.scanners[self.fitted])
+        if self.within_person:
+            units = crossed(self.participants[self.fitted])
+            stays = np.bincount(units) > 1
+        else:
+            units = crossed(self.families[self.fitted])
+            stays = pd.Series(self.strata[self.fitted]).groupby(units).nunique().to_numpy() > 1
+        fold = np.zeros_like(units) if folds is None else folds[self.fitted]
+        blocks = np.where(stays[units], -1 - units, fold)
+        scanners = np.zeros_like(units) if self.scanners is None else self.scanners[self.fitted]
         orders = np.tile(np.arange(len(self.rows)), (count, 1))
-        orders[:, self.fitted] = self.train[permuted_rows(blocks, count, seed)]
+        orders[:, self.fitted] = self.train[permuted_families(units, blocks, scanners, count, seed)]
         return orders
 
     def metric(self, scores: Floats, values: AnyArray) -> Floats:
@@ -214,7 +219,7 @@ class Target:
             scores[:, at],
             held_out.get("called", scores)[:, at],
             self.values[at],
-            self.participants[at],
+            self.families[at],
             units=self.units[at],
             covariates=None if self.covariates is None else self.covariates[at],
         )

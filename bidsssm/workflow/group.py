@@ -13,6 +13,7 @@ from bidsssm.core.figure_style import FigureStyle
 from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.inputs.cohorts import AnalysisInputs, find_cohort
 from bidsssm.inputs.study_file import COMPARISON, Study
+from bidsssm.model.file import PRIVATE, unsafe_model
 from bidsssm.outputs.naming import Names
 from bidsssm.outputs.publishing import displaced_analyses, publish_group
 from bidsssm.outputs.writer import write_bytes, write_descriptions
@@ -89,7 +90,7 @@ def run_group(request: Request, progress: Progress) -> None:
     if displaced := displaced_analyses(request.output_dir, cohorts):
         rosters.append(
             f"Note: this run replaces the last one in OUTPUT_DIR, so {listing(displaced)} will go "
-            "into logs/superseded_*.zip. To keep both, use another folder or one study."
+            f"into {PRIVATE}/superseded_*.zip. To keep both, use another folder or one study."
         )
     for line in rosters:
         progress.say(line)
@@ -133,6 +134,9 @@ def run_group(request: Request, progress: Progress) -> None:
             notes = publish_group(job.staged, request.output_dir, checksums, read_here)
     progress.say("\n".join(["", *findings, *notes]))
     progress.say(f"Report: {request.output_dir / 'group.html'}")
+    for name in (name for name, checksum in checksums.items() if not checksum):
+        problems.found += unsafe_model(name).problems
+    problems.raise_any()
 
 
 def _load_for_workers() -> None:
@@ -184,11 +188,19 @@ def _inputs_in_output(request: Request, study: Study) -> set[str]:
 
 
 def _roster(name: str, cohort: Cohort, *, whole: bool) -> list[str]:
-    sizes = np.bincount(cohort.labels[cohort.deriving], minlength=len(cohort.groups))
+    deriving = cohort.scans[cohort.deriving]
+    sizes = np.bincount(
+        deriving.drop_duplicates(["person", "label"])["label"], minlength=len(cohort.groups)
+    )
     groups = ", ".join(map(so_many, sizes, cohort.groups))
     lines = [f"{name}: derived from {groups}; {(~cohort.deriving).sum()} more scans to score"]
     if cohort.sites.told_by:
         lines.append(f"  {sites_line(cohort.sites)}")
+    if cohort.family_column:
+        lines.append(
+            f"  {deriving['family'].nunique()} families are told apart by {cohort.family_column}. "
+            "Set `family_column` to choose another column, or to false for none."
+        )
     if whole:
         for (role, group), scans in cohort.scans.groupby(["role", cohort.group_names]):
             lines.append(f"  {role}, {group}: {', '.join(scan_names(scans))}")

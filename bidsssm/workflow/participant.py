@@ -10,6 +10,7 @@ from bidsssm.inputs.features.sources import with_tables_of
 from bidsssm.inputs.new_scans import find_new_scans
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.model.file import find_models, read_model
+from bidsssm.model.rewriting import privacy_warning
 from bidsssm.model.schema import FittedModel
 from bidsssm.outputs.publishing import GROUP, check_finished, publish_people, read_ledger
 from bidsssm.outputs.writer import write_bytes
@@ -39,10 +40,6 @@ from bidsssm.workflow.steps import Step, folder_of, load, span
 
 _ABSENT = (ExitCode.NOTHING_SELECTED, ExitCode.MISSING_INPUT)
 _PEOPLE_PER_STEP = 6
-_LEAKS = (
-    "{} is a model of 0.1.0, which holds participants' data. Before you share it, use "
-    "bidsssm-rewrite."
-)
 
 
 def run_participant(request: Request, progress: Progress) -> list[str]:
@@ -60,7 +57,7 @@ def run_participant(request: Request, progress: Progress) -> list[str]:
         return file_filter(request, recipe.name, recipe.entities.get("suffix", ""))
 
     problems, absent, found = Problems(), Problems(), {}
-    notes = [f"Warning: {_LEAKS.format(n)}" for n, m in models.items() if m.format_version == 1]
+    notes = [f"Warning: {text}" for text in map(privacy_warning, models.values()) if text]
     for name, model in models.items():
         try:
             exclude = (study.general if study else request).exclude

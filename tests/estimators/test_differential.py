@@ -54,6 +54,7 @@ def validate_differential(procedures, labels, folds):
         rows=rows,
         values=labels,
         participants=rows,
+        families=rows,
         fitted=rows >= 0,
         groups=groups,
         threshold=0.75,

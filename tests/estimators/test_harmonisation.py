@@ -67,6 +67,7 @@ def test_a_held_out_label_cannot_change_its_own_score(way):
             rows=people,
             values=labels,
             participants=people,
+            families=people,
             fitted=people >= 0,
             sites=sites,
             covariates=protected[:, 1:],

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from bidsssm.estimators import RankedSVM
 from bidsssm.model.file import read_model
-from bidsssm.model.migration import without_personal_data
+from bidsssm.model.rewriting import rewritten
 from bidsssm.model.privacy import limits_of, smooth_quantiles
 from tests.helpers import derive, group_file, group_scores, read_tsv, write_tables
 
@@ -118,4 +118,4 @@ def test_a_covariate_that_one_control_alone_has_is_not_stored(values, tmp_path):
         stored = model.changed(
             format_version=1, reference=model.controls.changed(adjustment=adjustment)
         )
-        assert (without_personal_data(stored).adjustment is not None) == is_kept
+        assert (rewritten(stored).model.adjustment is not None) == is_kept

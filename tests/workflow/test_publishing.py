@@ -52,7 +52,7 @@ def contents(out):
 
 def archived(out):
     found = {}
-    for path in out.glob("logs/superseded_*.zip"):
+    for path in out.glob("sourcedata/private/superseded_*.zip"):
         with zipfile.ZipFile(path) as archive:
             found |= {name: archive.read(name).decode() for name in archive.namelist()}
     return found

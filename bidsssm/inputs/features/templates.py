@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bidsssm.core.cohort import SITE, Cohort, scan_names
-from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.features import Misfit, Template, TemplateRecipe
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.resampling import crossed
@@ -21,11 +21,7 @@ from bidsssm.images.preparation import ScanJob, ScanStore
 from bidsssm.images.template import MOST_LEARNT_FROM, learn_template, template_from, working_copy
 from bidsssm.inputs.features.feature_set import FeatureSet
 from bidsssm.inputs.features.tracers import tracer_key
-from bidsssm.methods.selection import EXCLUDE_REMEDY
-from bidsssm.model.alignment import MIRRORED, MISFITS
 from bidsssm.model.privacy import FEWEST_PEOPLE
-
-_SURELY_MIRRORED = -0.5
 
 
 def starting_point(where: str, given: str | None, tracer: str | None) -> dict[str, Any]:
@@ -68,26 +64,24 @@ class TemplateSource:
     in_mni: bool
 
     def learn(self, store: ScanStore) -> Template | None:
-        """The store must have the jobs."""
-        problems, copies = Problems(), []
-        for name, job in zip(self.names, self.jobs, strict=True):
+        """The store must have the jobs. Scans that failed are left for the analysis to list."""
+        usable, copies = [], []
+        for at, job in enumerate(self.jobs):
             scan = store.scan(job)
-            if misfit := Misfit(int(scan.notes.get("misfit", 0))):
-                problems.add(name, f"cannot be derived from: {MISFITS[misfit]}", EXCLUDE_REMEDY)
-            copies.append(working_copy(scan.values, scan.grid, self.grid))
-        problems.raise_any()
-        template, sides = learn_template(
+            if not scan.notes.get("misfit", Misfit.NONE):
+                usable.append(at)
+                copies.append(working_copy(scan.values, scan.grid, self.grid))
+        if len(set(self.people[usable])) < FEWEST_PEOPLE:
+            return None
+        return learn_template(
             [volume for volume, _ in copies],
             copies[0][1],
             self.grid,
-            people=self.people,
-            sites=self.sites,
+            names=tuple(self.names[at] for at in usable),
+            people=self.people[usable],
+            sites=self.sites[usable],
             in_mni=self.in_mni,
         )
-        for at in np.flatnonzero(sides < _SURELY_MIRRORED):
-            problems.add(self.names[at], f"cannot be derived from: {MIRRORED}", EXCLUDE_REMEDY)
-        problems.raise_any()
-        return template
 
 
 def template_source(found: FeatureSet, cohort: Cohort) -> TemplateSource | None:

@@ -49,7 +49,7 @@ class Measures:
             {
                 name: value
                 for name, value in sorted(regions.items())
-                if value > 0 or (value == 0 and MAY_BE_EMPTY.search(name))
+                if value > 0 or (value == 0 and name in MAY_BE_EMPTY)
             },
             icv=next((known[name] for name in ICV_NAMES if name in known), math.nan),
             # Unweighted, as a table of thicknesses has no areas to weight by.

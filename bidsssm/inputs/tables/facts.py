@@ -286,6 +286,11 @@ class Facts:
         return facts
 
     @property
+    def every_column(self) -> list[str]:
+        """With those that only the tables of features have."""
+        return replace(self, extra=self.extra + self.fallback).columns
+
+    @property
     def columns(self) -> list[str]:
         spellings: dict[str, list[str]] = {}
         for keyed in self._tables:

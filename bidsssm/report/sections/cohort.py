@@ -39,6 +39,7 @@ from bidsssm.report.sections.alignment import alignment_part
 from bidsssm.report.sections.associations import associations_part
 from bidsssm.report.sections.headline import calibration_part, influence_part
 from bidsssm.report.sections.pattern import differences_part
+from bidsssm.report.sections.privacy import privacy_part
 from bidsssm.report.sections.sites import sites_part
 from bidsssm.report.wording import counted, joined, so_many
 
@@ -54,6 +55,8 @@ def framed(
     selection = selection_part(result.fit.selection, settings, result.cohort, result.fit.data)
     whole = (
         _inclusion(result.cohort, result.scores)
+        + _set_aside_part(result.cohort)
+        + _family_part(result.cohort)
         + ReportPart(methods=selection.methods + own.methods)
         + findings
         + replace(own, methods=[])
@@ -61,6 +64,7 @@ def framed(
         + sites_part(result, settings)
         + calibration_part(result)
         + influence_part(result)
+        + privacy_part(result)
         + replace(selection, methods=[])
         + associations_part(result, settings)
         + _quality(result)
@@ -72,7 +76,8 @@ def copy_warnings(cohort: Cohort) -> list[str]:
     if not cohort.copies:
         return []
     names, labels = scan_names(cohort.scans), cohort.labels
-    sizes = np.bincount(labels[cohort.deriving], minlength=len(cohort.groups))
+    people = cohort.scans[cohort.deriving].drop_duplicates(["person", "label"])
+    sizes = np.bincount(people["label"], minlength=len(cohort.groups))
     warnings = [
         "These are copies of each other, or too alike to be of two people, so they count once "
         f"and share a fold: {listing((f'{names[a]} = {names[b]}' for a, b in cohort.copies), 6)}. "
@@ -82,6 +87,50 @@ def copy_warnings(cohort: Cohort) -> list[str]:
         named = listing((f"{names[a]} and {names[b]}" for a, b in torn), 6)
         warnings.append(f"Some copies are in different groups, so check their labels: {named}.")
     return warnings
+
+
+def set_aside_warnings(cohort: Cohort) -> list[str]:
+    """A line for each failed scan, so that the log names them all."""
+    return [
+        f"{name} is set aside as a technical failure: {reason}."
+        for name, reason in cohort.set_aside.items()
+    ]
+
+
+def _set_aside_part(cohort: Cohort) -> ReportPart:
+    if not cohort.set_aside:
+        return ReportPart()
+    frame = pd.DataFrame(cohort.set_aside.items(), columns=["scan", "reason"])
+    description = "Technical failures, found by rules that do not see the groups."
+    table = ResultTable("setaside", "Set aside", description, frame, len(frame))
+    reasons = "; ".join(
+        f"{name}: {why.partition(';')[0]}" for name, why in cohort.set_aside.items()
+    )
+    methods = (
+        f"Quality control, by rules that were blind to the labels, set aside "
+        f"{counted(len(frame), 'scan')} as technical failures ({reasons})."
+    )
+    return ReportPart([], set_aside_warnings(cohort), [Section("Set aside", [table])], [methods])
+
+
+def _family_part(cohort: Cohort) -> ReportPart:
+    if cohort.family_column is None:
+        return ReportPart()
+    people = len(set(cohort.participants[cohort.deriving]))
+    families = len(set(cohort.families[cohort.deriving]))
+    methods = (
+        f"The {people:,} people came from {families:,} families (column {cohort.family_column}). "
+        "Each family was kept in one fold and resampled as a whole. Labels were permuted within "
+        "families that held several groups, and otherwise among whole families."
+    )
+    others = cohort.familiar & ~np.isin(cohort.participants, cohort.participants[cohort.deriving])
+    warnings = []
+    if others.any():
+        warnings.append(
+            "These have a relative in the derivation, so they get held-out scores and do not count "
+            f"as new people: {listing(scan_names(cohort.scans[others]), 6)}."
+        )
+    return ReportPart(warnings=warnings, methods=[methods])
 
 
 def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
@@ -113,8 +162,10 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
     who = joined(map(so_many, sizes, cohort.groups)).removesuffix(" people")
     others = int((~cohort.deriving).sum())
     further = f"; {counted(others, 'further scan')} had no part in it" if others else ""
+    people = len(set(cohort.participants[cohort.deriving]))
+    visits = f" of {people:,} people" if people < cohort.deriving.sum() else ""
     methods = [
-        f"The analysis was based on {who} scans{further}.",
+        f"The analysis was based on {who} scans{visits}{further}.",
         *(_recipe_text(recipe, first=not n) for n, recipe in enumerate(cohort.recipes)),
     ]
     return ReportPart([], warnings, [Section("Who was included", blocks)], methods)
@@ -211,14 +262,26 @@ def selection_part(
     match selection:
         case VoxelSelection():
             return _mask(selection, cast(Masked, settings), cohort, data)
-        case RegionSelection(size, dropped):
-            warnings = (
-                [f"Dropped, as some or all lack them: {listing(dropped)}."] if dropped else []
-            )
-            return ReportPart(warnings=warnings, methods=[f"The analysis used {size} regions."])
+        case RegionSelection():
+            return _regions(selection)
         case MeasureSelection():
             return _measures(selection)
     return ReportPart()
+
+
+def _regions(selection: RegionSelection) -> ReportPart:
+    warnings = []
+    methods = [f"The analysis used {selection.size} regions."]
+    if selection.dropped:
+        warnings.append(f"Dropped, as some or all lack them: {listing(selection.dropped)}.")
+    if selection.empty:
+        cells = (f"{region} of {scan}" for region, scan in selection.empty)
+        warnings.append(f"An empty region is taken as a missing value: {listing(cells, 30)}.")
+        methods.append(
+            f"{counted(len(selection.empty), 'empty value')} took the cohort's typical profile, at "
+            "the level of that person's other regions."
+        )
+    return ReportPart(warnings=warnings, methods=methods)
 
 
 def _mask(

@@ -3,6 +3,7 @@
 from bidsssm.methods.comparison import Comparison, Contest
 from bidsssm.report.parts import Block, Chart, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.performance import differences_table, performance_table, roc_panel
+from bidsssm.report.wording import counted
 
 
 def comparison_part(comparison: Comparison) -> ReportPart:
@@ -24,8 +25,15 @@ def comparison_part(comparison: Comparison) -> ReportPart:
         blocks.append(
             ResultTable("similarity", "Similarity", description, comparison.similarity, shown=36)
         )
-    return section_of("", blocks[:2], is_main=True) + section_of(
-        "Paired differences and similarity", blocks[2:]
+    warnings = [
+        f"{first} and {second} differ by only {counted(count, 'scan')}, which could be worked out "
+        "from the two model files together. Share only one of them."
+        for first, second, count in comparison.revealing
+    ]
+    return (
+        section_of("", blocks[:2], is_main=True)
+        + section_of("Paired differences and similarity", blocks[2:])
+        + ReportPart(warnings=warnings)
     )
 
 

@@ -12,7 +12,7 @@ from bidsssm.model.schema import Change, Discrimination, Figures, FittedModel, P
 from bidsssm.model.stages import OutcomeReference
 from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, permutation_text, with_interval
-from bidsssm.validation.loops import MOST_RESAMPLED, QUICK_FOLDS
+from bidsssm.validation.loops import MOST_RESAMPLED, QUICK_FOLDS, PermutationTest
 from bidsssm.validation.outcome import Outcome
 
 
@@ -89,6 +89,7 @@ def headline(result: Result[Any]) -> ReportPart:
             summary=[f"{model.name} is untested, and has {figure.rstrip(',')}. {why}."]
         )
     figure += f" and {permutation_text(test.p, len(test.null))}"
+    figure += _tested_figure(result, held_out, test)
     if test.stopped_early:
         figure += ", after which the test could no longer succeed"
     if model.found != test.found:
@@ -99,6 +100,27 @@ def headline(result: Result[Any]) -> ReportPart:
         f"{'A' if test.found else 'No'} pattern was found that {claim_of(model)}, with {figure}."
     )
     return ReportPart(summary=[sentence], warnings=list(filter(None, [standing(model)])))
+
+
+def _tested_figure(result: Result[Any], shown: Figures, test: PermutationTest) -> str:
+    """Where p is not of the figure that stands beside it, the one that it is of."""
+    if isinstance(shown, Prediction):
+        within_sites = result.sites.q2.get("within sites") if result.sites else None
+        value = shown.q2 if within_sites is None else within_sites
+        tested = f"a Q² of {test.tested:z.2f}"
+    elif isinstance(shown, Discrimination) and shown.within_person is None:
+        value = shown.auc
+        tested = f"an AUC of {test.tested:.2f}"
+    else:
+        value = cast(Change, shown if isinstance(shown, Change) else shown.within_person).right_way
+        tested = f"a rise in {test.tested:.0%}"
+    if round(value, 2) == round(test.tested, 2):
+        return ""
+    if test.is_split:
+        return f" (the test is of {tested}, in one half of the people)"
+    if test.is_quick:
+        return f" (the test is of {tested}, in one split into {QUICK_FOLDS} folds)"
+    return f" (the test is of {tested}, with the declined scans counted)"
 
 
 def testing_part(result: Result[Any], how: str) -> tuple[list[Block], list[str]]:
@@ -142,6 +164,11 @@ def testing_part(result: Result[Any], how: str) -> tuple[list[Block], list[str]]
         f"Significance is that of held-out performance under {len(test.null):,} permutations of "
         f"{what}{within}, {through}."
     )
+    if test.is_quick:
+        methods.append(
+            "Of that test's own figure and the reported one, the lower was compared with the "
+            "permutations."
+        )
     name = (
         "right_way"
         if result.fit.target.within_person

@@ -9,7 +9,8 @@ import pandas as pd
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
 from bidsssm.methods.associations import unseen
-from bidsssm.methods.conclusion import Fit, Result
+from bidsssm.methods.conclusion import Result
+from bidsssm.methods.fit import Fit
 from bidsssm.methods.measures import MeasureSettings
 from bidsssm.methods.settings import Validated
 from bidsssm.model.schema import Discrimination, Figures, FittedModel
@@ -88,7 +89,8 @@ def limit_name(model: FittedModel) -> str:
 def split_text(fit: Fit[Any]) -> str:
     folds = fit.validation.folds
     if fit.target.leaves_one_out(folds):
-        return "leave-one-participant-out cross-validation"
+        unit = "family" if fit.cohort.family_column else "participant"
+        return f"leave-one-{unit}-out cross-validation"
     times = f"{len(folds)} × " if len(folds) > 1 else ""
     return f"{times}{folds.max() + 1}-fold stratified cross-validation"
 

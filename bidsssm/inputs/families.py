@@ -1,0 +1,82 @@
+"""Who is related to whom. Relatives resemble each other, so they are never separate evidence."""
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.estimators.resampling import linked
+from bidsssm.estimators.types import AnyArray, Ints
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.layout import header_key
+from bidsssm.inputs.tables.table import label_key
+from bidsssm.methods.settings import AnalysisSettings
+
+FAMILY_HEADERS = (
+    *("familyid", "family", "famid", "fid", "familynumber", "relfamilyid"),
+    *("pedigreeid", "pedigree", "twinpairid", "twinpair", "pairid", "sibshipid", "householdid"),
+)
+# What people write for someone who has no relative in the study. PLINK writes 0.
+_NO_FAMILY = (0.0, "none", "unrelated", "singleton", "unknown")
+_LARGEST_SHARE, _LARGEST_SIZE = 0.25, 8
+
+
+def family_columns(settings: AnalysisSettings, facts: Facts) -> list[str]:
+    if settings.family_column is False:
+        return []
+    if settings.family_column:
+        return [settings.family_column]
+    return [
+        column
+        for column in facts.every_column
+        if header_key(column) in FAMILY_HEADERS
+        and header_key(column) != header_key(settings.group_column or "")
+    ]
+
+
+def with_families(
+    scans: pd.DataFrame, columns: list[str], keys: list[Key], facts: Facts
+) -> pd.DataFrame:
+    """People are of one family if any of the columns gives them the same label."""
+    people = scans["person"].to_numpy(dtype=str)
+    rows = np.arange(len(scans))
+    earlier = [_first_alike(people)]
+    for column in columns:
+        facts.check_matches(column, keys)
+        cells = facts.text(column, keys)
+        labels = cells.map(label_key, na_action="ignore")
+        has_family = labels.notna() & ~labels.isin(_unrelated(labels, people))
+        _check_size(column, cells[has_family], people[has_family], len(set(people)))
+        first = rows.copy()
+        first[has_family] = rows[has_family][_first_alike(labels[has_family].to_numpy(dtype=str))]
+        earlier.append(first)
+    family = linked(len(rows), np.tile(rows, len(earlier)), np.concatenate(earlier))
+    return scans.assign(family=people[family])
+
+
+def _first_alike(labels: AnyArray) -> Ints:
+    _, first, kind = np.unique(labels, return_index=True, return_inverse=True)
+    return first[kind]
+
+
+def _unrelated(labels: pd.Series, people: AnyArray) -> list[object]:
+    """Where families are counted from 0, that one is a family like the others."""
+    sizes = pd.Series(people).groupby(labels.to_numpy(), sort=False).nunique()
+    largest_other = max((size for label, size in sizes.items() if label != 0), default=1)
+    is_a_family = sizes.get(0.0, 0) <= max(largest_other, _LARGEST_SIZE) and len(sizes) > 1
+    return [label for label in _NO_FAMILY if label != 0 or not is_a_family]
+
+
+def _check_size(column: str, cells: pd.Series, people: AnyArray, everyone: int) -> None:
+    """A column such as `family` may well hold a family history."""
+    sizes = pd.Series(people).groupby(cells.to_numpy()).nunique()
+    large = sizes[sizes > max(_LARGEST_SIZE, _LARGEST_SHARE * everyone)]
+    if len(large):
+        shared = listing(f"{size} people have '{label}'" for label, size in large.items())
+        raise refusal(
+            f"column '{column}'",
+            f"is read as each person's family, but {shared}",
+            "Leave it empty for people with no relative in the study. If it does not name "
+            "families, set `family_column` to the column that does, or to false.",
+            ExitCode.USAGE,
+        )

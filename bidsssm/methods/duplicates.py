@@ -1,0 +1,113 @@
+"""Scans of one person under several identifiers, which must count once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bidsssm.core.cohort import Cohort, Measurements, scan_names
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.estimators.copies import SAME, distinctness, find_copies, less_shared_variation
+from bidsssm.estimators.gram import is_valid
+from bidsssm.estimators.resampling import crossed, linked
+from bidsssm.estimators.threads import in_threads
+from bidsssm.estimators.types import Floats, Ints
+
+_BLOCK_MM = 16
+_FEWEST_SEARCHED = 4
+Pair = tuple[int, int]
+
+
+def without_copies(cohort: Cohort, data: Measurements) -> tuple[Cohort, Measurements]:
+    """Copies become one person, of whom one scan counts in a group and all share a fold."""
+    if not (pairs := _copied_pairs(cohort, data)):
+        return cohort, data
+    scans = cohort.scans.copy()
+    for column in ("person", "family"):
+        labels, label = np.unique(scans[column].to_numpy(dtype=str), return_inverse=True)
+        first, second = label[np.transpose(pairs)]
+        scans[column] = labels[linked(len(labels), first, second)][label]
+    candidates = scans[scans["counted"]].sort_values("role", kind="stable")  # derivation first
+    surplus = candidates.index[candidates.duplicated(["person", "label", "visit"])]
+    scans.loc[surplus, ["counted", "role"]] = False, "copy"
+    names = scan_names(scans)
+    counted = scans["counted"].to_numpy()
+    for a, b in pairs:
+        original, copy = (b, a) if counted[b] and not counted[a] else (a, b)
+        if not counted[copy] or (cohort.deriving[original] and not cohort.deriving[copy]):
+            scans.loc[copy, "role"] = "copy"
+        data = data.doubting({copy: f"it is a copy of {names[original]}, or of the same person"})
+    return replace(cohort, scans=scans, copies=tuple(pairs)), data
+
+
+def _copied_pairs(cohort: Cohort, data: Measurements) -> list[Pair]:
+    """Failed scans are not compared, since they can fail alike."""
+    rows = np.setdiff1d(np.arange(len(cohort.scans)), list(data.failures))
+    person = crossed(cohort.participants[rows])
+    family = crossed(cohort.families[rows])
+    points = _image_points(data, rows)
+    if points is None:
+        pairs = _copied_rows(data.values[rows], family)
+        pairs = [(a, b) for a, b in pairs if person[a] != person[b]]
+    else:
+        pairs = _copied_images(points, family, signed=data.signed)
+    return sorted({(int(rows[a]), int(rows[b])) for a, b in pairs})
+
+
+def _near_pairs(sketch: Floats, family: Ints) -> list[Pair]:
+    """A follow-up or a twin is alike by nature, so only the very same values are their copy."""
+    if len(sketch) < _FEWEST_SEARCHED or not sketch.shape[1]:
+        return []
+    pairs = find_copies(sketch, family).pairs
+    return [(a, b) for a, b, closeness in pairs if family[a] != family[b] or closeness < SAME]
+
+
+def _copied_images(points: Floats, family: Ints, *, signed: bool) -> list[Pair]:
+    sketch = _standardised(points) if signed else _bright_logs(points)
+    if not sketch.shape[1]:
+        return []
+    processed_again = _near_pairs(less_shared_variation(sketch), family)
+    return _near_pairs(sketch, family) + [
+        (a, b) for a, b in processed_again if family[a] != family[b]
+    ]
+
+
+def _copied_rows(table: Floats, family: Ints) -> list[Pair]:
+    distinct = distinctness(table)
+    _, first, kind = np.unique(
+        np.nan_to_num(table, nan=np.inf), axis=0, return_index=True, return_inverse=True
+    )
+    equal = [(first[kind[row]], row) for row in np.flatnonzero(distinct.if_equal)]
+    rows = np.flatnonzero(distinct.if_near)
+    near = _near_pairs(_standardised(_relative(table[rows])), family[rows]) if len(rows) else []
+    return [(a, b) for a, b in equal if a != b] + [(rows[a], rows[b]) for a, b in near]
+
+
+def _relative(table: Floats) -> Floats:
+    """Logs of the positive columns, or two rows that are both far too small would seem close."""
+    is_positive = np.fmin.reduce(table) > 0
+    return np.where(is_positive, np.log(np.where(is_positive, table, 1)), table)
+
+
+def _standardised(table: Floats) -> Floats:
+    table = table[:, np.fmax.reduce(table) > np.fmin.reduce(table)]
+    return (table - np.nanmean(table, axis=0)) / np.nanstd(table, axis=0)
+
+
+def _image_points(data: Measurements, rows: Ints) -> Floats | None:
+    """Means of coarse blocks, which smoothing or moving a copy changes little. None for a table."""
+    if not isinstance(data.space, VoxelSpace):
+        return None if data.probes is None else data.probes[rows]
+    steps = np.maximum(1, (_BLOCK_MM / data.space.grid.voxel_mm).round()).astype(int)
+    corners = np.argwhere(data.space.mask) // steps
+    block = np.unique(corners @ (1, 2**10, 2**20), return_inverse=True)[1]
+    sums = in_threads(lambda row: np.bincount(block, data.rows[row]), rows.tolist())
+    return np.array(list(sums)) / np.bincount(block)
+
+
+def _bright_logs(points: Floats) -> Floats:
+    """The logs of the bright points, less each scan's own level."""
+    logs = np.log(np.where(is_valid(points), points, np.nan), dtype=np.float64)
+    peaks = np.fmax.reduce(logs, axis=1, keepdims=True)
+    logs = logs[:, (logs > peaks + np.log(0.2)).mean(axis=0) > 0.5]
+    present = (~np.isnan(logs)).sum(axis=1, keepdims=True)
+    return logs - np.nansum(logs, axis=1, keepdims=True) / np.maximum(present, 1)
