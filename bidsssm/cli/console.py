@@ -19,10 +19,8 @@ _LONGEST_SILENCE_SECONDS = 120
 
 
 class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
+    def error(self, message: str, code: ExitCode = ExitCode.USAGE) -> NoReturn:
         # argparse exits with 2, which the BIDS execution specification reserves.
-        unknown_level = message.startswith("argument analysis_level")
-        code = ExitCode.UNKNOWN_LEVEL if unknown_level else ExitCode.USAGE
         self.exit(code, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
@@ -34,7 +32,10 @@ def guarded(work: Callable[[], None]) -> int:
         received.append(number)
         raise KeyboardInterrupt
 
-    handlers = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        stops.append(signal.SIGHUP)
+    handlers = {number: signal.signal(number, interrupt) for number in stops}
     try:
         work()
     except BaseException as error:

@@ -78,6 +78,12 @@ def add_image_options(parser: Parser) -> None:
         help="how files that do not record left and right are stored: with the patient's right "
         "first (radiological, SPM's default) or the left first",
     )
+    add(
+        "--same-person",
+        action="store_true",
+        help="scans under one identifier are of one person, though their DICOM headers have "
+        "different names and numbers",
+    )
 
 
 def label(text: str) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from bidsssm import __version__
 from bidsssm.cli.boutiques import PrintDescriptor
 from bidsssm.cli.console import ConsoleProgress, Parser, guarded
+from bidsssm.core.errors import ExitCode
 from bidsssm.workflow.request import Request
 
 _ANALYSIS_FLAGS = (
@@ -66,9 +67,18 @@ def build_parser() -> Parser:
     )
     parser.add_argument("bids_dir", type=Path, help="the dataset, or the derivative itself")
     parser.add_argument("output_dir", type=Path, help="where the results go")
+    levels = ["participant", "group", *_LEVELS]
+
+    def level(written: str) -> str:
+        if written not in levels:
+            message = f"analysis_level is '{written}', and must be participant or group"
+            parser.error(message, ExitCode.UNKNOWN_LEVEL)
+        return written
+
     parser.add_argument(
         "analysis_level",
-        choices=["participant", "group", *_LEVELS],
+        type=level,
+        choices=levels,
         help="group derives models; participant scores with them",
     )
     parser.add_argument("-v", "--version", action="version", version=f"bidsssm {__version__}")

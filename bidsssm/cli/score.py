@@ -96,7 +96,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.window and not args.window[0] < args.window[1]:
         parser.error("--window needs a start before its end")
     settings = ImportSettings(
-        args.space, args.kind, args.tracer, args.smoothed_fwhm, False, args.orientation
+        args.space,
+        args.kind,
+        args.tracer,
+        args.smoothed_fwhm,
+        False,
+        args.orientation,
+        same_person=args.same_person,
     )
     request = Request(
         bids_dir=Path(),

@@ -249,6 +249,18 @@ class FreeSurferRecipe(BaseRecipe):
     table_names: tuple[str, ...] = ()
 
 
+# BIDS's names for them, and the short ones that pipelines use.
+_ADULT_MNI_SPACES = {
+    *("mni", "mni152", "mni152lin", "mni305", "mnicolin27", "ixi549", "ixi549space"),
+    *("icbm", "icbm152", "icbm452airspace", "icbm452warp5space"),
+    *(
+        f"mni152nlin{version}{symmetry}"
+        for version in ("6", "2009", "2009a", "2009b", "2009c")
+        for symmetry in ("", "sym", "asym")
+    ),
+}
+
+
 class FileRecipe(BaseRecipe):
     """What kind of file each scan has, and which of its minutes count."""
 
@@ -266,9 +278,7 @@ class FileRecipe(BaseRecipe):
     @property
     def in_mni(self) -> bool:
         """Whether the space is an adult MNI variant, where AAL applies."""
-        space = (self.space or "").lower()
-        child = space.startswith(("mniinfant", "mnipediatric"))
-        return space.startswith(("mni", "ixi549", "icbm")) and not child
+        return (self.space or "").lower() in _ADULT_MNI_SPACES
 
 
 class CurveRecipe(FileRecipe):

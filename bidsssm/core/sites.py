@@ -1,6 +1,39 @@
 """The scanners or sites of a cohort, and finding a new scan's among them."""
 
+import re
+import unicodedata
+from collections.abc import Callable
+
 from bidsssm.core.records import Record
+
+SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName")
+# As the makers write their names in DICOM, and as converters shorten them.
+_MAKERS = {
+    "siemens": ("siemenshealthineers", "siemenshealthcare", "siemensmedicalsolutions"),
+    "ge": ("gemedicalsystems", "gehealthcare", "gems", "generalelectric"),
+    "philips": ("philipsmedicalsystems", "philipshealthcare"),
+    "canon": ("canonmedicalsystems", "canonmec"),
+    "toshiba": ("toshibamec",),
+    "uih": ("unitedimaging", "unitedimaginghealthcare"),
+}
+
+
+def scanner_key(source: str, written: str) -> str:
+    """What the spellings of one scanner or site share. `source` is a column or a sidecar's key."""
+    text = unicodedata.normalize("NFKC", written).casefold()
+    if source not in SCANNER_KEYS:
+        # A column of numbers with a gap is often saved as floats. Sites 1-11 and 11-1 stay two.
+        whole_number = re.fullmatch(r"0*(\d+)(\.0+)?", text.strip())
+        return whole_number[1] if whole_number else " ".join(text.replace("_", " ").split())
+    return device_key(text)
+
+
+def device_key(written: str) -> str:
+    """The same for a maker, a model or the two in a row, whichever converter spelt them."""
+    words = re.sub(r"[\s_,-]+", "", written.casefold())
+    for maker, spellings in _MAKERS.items():
+        words = re.sub(f"^({'|'.join(spellings)})", maker, words)
+    return words
 
 
 class Site(Record):
@@ -28,20 +61,23 @@ class Sites(Record):
 
     def of(self, recorded: dict[str, str]) -> str | None:
         """The one site that nothing recorded of a scan contradicts, if there is just one."""
-        own = {key: value.casefold() for key, value in recorded.items()}
 
-        def fitting(silence: str | None) -> set[str]:
+        def fitting(silence: str | None, spelt: Callable[[str, str], str]) -> set[str]:
+            stated = {key: spelt(key, value) for key, value in recorded.items()}
             return {
                 site.name
                 for site in self.known
                 for one in site.signatures
                 if all(
-                    own.get(key, silence) in (value.casefold(), None) for key, value in one.items()
+                    stated.get(key, silence) in (spelt(key, value), None)
+                    for key, value in one.items()
                 )
             }
 
-        # Derivation scans that lacked a value form a site of their own, which has it as empty.
-        for names in (fitting(None), fitting("")):
-            if len(names) == 1:
-                return names.pop()
+        # A stored model may hold two spellings as two sites, so the very spelling comes first.
+        for spelt in (lambda _, value: value.casefold(), scanner_key):
+            # Derivation scans that lacked a value form a site of their own, which has it as empty.
+            for silence in (None, ""):
+                if len(names := fitting(silence, spelt)) == 1:
+                    return names.pop()
         return None

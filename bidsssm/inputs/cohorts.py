@@ -17,17 +17,30 @@ from bidsssm.estimators.types import Bools
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.families import FAMILY_HEADERS, family_columns, with_families
 from bidsssm.inputs.features.feature_set import FeatureSet, Source
-from bidsssm.inputs.features.sources import all_keys, described_scans, find_source
+from bidsssm.inputs.features.sources import (
+    all_keys,
+    analysed_entities,
+    described_scans,
+    find_source,
+)
 from bidsssm.inputs.features.table_source import TableSource
 from bidsssm.inputs.features.templates import TemplateSource, template_source, with_own_templates
 from bidsssm.inputs.identifiers import Key, bids_id, loose_form, without_prefix
+from bidsssm.inputs.identity import StatedPerson, check_identities
 from bidsssm.inputs.regions import read_masks
-from bidsssm.inputs.sites import acquisition_facts, recorded, settle_sites, site_columns, site_facts
+from bidsssm.inputs.sites import (
+    acquisition_facts,
+    patients_only,
+    recorded,
+    settle_sites,
+    site_columns,
+    site_facts,
+)
 from bidsssm.inputs.study_file import Study
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts, has_label
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline
-from bidsssm.inputs.values import holds_dates, with_outcome, with_visits
+from bidsssm.inputs.values import holds_dates, interval_notes, with_outcome, with_visits
 from bidsssm.methods.associations import ALWAYS_COMPARED
 from bidsssm.methods.settings import AnalysisSettings, check_sizes
 from bidsssm.model.covariates import check_covariates
@@ -77,10 +90,11 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         complete = len(sources) == len(settings.features)
         # Without scans, the tables alone still show a wrong column or label.
         keys, left_out = _keys_with_data(sources, excluded) if complete else (listed, {})
-        timeline = inputs.timeline(keys)
+        timeline = inputs.timeline(keys, analysed_entities(sources.values(), keys))
         keys = timeline.in_order(keys)
         with problems.collect():
             known = _read_facts(settings, keys, facts)
+            _check_sexes(keys, known)
         if not inputs.participants:
             excluded.check(problems)
         if keys:
@@ -117,6 +131,16 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         if scans["value"].isna().all()
         else (valueless, [])
     )
+    time = getattr(settings, "time", "")
+    time_is_dates = bool(time) and holds_dates(time, keys, facts)
+    if time:
+        notes += interval_notes(time, scans, are_dates=time_is_dates)
+    if settings.site_column is None:
+        notes += [
+            f"No control has a value in the column {column}, so the scans are not corrected for "
+            "it. If it names hospitals or scanners, fill it in for the controls too."
+            for column in patients_only(settings, scans, keys, facts)
+        ]
     told = set(map(header_key, sites.told_by))
     covariates = tuple(name for name in settings.covariates if header_key(name) not in told)
     deriving = [key for key, role in zip(keys, scans["role"], strict=True) if role == "derivation"]
@@ -147,8 +171,7 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
             **site_facts(sites, records), **acquisition_facts(keys, sidecars, timeline)
         ),
         covariates=covariates,
-        time_is_dates=bool(time := getattr(settings, "time", ""))
-        and holds_dates(time, keys, facts),
+        time_is_dates=time_is_dates,
         sites=sites,
         family_column=listing(kinship) if scans["family"].ne(scans["person"]).any() else None,
         recipes=tuple(found.recipe for found in sets),
@@ -181,6 +204,13 @@ def set_aside(
         left_out=cohort.left_out | siteless,
         set_aside={names[row]: reason for row, reason in failures.items()},
     )
+
+
+def _check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:
+    """A wrong age is a slip that any large cohort has, but another sex is another person."""
+    sexes = facts[[name for name in facts if header_key(str(name)) == "sex"]].to_dict("index")
+    scans = [StatedPerson.of(key, sexes[row]) for row, key in enumerate(keys)]
+    check_identities(scans, Timeline(), "Correct the table, or give each person their own label.")
 
 
 def _check_removal(where: str, settings: AnalysisSettings, scans: pd.DataFrame) -> None:

@@ -1,7 +1,8 @@
 """Which datasets are the inputs, and what pybids finds in them."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 from bidsssm.core.errors import ExitCode, refusal, suggestion
 from bidsssm.inputs.files import BidsFile, BidsIndex, read_json, read_sidecars, with_ending
 from bidsssm.inputs.identifiers import Key, loose_form
+from bidsssm.inputs.scan_dates import Entities, read_timeline
 from bidsssm.inputs.tables.facts import Facts
-from bidsssm.inputs.timeline import Timeline, read_timeline
+from bidsssm.inputs.timeline import Timeline
 
 # What pipelines drop from the raw scan's sidecar, and the entities that tell raw scans apart.
 _FROM_RAW = (
@@ -19,6 +21,8 @@ _FROM_RAW = (
     "ReconMethodName",
 )
 _OF_A_RAW_SCAN = ("session", "task", "tracer", "acquisition", "reconstruction", "run")
+# It is there only while an import changes a dataset, or after one was killed in doing so.
+IMPORT_JOURNAL = Path(".work/importing/journal.json")
 
 
 def generator(root: Path) -> str:
@@ -44,6 +48,7 @@ class Inputs:
     sessions_seen: set[str] = field(default_factory=set)
     session_order: tuple[str, ...] = ()
     visits: dict[str, Key] = field(default_factory=dict)  # by the name that tables may use
+    measured: set[str] = field(default_factory=set)  # the people in tables of measures
     _sidecars: dict[Path, dict[str, Any]] = field(default_factory=dict)
     _indexes: dict[Path, BidsIndex] = field(default_factory=dict)
 
@@ -71,17 +76,23 @@ class Inputs:
         roots = [self.bids_dir, *(() if own else self.roots.values())]
         extra = [path for path in self.tables if path.resolve() not in self.stats_tables]
         indexes = [self._index(root) for root in dict.fromkeys(roots)]
-        return Facts.load(indexes, extra, self.participants or None, self.visits)
+        return Facts.load(indexes, extra, self.participants or None, self.visits, self.measured)
 
-    def timeline(self, keys: Sequence[Key]) -> Timeline:
+    def timeline(self, keys: Sequence[Key], entities: Entities) -> Timeline:
         roots = dict.fromkeys([*self.roots.values(), self.bids_dir])
-        return read_timeline(self.facts, roots, keys, self.session_order)
+        return read_timeline(self.facts, roots, keys, entities, self.session_order)
 
     def learn_visits(self, visits: dict[str, Key]) -> None:
         """Tables may list a FreeSurfer time point by its own name, and not by its person's."""
         if visits.items() - self.visits.items():
             self.visits |= visits
             self.__dict__.pop("facts", None)
+
+    def learn_people(self, people: Collection[str]) -> None:
+        """Tables that name none of these people may do so in another of their columns."""
+        self.measured |= set(people)
+        if (facts := self.__dict__.get("facts")) and not facts.all_name_some_of(people):
+            del self.__dict__["facts"]
 
     @cached_property
     def files(self) -> list[BidsFile]:
@@ -95,12 +106,16 @@ class Inputs:
         """With what it inherits, and with what its pipeline dropped of the raw scan's."""
         if file.path not in self._sidecars:
             own = read_sidecars(self.inherited(file, ".json"))
-            raw = [self.sidecar(source) for source in self._raw_scans(file, own)]
+            runs = sorted(self._raw_scans(file, own), key=_run_number)
+            raw = [self.sidecar(run) for run in runs]
             agreed = {
                 key: raw[0][key]
                 for key in _FROM_RAW
                 if raw and all(key in one and one[key] == raw[0][key] for one in raw)
             }
+            # Runs that were joined into one series keep the first one's clock.
+            if _are_runs_of_one_scan(runs) and "InjectionStart" in raw[0]:
+                agreed["InjectionStart"] = raw[0]["InjectionStart"]
             self._sidecars[file.path] = agreed | own
         return self._sidecars[file.path]
 
@@ -111,14 +126,32 @@ class Inputs:
         index, folder = self._index(self.bids_dir), self.bids_dir.joinpath(*file.key, "pet")
         # The sidecars alone will do, as in a DataLad clone whose images are not fetched.
         paths = sorted({with_ending(path, ".nii.gz") for path in folder.glob("sub-*_pet.*")})
-        sources = str(sidecar.get("Sources"))
-        named = [path for path in paths if f"/{with_ending(path, '.nii').name}" in sources]
+        sources = sidecar.get("Sources") or []
+        uris = sources if isinstance(sources, list) else [sources]
+        names = {with_ending(Path(str(uri).rpartition(":")[2]), ".nii.gz").name for uri in uris}
+        named = [path for path in paths if path.name in names]
         scans = [BidsFile(path, self.bids_dir, index.entities(path)) for path in named or paths]
         wanted = {name: file.entities[name] for name in _OF_A_RAW_SCAN if name in file.entities}
         return [scan for scan in scans if named or wanted.items() <= scan.entities.items()]
 
     def _index(self, root: Path) -> BidsIndex:
         return self._indexes.setdefault(root, BidsIndex(root, self.participants))
+
+
+def _run_number(scan: BidsFile) -> int:
+    run = scan.entities.get("run", "")
+    return int(run) if run.isdecimal() else 0
+
+
+def _are_runs_of_one_scan(scans: list[BidsFile]) -> bool:
+    kinds = {frozenset((scan.entities | {"run": ""}).items()) for scan in scans}
+    return len(kinds) == 1
+
+
+def _check_whole(root: Path) -> None:
+    if os.access(root / IMPORT_JOURNAL, os.F_OK):
+        cause = "holds only part of an import"
+        raise refusal(root, cause, "Run the same bidsssm-import again, or wait for it to end.")
 
 
 def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[str, Path]:
@@ -130,6 +163,7 @@ def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[
             raise refusal(
                 root, "there is no such folder", "Check the path.", ExitCode.MISSING_INPUT
             )
+        _check_whole(root)
         name = re.sub(r"[^\w.+-]", "", name or root.name) or "input"
         while name in roots:
             name += "+"
@@ -145,6 +179,7 @@ def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[
         raise refusal(
             bids_dir, "there is no such folder", "Check BIDS_DIR.", ExitCode.MISSING_INPUT
         )
+    _check_whole(bids_dir)
     description = read_json(bids_dir / "dataset_description.json")
     if validate and not description:
         remedy = (
@@ -156,6 +191,7 @@ def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[
         add(Path(named[2] if named else entry).resolve(), named[1] if named else "")
     if not given and description.get("DatasetType") != "derivative":
         for root in sorted(bids_dir.glob("derivatives/[!.]*/")):
+            _check_whole(root)
             if generator(root) != "bidsssm" and not (root / ".work").is_dir():
                 add(root.resolve())
 

@@ -17,7 +17,8 @@ from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.compatibility import is_among
 from bidsssm.inputs.files import BidsFile, BidsIndex, read_json, with_ending
 from bidsssm.inputs.identifiers import PARTICIPANT_HEADERS, Key, loose_form
-from bidsssm.inputs.tables.facts import Facts, KeyedTable
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import Layout, header_key
 from bidsssm.inputs.tables.numerals import StoredNumber
 

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
 from bidsssm.core.features import FileRecipe
+from bidsssm.core.sites import SCANNER_KEYS
 from bidsssm.inputs.cohorts import Exclusions
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.feature_set import FeatureSet
-from bidsssm.inputs.features.sources import all_keys, described_scans, source_for_recipe
+from bidsssm.inputs.features.sources import (
+    all_keys,
+    analysed_entities,
+    described_scans,
+    source_for_recipe,
+)
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.sites import SCANNER_KEYS, acquisition_facts, recorded, site_facts
+from bidsssm.inputs.sites import acquisition_facts, recorded, site_facts
 from bidsssm.inputs.tables.facts import same_label
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.methods.associations import ALWAYS_COMPARED
@@ -42,10 +48,7 @@ class NewScans:
             [found.subset(rows) for found in self.sets],
             self.facts.iloc[rows].reset_index(drop=True),
             {key: why for key, why in self.refused.items() if key[0] in people},
-            replace(
-                self.timeline,
-                dates={k: d for k, d in self.timeline.dates.items() if k[0] in people},
-            ),
+            self.timeline.of_people(people),
         )
 
 
@@ -101,7 +104,8 @@ def find_new_scans(
     with suppress(InputError):  # the order of sessions is all that depends on it
         people = {person for person, _ in keys}
         others = [key for key in inputs.facts.keys(()) if key[0] in people]
-        timeline = inputs.timeline(sorted({*keys, *refused, *others}))
+        sessions = sorted({*keys, *refused, *others})
+        timeline = inputs.timeline(sessions, analysed_entities(sources, sessions))
     columns = [
         key for key in model.sites.recorded if key not in SCANNER_KEYS and inputs.facts.holds(key)
     ]

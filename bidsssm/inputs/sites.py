@@ -1,14 +1,14 @@
 """Each scan's scanner or site, from the tables and the sidecars, and the rule for small ones."""
 
-import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import DATE, DEVICE, SCANNER, SITE, TRACER, scan_names
-from bidsssm.core.sites import Site, Sites
+from bidsssm.core.sites import SCANNER_KEYS, Site, Sites, scanner_key
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
@@ -16,10 +16,9 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.methods.settings import AnalysisSettings
 
-SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName")
 POOLED = "small sites"
 FEWEST_AT_A_SITE, FEWEST_CONTROLS = 5, 3
-_ONSET = re.compile(r"bulbar|spinal|limb|\barm|\bleg", re.IGNORECASE)  # where ALS began
+_NO_SITE = ("", "none", "notapplicable")
 
 
 def recorded(
@@ -39,19 +38,30 @@ def site_columns(
 ) -> list[str]:
     if settings.site_column is not None:
         return [settings.site_column] if settings.site_column else []
-    usual = [
-        c
-        for c in facts.every_column
-        if header_key(c) in SITE_HEADERS
-        and header_key(c) != header_key(settings.group_column or "")
-    ]
-    controls = (scans["label"] == 0).to_numpy()
+    unusable = patients_only(settings, scans, keys, facts)
     return [
-        c
-        for c in usual
-        if (cells := facts.text(c, keys))[controls].notna().any()
-        and not any(map(_ONSET.search, cells.dropna()))
+        column
+        for column in _usual_columns(settings, facts)
+        if column not in unusable and facts.text(column, keys).notna().any()
     ]
+
+
+def _usual_columns(settings: AnalysisSettings, facts: Facts) -> list[str]:
+    wanted = set(SITE_HEADERS) - {header_key(settings.group_column or "")}
+    return [column for column in facts.every_column if header_key(column) in wanted]
+
+
+def patients_only(
+    settings: AnalysisSettings, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> list[str]:
+    """The usual columns that no control has, as where "site" is that of the onset of ALS."""
+    is_control = (scans["label"] == 0).to_numpy()
+    columns = []
+    for column in _usual_columns(settings, facts):
+        is_filled = ~facts.text(column, keys).fillna("").map(header_key).isin(_NO_SITE)
+        if is_filled.any() and not is_filled[is_control].any():
+            columns.append(column)
+    return columns
 
 
 def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
@@ -74,7 +84,9 @@ def settle_sites(
     deriving = (scans["role"] == "derivation").to_numpy()
     table = pd.DataFrame(records, index=scans.index, dtype=object)
     for key in table:  # one spelling for each
-        table[key] = table[key].groupby(table[key].str.casefold()).transform("first")
+        meanings = table[key].map(partial(scanner_key, str(key)), na_action="ignore")
+        spelling = table[key].dropna().groupby(meanings).min()
+        table[key] = meanings.map(spelling).astype(object)
     own = table[deriving].dropna(axis=1, how="all")
     telling = [key for key in own if own[key].nunique() > 1 and settings.site_column in (None, key)]
     names = (
@@ -152,11 +164,7 @@ def acquisition_facts(
     keys: list[Key], sidecars: Sequence[dict[str, str]], timeline: Timeline
 ) -> dict[str, Any]:
     """When, with what and on what each scan was made, where that is known."""
-    dates = {
-        key: f"{date:%Y-%m-%d}"
-        for key, date in timeline.dates.items()
-        if key not in timeline.doubtful
-    }
+    dates = {key: date.date().isoformat() for key, date in timeline.dates.items()}
     devices = (" ".join(one[key] for key in SCANNER_KEYS[:2] if key in one) for one in sidecars)
     return {
         DATE: [dates.get(key) for key in keys],

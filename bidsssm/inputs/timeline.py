@@ -4,41 +4,17 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-
-from bidsssm.core.errors import InputError
+from bidsssm.inputs.dates import DAYS_A_YEAR, Readings, certain, day_of, read_dates
 from bidsssm.inputs.identifiers import Key, without_prefix
-from bidsssm.inputs.tables.facts import Facts
-from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.tables.table import read_table
 
-DAYS_A_YEAR = 365.25
-_DATE_COLUMN = re.compile(
-    r"acqtime|dateof(scan|visit|exam)|(scan|acq|acquisition|session|study|exam|visit|pet|mri?|imaging|)date"
-)
 _FIRST = (
-    *(
-        "prior",
-        "previous",
-        "sc",
-        "screen",
-        "screening",
-        "initial",
-        "init",
-        "first",
-        "index",
-        "bl",
-        "base",
-        "baseline",
-    ),
-    *("pre", "preop", "pretreatment", "before", "test"),
+    *("prior", "previous", "sc", "screen", "screening", "initial", "init", "first", "index"),
+    *("bl", "base", "baseline", "pre", "preop", "pretreatment", "before", "test"),
 )
 _LAST = ("end", "final", "last", "exit")
 _ORDINALS = ("second", "third", "fourth", "fifth")
@@ -63,40 +39,102 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    dates: dict[Key, pd.Timestamp] = field(default_factory=dict)
-    # Where a date such as 03/04/2021 can be read in two ways, the other; NaT where in none.
-    doubtful: dict[Key, Any] = field(default_factory=dict)
+    dates: dict[Key, datetime] = field(default_factory=dict)  # of the scans, where certain
+    # All that bears on their order: 03/04/2021 has two readings, and "spring" has none.
+    readings: dict[Key, Readings] = field(default_factory=dict)
     stated: tuple[str, ...] = ()  # session labels, first to last
+
+    def of_people(self, people: Iterable[str]) -> "Timeline":
+        chosen = set(people)
+        return Timeline(
+            {key: date for key, date in self.dates.items() if key[0] in chosen},
+            {key: one for key, one in self.readings.items() if key[0] in chosen},
+            self.stated,
+        )
+
+    def with_dates(self, dates: dict[Key, datetime]) -> "Timeline":
+        """With these too, for the scans of which nothing else gives the date."""
+        added = {key: date for key, date in dates.items() if key not in self.dates}
+        readings = {key: {"known": date} for key, date in added.items()}
+        return Timeline(self.dates | added, self.readings | readings, self.stated)
 
     def in_order(self, keys: Iterable[Key]) -> list[Key]:
         """By participant and then by time. Where that is unknown, the order is merely fixed."""
         by_person = defaultdict(list)
         for key in sorted(keys):
             by_person[key[0]].append(key)
-        return [key for own in by_person.values() for _, key in sorted(self._places(own))]
+        return [key for sessions in by_person.values() for key in self._orders(sessions)[0].keys]
 
     def knows(self, keys: Sequence[Key], *, first_only: bool = False) -> bool:
         """Whether the order of one person's sessions is certain, or at least the first of them."""
-        places = sorted(place for place, _ in self._places(keys))
-        pairs = ((places[0], other) for other in places[1:]) if first_only else pairwise(places)
-        return all(a.stage < b.stage or (a.scale == b.scale and a != b) for a, b in pairs)
+        orders = self._orders(keys)
+        if first_only:
+            firsts = {order.keys[0] for order in orders}
+            return len(firsts) == 1 and all(order.first_is_known for order in orders)
+        return all(order.is_known and order.keys == orders[0].keys for order in orders)
 
-    def _places(self, keys: Sequence[Key]) -> list[tuple[_Place, Key]]:
-        labels = [without_prefix("ses", session).lower() for _, session in keys]
+    def _orders(self, keys: Sequence[Key]) -> list["_Order"]:
+        """One person's sessions in order, for each way to read their dates."""
         stated = [without_prefix("ses", label).lower() for label in self.stated]
-        dates = [self.dates.get(key) for key in keys]
-        if set(labels) <= set(stated):
-            places = [_Place(0, "stated", (stated.index(label),)) for label in labels]
-        elif None not in dates and len(set(dates)) == len(dates):
-            times = [date.timestamp() for date in filter(None, dates)]
-            others = [self.doubtful.get(key, self.dates[key]).timestamp() for key in keys]
-            agree = np.array_equal(np.argsort(times), np.argsort(others))
-            places = [_Place(0, "date" if agree else str(time), (time,)) for time in times]
-        elif len(keys) > 1 and any(self.doubtful.get(key) is pd.NaT for key in keys):
-            places = [_Place(0, label, ()) for label in labels]
-        else:
-            places = list(map(_place_of, labels))
-        return list(zip(places, keys, strict=True))
+        if all(_label(key) in stated for key in keys):
+            places = {key: _Place(0, "stated", (stated.index(_label(key)),)) for key in keys}
+            return [_Order.by_places(places)]
+        dated = {key: self.readings[key] for key in keys if key in self.readings}
+        if len(keys) > 1 and not all(dated.values()):  # what was meant as a date is none
+            return [_Order(sorted(keys), is_known=False, first_is_known=False)]
+        if len(dated) < len(keys) or len(keys) == 1:
+            return [_Order.by_labels(keys)]
+        forms = sorted({form for readings in dated.values() for form in readings})
+        return [
+            _Order.by_dates({key: one.get(form, min(one.values())) for key, one in dated.items()})
+            for form in forms
+        ]
+
+
+class _Order(NamedTuple):
+    keys: list[Key]
+    is_known: bool
+    first_is_known: bool
+
+    @classmethod
+    def by_places(cls, places: dict[Key, _Place]) -> "_Order":
+        def precedes(earlier: _Place, later: _Place) -> bool:
+            is_on_one_scale = earlier.scale == later.scale and earlier != later
+            return earlier.stage < later.stage or is_on_one_scale
+
+        keys = sorted(places, key=lambda key: (places[key], key))
+        first, *others = ordered = [places[key] for key in keys]
+        return cls(
+            keys,
+            is_known=all(precedes(*pair) for pair in pairwise(ordered)),
+            first_is_known=all(precedes(first, other) for other in others),
+        )
+
+    @classmethod
+    def by_labels(cls, keys: Iterable[Key]) -> "_Order":
+        return cls.by_places({key: _place_of(_label(key)) for key in keys})
+
+    @classmethod
+    def by_dates(cls, dates: dict[Key, datetime]) -> "_Order":
+        """Within a day the labels come before the hour, since the day may have been replaced."""
+        by_day = defaultdict(list)
+        for key in sorted(dates, key=dates.__getitem__):
+            by_day[day_of(dates[key])].append(key)
+        days = []
+        for keys in by_day.values():
+            order = cls.by_labels(keys)
+            if not order.is_known and len({dates[key] for key in keys}) == len(keys):
+                order = cls(keys, is_known=True, first_is_known=True)
+            days.append(order)
+        return cls(
+            [key for day in days for key in day.keys],
+            is_known=all(day.is_known for day in days),
+            first_is_known=days[0].first_is_known,
+        )
+
+
+def _label(key: Key) -> str:
+    return without_prefix("ses", key[1]).lower()
 
 
 def _place_of(label: str) -> _Place:
@@ -115,68 +153,10 @@ def _place_of(label: str) -> _Place:
     if len(label) == 1 and label.isalpha():
         return _Place(1, "letter", (ord(label),))
     if re.search(r"\d{5}|\d[a-z]{3}\d{4}", label):  # a date, if it is anything
-        forms = (
-            pd.to_datetime(label, format=form, errors="coerce") for form in ("%Y%m%d", "%d%b%Y")
-        )
-        dates = [
-            date
-            for date in forms
-            if not pd.isna(date) and len(label) >= 8 and 1950 < date.year < 2100
-        ]
-        return _Place(1, "date", (dates[0].timestamp(),)) if dates else _Place(1, label, ())
+        date = certain(read_dates([label])[label]) if len(label) >= len("1jan2024") else None
+        if date and 1950 < date.year < 2100:
+            return _Place(1, "date", (date.toordinal(),))
+        return _Place(1, label, ())
     if len(numbers) and word.startswith("pre"):  # it may count toward the event, or from it
         return _Place(0, label, ())
     return _Place(1, word, numbers)
-
-
-def read_timeline(
-    facts: Facts, roots: Iterable[Path], keys: Sequence[Key], stated: tuple[str, ...]
-) -> Timeline:
-    """Dates from the first column that has them, or else from BIDS's tables of scans."""
-    written: dict[Key, str] = {}
-    for column in (c for c in facts.columns if is_date_column(c)):
-        with suppress(InputError):  # labels may still give the order
-            cells = zip(keys, facts.text(column, keys), strict=True)
-            written = {key: cell for key, cell in cells if isinstance(cell, str)} | written
-    for root in roots:
-        for key in set(keys) - written.keys():
-            for path in root.joinpath(*key).glob("sub-*_scans.tsv"):
-                with suppress(InputError, ValueError):
-                    written[key] = min(read_table(path).text("acq_time").dropna())
-    return replace(dated(written), stated=stated)
-
-
-def is_date_column(name: str) -> bool:
-    return bool(_DATE_COLUMN.fullmatch(header_key(name)))
-
-
-def dated(written: dict[Key, str]) -> Timeline:
-    readings = {key: _readings(cell) for key, cell in written.items()}
-    # A column that has 28/02 has the day first, and one that has 02/28 the month.
-    ways = [
-        way
-        for way in (0, 1)
-        if not any(pd.isna(r[way]) and not pd.isna(r[1 - way]) for r in readings.values())
-    ] or [0, 1]
-    dates, doubtful = {}, {}
-    for key, own in readings.items():
-        first, *others = [own[way] for way in ways if not pd.isna(own[way])] or [pd.NaT]
-        if first is not pd.NaT:
-            dates[key] = first
-        if first is pd.NaT or others not in ([], [first]):
-            doubtful[key] = others[0] if others else pd.NaT
-    return Timeline(dates, doubtful)
-
-
-def _readings(cell: str) -> list[Any]:
-    """The date if the day comes first, and if the month does; NaT where that cannot be."""
-    if re.fullmatch(r"\d{5}(\.\d+)?", cell):  # as a spreadsheet counts days
-        return [pd.Timestamp("1899-12-30", tz="UTC") + pd.Timedelta(days=float(cell))] * 2
-    if not (parts := re.match(r"(\d\d?)[-./](\d\d?)[-./](\d{4}|\d\d)\b", cell)):
-        return [pd.to_datetime(cell, errors="coerce", utc=True)] * 2
-    year = "%Y" if len(parts[3]) == 4 else "%y"
-    text = "-".join(parts.groups())
-    return [
-        pd.to_datetime(text, format=f"{form}-{year}", errors="coerce", utc=True)
-        for form in ("%d-%m", "%m-%d")
-    ]

@@ -9,11 +9,16 @@ import pandas as pd
 from bidsssm.core.cohort import scan_names
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.estimators.types import Bools
+from bidsssm.inputs.dates import DAYS_A_YEAR, certain, placeholders, read_dates
 from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.facts import Facts, has_label
-from bidsssm.inputs.timeline import DAYS_A_YEAR, dated, is_date_column
 
 _FEWEST_LEVELS = 5
+_FAR_INTERVAL = 5  # times the usual one, or that fraction of it
+# Months among years, or a wrong decade, leave a gap between two sets of intervals.
+_GAP_BETWEEN_UNITS, _RATIO_OF_UNITS = 4, 8
+_FEWEST_IN_OTHER_UNITS = 3
 
 
 def with_outcome(
@@ -81,7 +86,9 @@ def with_visits(
     untimed = scans[scans["eligible"] & times.isna() & bool(settings.time)]
     return scans, dict.fromkeys(
         scan_names(alone), "one visit only; scored all the same"
-    ) | dict.fromkeys(scan_names(untimed), f"no {settings.time}; scored all the same")
+    ) | dict.fromkeys(
+        scan_names(untimed), f"{settings.time} is missing or a placeholder; scored all the same"
+    )
 
 
 def holds_dates(column: str, keys: list[Key], facts: Facts) -> bool:
@@ -97,24 +104,60 @@ def _with_roles(scans: pd.DataFrame, counted: Bools) -> pd.DataFrame:
 
 
 def _years(column: str, keys: list[Key], facts: Facts) -> pd.Series:
-    written = {
-        key: cell
-        for key, cell in zip(keys, facts.text(column, keys), strict=True)
-        if isinstance(cell, str)
+    """Whole days, in years. A date that only stands for an unknown one is missing."""
+    cells = facts.text(column, keys).dropna()
+    readings = read_dates(cells)
+    where = f"time '{column}'"
+    remedy = "Write all of its dates as 2024-03-31, or give numbers."
+    if unread := sorted(cell for cell, one in readings.items() if not one):
+        cause = f"has {listing(unread, 3)}, which is no date, or not written as the others are"
+        raise refusal(where, cause, remedy)
+    if unclear := sorted(cell for cell, one in readings.items() if not certain(one)):
+        cause = f"has {listing(unclear, 3)}, and nothing shows which part is the day"
+        raise refusal(where, cause, remedy)
+    dates = {
+        keys[row]: min(readings[cell].values())
+        for row, cell in zip(cells.index, cells, strict=True)
     }
-    found = dated(written)
-    if found.doubtful:
+    days = {key: dates[key].toordinal() for key in dates.keys() - placeholders(dates)}
+    return pd.Series([days.get(key, np.nan) for key in keys]) / DAYS_A_YEAR
+
+
+def interval_notes(column: str, scans: pd.DataFrame, *, are_dates: bool) -> list[str]:
+    """Name the people whose visits are far closer together or further apart than the rest.
+
+    A few long intervals outweigh all others in a trend, so a set that stands apart stops it.
+    """
+    times = scans[scans["counted"]].groupby("participant_id")["value"]
+    intervals = ((times.max() - times.min()) / (times.count() - 1)).dropna().sort_values()
+    unit = " years" if are_dates else ""
+
+    def named(some: pd.Series) -> str:
+        return listing(f"{person} ({value:.3g}{unit})" for person, value in some.items())
+
+    steps = intervals.to_numpy()[1:] / intervals.to_numpy()[:-1]
+    split = int(steps.argmax()) + 1
+    short, long = intervals.iloc[:split], intervals.iloc[split:]
+    is_apart = steps.max() >= _GAP_BETWEEN_UNITS
+    is_apart &= long.median() >= _RATIO_OF_UNITS * short.median()
+    # A few visits that came soon after the last do no harm, and dates have no units to mix.
+    is_harmful = len(long) < len(short) if are_dates else len(short) >= _FEWEST_IN_OTHER_UNITS
+    if is_apart and is_harmful:
+        odd, usual = sorted((long, short), key=len)
         cause = (
-            f"has {listing((written[key] for key in found.doubtful), 3)}, which is no date or "
-            "could be either of two"
+            f"puts most people's visits about {usual.median():.3g}{unit} apart, and very "
+            f"differently those of {named(odd)}"
         )
-        raise refusal(f"time '{column}'", cause, "Write dates as 2024-03-31, or give numbers.")
-    return pd.Series(
-        [
-            found.dates[key].timestamp() / 86400 / DAYS_A_YEAR if key in found.dates else np.nan
-            for key in keys
-        ]
-    )
+        check = "Check their dates" if are_dates else "Give everyone's times in one unit"
+        remedy = f"{check}. If they are right, `exclude` these people, or use `order`."
+        raise refusal(f"time '{column}'", cause, remedy)
+    far = np.abs(np.log(intervals / intervals.median())) > np.log(_FAR_INTERVAL)
+    if not far.any():
+        return []
+    return [
+        f"Most people's visits are about {intervals.median():.3g}{unit} apart. Check the {column} "
+        f"of {named(intervals[far])}."
+    ]
 
 
 def _groups(settings: Any, keys: list[Key], facts: Facts) -> pd.Series:

@@ -54,7 +54,8 @@ def _staged_files(staged: Path) -> tuple[dict[str, str], list[str]]:
     """The digests of the results, and the files that nobody owns."""
     found = {path.relative_to(staged).as_posix(): digest_of(path) for path in staged.rglob("*")}
     files = {name: digest for name, digest in sorted(found.items()) if digest}
-    shared = [name for name in files if name in SHARED or name.startswith("logs/")]
+    marks = {path.relative_to(staged).as_posix() for path in staged.glob(f"{PRIVATE}/*_marks.json")}
+    shared = [name for name in files if name in {*SHARED, *marks} or name.startswith("logs/")]
     return {name: digest for name, digest in files.items() if name not in shared}, shared
 
 
@@ -123,8 +124,10 @@ def _without(ledger: Ledger, models: Collection[str]) -> Ledger:
     )
 
 
-def publish_people(staged: Path, output_dir: Path, models: dict[str, str]) -> list[str]:
-    """Add to what is there. A file that the group level wrote is never replaced."""
+def publish_people(
+    staged: Path, output_dir: Path, models: dict[str, str], outdated: Collection[Path] = ()
+) -> list[str]:
+    """Add to what is there, less the `outdated` folders. What the group level wrote stays."""
     files, shared = _staged_files(staged)
     of_group = read_ledger(output_dir, GROUP).files
     by_person: dict[str, dict[str, str]] = {}
@@ -141,6 +144,7 @@ def publish_people(staged: Path, output_dir: Path, models: dict[str, str]) -> li
             name: digest
             for name, digest in kept.files.items()
             if not any(_of_model(name, [m]) and Path(name).parent == at for m, at in renewed)
+            and Path(name).parent not in outdated
         }
         after[person] = Ledger(
             files=others | {name: digest for name, digest in own.items() if name not in of_group},

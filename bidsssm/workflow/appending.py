@@ -1,7 +1,6 @@
-"""Adding a freshly imported dataset to an existing one, whole or not at all."""
+"""Joining a freshly imported dataset with an existing one."""
 
 import re
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -10,10 +9,13 @@ from bidsssm.core.errors import Problems, listing, refusal
 from bidsssm.inputs.features.tracers import tracer_key
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import loose_form
+from bidsssm.inputs.identity import StatedPerson, check_identities
+from bidsssm.inputs.scan_dates import read_timeline
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key, read_table
 from bidsssm.outputs.writer import write_json, write_tsv
-from bidsssm.workflow.job import locked
 
 _EARLIER = "ses-baseline"  # of a scan that had no session until a second one came
 _PEOPLE, _SOURCES = "participants.tsv", "sourcedata/imported.tsv"
@@ -37,14 +39,28 @@ def _sessions(root: Path, person: str) -> list[str]:
     return sorted(folder.name for folder in (root / person).glob("ses-*/"))
 
 
-def append_dataset(new: Path, target: Path) -> None:
-    """`new` is on the same file system, and is used up."""
-    with locked(target / ".work" / "appending.lock", wait=False):
-        moves = _earlier_scans(new, target)
-        _merge_tables(new, target, {path.relative_to(target).parts[0] for path in moves})
-        _commit(new, target, moves)
-    with suppress(OSError):
-        (target / ".work").rmdir()
+def joined_with(new: Path, target: Path) -> dict[Path, Path]:
+    """Give `new` the tables of both datasets. Gives the files of `target` that must move."""
+    moves = _earlier_scans(new, target)
+    _merge_tables(new, target, {path.relative_to(target).parts[0] for path in moves})
+    return moves
+
+
+def check_visits(root: Path) -> None:
+    """Refuse sessions that cannot be one person's, in the tables that an import has written."""
+    tables = [
+        KeyedTable(path, owner=(path.parent.name, ""))
+        for path in sorted(root.glob("sub-*/sub-*_sessions.tsv"))
+    ]
+    facts = Facts(tables)
+    keys = facts.keys()
+    stated = {name: facts.text(name, keys) for name in ("age", "sex") if facts.holds(name)}
+    visits = [
+        StatedPerson.of(key, {name: cells[row] for name, cells in stated.items()})
+        for row, key in enumerate(keys)
+    ]
+    remedy = "Give each person their own identifier, or correct the sex, age or date in the table."
+    check_identities(visits, read_timeline(facts, [], keys, {}, ()), remedy)
 
 
 def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
@@ -146,9 +162,8 @@ def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
             write_tsv(sessions.reset_index(), new / table)
     write_tsv(people.rename_axis("participant_id").reset_index(), new / _PEOPLE)
     sources = _cells(target / _SOURCES, "filename").reset_index()
-    for row, (name, person) in enumerate(
-        zip(sources["filename"], sources.get("participant_id", ()), strict=False)
-    ):
+    for row, name in enumerate(sources["filename"]):
+        person = name.partition("/")[0]
         if person in moved:
             sources.loc[row, ["filename", "session_id"]] = (
                 re.sub(r"^([^/]+)/(\w+)/\1", rf"\1/{_EARLIER}/\2/\1_{_EARLIER}", name),
@@ -161,28 +176,3 @@ def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
         write_json(read_json(path) | read_json(target / path.relative_to(new)), path)
     for name in ("README", ".bidsignore", "dataset_description.json"):
         (new / name).unlink()
-
-
-def _commit(new: Path, target: Path, moves: dict[Path, Path]) -> None:
-    """By renames, each of which is undone if a later one fails."""
-    files = sorted(
-        (path for path in new.rglob("*") if path.is_file()), key=lambda path: path.suffix == ".tsv"
-    )
-    steps = list(moves.items())
-    for number, path in enumerate(files):
-        if (place := target / path.relative_to(new)).exists():
-            steps.append((place, new.parent / f"replaced{number}"))
-        steps.append((path, place))
-    with ExitStack() as undoing:
-        for source, destination in steps:
-            for folder in reversed(
-                [folder for folder in destination.parents if not folder.exists()]
-            ):
-                folder.mkdir()
-                undoing.callback(folder.rmdir)
-            source.rename(destination)
-            undoing.callback(destination.rename, source)
-        undoing.pop_all()
-    for folder in {path.parent for path in moves}:
-        with suppress(OSError):
-            folder.rmdir()

@@ -1,8 +1,11 @@
 """Scoring loose scans: they become a temporary dataset, of which the output keeps no copy."""
 
+import errno
 import hashlib
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,21 +15,24 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import FileRecipe
+from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.tracers import tracer_key
-from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import bids_id
 from bidsssm.inputs.loose.images import LooseImage, open_images
 from bidsssm.inputs.loose.settings import ImportSettings
 from bidsssm.inputs.loose.table import ListedScan
+from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.timeline import dated
+from bidsssm.inputs.tables.numerals import is_missing
 from bidsssm.model.file import find_models, read_model
-from bidsssm.outputs.all_scores import TABLE, is_as_written
 from bidsssm.outputs.writer import DESCRIPTION, write_json, write_tsv
+from bidsssm.workflow.earlier_results import earlier_scans
 from bidsssm.workflow.engine import Progress
-from bidsssm.workflow.importing import file_name, with_stated_tracer, write_images
+from bidsssm.workflow.importing import file_name, with_stated_tracer, write_images, write_marks
 from bidsssm.workflow.participant import run_participant
 from bidsssm.workflow.request import Request
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ def score_visits(
         if isinstance(r, FileRecipe) and r.tracer
     }
     usual = next(iter(tracers.values())) if len(tracers) == 1 else ""
-    with tempfile.TemporaryDirectory(prefix="bidsssm-") as scratch:
+    with _temporary_folder() as scratch:
         root, scans, rows = Path(scratch).resolve() / "scans", list[ListedScan](), []
         images = open_images([visit.path for visit in visits], settings, Path(scratch))
         for number, (visit, image) in enumerate(zip(visits, images, strict=True)):
@@ -80,8 +86,13 @@ def score_visits(
             scans.append(scan if scan.tracer else replace(scan, tracer=usual))
             images[number].sidecar["TracerIsAssumed"] = not scan.tracer
             rows.append({"participant_id": person, "session_id": scan.session_id or None} | facts)
-        _check_places(scans, images, request.output_dir)
-        _check_facts(rows, visits, request.output_dir)
+        _settle_dates(rows)
+
+        def check_and_mark(staged: Path) -> None:
+            _check_places(scans, images, request.output_dir)
+            write_marks(staged, scans, images, request.output_dir, settings)
+
+        check_and_mark(Path(scratch, "unpublished"))  # so that a refusal comes before the work
         write_images(root, scans, images, [file_name(scan, settings) for scan in scans], settings)
         write_tsv(
             pd.DataFrame(rows).dropna(axis=1, how="all"),
@@ -104,6 +115,7 @@ def score_visits(
                     session_order=order,
                 ),
                 progress,
+                check_and_mark,  # again, as another job may have published meanwhile
             )
         except InputError as error:
             raise _in_the_users_words(
@@ -115,6 +127,19 @@ def score_visits(
             "was declined, and has no score",
             "The reason is above, and in the report.",
         )
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[str]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="bidsssm-") as folder:
+            yield folder
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        cause = f"has no room for a temporary copy of the scans ({error.strerror})"
+        remedy = "Free some space there, or set the variable TMPDIR to a folder that has more."
+        raise refusal(tempfile.gettempdir(), cause, remedy, ExitCode.CANNOT_WRITE) from None
 
 
 def _person(visit: Visit, digest: str) -> str:
@@ -146,15 +171,10 @@ def _check_places(scans: list[ListedScan], images: list[LooseImage], output_dir:
                 scan.image, f"would be {who}, and so would {taken[key]}", remedy, ExitCode.USAGE
             )
         taken[key] = scan.image
-        folder = output_dir / scan.participant_id / scan.session_id
-        sidecars = [
-            path
-            for path in folder.glob("*/*_scores.json")
-            if not path.parent.name.startswith("ses-")
-        ]
         if any(
-            read_json(path).get("Sources") not in ([], [image.sidecar["StandsFor"]])
-            for path in sidecars
+            earlier.key[1] == scan.session_id
+            and earlier.sources not in ([], [image.sidecar["StandsFor"]])
+            for earlier in earlier_scans(output_dir, scan.participant_id)
         ):
             problems.add(
                 scan.image,
@@ -165,36 +185,17 @@ def _check_places(scans: list[ListedScan], images: list[LooseImage], output_dir:
     problems.raise_any()
 
 
-def _check_facts(rows: list[dict[str, Any]], visits: list[Visit], output_dir: Path) -> None:
-    """A date must be clear, and one person's visits must agree on their sex and year of birth."""
-    frames = [pd.DataFrame(rows).assign(scan=[str(visit.path) for visit in visits])]
-    if is_as_written(output_dir):
-        earlier = pd.read_csv(output_dir / TABLE, sep="\t", dtype=str, na_values="n/a")
-        frames.append(earlier.assign(scan=f"an earlier scan in {output_dir}"))
-    columns = ["participant_id", "session_id", "scan", "scan_date", "age", "sex"]
-    known = pd.concat([one.rename(columns=str.lower).reindex(columns=columns) for one in frames])
-    known = known.drop_duplicates(columns[:2]).reset_index(drop=True)
-    written = {(str(row), ""): str(date) for row, date in known["scan_date"].dropna().items()}
-    timeline, problems = dated(written), Problems()
-    for key in timeline.doubtful:
-        cause = "is not a date, or has a day and a month that could be either"
-        problems.add(f"scan_date={written[key]}", cause, "Write it as 2024-03-05.", ExitCode.USAGE)
-    years = pd.Series({int(key[0]): date.year for key, date in timeline.dates.items()}, dtype=float)
-    known["born"] = years - pd.to_numeric(known["age"], errors="coerce")
-    for person, own in known[known["participant_id"].isin(frames[0]["participant_id"])].groupby(
-        "participant_id"
-    ):
-        sexes = {str(sex)[0].upper() for sex in own["sex"].dropna()}
-        if sexes >= {"F", "M"} or own["born"].max() - own["born"].min() > 2:
-            cause = (
-                f"cannot all be of {person}: they differ in "
-                f"{'sex' if len(sexes) > 1 else 'the year of birth that their ages imply'}"
-            )
-            problems.add(
-                listing(own["scan"].unique()),
-                cause,
-                "Check whose they are. If a header is wrong, correct it with --fact.",
-            )
+def _settle_dates(rows: list[dict[str, Any]]) -> None:
+    """Write all dates in one form. Each is typed on its own, so it must be clear on its own."""
+    problems = Problems()
+    for row in rows:
+        for name in filter(is_date_column, row):
+            if date := certain(read_dates([row[name]])[row[name]]):
+                row[name] = date.isoformat()
+            elif not is_missing(row[name]):
+                cause = "is not a date, or has a day and a month that could be either"
+                remedy = "Write it as 2024-03-05."
+                problems.add(f"{name}={row[name]}", cause, remedy, ExitCode.USAGE)
     problems.raise_any()
 
 

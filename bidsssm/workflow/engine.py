@@ -115,6 +115,9 @@ def _allowed_gb() -> float:
             limits.append(int(Path(file).read_text("ascii")))
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE") or 0):
         limits.append(megabytes * 2**20)
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU") or 0):
+        cpus = os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("SLURM_CPUS_PER_TASK") or 1
+        limits.append(int(cpus) * megabytes * 2**20)
     return min(limits) / _GB
 
 

@@ -6,6 +6,7 @@ import getpass
 import logging
 import multiprocessing
 import os
+import shlex
 import signal
 import subprocess
 import threading
@@ -44,8 +45,14 @@ class RunStep(SimpleInterface):
         return runtime
 
 
+def _silence_nipype() -> None:
+    for name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
 def _follow_parent() -> None:
     """The parent stops its workers; if it is killed outright, they stop themselves."""
+    _silence_nipype()  # a worker that is not forked, as from Python 3.14 on, starts afresh
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -113,7 +120,9 @@ def _runner(name: str, arguments: dict[str, Any]) -> Iterator[Any]:
 
 
 def _sbatch_arguments(step: Step, own: str) -> dict[str, Any]:
-    memory = "" if "--mem" in own else f"--mem={round(1024 * needed_gb(step))}M"
+    options = {word.partition("=")[0] for word in shlex.split(own)}
+    states_memory = not options.isdisjoint({"--mem", "--mem-per-cpu", "--mem-per-gpu"})
+    memory = "" if states_memory else f"--mem={round(1024 * needed_gb(step))}M"
     return {"sbatch_args": f"--cpus-per-task=1 {memory} {own}", "overwrite": True}
 
 
@@ -126,8 +135,7 @@ def run_graph(
     meanwhile: Callable[[], None] | None,
 ) -> None:
     """`report` gets a step's name, and "start", "end" or "exception"."""
-    for name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    _silence_nipype()
     graph = Workflow("bidsssm", base_dir=str(folder))
     graph.config["execution"] |= {
         "poll_sleep_duration": 0 if plugin.is_local else 2,

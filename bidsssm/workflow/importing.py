@@ -1,10 +1,7 @@
 """Loose images and a table become a BIDS derivative dataset, whole or not at all."""
 
 import re
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +12,17 @@ from bidsssm import __version__
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import long_names
 from bidsssm.inputs.features.compatibility import is_among
+from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key
 from bidsssm.inputs.loose.facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.images import LooseImage, open_images
+from bidsssm.inputs.loose.marks import checked_marks, marks_path
 from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
 from bidsssm.inputs.loose.table import ListedScan, ScanList, read_scan_list
+from bidsssm.inputs.scan_dates import dates_a_pet_scan
 from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.timeline import is_date_column
 from bidsssm.outputs.writer import write_json, write_tsv
-from bidsssm.workflow.appending import append_dataset
+from bidsssm.workflow.staging import staged_dataset
 
 SOURCES_TABLE = "sourcedata/imported.tsv"
 # The entities of a source's name that the import writes anew, or that name one scan.
@@ -41,7 +40,7 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[Li
         table, settings.participant_column, settings.session_column, settings.image_column
     )
     problems = Problems()
-    with _staged(target, append=settings.append) as root:
+    with staged_dataset(target, append=settings.append) as root:
         with problems.collect():
             facts = sort_facts(listed)
         with problems.collect():
@@ -54,6 +53,7 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[Li
             listed, scans=[with_stated_tracer(scan, image, settings) for scan, image in pairs]
         )
         names = _file_names(listed, settings)
+        write_marks(root, listed.scans, images, target, settings)
         write_images(root, listed.scans, images, names, settings)
         _write_facts(root, listed.scans, _with_header_facts(facts, listed.scans, images))
         _write_description(root, target.resolve().name, listed.scans, names)
@@ -91,12 +91,32 @@ def write_images(
     problems.raise_any()
 
 
+def write_marks(
+    root: Path,
+    scans: list[ListedScan],
+    images: list[LooseImage],
+    destination: Path,
+    settings: ImportSettings,
+) -> None:
+    """Refuse DICOM series of different people under one label, here or in `destination`."""
+    by_person = defaultdict(list)
+    for scan, image in zip(scans, images, strict=True):
+        if image.identity:
+            by_person[scan.participant_id].append((scan.image, image.identity))
+    problems = Problems()
+    for person, series in by_person.items():
+        with problems.collect():
+            marks = checked_marks(person, series, destination, is_vouched_for=settings.same_person)
+            write_json(marks, root / marks_path(person))
+    problems.raise_any()
+
+
 def _with_header_facts(
     facts: SortedFacts, scans: list[ListedScan], images: list[LooseImage]
 ) -> SortedFacts:
     """The date, age and sex of DICOM headers, where the table has no such column."""
     taken = set(map(header_key, facts.descriptions)) | {
-        "scandate" for name in facts.descriptions if is_date_column(name)
+        "scandate" for name in facts.descriptions if dates_a_pet_scan(name)
     }
     for name in sorted(
         {name for image in images for name in image.facts if header_key(name) not in taken}
@@ -164,8 +184,8 @@ def _source_entities(scan: ListedScan) -> dict[str, str]:
 
 
 def _smoothed_fwhm(scan: ListedScan, settings: ImportSettings) -> float | None:
-    named = re.match(r"\d+", _source_entities(scan).get("fwhm", ""))
-    return float(named[0]) if named else settings.smoothed_fwhm
+    named = width_of(_source_entities(scan).get("fwhm", ""))
+    return settings.smoothed_fwhm if named is None else named
 
 
 def _contradictions(scan: ListedScan, settings: ImportSettings) -> list[str]:
@@ -235,31 +255,3 @@ def _write_description(root: Path, name: str, scans: list[ListedScan], files: li
         "GeneratedBy": [{"Name": "bidsssm-import", "Version": __version__}],
     }
     write_json(description, root / "dataset_description.json")
-
-
-@contextmanager
-def _staged(target: Path, *, append: bool) -> Iterator[Path]:
-    """A hidden folder whose content becomes `target` if the block succeeds."""
-    try:
-        existed = target.exists()
-        is_filled = existed and (not target.is_dir() or any(target.iterdir()))
-        if is_filled and not (append and (target / "dataset_description.json").is_file()):
-            remedy = "Name a new or empty folder, or add to a dataset with --append."
-            raise refusal(target, "already exists and is not empty", remedy, ExitCode.CANNOT_WRITE)
-        # An existing folder may be a container's mount point, which cannot be replaced.
-        home = target if existed else target.parent
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".importing-", dir=home) as scratch:
-            root = Path(scratch) / "dataset"
-            yield root
-            if is_filled:
-                append_dataset(root, target)
-            elif existed:
-                for entry in sorted(root.iterdir(), key=lambda p: p.stem == "dataset_description"):
-                    entry.rename(target / entry.name)
-            else:
-                root.rename(target)
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        remedy = "Check the permissions and the free space."
-        raise refusal(target, cause, remedy, ExitCode.CANNOT_WRITE) from None

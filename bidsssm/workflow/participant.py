@@ -1,7 +1,7 @@
 """The participant level with a model: score new people and write their reports."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
@@ -15,6 +15,7 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.outputs.publishing import GROUP, check_finished, publish_people, read_ledger
 from bidsssm.outputs.writer import write_bytes
 from bidsssm.report.pages import participant_page
+from bidsssm.workflow.earlier_results import check_models, check_people, moved_scans
 from bidsssm.workflow.engine import (
     DRAWING_GB,
     Progress,
@@ -42,15 +43,20 @@ _ABSENT = (ExitCode.NOTHING_SELECTED, ExitCode.MISSING_INPUT)
 _PEOPLE_PER_STEP = 6
 
 
-def run_participant(request: Request, progress: Progress) -> list[str]:
-    """Gives the status of each scan under each model."""
+def run_participant(
+    request: Request, progress: Progress, before_publishing: Callable[[Path], None] | None = None
+) -> list[str]:
+    """Gives the status of each scan under each model.
+
+    `before_publishing` gets the staged folder, while no other job can change the output folder.
+    """
     study = study_of(request) if request.study else None
     inputs = inputs_of(request, study)
     plugin = choose_plugin(request)
     progress.say("Finding and checking the inputs")
     check_destinations(request, inputs)
     models = _read_models(request)
-    _check_output(models, request.output_dir)
+    check_models(request.output_dir, models, {})
     inputs = with_tables_of([r for model in models.values() for r in model.recipes], inputs)
 
     def select(recipe: FileRecipe) -> dict[str, str]:
@@ -80,8 +86,17 @@ def run_participant(request: Request, progress: Progress) -> list[str]:
     check_selected(inputs, set(people))
     batches = [people[at : at + _PEOPLE_PER_STEP] for at in range(0, len(people), _PEOPLE_PER_STEP)]
 
+    def moved() -> set[Path]:
+        each = (moved_scans(request.output_dir, scans, inputs.roots) for scans in found.values())
+        return set().union(*each)
+
     def plan() -> list[Step]:
         """A step for each batch of people. It depends on the output folder."""
+        scored = {name: set(scans.people) for name, scans in found.items()}
+        check_models(request.output_dir, models, scored)
+        outdated = moved()
+        for scans in found.values():
+            check_people(request.output_dir, scans, outdated)
         of_group = read_ledger(request.output_dir, GROUP).files
         return [
             _scoring_step(
@@ -90,7 +105,7 @@ def run_participant(request: Request, progress: Progress) -> list[str]:
                     Scoring(
                         models[name],
                         own,
-                        existing_scores(models[name], own, request.output_dir, of_group),
+                        existing_scores(models[name], own, request.output_dir, of_group, outdated),
                     )
                     for name, scans in found.items()
                     if (own := scans.of(batch)).people
@@ -116,12 +131,13 @@ def run_participant(request: Request, progress: Progress) -> list[str]:
             outcomes = [one for step in steps for one in _stage_batch(step, job, request)]
             lines = [line for _, line in outcomes]
             with job.publishing():
-                _check_output(models, request.output_dir)
+                if before_publishing:
+                    before_publishing(job.staged)
                 planned = plan()
                 if [s.name for s in planned] == [s.name for s in steps]:
                     stage_dataset(job, request, inputs, lines)
                     checksums = {name: model.checksum for name, model in models.items()}
-                    notes += publish_people(job.staged, request.output_dir, checksums)
+                    notes += publish_people(job.staged, request.output_dir, checksums, moved())
                     break
             progress.say("These people's scans or scores changed meanwhile; renewing the reports")
             shutil.rmtree(job.staged)
@@ -140,18 +156,6 @@ def _stage_batch(step: Step, job: Job, request: Request) -> list[tuple[str, str]
             participant_page(page, provenance(request)).encode(), job.staged / f"{page.person}.html"
         )
     return lines
-
-
-def _check_output(models: dict[str, FittedModel], output_dir: Path) -> None:
-    check_finished(output_dir)
-    derived_here, problems = read_ledger(output_dir, GROUP).models, Problems()
-    for name, model in models.items():
-        if derived_here.get(name, model.checksum) != model.checksum:
-            cause = f"is not the model named {name} that was derived in {output_dir}"
-            problems.add(
-                f"Model {name}", cause, "Score it into another output folder.", ExitCode.USAGE
-            )
-    problems.raise_any()
 
 
 def _read_models(request: Request) -> dict[str, FittedModel]:

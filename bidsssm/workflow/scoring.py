@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.analysis import deviations, flag_follow_ups, score_new
-from bidsssm.core.cohort import shown_facts
+from bidsssm.core.cohort import DATE, DEVICE, shown_facts
 from bidsssm.core.errors import Problems
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.images.preparation import ScanStore
+from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.new_scans import NewScans
-from bidsssm.inputs.timeline import dated
 from bidsssm.model.schema import FittedModel
 from bidsssm.outputs.naming import Names
 from bidsssm.outputs.writer import write_deviation, write_person_scores
@@ -75,17 +75,18 @@ def _scored(
     for key, deviation, uris in zip(keys, maps, sources, strict=False):
         if deviation and isinstance(model.space, VoxelSpace):
             write_deviation(root, model, key, deviation, uris)
-    described = scores.join(shown_facts(scans.facts).filter(["scan_date", "scanner"]))
+    acquired = shown_facts(scans.facts.filter([DATE, DEVICE]))
+    described = scores.join(acquired)
     rows = _with_existing({key: described.iloc[at] for at, key in enumerate(keys)}, existing)
-    earlier = {key: row["scan_date"] for key, row in rows.items() if pd.notna(row.get("scan_date"))}
-    timeline = replace(scans.timeline, dates=dated(earlier).dates | scans.timeline.dates)
+    written = {key: str(row.get("scan_date")) for key, row in rows.items()}
+    readings = read_dates(written.values())
+    dates = {key: date for key, cell in written.items() if (date := certain(readings[cell]))}
+    timeline = scans.timeline.with_dates(dates)
     for person in scans.people:
         own = timeline.in_order(key for key in rows if key[0] == person)
         latest = [key for key in own if key in keys][-1]
         sessions = pd.DataFrame([rows[key] for key in own]).infer_objects().reset_index(drop=True)
-        sessions["date"] = pd.to_datetime(
-            sessions.get("scan_date", pd.Series(index=sessions.index))
-        )
+        sessions["date"] = pd.Series([dates.get(key) for key in own], dtype="datetime64[s]")
         result = Scored(model, sessions, rows[latest], timeline.knows(own), pd.Series())
         if data and latest in scans.keys:
             at = scans.keys.index(latest)
@@ -126,7 +127,11 @@ def _with_existing(rows: dict[Key, pd.Series], existing: list[pd.Series]) -> dic
 
 
 def existing_scores(
-    model: FittedModel, scans: NewScans, output_dir: Path, of_group: Collection[str]
+    model: FittedModel,
+    scans: NewScans,
+    output_dir: Path,
+    of_group: Collection[str],
+    moved: Collection[Path],
 ) -> list[pd.Series]:
     """These people's rows from this model that the run will not write: those of other sessions,
     and those that the group level wrote."""
@@ -137,7 +142,8 @@ def existing_scores(
             relative = path.relative_to(output_dir)
             stays = relative.with_suffix("") not in fresh or relative.as_posix() in of_group
             sidecar = read_json(path.with_suffix(".json"))
-            if stays and sidecar.get("ModelChecksum") == model.checksum:
+            is_current = stays and relative.parent not in moved
+            if is_current and sidecar.get("ModelChecksum") == model.checksum:
                 table = pd.read_csv(
                     path,
                     sep="\t",

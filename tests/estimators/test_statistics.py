@@ -121,7 +121,9 @@ def test_folds_depend_on_people_groups_and_seed_alone_and_keep_people_whole(seed
 def test_permutations_stay_within_pairs_and_folds_and_resamples_draw_people():
     people = np.array(["a", "a", "b", "b", "c", "d", "e", "f"])
     labels, fold = np.array([0, 1] * 4), np.array([0, 0, 1, 1, 0, 0, 1, 1])
-    target = Target(rows=np.arange(8), values=labels, participants=people, families=people, fitted=labels >= 0)
+    target = Target(
+        rows=np.arange(8), values=labels, participants=people, families=people, fitted=labels >= 0
+    )
     permuted = labels[target.orders(400, 0, fold)]
     assert (permuted.reshape(400, 4, 2).sum(axis=2) == 1).all()
     assert len(np.unique(permuted, axis=0)) == 16

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 from bidsssm.estimators import RankedSVM
 from bidsssm.model.file import read_model
-from bidsssm.model.rewriting import rewritten
 from bidsssm.model.privacy import limits_of, smooth_quantiles
+from bidsssm.model.rewriting import rewritten
 from tests.helpers import derive, group_file, group_scores, read_tsv, write_tables
 
 CASE = np.arange(80) % 2 == 1

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import FileRecipe, ImageRecipe, TemplateRecipe, VoxelRecipe
+from bidsssm.core.words import words_of
 from bidsssm.images.frames import is_other_phase, stated_window
 from bidsssm.images.nifti import read_header
 from bidsssm.inputs.datasets import Inputs
+from bidsssm.inputs.features.sidecar_keys import DEFINING_KEYS, description_of
 from bidsssm.inputs.features.smoothness import Smoothness
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key, tracer_of
 from bidsssm.inputs.files import BidsFile
@@ -24,18 +26,12 @@ _FLOW_MINUTES = 15
 _TECHNIQUE = ("acquisition", "reconstruction", "desc", "task", "ceagent", "segmentation")
 _HARMLESS = {"subject", "session", "dataset", "datatype", "run", "direction", "res", "den", "fwhm"}
 _ANY = "*"
-# The same goes for a sidecar's keys. These are about one scan, or are checked elsewhere.
-_HARMLESS_KEYS = re.compile(
-    r"Descr|Source|Comment|Date|Time|Frame|Start|Inject|Radio|Molar|Specific|Dose|Weight|Height"
-    r"|Patient|Series|Study|Instit|Station|Device|Operator|UID|Number|Name$(?<!MethodName)|Softw"
-    r"|Conversion|Version|Command|Tracer|Smooth|Units|Resolution|Density|Skull|Spatial|Orient"
-    r"|Manufact|Body|Position|Decay.*Factor|Scatter.*Fraction|Scale|Intended|Space|Task|Type$|StandsFor"
-)
-# These change what a value means, where any other difference only casts doubt on it.
-_DEFINING_KEYS = re.compile(
-    r"(Reference|PVC|PartialVol|Modulat|KineticModel|Quantif)(?!.*(Time|Date|Mean|Value|Volume|Size))"
-)
-_LONGEST_VALUE = 60
+# What a sidecar's AttenuationCorrection, or the label of a reconstruction, says of its lack.
+_UNCORRECTED = {
+    *("none", "no", "false", "nac", "noac", "nonac", "uncorrected", "notcorrected"),
+    *("nocorrection", "noattenuationcorrection", "notapplied", "notperformed"),
+}
+_UNCORRECTED_LABEL = re.compile(r"(nac|non?ac)(dyn|stat)?\d*")
 
 
 def is_native(file: BidsFile) -> bool:
@@ -191,24 +187,10 @@ def shared_entities(
     return shared, notes
 
 
-def _description(file: BidsFile, inputs: Inputs) -> dict[str, str]:
-    """What a sidecar says about how the values were made. Paths and long texts stay out."""
-    return {
-        key: text
-        for key, value in inputs.sidecar(file).items()
-        if not isinstance(value, float) or not _DEFINING_KEYS.search(key)
-        if (_DEFINING_KEYS.search(key) or not _HARMLESS_KEYS.search(key))
-        and key not in ("SpatialReference", "SourceEntities")
-        and not isinstance(value, dict)
-        and len(text := str(value).casefold()) <= _LONGEST_VALUE
-        and not re.search(r"[/\\]|sub-", text)
-    }
-
-
 def shared_description(where: str, files: list[BidsFile], inputs: Inputs) -> dict[str, str]:
-    each, problems = [_description(file, inputs) for file in files], Problems()
+    each, problems = [description_of(inputs.sidecar(file)) for file in files], Problems()
     values = {key: {one[key] for one in each if key in one} for key in set().union(*each)}
-    for key in sorted(filter(_DEFINING_KEYS.search, values)):
+    for key in sorted(DEFINING_KEYS & values.keys()):
         if len(values[key]) > 1:
             cause = f"the scans' sidecars differ in {key}: {listing(sorted(values[key]))}"
             problems.add(where, cause, "Use scans of one kind.")
@@ -265,8 +247,8 @@ def _unsuitable(file: BidsFile, recipe: FileRecipe, inputs: Inputs) -> str:
         if not is_among(name, own.get(name, ""), wanted):
             has = own.get(name) or ("native" if name == "space" else "none")
             return f"has {name} {has}, and the model needs {wanted or 'none'}"
-    for key, value in _description(file, inputs).items():
-        if _DEFINING_KEYS.search(key) and recipe.described.get(key, value) != value:
+    for key, value in description_of(inputs.sidecar(file)).items():
+        if key in DEFINING_KEYS and recipe.described.get(key, value) != value:
             return f"has {key} {value}, and the model needs {recipe.described[key]}"
     if not isinstance(recipe, ImageRecipe):
         return ""
@@ -278,11 +260,10 @@ def _unsuitable(file: BidsFile, recipe: FileRecipe, inputs: Inputs) -> str:
 
 
 def attenuation_fault(file: BidsFile, inputs: Inputs) -> str:
-    stated = str(inputs.sidecar(file).get("AttenuationCorrection", "")).strip().lower()
-    named = file.entities.get("reconstruction", "").lower()
-    if re.match(r"(none|no|nac|false|uncorrected|not corrected)\b", stated) or named.startswith(
-        ("nac", "noac")
-    ):
+    stated = words_of(str(inputs.sidecar(file).get("AttenuationCorrection", "")))
+    label = file.entities.get("reconstruction", "")
+    is_so_labelled = any(map(_UNCORRECTED_LABEL.fullmatch, [label.lower(), *words_of(label)]))
+    if "".join(stated) in _UNCORRECTED or is_so_labelled:
         return "is not corrected for attenuation, and the corrected reconstruction is needed"
     return ""
 
@@ -338,8 +319,8 @@ def doubts_about(file: BidsFile, recipe: FileRecipe, inputs: Inputs) -> list[str
         and (recipe.units or units).lower() != units.lower()
     ):
         doubts.append(f"The units are {units}, where the pattern's scans have {recipe.units}")
-    for key, value in _description(file, inputs).items():
-        is_news = recipe.fully_described and _DEFINING_KEYS.search(key)
+    for key, value in description_of(sidecar, also=recipe.described).items():
+        is_news = recipe.fully_described and key in DEFINING_KEYS
         if (usual := recipe.described.get(key, "none" if is_news else value)) != value:
             doubts.append(f"Its {key} is {value}, where the pattern's scans have {usual}")
     return doubts

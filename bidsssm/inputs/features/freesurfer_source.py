@@ -36,12 +36,14 @@ def read_measures(
     if tables:
         found = read_stats_tables(tables, kind, parcellation)
         inputs.learn_visits(visit_names(one.subject for one in found.values()))
+        inputs.learn_people({person for person, _ in found})
         return {key: found[key] for key in found if inputs.selects(key) and not excluded(key)}
     roots = list(dict.fromkeys([inputs.bids_dir, *inputs.roots.values()]))
     named = find_subjects(list(inputs.roots.values())) if inputs.roots_named else {}
     subjects, problems = {}, Problems()
     folders = named or find_subjects(roots)
     inputs.learn_visits(visit_names(folder.name for folder in folders.values()))
+    inputs.learn_people({person for person, _ in folders})
     for key, folder in folders.items():
         if inputs.selects(key) and not excluded(key):
             with problems.collect():

@@ -134,7 +134,6 @@ class ImageSource:
         assert self.settings is not None
         wanted = USUAL_FWHM if self.settings.smooth_fwhm is None else self.settings.smooth_fwhm
         total = max(wanted, min(fwhm or 0 for fwhm in prepared["prior_fwhm"]))
-        self.notes = [note for note in self.notes if "smoothed differently" not in note]
         return starting_point(where, self.settings.template, prepared["tracer"]) | {
             "entities": prepared["entities"] | {"desc": "preproc"},
             "smooth_fwhm": wanted,
@@ -165,9 +164,10 @@ class ImageSource:
             self.smoothness[key].fwhm or self.smoothness[key].described_as_smoothed for key in keys
         )
         already = sorted({self.smoothness[key].fwhm for key in keys}, key=lambda x: (x is None, x))
-        if len(already) > 1 and not (settings.smooth_fwhm or 0) >= max(
-            fwhm or 0 for fwhm in already
-        ):
+        wanted = settings.smooth_fwhm
+        if wanted is None:
+            wanted = USUAL_FWHM if all(map(can_be_normalised, files)) else 0
+        if len(already) > 1 and wanted < max(fwhm or 0 for fwhm in already):
             stated = listing("unknown" if fwhm is None else f"{fwhm:g} mm" for fwhm in already)
             self.notes.append(f"The scans were smoothed differently: {stated}.")
         return ImageRecipe(

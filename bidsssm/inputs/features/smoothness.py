@@ -6,11 +6,28 @@ from typing import Self
 
 from bidsssm.core.errors import refusal
 from bidsssm.core.features import ImageRecipe, TemplateRecipe
+from bidsssm.core.words import words_of
 from bidsssm.inputs.datasets import Inputs, generator
 from bidsssm.inputs.files import BidsFile, with_ending
 
 _SAME_WIDTH_MM = 0.5
 USUAL_FWHM = 8.0  # the smoothing of native scans
+_SMOOTHED = {"smooth", "smoothed", "smoothing", "presmoothed", "preprocsmooth", "fwhm"}
+_NEGATIONS = {"no", "not", "non", "un", "without", "before"}
+
+
+def width_of(written: str) -> float | None:
+    """In mm. A BIDS label has no full stop, so it writes 7.5 as 7p5."""
+    number = re.fullmatch(r"(\d+([.p]\d*)?) ?(mm)?", written)
+    return float(number[1].replace("p", ".")) if number else None
+
+
+def _says_smoothed(text: str) -> bool:
+    words = words_of(text)
+    return any(
+        word in _SMOOTHED and _NEGATIONS.isdisjoint(words[max(0, at - 2) : at])
+        for at, word in enumerate(words)
+    )
 
 
 @dataclass(frozen=True)
@@ -21,20 +38,19 @@ class Smoothness:
     @classmethod
     def of(cls, file: BidsFile, inputs: Inputs) -> Self:
         sidecar, desc = inputs.sidecar(file), file.entities.get("desc")
-        words = f"{desc} {sidecar.get('Description')}"
-        described = bool(re.search("(?<!un)(?<!not )(?<!no )smooth|fwhm", words, re.IGNORECASE))
+        described = any(_says_smoothed(str(text)) for text in (desc, sidecar.get("Description")))
         stated = sidecar.get("SmoothingFWHM", file.entities.get("fwhm"))
         if stated is None:
             untouched = desc == "preproc" and not described and generator(file.root) == "petprep"
             return cls(0 if untouched else None, described)
         if isinstance(stated, list) and len(set(map(str, stated))) == 1:
             stated = stated[0]  # SPM gives a width for each axis
-        if not (number := re.fullmatch(r"(\d+\.?\d*) ?(mm)?", str(stated))):
+        if (fwhm := width_of(str(stated))) is None:
             cause = f"gives its smoothing as '{stated}'"
             raise refusal(
                 with_ending(file.path, ".json"), cause, "Write SmoothingFWHM as one number, in mm."
             )
-        return cls(float(number[1]), described)
+        return cls(fwhm, described)
 
     def lacking(self, recipe: ImageRecipe, *, is_native: bool = False) -> float:
         """Gaussian widths add in squares, so a smoothed scan gets only what it lacks."""

@@ -17,6 +17,7 @@ from bidsssm.core.features import (
     TableRecipe,
     VoxelFeatures,
 )
+from bidsssm.core.sites import SCANNER_KEYS
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.compatibility import (
     files_for_recipe,
@@ -32,7 +33,6 @@ from bidsssm.inputs.features.segmentation_source import SegmentationSource, spac
 from bidsssm.inputs.features.table_source import TableSource
 from bidsssm.inputs.files import BidsFile
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.sites import SCANNER_KEYS
 
 Excluded = Callable[[Key], bool]
 
@@ -244,3 +244,18 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
                     if text not in ("", "n/a") and name not in own
                 }
     return found
+
+
+def analysed_entities(sources: Iterable[Source], keys: Sequence[Key]) -> dict[Key, dict[str, str]]:
+    """The BIDS entities of the scan behind each key. Of several, the first features' count."""
+    entities: dict[Key, dict[str, str]] = {}
+    for source in sources:
+        source = source.images if isinstance(source, SegmentationSource) else source
+        if isinstance(source, FreeSurferSource):
+            entities = {key: {"datatype": "anat"} for key in keys} | entities
+        elif isinstance(source, ImageSource | CurveSource):
+            pairs = zip(keys, counterparts(keys, source.files, source.name), strict=True)
+            entities = {
+                key: source.files[match].entities for key, match in pairs if match
+            } | entities
+    return entities

@@ -1,6 +1,7 @@
 """Columns of tables as a set of features. A categorical column becomes indicators."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import Range, RegionFeatures, TableFeatures, TableRecipe
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names, indicator_names
 from bidsssm.inputs.freesurfer.measures import ICV_NAMES
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.tables.facts import Facts, KeyedTable, same_label
+from bidsssm.inputs.tables.facts import Facts, same_label
+from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 
 MOST_COLUMNS = 20_000
@@ -38,8 +40,12 @@ class TableSource:
     def _own(self) -> Facts:
         if self.file is None:
             return self.inputs.facts
-        known = {person for person, _ in self.inputs.facts.keys(())}
-        return Facts([KeyedTable(self.file, visits=self.inputs.visits, known=known)])
+        known = set[str]()
+        with suppress(InputError):  # the other tables may need this one to show their identifiers
+            known = {person for person, _ in self.inputs.facts.keys(())}
+        table = KeyedTable(self.file, visits=self.inputs.visits, known=known)
+        self.inputs.learn_people(table.participants)
+        return Facts([table])
 
     @property
     def own_tables(self) -> list[KeyedTable]:
@@ -56,8 +62,9 @@ class TableSource:
 
     def keys(self) -> list[Key]:
         """Spelt as the dataset's own tables spell them."""
+        own_tables = self.own_tables
         facts = self.inputs.facts
-        merged = replace(facts, extra=facts.extra + self.own_tables)
+        merged = replace(facts, extra=facts.extra + own_tables)
         return list(filter(self.inputs.selects, merged.keys(() if self.file else self.columns)))
 
     def has(self, keys: Sequence[Key]) -> list[bool]:

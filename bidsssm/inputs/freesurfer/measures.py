@@ -22,7 +22,13 @@ _HEMISPHERE_VOLUMES = {
         "CorticalWhiteMatterVol": "White-Matter",
     }.items()
 }
-_NOT_A_REGION = re.compile(r"Vol|SurfaceHoles|^[es]TIV$|^ICV$|^ctx[-_]|^[Uu]nknown$")
+# The summaries of FreeSurfer 5 to 8 and FastSurfer, and the cortex, which is measured elsewhere.
+_NOT_A_REGION = re.compile(
+    r"(BrainSeg|SupraTentorial|SubCortGray|TotalGray|Cortex|Mask|VentricleChoroid|BrainMask"
+    r"|(Cerebral|Cortical)WhiteMatter|(EstimatedTotal|SegmentedTotal)?IntraCranial)"
+    r"Vol(NotVent(Surf|Vox)?|-to-eTIV)?"
+    r"|([lr]h)?SurfaceHoles|[es]TIV|ICV|ctx[-_].+|[Uu]nknown"
+)
 _NOT_A_PARCEL = {"unknown", "corpuscallosum", "medial_wall", "numvert", "???"}
 
 
@@ -63,7 +69,7 @@ def volume_name(written: str) -> str | None:
     """The name of a segmented structure, as in version 7; None for a summary."""
     if written in _HEMISPHERE_VOLUMES:
         return _HEMISPHERE_VOLUMES[written]
-    if _NOT_A_REGION.search(written):
+    if _NOT_A_REGION.fullmatch(written):
         return None
     return written.removesuffix("*").removesuffix("-Proper")
 

@@ -1,5 +1,6 @@
 """Which scan each FreeSurfer subject folder stands for."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from bidsssm.inputs.identifiers import LONGITUDINAL, Key, bids_id, scan_key
 
 # Relative to a dataset: itself, sMRIPrep's place, then that of fMRIPrep and PETPrep.
 _SUBJECTS_DIRS = ("", "[Ff]*[Ss]urfer*/", "sourcedata/[Ff]*[Ss]urfer*/")
+_AVERAGE = re.compile(r"fsaverage(\d|_sym)?")
 _CLINICA = ("freesurfer_cross_sectional", "long-*/freesurfer_longitudinal")
 _SUBJECTS = (
     *(f"{place}{name}" for place in _SUBJECTS_DIRS for name in ("[!.]*", "sub-*/ses-*")),
@@ -41,7 +43,7 @@ def find_subjects(roots: Sequence[Path]) -> dict[Key, Path]:
 def final_runs(names: Collection[str]) -> set[str]:
     """Without the templates, and the first passes that a longitudinal run has replaced."""
     replaced = {part for name in names if LONGITUDINAL in name for part in name.split(LONGITUDINAL)}
-    return {name for name in names if name not in replaced and not name.startswith("fsaverage")}
+    return {name for name in names if name not in replaced and not _AVERAGE.fullmatch(name)}
 
 
 def visit_names(names: Iterable[str]) -> dict[str, Key]:

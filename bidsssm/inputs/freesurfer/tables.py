@@ -32,7 +32,7 @@ def read_stats_tables(
     subjects, problems = dict[Key, str](), Problems()
     for path in paths:
         with problems.collect():
-            table = read_table(path)
+            table = read_table(path).without_repeated_rows()
             rows = _subject_rows(table)
             names = _subject_names(table)
             subjects |= {key: names[row] for key, row in rows.items()}
@@ -75,7 +75,11 @@ def _subject_rows(table: Table) -> dict[Key, int]:
     for row, name in enumerate(names):
         key = scan_key(name)
         if name in final and (not key[0] or rows.setdefault(key, row) != row):
-            cause = f"lists {' '.join(key).strip()} twice" if key[0] else "names no subject"
+            cause = (
+                f"lists {' '.join(key).strip()} twice, with different values"
+                if key[0]
+                else "names no subject"
+            )
             where = f"{table.path}, line {table.lines[row]}"
             raise refusal(where, cause, "Keep one row for each subject and session.")
     return rows

@@ -1,15 +1,21 @@
 """A DICOM folder as an image, through dcm2niix, without anything that says who the person is."""
 
-import re
+import errno
+import os
+import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bidsssm.core.errors import listing, refusal
 from bidsssm.images.frames import FRAME_KEYS
 from bidsssm.inputs.files import read_json
+from bidsssm.inputs.loose.marks import Identity
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 # Every other key is dropped, since a name or a number can be anywhere in a header.
 ACQUISITION_KEYS = (
@@ -24,90 +30,89 @@ ACQUISITION_KEYS = (
     "InjectionStart",
     "SmoothingFWHM",
 )
-_UNCORRECTED = re.compile(r"(?<![a-z])(nac|no[n_ -]*ac|uncorr\w*)(?![a-z])", re.IGNORECASE)
 _RENAMED = {"Radiopharmaceutical": "TracerName", "ReconstructionMethod": "ReconMethodName"}
+_BYTES_A_VOXEL = 4  # as dcm2niix writes a series whose slices each have their own scale
 
 
-def converted(folder: Path, scratch: Path) -> tuple[Path, dict[str, Any], dict[str, str]]:
-    """The one PET series of a folder: its image in `scratch`, a sidecar, and its facts."""
-    import dcm2niix
+class Series(NamedTuple):
+    image: Path
+    sidecar: dict[str, Any]
+    facts: dict[str, str]
+    identity: Identity
+
+
+def converted(folder: Path, scratch: Path) -> Series:
+    """The one PET series of a folder, with its image in `scratch`.
+
+    dcm2niix is given anonymous copies, so it cannot write anything that says who the person is.
+    """
+    from bidsssm.inputs.loose import dicom_tags  # pydicom is slow to import
 
     into = Path(tempfile.mkdtemp(dir=scratch))
-    # -g i ignores the user's defaults file. -ba n keeps the date, age and sex, for this step alone.
-    options = [
-        "-g",
-        "i",
-        "-b",
-        "y",
-        "-ba",
-        "n",
-        "-d",
-        "9",
-        "-f",
-        "%s_%j",
-        "-z",
-        "n",
-        "-o",
-        str(into),
-    ]
-    done = subprocess.run(
-        [dcm2niix.bin, *options, str(folder.resolve())], capture_output=True, check=False
-    )
-    # Where slices are missing, dcm2niix also writes an interpolated copy.
-    images = sorted(path for path in into.glob("*.nii") if "_Eq_" not in path.name)
-    headers = [read_json(path.with_suffix(".json")) for path in images]
-    if not images:
-        raise refusal(
-            folder,
-            "holds no DICOM image that dcm2niix can convert",
-            "Give the folder of one PET series.",
-        )
-    if len(images) > 1:
-        series = listing(
-            f"{one.get('Modality', '?')} series {one.get('SeriesNumber', '?')} "
-            f"“{one.get('SeriesDescription', '')}”"
-            for one in headers
-        )
-        remedy = "Put the attenuation-corrected PET series in a folder of its own."
-        raise refusal(folder, f"holds several series, or one that is incomplete: {series}", remedy)
-    (header,) = headers
-    if (modality := header.get("Modality", "PT")) != "PT":
-        raise refusal(
-            folder,
-            f"holds a series of the modality {modality}, and not PET",
-            "Give the folder of the PET series.",
-        )
-    if done.returncode or re.search(rb"(?i)missing (images|slices)|Interslice", done.stdout):
-        raise refusal(
+    with warnings.catch_warnings(action="ignore"):  # pydicom's would quote the header's values
+        images = dicom_tags.read_images(folder)
+        _check_series(folder, images)
+        first = min(images, key=lambda image: str(image.get("AcquisitionDate") or "9"))
+        if dicom_tags.is_uncorrected(first):
+            remedy = "Give the attenuation-corrected series."
+            raise refusal(folder, "is not corrected for attenuation", remedy)
+        damaged = refusal(
             folder,
             "holds a series with missing or damaged slices",
             "Export the whole series again.",
         )
-    tags = _tags_of(folder)
-    if (
-        "ATTN" not in (tags.get("CorrectedImage") or "ATTN")
-        or _UNCORRECTED.search(
-            f"{header.get('SeriesDescription')} {header.get('AttenuationCorrectionMethod')}"
-        )
-        or str(header.get("AttenuationCorrectionMethod")).lower().startswith("no attenuation")
-    ):
-        raise refusal(
-            folder, "is not corrected for attenuation", "Give the attenuation-corrected series."
-        )
+        with tempfile.TemporaryDirectory(dir=scratch) as copies:
+            try:
+                if dicom_tags.lacks_slices(images):
+                    raise damaged
+                for number, image in enumerate(images):
+                    dicom_tags.write_anonymous_copy(image, number, Path(copies))
+            except (ValueError, TypeError, EOFError):
+                raise damaged from None
+            _check_room(images, into)
+            succeeded = _run_dcm2niix(Path(copies), into)
+        identity = Identity(str(first.get("PatientID") or ""), str(first.get("PatientName") or ""))
+        facts = dicom_tags.facts_of(first)
+    # Whatever it writes beside the one image is a part of the series, or a resampled copy.
+    if not succeeded or len(list(into.glob("*.nii"))) != 1:
+        raise damaged
+    (image_file,) = into.glob("*.nii")
+    header = read_json(image_file.with_suffix(".json"))
     header = {new: header[old] for old, new in _RENAMED.items() if old in header} | header
-    date = tags.get("AcquisitionDate") or tags.get("SeriesDate") or tags.get("StudyDate") or ""
-    return images[0], _sidecar(header), _facts(header, date)
+    return Series(image_file, _sidecar(header), facts, identity)
 
 
-def _tags_of(folder: Path) -> Any:
-    """Of one slice, since dcm2niix does not always pass on the date and the corrections."""
-    import pydicom
+def _check_series(folder: Path, images: list["Dataset"]) -> None:
+    series = {(one.get("SeriesInstanceUID"), one.get("SeriesNumber")): one for one in images}
+    if not series:
+        raise refusal(folder, "holds no DICOM image", "Give the folder of one PET series.")
+    if len(series) > 1:
+        names = listing(
+            f"{one.get('Modality', '?')} series {one.get('SeriesNumber', '?')} "
+            f"“{one.get('SeriesDescription', '')}”"
+            for one in series.values()
+        )
+        remedy = "Put the attenuation-corrected PET series in a folder of its own."
+        raise refusal(folder, f"holds several series: {names}", remedy)
+    if (modality := images[0].get("Modality", "PT")) != "PT":
+        cause = f"holds a series of the modality {modality}, and not PET"
+        raise refusal(folder, cause, "Give the folder of the PET series.")
 
-    for path in sorted(folder.rglob("*")):
-        with suppress(pydicom.errors.InvalidDicomError, OSError):
-            if (tags := pydicom.dcmread(path, stop_before_pixels=True)).get("Modality") == "PT":
-                return tags
-    return {}
+
+def _check_room(images: list["Dataset"], into: Path) -> None:
+    """dcm2niix ends with one code for a full disk and for a damaged series."""
+    voxels = sum(one.Rows * one.Columns * int(one.get("NumberOfFrames") or 1) for one in images)
+    if shutil.disk_usage(into).free < _BYTES_A_VOXEL * voxels:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _run_dcm2niix(copies: Path, into: Path) -> bool:
+    import dcm2niix
+
+    ignore_the_users_defaults = ("-g", "i")
+    output = ("-b", "y", "-z", "n", "-f", "series", "-o", str(into))
+    command = [dcm2niix.bin, *ignore_the_users_defaults, *output, str(copies)]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
 def _sidecar(header: dict[str, Any]) -> dict[str, Any]:
@@ -124,12 +129,3 @@ def _sidecar(header: dict[str, Any]) -> dict[str, Any]:
             if key not in (*FRAME_KEYS, "InjectionStart")
         }
     return sidecar
-
-
-def _facts(header: dict[str, Any], date: str) -> dict[str, str]:
-    facts = {
-        "scan_date": re.fullmatch(r"\d{4}-\d\d-\d\d", f"{date[:4]}-{date[4:6]}-{date[6:]}"),
-        "age": re.fullmatch(r"[1-9][\d.]*", str(header.get("PatientAge"))),
-        "sex": re.fullmatch("[FM]", str(header.get("PatientSex"))),
-    }
-    return {name: found[0] for name, found in facts.items() if found}

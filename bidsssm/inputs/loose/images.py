@@ -18,6 +18,7 @@ from bidsssm.images.frames import sidecar_frames
 from bidsssm.images.nifti import check_geometry, data_offset, reading
 from bidsssm.inputs.files import read_json, with_ending
 from bidsssm.inputs.loose.dicom import ACQUISITION_KEYS, converted
+from bidsssm.inputs.loose.marks import Identity
 from bidsssm.inputs.loose.settings import ImportSettings
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
@@ -35,6 +36,7 @@ class LooseImage:
     records_sides: bool
     sidecar: dict[str, Any] = field(default_factory=dict)  # of a native scan
     facts: dict[str, str] = field(default_factory=dict)  # from a DICOM header
+    identity: Identity | None = None
 
     def as_nifti(self) -> nib.Nifti1Image:
         """The stored numbers and their scale factors, so that nothing is rounded."""
@@ -68,9 +70,13 @@ def open_images(paths: Sequence[Path], settings: ImportSettings, scratch: Path) 
                         "Give --space native.",
                         ExitCode.USAGE,
                     )
-                file, sidecar, facts = converted(path, scratch)
+                series = converted(path, scratch)
                 image = replace(
-                    _open_image(file, orientation), path=path, sidecar=sidecar, facts=facts
+                    _open_image(series.image, orientation),
+                    path=path,
+                    sidecar=series.sidecar,
+                    facts=series.facts,
+                    identity=series.identity,
                 )
             else:
                 image = _open_image(path, orientation)

@@ -25,6 +25,7 @@ class ImportSettings:
     session_column: str | None = None
     image_column: str | None = None
     append: bool = False
+    same_person: bool = False  # whatever names and numbers the DICOM headers have
 
     @property
     def is_native(self) -> bool:

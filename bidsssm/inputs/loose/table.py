@@ -13,7 +13,7 @@ from bidsssm.inputs.identifiers import (
     without_prefix,
 )
 from bidsssm.inputs.loose.images import IMAGE_ENDINGS
-from bidsssm.inputs.tables.facts import first_of
+from bidsssm.inputs.tables.keyed import first_of
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import Table, read_table
 
@@ -40,6 +40,7 @@ def read_scan_list(
     path: Path, id_column: str | None, session_column: str | None, image_column: str | None
 ) -> ScanList:
     table = read_table(path, header_has=[id_column] if id_column else PARTICIPANT_HEADERS)
+    table = table.without_repeated_rows()
     if not table.lines:
         raise refusal(path, "lists no scans", "Add a row for each.", ExitCode.NOTHING_SELECTED)
     roles = {

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, listing, refusal, suggestion
 from bidsssm.core.features import Range, known_range
+from bidsssm.core.words import words_of
 from bidsssm.inputs.files import read_sidecars
 from bidsssm.inputs.tables import numerals
 from bidsssm.inputs.tables.layout import Layout, header_key, read_layout
@@ -28,7 +29,10 @@ _MEANS_MISSING = re.compile(
     re.IGNORECASE,
 )
 _SYNONYMS = {"female": "f", "male": "m"}  # as in BIDS
-_NAMES_A_CHANGE = re.compile(r"change|diff|delta|slope|resid|(\b|_)z(\b|_|score)", re.IGNORECASE)
+_WORDS_FOR_A_CHANGE = {
+    *("change", "changes", "diff", "difference", "delta", "slope"),
+    *("resid", "residual", "residuals", "z", "zscore"),
+}
 # () -> the sidecars of a table, from the most general to its own
 Sidecars = Callable[[], list[Path]]
 
@@ -97,6 +101,14 @@ class Table:
         self._by_place = list(zip(*layout.rows, strict=True)) or [()] * len(layout.header)
         self._plain: dict[str, list[float] | None] = {}
 
+    def without_repeated_rows(self) -> "Table":
+        first_lines: dict[tuple[str, ...], int] = {}
+        for line, cells in zip(self.lines, self._layout.rows, strict=True):
+            first_lines.setdefault(tuple(cells), line)
+        rows = [list(cells) for cells in first_lines]
+        layout = replace(self._layout, lines=list(first_lines.values()), rows=rows)
+        return Table(self.path, layout, self._sidecars)
+
     def find(self, name: str) -> str | None:
         """The header as the file spells it, whatever its letter case and word separators."""
         names = [self._layout.header[place] for place in self._places.get(header_key(name), ())]
@@ -114,6 +126,11 @@ class Table:
             cause = f"has {len(places)} different columns named '{column}'"
             raise refusal(self.path, cause, "Rename or delete all but one.")
         return first
+
+    def row_cells(self, column: str, rows: Iterable[int]) -> list[str]:
+        """Some cells of a column. Where several columns have its name, of them all."""
+        places = self._places[header_key(column)]
+        return [" ".join(self._by_place[place][row] for place in places) for row in rows]
 
     def text(self, column: str) -> pd.Series:
         cells = self.cells(column)
@@ -159,7 +176,7 @@ class Table:
         values = [value for value in values if value not in notes.missing_codes]
         if CODES.isdisjoint(values):
             return set()
-        signed = bool(_NAMES_A_CHANGE.search(column)) or self._is_signed
+        signed = not _WORDS_FOR_A_CHANGE.isdisjoint(words_of(column)) or self._is_signed
         codes = suspect_codes(values, may_be_signed=signed)
         if scale := self.valid_range(column):
             codes |= {v for v in CODES.intersection(values) if not scale[0] <= v <= scale[1]}
@@ -179,11 +196,11 @@ class Table:
     @cached_property
     def _is_signed(self) -> bool:
         """Whether many columns have negative values that are no codes."""
-        columns = [self.plain(name) for name in self.columns if self._is_unique(name)]
+        columns = [self.plain(name) for name in self.columns if self.is_unique(name)]
         negative = [any(v < 0 and v not in CODES for v in c) for c in columns if c]
         return sum(negative) >= max(2, len(negative) / 10)
 
-    def _is_unique(self, column: str) -> bool:
+    def is_unique(self, column: str) -> bool:
         return len(self._places[header_key(column)]) == 1
 
     def plain(self, column: str) -> list[float] | None:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bidsssm.inputs.timeline import DAYS_A_YEAR
+from bidsssm.core.sites import device_key
+from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample
 from bidsssm.model.verdicts import leading_z
@@ -21,7 +22,8 @@ def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
     value = sessions[column].astype(float)
     first, tainted = int(value.notna().argmax()), partly_in_sample(model, sessions)
     # Scanners differ by more than a year of disease does.
-    sites = sessions.reindex(columns=["scanner"])["scanner"].astype(object).fillna("").to_numpy()
+    scanners = sessions.reindex(columns=["scanner"])["scanner"].astype(object).fillna("")
+    sites = scanners.map(device_key).to_numpy()
     comparable = (tainted == tainted[first]) & (
         (sites == sites[first])
         | (sites == "")

@@ -1,0 +1,65 @@
+"""Noticing that two DICOM series are of different people, without keeping who they are.
+
+A mark is twelve bits of a salted hash. Thousands of hospital numbers share each one, so it names
+nobody, and two people share one by chance once in 4,096 times.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bidsssm.core.errors import listing, refusal
+from bidsssm.inputs.files import read_json
+from bidsssm.model.file import PRIVATE
+
+_HEX_DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Identity:
+    """From a DICOM header. It stays in memory."""
+
+    number: str = field(repr=False)
+    name: str = field(repr=False)
+
+    def marks(self, salt: str) -> dict[str, str]:
+        # Archives differ in the zeros before a number, and in the order and case of a name.
+        name = " ".join(sorted(self.name.casefold().replace("^", " ").replace(",", " ").split()))
+        stated = {"Number": self.number.strip().casefold().lstrip("0"), "Name": name}
+        return {
+            part: hashlib.sha256(f"{salt}{text}".encode()).hexdigest()[:_HEX_DIGITS]
+            for part, text in stated.items()
+            if text
+        }
+
+
+def marks_path(person: str) -> Path:
+    return Path(PRIVATE, f"{person}_marks.json")
+
+
+def checked_marks(
+    person: str, scans: Sequence[tuple[Path, Identity]], root: Path, *, is_vouched_for: bool
+) -> dict[str, Any]:
+    """The marks of a person's earlier scans in `root`, with those of these scans added.
+
+    A name may change, and another hospital gives another number, so one of the two must agree.
+    """
+    earlier = read_json(root / marks_path(person)) if (root / person).is_dir() else {}
+    salt = earlier.get("Salt") or secrets.token_hex(16)
+    known: list[dict[str, str]] = list(earlier.get("Marks", []))
+    for path, identity in scans:
+        marks = identity.marks(salt)
+        comparable = [other for other in known if other.keys() & marks.keys()]
+        is_known = any(other.items() & marks.items() for other in comparable)
+        if comparable and not is_known and not is_vouched_for:
+            others = [other for other, _ in scans if other != path]
+            compared = f"an earlier scan in {root}" if earlier else listing(others)
+            cause = f"cannot be of {person}: its name and hospital number differ from {compared}"
+            remedy = "Check whose it is. If each export has its own pseudonym, add --same-person."
+            raise refusal(path, cause, remedy)
+        if marks and marks not in known:
+            known.append(marks)
+    return {"Salt": salt, "Marks": known}
