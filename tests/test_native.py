@@ -267,7 +267,11 @@ def test_another_tracer_needs_a_template(out, fine, tmp_path):
 
 @pytest.mark.parametrize(
     ("tags", "words"),
-    [({"PatientSex": "M"}, "differ in sex"), ({"PatientAge": "055Y"}, "year of birth")],
+    [
+        ({"PatientSex": "M"}, "differ in sex"),
+        ({"PatientAge": "055Y"}, "year of birth"),
+        ({"PatientName": "Panza^Teresa", "PatientID": "Z1"}, "name and hospital number differ"),
+    ],
 )
 def test_another_persons_scan_is_no_visit(out, native, tmp_path, tags, words):
     first = write_series(tmp_path / "a", *native)

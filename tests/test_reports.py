@@ -115,5 +115,5 @@ def test_pybids_finds_the_outputs_with_no_help(derived):
     assert len(layout.get(desc="PDRP", suffix="statmap", extension=".nii.gz")) == 12
     assert (
         layout.get(desc="PDRP", suffix="model", extension=".json")[0].get_dict()["FormatVersion"]
-        == 2
+        == 3
     )

@@ -21,6 +21,7 @@ _ALIGNING_MODES = 5
 _SURELY_MIRRORED = -0.5
 MOST_LEARNT_FROM = 100
 _BRIGHT, _LEAST_BRIGHT_ML, _LEAST_LIKENESS = 0.35, 500, 0.4
+_FEWEST_WEIGHTED = 12
 _LEAST_SPREAD = 0.01
 _WATER_PER_MM = 0.0096  # at 511 keV
 _MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -159,8 +160,11 @@ def _uneven_weights(images: Floats) -> Floats:
     """Every second scan counts three times as much, in an order that no name or unit affects.
 
     A model also stores an even mean of its scans. Had one of these been set aside by then, two
-    even means would differ by exactly that person.
+    even means would differ by exactly that person. In a cohort too small to have a scan set
+    aside, uneven weights would themselves single people out.
     """
+    if len(images) < _FEWEST_WEIGHTED:
+        return np.full(len(images), 1 / len(images))
     rank = np.argsort(np.argsort(_at_one_level(images).sum(axis=(1, 2, 3)), kind="stable"))
     weights = 1 + 2 * (rank % 2)
     return weights / weights.sum()

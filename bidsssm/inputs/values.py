@@ -17,7 +17,7 @@ from bidsssm.inputs.tables.facts import Facts, has_label
 _FEWEST_LEVELS = 5
 _FAR_INTERVAL = 5  # times the usual one, or that fraction of it
 # Months among years, or a wrong decade, leave a gap between two sets of intervals.
-_GAP_BETWEEN_UNITS, _RATIO_OF_UNITS = 4, 8
+_GAP_BETWEEN_UNITS, _RATIO_OF_UNITS = 4, 6
 _FEWEST_IN_OTHER_UNITS = 3
 
 

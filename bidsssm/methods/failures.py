@@ -37,6 +37,7 @@ _FEWEST_FOR_A_PROFILE, _FEWEST_FOR_A_PATTERN = 10, 3
 _FEWEST_FOR_UNITS, _TENFOLD = 6, 8.0
 _LEVEL_SDS, _LEVEL_FACTOR = 6, 1.4  # the worst atrophy thins the whole cortex by about a quarter
 _SLIP_SDS = 15
+_ANATOMICAL_CORRELATION = 0.75
 Failures = dict[int, str]  # reasons by row
 
 
@@ -154,6 +155,9 @@ def _unlike_the_rest(
     if not others.deriving.any():
         return {}
     stage = fit_profile(others, data, Transform())
+    # Without labels, a faint mean profile may be the disease's own, which controls do not share.
+    if stage.correlation is not None and stage.correlation < _ANATOMICAL_CORRELATION:
+        stage = stage.changed(correlation=None)
     failures = {}
     for row in np.flatnonzero(others.deriving).tolist():
         covered = covered_columns(stage, data, row)

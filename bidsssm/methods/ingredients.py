@@ -11,7 +11,7 @@ from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.gram import Compact, is_valid
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.estimators.wide import column_blocks
-from bidsssm.model.covariates import covariate_levels, covariate_matrix, usable_controls
+from bidsssm.model.covariates import instruments, usable_controls
 from bidsssm.model.exposure import Sources
 from bidsssm.model.stages import Preparation, ProfileStage
 from bidsssm.validation.targets import Target
@@ -74,7 +74,7 @@ class SourceBuilder:
     def design_of(self, rows: Bools) -> Floats:
         """A regression of these rows on the covariates and sites."""
         facts = self.cohort.adjusters[rows]
-        design = covariate_matrix(covariate_levels(facts), facts)
+        design = instruments(facts)
         design[:, 1:] -= design[:, 1:].mean(axis=0)
         return self.placed(design.T, rows)
 
@@ -117,8 +117,8 @@ class SourceBuilder:
         if cleaned.slopes is not None and target.covariates is not None:
             slopes = effects.slope_weights[len(effects.slopes) - len(cleaned.slopes) :]
             features["Correction.slopes"] = self.placed(slopes, rows)
-            known = ~np.isnan(target.covariates[target.train].T)
-            covariates["Correction.means"] = self.placed(known.astype(float), rows)
+            is_complete = ~np.isnan(target.covariates[target.train]).any(axis=1)
+            covariates["Correction.means"] = self.mean_of(rows[is_complete])
         return Sources(self.people, features, of_covariates=covariates)
 
     def of_patterns(

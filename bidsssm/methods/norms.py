@@ -8,7 +8,13 @@ from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import transform_scans
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.covariates import covariate_levels, covariate_matrix, in_rare_category
+from bidsssm.model.covariates import (
+    covariate_levels,
+    covariate_matrix,
+    estimator_of,
+    in_rare_category,
+    instruments,
+)
 from bidsssm.model.deviation import comparable, deviation_of
 from bidsssm.model.privacy import FEWEST_PEOPLE, rounded
 from bidsssm.model.stages import Norms, Preparation, ProfileStage
@@ -46,13 +52,13 @@ def fit_norms(
     is_log, inverse = is_log and not isinstance(data.space, VoxelSpace), np.linalg.pinv(design)
     first = np.nan_to_num(comparable(data.rows[rows[0]], is_log=is_log, profile=profile))
     coefficients, squares = np.zeros((design.shape[1], len(first))), np.zeros(len(first))
+
+    def values_of(row: int) -> Floats:
+        fill = stage.filled if isinstance(stage, ProfileStage) else stage
+        return comparable(fill(data.rows[row]), is_log=is_log, profile=profile)
+
     for share, row in zip(inverse.T, rows, strict=True):
-        scan = (
-            stage.filled(data.rows[row])
-            if isinstance(stage, ProfileStage)
-            else stage(data.rows[row])
-        )
-        values = comparable(scan, is_log=is_log, profile=profile) - first
+        values = values_of(row) - first
         coefficients += np.outer(share, values)
         squares += values**2
     left = squares - (coefficients * (design.T @ design @ coefficients)).sum(axis=0)
@@ -83,7 +89,16 @@ def fit_norms(
         return float(np.nanmax(np.abs(own.t), initial=0))
 
     largest = list(in_threads(furthest, range(0, len(rows), -(-len(rows) // _MOST_LEFT_OUT))))
-    return norms.changed(threshold=rounded(_family_wise_threshold(np.array(largest), degrees), 3))
+    norms = norms.changed(threshold=rounded(_family_wise_threshold(np.array(largest), degrees), 3))
+    if np.array_equal(tempered := instruments(facts), design):
+        return norms
+    inverse = estimator_of(design, tempered)
+    coefficients[:] = 0
+    for share, row in zip(inverse.T, rows, strict=True):
+        coefficients += np.outer(share, values_of(row))
+    return norms.changed(
+        coefficients=tuple(coefficients), inverse_gram=(inverse @ inverse.T).tolist()
+    )
 
 
 def _family_wise_threshold(largest: Floats, degrees: int) -> float:

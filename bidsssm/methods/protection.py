@@ -25,6 +25,7 @@ from bidsssm.model.stages import (
     Reference,
 )
 
+# A margin for what the weights leave out, such as the logarithm and ComBat's shrinkage.
 _WORKING_LIMIT = 0.9 * SHARE_LIMIT
 _SAME_PATTERN = 0.95  # the least correlation of an evened pattern with the fitted one
 _EVENING_STEP, _MOST_EVENING_STEPS = 0.05, 200

@@ -12,7 +12,7 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.errors import InputError, listing
 from bidsssm.core.spaces import Canvas, VoxelSpace, positions
 from bidsssm.estimators.gram import compact
-from bidsssm.estimators.ssm.fitting import RuleName, Ssm
+from bidsssm.estimators.ssm.fitting import OF_EVERY_COMPONENT, RuleName, Ssm
 from bidsssm.estimators.statistics import pearson
 from bidsssm.estimators.types import Bools, CannotFitError, Floats, FoldScores, Ints
 from bidsssm.methods.components import leading_components, separation_of
@@ -41,7 +41,8 @@ def _variants(settings: SsmSettings, voxels: bool) -> Iterator[tuple[str, dict[s
         for coverage in (0.9, 1.0):
             yield f"mask coverage {coverage:.0%}", {"mask_coverage": coverage}
     for rule in get_args(RuleName):
-        yield f"components: {rule}", {"components": rule}
+        if rule != "difference":  # which takes no PCA
+            yield f"components: {rule}", {"components": rule}
     for name, (log, scaling, centring) in _TRANSFORMS.items():
         yield name, {"log": log, "scaling": scaling, "centring": centring}
     for group in ("case", "control"):
@@ -140,7 +141,7 @@ def sensitivity_of(
             )
         eigenvalues = fit.components.eigenvalues
         return row | {
-            "components": "all" if variant.rule == "shrinkage" else listing(used + 1, 6),
+            "components": "all" if variant.rule in OF_EVERY_COMPONENT else listing(used + 1, 6),
             "variance_percent": 100
             * prepared.compact.share
             * eigenvalues[used].sum()

@@ -37,6 +37,7 @@ from bidsssm.validation.loops import bootstrap, validate
 from bidsssm.validation.performance import APPARENT, PROSPECTIVE
 from bidsssm.validation.targets import Target, TwoGroups
 from bidsssm.validation.task import Task
+from bidsssm.validation.work import in_this_process
 
 if TYPE_CHECKING:
     from bidsssm.methods.sensitivity import Sensitivity
@@ -67,6 +68,12 @@ class SsmSettings(Masked, Validated, TwoGroupSettings):
         """One group alone has no difference to select by, so it takes PC1 unless told."""
         alone = len(self.groups()) == 1
         return (1,) if alone and isinstance(self.components, str) else self.components
+
+    @property
+    def can_be_pooled(self) -> bool:
+        """Into the difference of the groups' means, in which everyone weighs the same."""
+        is_chosen_by_rule = isinstance(self.rule, str) and self.rule != "difference"
+        return is_chosen_by_rule and self.pca_on == "both"
 
     @property
     def takes_signed_values(self) -> bool:
@@ -140,6 +147,7 @@ class SsmDetails:
     separated: bool  # the weights are Firth's
     in_sample_p: float | None
     stability: Stability | None
+    is_pooled: bool = False  # the rule's own pattern would have shown one person
     # These need to know which scans the model declines.
     sensitivity: "Sensitivity | None" = None
     leading: LeadingComponents | None = None
@@ -207,6 +215,12 @@ def derive(
         in_sample_scores=in_sample if settings.z_reference == "derivation" else None,
     )
     result = conclude(fit, settings, context)
+    if not result.model.is_safe_to_send and settings.can_be_pooled:
+        pooled = settings.model_copy(update={"components": "difference"})
+        safer = derive(pooled, cohort, everything, replace(context, spread=in_this_process))
+        if safer.model.is_safe_to_send:
+            details = replace(safer.details, is_pooled=True)
+            return replace(safer, fit=replace(safer.fit, details=details))
     new = cohort.independent & result.scores["score"].notna().to_numpy()
     details = replace(
         details,

@@ -12,6 +12,7 @@ from bidsssm.model.privacy import SHARE_LIMIT, limits_of
 from bidsssm.model.stages import Adjustment
 
 _FEWEST_DEGREES = FEWEST_IN_A_CATEGORY = 3
+_TEMPERED_LEVERAGE, _MOST_STEPS = 0.8 * SHARE_LIMIT, 60
 
 
 def covariate_levels(facts: pd.DataFrame) -> dict[str, tuple[str, ...]]:
@@ -43,13 +44,43 @@ def usable_controls(facts: pd.DataFrame) -> Bools:
     while usable.any():
         rare = in_rare_category(facts[usable], FEWEST_IN_A_CATEGORY)
         if not rare.any():
-            design = covariate_matrix(covariate_levels(facts[usable]), facts[usable])
-            leverages = (scipy.linalg.orth(_scaled(design)) ** 2).sum(axis=1).round(9)
+            leverages = _leverages(instruments(facts[usable]))
             rare = leverages >= max(SHARE_LIMIT, leverages.max())
         if not rare.any():
             break
         usable[usable] = ~rare
     return usable
+
+
+def instruments(facts: pd.DataFrame) -> Floats:
+    """The design, with unusual people's covariates drawn in until no leverage reaches the limit.
+
+    Coefficients (Z'X)^-1 Z'y stay unbiased, and weigh people by Z in place of the design X.
+    """
+    levels = covariate_levels(facts)
+    design = covariate_matrix(levels, facts)
+    if _leverages(design).max() < SHARE_LIMIT:
+        return design
+    sites = covariate_matrix({SITE: levels[SITE]} if SITE in levels else {}, facts)
+    others = covariate_matrix({name: levels[name] for name in levels if name != SITE}, facts)[:, 1:]
+    for _ in range(_MOST_STEPS):
+        others -= sites @ np.linalg.lstsq(sites, others)[0]
+        tempered = np.column_stack([sites, others])
+        if not (is_high := _leverages(tempered) > _TEMPERED_LEVERAGE).any():
+            break
+        others[is_high] *= 0.9
+    is_whole = np.linalg.matrix_rank(_scaled(tempered)) == np.linalg.matrix_rank(_scaled(design))
+    return tempered if is_whole else design
+
+
+def estimator_of(design: Floats, instruments: Floats) -> Floats:
+    """(k, n) what turns n values into coefficients. It is least squares if the two are equal."""
+    basis = scipy.linalg.orth(_scaled(instruments))
+    return np.linalg.pinv(basis.T @ design) @ basis.T
+
+
+def _leverages(design: Floats) -> Floats:
+    return (scipy.linalg.orth(_scaled(design)) ** 2).sum(axis=1).round(9)
 
 
 def in_rare_category(facts: pd.DataFrame, fewest: int) -> Bools:
@@ -91,16 +122,17 @@ def check_covariates(facts: pd.DataFrame) -> None:
 
 
 def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
-    """Least squares of the controls' (repeats, n) scores on their covariates, over those who have
+    """The regression of the controls' (repeats, n) scores on their covariates, over those who have
     them all. The residual SD is pooled within repeats, as that of z is."""
     complete = usable_controls(facts)
     facts, scores = facts[complete], scores[:, complete]
     levels = covariate_levels(facts)
     design = covariate_matrix(levels, facts)
     degrees = len(design) - design.shape[1]
-    inverse = np.linalg.pinv(design)
+    inverse = estimator_of(design, instruments(facts))
     coefficients = scores @ inverse.T
-    squares = ((scores - coefficients @ design.T) ** 2).sum(axis=1).mean()
+    least_squares = scores @ np.linalg.pinv(design).T
+    squares = ((scores - least_squares @ design.T) ** 2).sum(axis=1).mean()
     numbers = [name for name, categories in levels.items() if not categories]
     return Adjustment(
         levels=levels,

@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from bidsssm.estimators.gram import compact
-from bidsssm.estimators.harmonisation import Effects, fit_effects, with_column_means
+from bidsssm.estimators.harmonisation import Effects, fit_effects
 from bidsssm.estimators.resampling import block_means
 from bidsssm.estimators.types import Floats, FoldScores, Ints, Procedure
 from bidsssm.estimators.wide import release, wide_array
@@ -34,7 +34,9 @@ class Cleaning:
             return None
         sites = np.zeros_like(target.rows) if target.sites is None else target.sites
         covariates = np.zeros((len(sites), 0)) if target.covariates is None else target.covariates
-        means = with_column_means(covariates[train]).mean(axis=0)
+        # Of the same people throughout, so that no two stored means differ by one of them.
+        complete = covariates[train][~np.isnan(covariates[train]).any(axis=1)]
+        means = complete.mean(axis=0) if len(complete) else np.zeros(covariates.shape[1])
         truth = target.predictors[train] - target.predictors[train].mean(axis=0)
         effects = fit_effects(
             rows if np.array_equal(train, np.arange(len(rows))) else rows[train],

@@ -134,8 +134,10 @@ def test_faulty_curves_are_named(uptake, here):
     uptake.loc[("sub-02", "blocked"), "r1"] = np.nan
     write_curves(root, uptake)
     text = refusal(window=[0, 90])
-    assert "Region r1: has no valid voxel or value in sub-02 ses-blocked" in text
-    assert "Region r5: is constant" in text
+    assert "Region r5: is constant" in text and "Region r1" not in text
+    features = {"u": study | {"window": [0, 90], "exclude": "r5"}}
+    derive("raw", here / "out", features=features, Block=paired)
+    assert group_scores(here / "out", "Block")["reason"].str.contains("no value for r1").sum() == 1
 
 
 def test_real_curves_give_a_paired_pattern_and_the_icc(real_data):

@@ -291,7 +291,7 @@ def test_dates_decide_the_order_and_an_unknown_one_is_asked_for(brains, source):
             if source == "scans.tsv":
                 put(
                     root / person / f"ses-{label}/{person}_ses-{label}_scans.tsv",
-                    f"filename\tacq_time\nx\t{date}T10:00:00\n",
+                    f"filename\tacq_time\npet/{person}_pet.nii.gz\t{date}T10:00:00\n",
                 )
         if source in ("scan_date", "day first"):
             put(
@@ -471,7 +471,8 @@ def test_brainlifes_main_binds_the_mounts_that_its_inputs_link_to(here):
     ("column", "dates", "first"),
     [
         ("scan_date", ("03/04/2021", "03/04/2018"), "2"),
-        ("MRI_date", ("2021-04-03", "4/23/2018"), "2"),
+        ("MRI_date", ("4/3/2021", "4/23/2018"), "2"),
+        ("scan_date", ("2021-04-03", "4/23/2018"), None),
         ("acq_time", ("44289", "43193"), "2"),
         ("scan_date", ("03/04/2021", "04/03/2021"), None),
         ("scan_date", ("spring", "2018-01-01"), None),

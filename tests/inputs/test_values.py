@@ -77,13 +77,17 @@ def test_an_rbf_score_does_not_fall_as_a_measure_goes_on_worsening(model, volume
 @pytest.mark.parametrize(
     ("rows", "factor"), [(slice(1, 20, 2), 1e-3), (slice(7, 8), 1e3), (slice(1, 20, 2), 0.1)]
 )
-def test_rows_in_another_unit_stop_the_derivation(volumes, tmp_path, rows, factor, flags):
+def test_a_row_in_another_unit_is_set_aside_and_many_stop_the_run(
+    volumes, tmp_path, rows, factor, flags
+):
     mixed = volumes.copy()
     mixed.iloc[rows, :3] *= factor
     data = write_tables(tmp_path / "d", FACTS, t=mixed)
     put(data / "phenotype/t.json", {name: {"Minimum": 0} for name in mixed})
-    text = derive(data, tmp_path / "out", *flags, features=TABLE, x=SVM, expect=65).text
-    assert "sub-07" in text and "sub-08" not in text and "one unit" in text
+    code = 0 if len(mixed[rows]) == 1 else 65
+    text = derive(data, tmp_path / "out", *flags, features=TABLE, x=SVM, expect=code).text
+    named = " ".join(line for line in text.splitlines() if "one unit" in line)
+    assert "sub-07" in named and "sub-08" not in named
 
 
 def test_a_pattern_ignores_a_rows_unit_but_not_a_cells(volumes, tmp_path):
@@ -94,7 +98,7 @@ def test_a_pattern_ignores_a_rows_unit_but_not_a_cells(volumes, tmp_path):
     assert row["status"] == "declined"
     scaled.loc[5, "hippocampus"] /= 1000
     data = write_tables(tmp_path / "d", FACTS, t=scaled)
-    assert "sub-05" in derive(data, tmp_path / "out", features=REGIONS, x={}, expect=65).text
+    assert "sub-05 is set aside" in derive(data, tmp_path / "out", features=REGIONS, x={}).text
 
 
 def test_an_impossible_score_stops_the_derivation_and_a_stray_zero_is_missing(volumes, tmp_path):

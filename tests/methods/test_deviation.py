@@ -40,7 +40,7 @@ def test_the_profile_equals_a_regression_in_the_controls():
 def voxels(simulator):
     rng = np.random.default_rng(0)
     scans = [simulator.scan(rng, {"PD": ill}) for ill in (0, 1) * 20]
-    facts = pd.DataFrame({"group": ["HC", "PD"] * 20, "age": rng.normal(65, 8, 40)})
+    facts = pd.DataFrame({"group": ["HC", "PD"] * 20, "age": rng.uniform(50, 80, 40)})
     images = [nib.Nifti1Image(scan, simulator.grid.matrix) for scan in scans]
     return (
         scans,

@@ -1,3 +1,5 @@
+import re
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -30,11 +32,21 @@ DERIVING = {"derive_on": {"cohort": "derivation"}}
 
 @pytest.mark.parametrize("kind", ["voxels", "regions"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_grossly_wrong_derivation_scan_stops_the_run_by_name(dataset, tmp_path, fault, kind):
+def test_a_grossly_wrong_derivation_scan_is_set_aside_by_name(dataset, tmp_path, fault, kind):
     edit_scan(scan_of(dataset, "sub-017"), FAULTS[fault])
     features = {"x": {"kind": kind, "realign": fault != "shifted"}}  # which would mend a shift
-    text = derive(dataset, tmp_path / "out", features=features, expect=65).text
-    assert "sub-017" in text and "exclude" in text and "sub-016" not in text.partition("Stopped")[2]
+    text = derive(dataset, tmp_path / "out", features=features).text
+    assert re.findall(r"(sub-\d+) is set aside", text) == ["sub-017"]
+    scores = group_scores(tmp_path / "out")
+    assert list(scores.index[scores["z"].isna()]) == ["sub-017"]
+    assert sidecar(tmp_path / "out")["Performance"]["HeldOut"]["Cases"] == 17
+
+
+def test_more_than_a_twentieth_of_wrong_scans_stop_the_run(dataset, tmp_path):
+    for person in ("sub-003", "sub-017"):
+        edit_scan(scan_of(dataset, person), FAULTS["half"])
+    text = derive(dataset, tmp_path / "out", expect=65).text
+    assert "2 of 36 fail" in text and "They are: sub-003 sub-017\n" in text
     assert not (tmp_path / "out" / "group.html").exists()
 
 

@@ -46,7 +46,7 @@ def contents(out):
     return {
         name: path.read_text()
         for name, path in files.items()
-        if not name.startswith(("logs/", "scores."))
+        if not name.startswith(("logs/", "scores.", "sourcedata/private/superseded_"))
     }
 
 

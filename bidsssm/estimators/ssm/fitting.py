@@ -15,7 +15,10 @@ from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import student_t
 from bidsssm.estimators.types import Bools, CannotFitError, Floats, FoldScores, Ints
 
-RuleName: TypeAlias = Literal["variance", "best", "significant", "aic", "scree", "shrinkage"]
+RuleName: TypeAlias = Literal[
+    "variance", "best", "significant", "aic", "scree", "shrinkage", "difference"
+]
+OF_EVERY_COMPONENT = ("shrinkage", "difference")
 Rule: TypeAlias = RuleName | Sequence[int]
 LEADING = 10
 VARIANCE_SHARE = 0.5
@@ -41,7 +44,8 @@ def combine_components(
     """Weights of the components, given training scores (m, k) and labels (P, m).
 
     Cases score higher. Shrinkage weights PC j by d_j / (l_j + l_1), for the group difference d
-    and the eigenvalue l. Every other rule selects components and fits a logistic regression.
+    and the eigenvalue l. Weights of d_j give the difference between the groups' means.
+    Every other rule selects components and fits a logistic regression.
     The eigenvalues are a `share` of all the variance. `paired` scores are centred within each
     person, so that every difference is there twice, which the tests allow for.
     """
@@ -52,6 +56,8 @@ def combine_components(
     fell_back, separated = np.zeros((2, len(labels)), dtype=bool)
     if rule == "shrinkage":
         weights = difference / (eigenvalues + eigenvalues[0])
+    elif rule == "difference":
+        weights = difference.copy()
     else:
         selected = np.broadcast_to(candidates, t.shape).copy()
         if rule in ("variance", "significant"):
@@ -87,7 +93,7 @@ def candidate_components(eigenvalues: Floats, rule: Rule, share: float) -> Bools
         chord = np.linspace(eigenvalues[0], eigenvalues[-1], len(eigenvalues))
         count = max(1, int(np.argmax(chord - eigenvalues)))
     else:
-        count = len(eigenvalues) if rule == "shrinkage" else min(LEADING, len(eigenvalues))
+        count = len(eigenvalues) if rule in OF_EVERY_COMPONENT else min(LEADING, len(eigenvalues))
     return np.ones(count, dtype=bool)
 
 

@@ -86,7 +86,7 @@ class KeyedTable:
                 if len(rows) > 1 and (differing := differences(self.table, rows, self.columns)):
                     who = f"{participant} {visit}".strip()
                     lines = listing(self.table.lines[row] for row in rows)
-                    conflicts.append(f"{who} (lines {lines}: {listing(differing, 4)})")
+                    conflicts.append(f"{who} (lines {lines}) with {listing(differing, 4)}")
                 else:
                     del rows[1:]
         return conflicts
@@ -104,7 +104,7 @@ class KeyedTable:
         if self._conflicts:
             remedy = "Keep one row for each, or tell visits apart in a session_id column."
             named = listing(self._conflicts, _MOST_CONFLICTS_SHOWN)
-            problems.add(path, f"has rows that differ under one identifier: {named}", remedy)
+            problems.add(path, f"has duplicate identifiers: {named}", remedy)
         if self._nameless and column:
             present = self.table.text(column).notna()
             if stray := [lines[row] for row in self._nameless if present[row]]:

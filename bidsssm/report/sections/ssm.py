@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bidsssm.estimators.ssm.fitting import ALPHA, LEADING
+from bidsssm.estimators.ssm.fitting import ALPHA, LEADING, OF_EVERY_COMPONENT
 from bidsssm.methods.components import LeadingComponents
 from bidsssm.methods.conclusion import Result
 from bidsssm.methods.sensitivity import Sensitivity
@@ -47,11 +47,14 @@ _RULES = {
     "scree": "The components before the elbow of the scree plot were kept",
     "shrinkage": "Every component was weighted by its group difference over the sum of its own "
     "and the first eigenvalue",
+    "difference": "The pattern was the difference between the groups' mean residual profiles",
 }
 
 
 def describe(result: Result[SsmDetails], settings: SsmSettings) -> ReportPart:
     details = result.details
+    if details.is_pooled:
+        settings = settings.model_copy(update={"components": "difference"})
     own = (
         pattern_part(result)
         + _components(details, settings, cast(ProfileStage, result.model.preparation).transform)
@@ -81,7 +84,7 @@ def describe(result: Result[SsmDetails], settings: SsmSettings) -> ReportPart:
 
 
 def _components(details: SsmDetails, settings: SsmSettings, transform: Transform) -> ReportPart:
-    frame, shrunk = details.components.copy(), settings.rule == "shrinkage"
+    frame, shrunk = details.components.copy(), settings.rule in OF_EVERY_COMPONENT
     chosen = frame[frame["selected"]]
     frame["leading"] = frame["component"] <= (
         LEADING if shrunk else max(LEADING, *chosen["component"])
@@ -120,6 +123,12 @@ def _components(details: SsmDetails, settings: SsmSettings, transform: Transform
         caption += " p is from a t-test in sample, which is paired in a paired design."
     if details.fell_back:
         warnings.append(_fallback(settings, frame, details.candidates, used))
+    if details.is_pooled:
+        warnings.append(
+            "The chosen components rested so much on one person that the model's file would have "
+            "shown their scan. The pattern is therefore the difference between the groups' means, "
+            "and every figure here is of that pattern."
+        )
     if details.separated:
         warnings.append(
             "The components separate the groups completely, so their weights are Firth's."
@@ -153,7 +162,7 @@ def _methods(
     choice = _RULES[rule] if isinstance(rule, str) else "The components were fixed beforehand"
     if details.fell_back:
         choice += ", or the best of them if none was"
-    if rule != "shrinkage":
+    if rule not in OF_EVERY_COMPONENT:
         regression = (
             "penalised logistic regression (Firth 1993)"
             if details.separated

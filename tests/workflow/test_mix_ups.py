@@ -1,0 +1,216 @@
+"""Two people, two models or two jobs end in a refusal or in a whole result."""
+
+import errno
+import itertools
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from bidsssm.cli import importer, score
+from bidsssm.core.errors import InputError
+from bidsssm.images.normalisation import SPACE
+from bidsssm.inputs.identity import StatedPerson, check_identities
+from bidsssm.inputs.loose import dicom
+from bidsssm.inputs.timeline import Timeline
+from bidsssm.workflow import participant, staging
+from tests.dicom import IDENTITY, write_series
+from tests.helpers import derive, read_tsv, run, scan_of
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def scans(cohort, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, person in (("well", "sub-029"), ("ill", "sub-033"), ("other", "sub-034")):
+        shutil.copyfile(scan_of(cohort, person), f"{name}.nii.gz")
+
+
+def clinic(model, scan, *flags, expect=0):
+    arguments = (f"{scan}.nii.gz", "--model", model, "--output-dir", "out", "--space", SPACE)
+    return run(*arguments, *flags, command=score.main, expect=expect).text
+
+
+def add(rows, *flags, space=SPACE, expect=0):
+    Path("scans.csv").write_text(rows)
+    arguments = ("scans.csv", "data", "--space", space, "--tracer", "FDG", *flags)
+    return run(*arguments, command=importer.main, expect=expect).text
+
+
+def files(root):
+    return {path: path.is_file() and path.read_bytes() for path in Path(root).rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "years", "is_one"),
+    [
+        ({"sex": "F"}, {"Sex": "male"}, None, False),
+        ({"sex": 1}, {"sex": 2.0}, None, False),
+        ({"sex": "F"}, {"sex": "female"}, None, True),
+        ({"sex": "F"}, {"sex": 2}, None, True),
+        ({"age": 70}, {"age": 50}, None, False),
+        ({"age": 50}, {"age": 70}, 1, False),
+        ({"age": 70}, {"age": 75.4}, 5, True),
+        ({"age": 70}, {"age": 70}, 5, True),
+        ({"age": 88}, {"age": "89"}, 6, True),
+        ({"age": 6}, {"age": 18}, 1, True),
+    ],
+)
+def test_which_visits_can_be_one_persons(first, second, years, is_one):
+    keys = [("sub-A", "ses-1"), ("sub-A", "ses-2")]
+    dates = {keys[0]: datetime(2010, 1, 1), keys[1]: datetime(2010 + (years or 0), 1, 1)}
+    timeline = Timeline().with_dates(dates if years else {})
+    visits = list(map(StatedPerson.of, keys, (first, second)))
+    try:
+        check_identities(visits, timeline, "")
+    except InputError:
+        assert not is_one
+    else:
+        assert is_one
+
+
+def test_a_second_person_is_refused_though_the_table_was_saved_again(derived):
+    clinic(derived, "well", "--id", "A", "--session", "2024", "--fact", "sex=F")
+    table = Path("out/scores.tsv")
+    table.write_bytes(table.read_bytes().replace(b"\n", b"\r\n"))
+    later = ("--id", "A", "--session", "2025", "--fact")
+    assert "differ in sex" in clinic(derived, "ill", *later, "sex=M", expect=65)
+    clinic(derived, "well", "--id", "A", "--session", "2024", "--fact", "sex=M")  # corrected
+    clinic(derived, "ill", *later, "sex=M")
+
+
+@pytest.mark.parametrize("facts", ["M,71", "F,50"])
+def test_a_second_person_cannot_be_appended(facts):
+    add("subject,image,sex,age\nA,well.nii.gz,F,70\n")
+    before = files("data")
+    later = f"subject,session,image,sex,age\nA,y1,ill.nii.gz,{facts}\n"
+    assert "cannot be of one person" in add(later, "--append", expect=65)
+    assert files("data") == before
+
+
+def test_scoring_after_an_append_gives_what_a_fresh_folder_gives(derived):
+    add("subject,image,age\nA,well.nii.gz,70\n")
+    run("data", "out", "participant", "--model", derived)
+    add("subject,session,image,age\nA,y1,ill.nii.gz,71\n", "--append")
+    for out in ("out", "fresh"):
+        run("data", out, "participant", "--model", derived)
+    pd.testing.assert_frame_equal(read_tsv("out/scores.tsv"), read_tsv("fresh/scores.tsv"))
+    assert "z changed by" in Path("out/sub-A.html").read_text()
+
+
+def test_two_models_cannot_share_a_name_in_one_folder(derived, unaligned):
+    clinic(derived, "well", "--id", "A")
+    assert "that scored sub-A" in clinic(unaligned, "ill", "--id", "B", expect=64)
+    assert len(read_tsv("out/scores.tsv")) == 1
+
+
+def test_models_with_and_without_a_covariate_share_a_folder(cohort, derived, tmp_path):
+    data = shutil.copytree(cohort, "capitals")
+    table = Path(data, "participants.tsv")
+    table.write_text(table.read_text().replace("\tage", "\tAge", 1))
+    derive(data, tmp_path / "adjusted", aged={"covariates": "Age"})
+    for model, scan, session in (("adjusted", "well", "1"), (derived, "ill", "2")) * 2:
+        clinic(model, scan, "--id", "A", "--session", session, "--fact", "Age=66")
+    assert len(read_tsv("out/scores.tsv")) == 2
+
+
+def test_the_second_of_two_jobs_on_one_person_is_refused(derived, monkeypatch):
+    copy, run_steps = shutil.copytree(derived, "copy"), participant.run_steps
+
+    def while_another_job_ends(*arguments):
+        monkeypatch.setattr(participant, "run_steps", run_steps)
+        clinic(copy, "ill", "--id", "A")
+        run_steps(*arguments)
+
+    monkeypatch.setattr(participant, "run_steps", while_another_job_ends)
+    assert "would replace" in clinic(derived, "well", "--id", "A", expect=64)
+    assert list(read_tsv("out/scores.tsv")["verdict"]) == ["above"]
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_point_of_an_append_is_undone_by_the_next_import(derived, monkeypatch):
+    first = "subject,image,age\nA,well.nii.gz,70\n"
+    later = "subject,session,image,age\nA,y1,ill.nii.gz,71\nB,y1,other.nii.gz,60\n"
+    add(first)
+    add(later, "--append")
+    whole, rename, clean_up = files("data"), Path.rename, staging._clean_up
+    for last in itertools.count():
+        shutil.rmtree("data")
+        add(first)
+        renames = itertools.count()
+
+        def dying(source, destination, last=last, renames=renames):
+            if next(renames) == last:
+                monkeypatch.setattr(staging, "_clean_up", lambda _: None)  # as after SIGKILL
+                raise Killed
+            return rename(source, destination)
+
+        monkeypatch.setattr(Path, "rename", dying)
+        try:
+            add(later, "--append")
+            break
+        except Killed:
+            monkeypatch.setattr(Path, "rename", rename)
+            monkeypatch.setattr(staging, "_clean_up", clean_up)
+        if last:
+            text = run("data", "out", "participant", "--model", derived, expect=65).text
+            assert "only part of an import" in text
+        add(later, "--append")
+        assert files("data") == whole
+    assert last > 10
+
+
+def test_a_full_temporary_folder_is_named(derived, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(nib.Nifti1Image, "to_filename", full)
+    assert "TMPDIR" in clinic(derived, "well", expect=73)
+
+
+def small_series(name, **tags):
+    volume = np.random.default_rng(0).uniform(0, 9000, (8, 8, 6))
+    return write_series(Path(name), volume, np.diag([4.0, 4, 4, 1]), **tags)
+
+
+def test_no_identifier_is_on_the_disk_even_while_a_series_is_converted(monkeypatch):
+    elsewhere = dict.fromkeys(("SeriesDescription", "ImageComments", "ProtocolName"), "Quixote")
+    small_series("export", **elsewhere)
+    convert, seen = dicom._run_dcm2niix, []
+
+    def watched(copies, into):
+        succeeded = convert(copies, into)
+        seen.extend(filter(None, files(into.parent).values()))
+        return succeeded
+
+    monkeypatch.setattr(dicom, "_run_dcm2niix", watched)
+    add("subject,image\nA,export\n", space="native")
+    assert len(seen) == 6 + 2  # the copies, the image and its sidecar
+    written = b"".join([*seen, *filter(None, files("data").values())])
+    for secret in ("Quixote", IDENTITY["PatientID"], "19530412", "1953-04-12"):
+        assert secret.encode() not in written
+
+
+@pytest.mark.parametrize(
+    ("tags", "flags", "code"),
+    [
+        ({"PatientName": "Panza^Teresa", "PatientID": "Z1"}, (), 65),
+        ({"PatientName": "Panza^Teresa", "PatientID": "Z1"}, ("--same-person",), 0),
+        ({"PatientName": "Toboso^Dulcinea"}, (), 0),
+        ({"PatientName": "DULCINEA QUIXOTE", "PatientID": "Z1"}, (), 0),
+    ],
+)
+def test_a_series_with_another_name_and_number_is_no_visit(tags, flags, code, monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda _: "salt")
+    small_series("first")
+    small_series("second", AcquisitionDate="20250305", PatientAge="071Y", **tags)
+    add("subject,image\nA,first\n", space="native")
+    add("subject,session,image\nA,y1,second\n", "--append", *flags, space="native", expect=code)
