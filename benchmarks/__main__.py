@@ -12,6 +12,7 @@ from benchmarks.measurement import Measurement
 MODULES = (
     "accuracy",
     "error_rates",
+    "families",
     "paired_change",
     "sites",
     "outcomes",

@@ -17,7 +17,7 @@ from bidsssm.core.spaces import MeasureSpace, VoxelSpace
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.methods.patterns import fit_profile
-from bidsssm.methods.selection import bright_voxels, chosen_columns
+from bidsssm.methods.selection import bright_voxels, chosen_columns, stays_clear_of_zero
 from bidsssm.methods.settings import AnalysisSettings, Masked
 from bidsssm.model.alignment import fitted_sets, is_aligned, judge_fit
 from bidsssm.model.checks import (
@@ -37,6 +37,7 @@ _FEWEST_FOR_A_PROFILE, _FEWEST_FOR_A_PATTERN = 10, 3
 _FEWEST_FOR_UNITS, _TENFOLD = 6, 8.0
 _LEVEL_SDS, _LEVEL_FACTOR = 6, 1.4  # the worst atrophy thins the whole cortex by about a quarter
 _SLIP_SDS = 15
+_MOST_EMPTY = 0.05
 _ANATOMICAL_CORRELATION = 0.75
 Failures = dict[int, str]  # reasons by row
 
@@ -218,6 +219,8 @@ def _failed_rows(cohort: Cohort, data: Measurements, *, is_pattern: bool) -> Fai
             unscaled = profile.values[rows] / np.exp(np.nan_to_num(levels))[:, np.newaxis]
             failures |= _in_other_units(unscaled, names, rows)
             failures = _out_of_proportion(profile, rows) | failures
+        else:
+            failures = _impossible(profile.values[rows], names, rows) | failures
     return _unlike_the_rest(cohort, profile, failures, counts_gaps=is_pattern) | failures
 
 
@@ -241,6 +244,19 @@ def _out_of_proportion(data: Measurements, rows: Ints) -> Failures:
     typical = _median(np.log(np.where(is_valid(values), values, np.nan)), 0)
     verdicts = ((int(row), judge_regions(data.space, data.rows[row], typical)) for row in rows)
     return {row: verdict.reason for row, verdict in verdicts if verdict.reason}
+
+
+def _impossible(values: Floats, names: AnyArray, rows: Ints) -> Failures:
+    """A negative size, or many zeros, in measures that are far from zero in everyone else."""
+    is_size = stays_clear_of_zero(np.where(values > 0, values, np.nan))
+    failures = {}
+    for row, scan in zip(rows.tolist(), values, strict=True):
+        if len(negative := np.flatnonzero(is_size & (scan < 0))):
+            cells = listing((f"{names[column]} is {scan[column]:g}" for column in negative), 3)
+            failures[row] = f"{cells}, which cannot be; check the value"
+        elif (empty := (is_size & (scan == 0)).sum()) > max(1, _MOST_EMPTY * len(scan)):
+            failures[row] = f"{empty} of its {len(scan)} measures are 0, as in a failed run"
+    return failures
 
 
 def _slips(residuals: Floats, values: Floats, names: AnyArray, rows: Ints) -> Failures:

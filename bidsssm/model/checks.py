@@ -161,6 +161,8 @@ def judge_regions(space: MeasureSpace, values: Floats, typical: Floats) -> Verdi
 def judge_gain(global_means: tuple[float, float, float], own: float) -> Verdict:
     """For a transform that does not remove a scan's overall level."""
     lowest, median, highest = global_means
+    if lowest == 0 and own <= highest:  # as with counts, whose level is the finding itself
+        return Verdict()
     words = (
         f"its global mean is {own:.3g}, where {median:.3g} is usual, and this model's score "
         "depends on the scan's units"

@@ -122,3 +122,12 @@ def test_the_file_keeps_every_digit_of_the_model_that_scored_the_cohort(derived,
         model_file.read_model(tmp_path / "a_model.zip").model_dump(),
         model_file.reloaded(model).model_dump(),
     )
+
+
+def test_a_file_that_names_one_table_many_times_is_refused_before_it_is_read(
+    members, score, monkeypatch
+):
+    monkeypatch.setattr(np, "loadtxt", lambda *_, **__: pytest.fail("a table was read"))
+    entry = {"File": "many.tsv", "Shape": [1000], "Type": "float64"}
+    bomb = edited(members, Cautions=[entry] * 400) | {"many.tsv": b"0\n" * 1000}
+    assert "several times" in score(with_checksums(bomb))

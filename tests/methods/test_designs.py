@@ -337,3 +337,9 @@ def test_compact_dates_give_a_rate_a_year_and_an_infinite_outcome_is_refused():
         bidsssm.derive(
             values, pd.DataFrame({"y": [np.inf, *range(29)]}), method="outcome", outcome="y"
         )
+
+
+def test_a_paired_design_refuses_to_remove_covariates():
+    facts = {"id": np.arange(60) // 2, "session": CASE, "group": CASE, "age": 50 + np.arange(60)}
+    with pytest.raises(bidsssm.InputError, match="remove_covariates"):
+        derived(regions(CASE), facts, covariates="age", remove_covariates=True)

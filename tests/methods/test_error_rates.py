@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import bidsssm
 from benchmarks import error_rates, outcomes, sites
 from benchmarks.simulation import GROUPS, METHODS, World, analyse
 from bidsssm.estimators.tabular.ranking import RankedSelection, rank_features
+from bidsssm.estimators.types import NotConvergedError
 
 pytestmark = pytest.mark.slow
 WORLD, CASE = World.of_factors(), error_rates.CASE
@@ -108,3 +110,25 @@ def test_outcomes_and_trends():
 def test_real_scanners_are_harmonised(real_data):
     recognised, q2 = sites.thickness_sites("mean")
     assert sites.travelling_heads("mean") <= 0.085 and recognised < 0.35 and q2 > 0.56
+
+
+@pytest.mark.parametrize("name", ["Network", "SVM"])
+def test_p_is_never_that_of_a_better_figure_than_the_one_beside_it(name):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        facts = {"group": CASE, "age": rng.uniform(50, 80, len(CASE))}
+        settings = GROUPS | METHODS[name] | FEW | {"covariates": "age"}
+        result = analyse(WORLD.logs(rng, 0.3 * CASE), facts, resamples=0, seed=seed, **settings)
+        shown, test = result.model.performance.held_out, result.fit.validation.test
+        assert shown.permutation_statistic <= shown.auc + 1e-4
+        assert test.p >= (test.null >= shown.auc).sum() / (1 + len(test.null))
+
+
+def test_a_quick_fit_of_the_true_labels_that_fails_is_an_error(monkeypatch):
+    def fails(*_):
+        raise NotConvergedError("stopped")
+
+    monkeypatch.setattr("bidsssm.validation.loops._quick_metric", fails)
+    values = pd.DataFrame(np.exp(WORLD.logs(np.random.default_rng(0), CASE)))
+    with pytest.raises(bidsssm.InputError):
+        bidsssm.derive(values, pd.DataFrame({"group": CASE}), **GROUPS | METHODS["Ranked SVM"])

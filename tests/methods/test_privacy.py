@@ -5,13 +5,19 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
+import bidsssm
+from bidsssm.core.errors import InputError
 from bidsssm.estimators import RankedSVM
-from bidsssm.model.file import read_model
+from bidsssm.model.covariates import fit_adjustment
+from bidsssm.model.exposure import Sources, person_shares
+from bidsssm.model.file import model_bytes, read_model
 from bidsssm.model.privacy import limits_of, smooth_quantiles
 from bidsssm.model.rewriting import rewritten
+from bidsssm.model.schema import Privacy
 from tests.helpers import derive, group_file, group_scores, read_tsv, write_tables
 
 CASE = np.arange(80) % 2 == 1
@@ -119,3 +125,52 @@ def test_a_covariate_that_one_control_alone_has_is_not_stored(values, tmp_path):
             format_version=1, reference=model.controls.changed(adjustment=adjustment)
         )
         assert (rewritten(stored).model.adjustment is not None) == is_kept
+
+
+def test_a_share_is_the_most_weight_that_any_combination_puts_on_one_person():
+    people = np.array(list("abcdef"))
+
+    def shares(**weights):
+        sources = Sources(people, {name.replace("_", "."): w for name, w in weights.items()})
+        return person_shares([], sources, planned=sources.of_features)
+
+    everyone, but_one = np.ones((1, 6)), np.array([[0.0, 1, 1, 1, 1, 1]])
+    assert shares(A_mean=but_one).tolist() == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0.2])
+    assert shares(A_mean=everyone, B_mean=but_one)["a"] == pytest.approx(1)
+
+
+def test_an_array_of_unknown_origin_or_an_exposed_person_keeps_a_model_from_being_written(derived):
+    model = read_model(group_file(derived, "model.zip"))
+    with pytest.raises(NotImplementedError, match=r"LinearDecision\.weights"):
+        person_shares([model], Sources(np.array(["a"])))
+    with pytest.raises(InputError, match="no file"):
+        model_bytes(model.changed(privacy=Privacy.of(0.5)))
+
+
+def test_an_outlying_age_is_adjusted_for_without_bias_and_without_its_own_score():
+    facts = pd.DataFrame({"age": [*np.linspace(60, 75, 11), 25.0]})
+    weights = np.array([fit_adjustment(one[np.newaxis], facts).coefficients for one in np.eye(12)])
+    assert (scipy.linalg.orth(weights) ** 2).sum(axis=1).max() < 0.5
+    scores = 3 - 0.2 * facts["age"].to_numpy()
+    assert fit_adjustment(scores[np.newaxis], facts).coefficients == pytest.approx((3, -0.2))
+
+
+def test_a_pattern_that_would_show_one_person_becomes_the_difference_of_the_means():
+    rng, case = np.random.default_rng(0), np.arange(6) % 2
+    logs = rng.normal(0, 0.05, (6, 300))
+    logs[1] *= 1.5
+    keys = {"group_column": "g", "case": "1", "control": "0", "permutations": 0, "bootstraps": 0}
+    result = bidsssm.derive(pd.DataFrame(np.exp(logs)), pd.DataFrame({"g": case}), **keys)
+    difference = logs[case == 1].mean(axis=0) - logs[case == 0].mean(axis=0)
+    assert np.corrcoef(result.weights, difference)[0, 1] == pytest.approx(1)
+    assert any("difference between the groups' means" in warning for warning in result.warnings)
+
+
+def test_all_that_is_private_or_superseded_lies_in_one_folder(values, tmp_path):
+    data = write_tables(tmp_path / "d", {"diagnosis": np.where(CASE, "PD", "HC")}, t=values)
+    features = {"t": TABLE["t"] | {"kind": "regions"}}
+    for analysis in ({"first": {}}, {"second": {"exclude": "07"}}):
+        derive(data, tmp_path / "out", features=features, **analysis)
+    assert any((tmp_path / "out/sourcedata/private").glob("superseded_*.zip"))
+    outside = [path for path in (tmp_path / "out").rglob("*.zip") if "private" not in path.parts]
+    assert [path.name for path in outside] == ["group_desc-second_model.zip"]

@@ -1,6 +1,7 @@
 """Files that a release wrote, from simulated people. They are never regenerated."""
 
 import re
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
+import bidsssm
+from bidsssm.api import Model
 from bidsssm.cli import rewrite
 from bidsssm.model.file import read_model
 from tests.helpers import person_scores, read_tsv, run
@@ -73,3 +76,41 @@ def test_a_rewritten_model_holds_nobody_and_scores_a_new_person_as_before(name, 
     column = "probability_PD" if name == "which" else "z"
     found = person_scores(tmp_path / "out", name).at["sub-050", column]
     assert found == pytest.approx(expected[column], abs=0.1 if name == "rbf" else 1e-4)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_an_old_model_says_what_it_may_reveal_in_the_api_and_the_command(folder, tmp_path):
+    path, is_old = folder / "models/which_model.zip", folder.name != "format3"
+    with warnings.catch_warnings(record=True, action="always") as said:
+        bidsssm.load_model(path)
+    assert any("bidsssm-rewrite" in str(warning.message) for warning in said) == is_old
+    text = run(folder / "people", tmp_path, "participant", "--model", path).text
+    assert ("bidsssm-rewrite" in text) == is_old
+
+
+def test_the_api_says_what_a_saved_copy_of_an_old_model_has_lost(tmp_path):
+    with pytest.warns(UserWarning):
+        model = bidsssm.load_model(STORED / "format2/models/which_model.zip")
+    with pytest.warns(UserWarning, match="no deviation maps"):
+        Model(model._fitted.changed(norms=model._fitted.norms.changed(levels={"age": ()}))).save(
+            tmp_path / "x_model.zip"
+        )
+    assert read_model(tmp_path / "x_model.zip").norms is None
+
+
+@pytest.mark.parametrize("name", ["rbf", "severity", "which"])
+def test_a_model_of_format_2_is_mended_and_scores_as_before(name, tmp_path):
+    folder, new = STORED / "format2", tmp_path / "new_model.zip"
+    run(folder / "models" / f"{name}_model.zip", new, command=rewrite.main)
+    assert read_model(new).format_version == 3
+    run(folder / "people", tmp_path / "out", "participant", "--model", new)
+    expected = read_tsv(folder / "scores" / f"{name}.tsv").set_index("participant_id")
+    found = person_scores(tmp_path / "out", name)[expected.columns]
+    pd.testing.assert_series_equal(found.loc["sub-050"], expected.loc["sub-050"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pattern", "sites"])
+def test_a_model_that_cannot_be_mended_must_be_derived_again(name, tmp_path):
+    old, new = STORED / f"format2/models/{name}_model.zip", tmp_path / "new_model.zip"
+    assert "must be derived again" in run(old, new, command=rewrite.main, expect=65).text
+    assert not new.exists()
