@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Derivation", "InputError", "Model", "__version__", "derive", "load_model"]
 
 if TYPE_CHECKING:

@@ -30,3 +30,15 @@ jobs:
         with:
           name: manual
           path: site
+
+  lowest-versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/check-lowest-versions
