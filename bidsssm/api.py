@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -20,6 +20,7 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.cohorts import find_cohort
 from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.feature_set import FeatureSet
+from bidsssm.inputs.features.table_source import serial_note, serial_numbers
 from bidsssm.inputs.given import GivenInputs, keys_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.new_scans import NewScans, find_new_scans
@@ -284,6 +285,7 @@ def derive(
         key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in settings.items()
     }
     features = {key: settings.pop(key) for key in _FEATURE_KEYS if key in settings}
+    serial: list[str] = []
     if isinstance(images, pd.DataFrame):
         labels = {
             settings.get("group_column"),
@@ -296,7 +298,8 @@ def derive(
             for column in inputs.given_tables[0].columns
             if column not in labels and header_key(column) not in (*FAMILY_HEADERS, *SITE_HEADERS)
         ]
-        features |= {"kind": "table", "columns": columns}
+        serial = serial_numbers(inputs.given_tables[:1], columns)
+        features |= {"kind": "table", "columns": [name for name in columns if name not in serial]}
     else:
         kind = "regions" if "atlas" in features or method == "network" else "voxels"
         features = {
@@ -310,6 +313,9 @@ def derive(
     }
     study = parse_study(content, "derive()", [Path()])
     found = find_cohort(name, study, inputs)
+    if serial:
+        notes = (*found.cohort.notes, serial_note(serial))
+        found = replace(found, cohort=replace(found.cohort, notes=notes))
     store, sources = ScanStore(), found.template_sources
     store.fill(job for source in sources if source for job in source.jobs)
     found = found.with_templates([source.learn(store) if source else None for source in sources])

@@ -156,6 +156,12 @@ def _at_one_level(images: Floats) -> Floats:
     return images / np.where(levels > 0, levels, np.inf)[:, None, None, None]
 
 
+def _without_lone_values(images: Floats) -> Floats:
+    """Where few scans have any signal, as at the end of a field of view, the mean would be them."""
+    fewest = min(len(images), _FEWEST_WEIGHTED - 1 if len(images) >= _FEWEST_WEIGHTED else 5)
+    return np.minimum(images, 2 * np.partition(images, -fewest, axis=0)[-fewest])
+
+
 def _uneven_weights(images: Floats) -> Floats:
     """Every second scan counts three times as much, in an order that no name or unit affects.
 
@@ -248,9 +254,10 @@ def learn_template(
     weights = _uneven_weights(images)
 
     def summary(images: Floats) -> Template:
-        levelled = _at_one_level(images)
+        levelled = _without_lone_values(_at_one_level(images))
         mean = np.tensordot(weights, levelled, 1) * (away <= 2 * LATTICE_MM)
-        rows = np.array([at_level(image[inside], mean[inside]) for image in images])
+        shown = np.where(np.isfinite(images), levelled, np.nan)
+        rows = np.array([at_level(image[inside], mean[inside]) for image in shown])
         # Each scan is part of the mean, so it is compared with the mean of the other half.
         halves = levelled[::2].mean(axis=0), levelled[1::2].mean(axis=0)
         core = _core(mean, inside)
@@ -283,7 +290,7 @@ def learn_template(
     differences = np.array(list(in_threads(asymmetry, range(len(volumes)))))
     if (of_sides := _side_weights(differences, people)) is not None:
         template = template.changed(
-            sides=of_sides @ differences,
+            sides=of_sides @ differences * (template.mean[inside] > 0),
             side_weights=dict(zip(names, of_sides.tolist(), strict=True)),
         )
     widths = in_threads(partial(resolution, grid=working, bright=bright), volumes)

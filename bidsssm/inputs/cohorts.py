@@ -11,7 +11,7 @@ import pandas as pd
 
 from bidsssm.core.cohort import NO_GROUP, Cohort, scan_names
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
-from bidsssm.core.features import Template
+from bidsssm.core.features import RegionFeatures, Template
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
 from bidsssm.inputs.datasets import Inputs
@@ -74,14 +74,19 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
     labels = tuple(
         filter(None, (settings.group_column, *settings.derive_on, getattr(settings, "outcome", "")))
     )
+    time = getattr(settings, "time", "")
     # A column that says who or where someone is must not become one of their measures.
     roles = (*labels, *FAMILY_HEADERS, *SITE_HEADERS)
-    roles += tuple(filter(None, (settings.family_column, settings.site_column)))
+    roles += tuple(filter(None, (settings.family_column, settings.site_column, time)))
     sources: dict[str, Source] = {}
     for features in settings.features:
+        of_features = study.features[features]
+        # A classifier may take age as a measure, but it is never a region.
+        facts_used = (*settings.covariates, *_numeric_facts(settings))
+        never = (*roles, *facts_used) if isinstance(of_features, RegionFeatures) else roles
         with problems.collect():
             sources[features] = find_source(
-                features, study.features[features], inputs, excluded, roles, problems
+                features, of_features, inputs, excluded, never, problems
             )
     with problems.collect():
         tables = [s.own_tables for s in sources.values() if isinstance(s, TableSource)]
@@ -131,7 +136,6 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         if scans["value"].isna().all()
         else (valueless, [])
     )
-    time = getattr(settings, "time", "")
     time_is_dates = bool(time) and holds_dates(time, keys, facts)
     if time:
         notes += interval_notes(time, scans, are_dates=time_is_dates)
@@ -240,12 +244,14 @@ def _keys_with_data(
     return [key for key in keys if key not in lacking], lacking
 
 
+def _numeric_facts(settings: AnalysisSettings) -> tuple[str, ...]:
+    outcome = getattr(settings, "outcome", "")
+    return (*getattr(settings, "clinical", ()), *filter(None, [outcome]))
+
+
 def _read_facts(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
     columns, problems = dict[str, pd.Series](), Problems()
-    numbers = (
-        *getattr(settings, "clinical", ()),
-        *filter(None, [getattr(settings, "outcome", "")]),
-    )
+    numbers = _numeric_facts(settings)
     for names, read in ((settings.covariates, facts.values), (numbers, facts.numbers)):
         for name in names:
             with problems.collect():

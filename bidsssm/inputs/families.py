@@ -6,7 +6,7 @@ import pandas as pd
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.estimators.resampling import linked
 from bidsssm.estimators.types import AnyArray, Ints
-from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.identifiers import Key, bids_id, loose_form
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key
@@ -15,6 +15,7 @@ from bidsssm.methods.settings import AnalysisSettings
 FAMILY_HEADERS = (
     *("familyid", "family", "famid", "fid", "familynumber", "relfamilyid"),
     *("pedigreeid", "pedigree", "twinpairid", "twinpair", "pairid", "sibshipid", "householdid"),
+    *("cotwin", "cotwinid", "probandid", "twinid"),
 )
 # What people write for someone who has no relative in the study. PLINK writes 0.
 _NO_FAMILY = (0.0, "none", "unrelated", "singleton", "unknown")
@@ -44,14 +45,37 @@ def with_families(
     for column in columns:
         facts.check_matches(column, keys)
         cells = facts.text(column, keys)
+        if header_key(column) == "twinid" and cells.nunique() <= 2:  # which twin of the pair
+            continue
         labels = cells.map(label_key, na_action="ignore")
         has_family = labels.notna() & ~labels.isin(_unrelated(labels, people))
         _check_size(column, cells[has_family], people[has_family], len(set(people)))
         first = rows.copy()
         first[has_family] = rows[has_family][_first_alike(labels[has_family].to_numpy(dtype=str))]
-        earlier.append(first)
+        earlier += [first, _named_relatives(cells, people)]
     family = linked(len(rows), np.tile(rows, len(earlier)), np.concatenate(earlier))
     return scans.assign(family=people[family])
+
+
+def _named_relatives(cells: pd.Series, people: AnyArray) -> Ints:
+    """For each row, the row of the relative whose identifier it holds, as a proband's or a twin's.
+
+    Families that are numbered as people are would be linked by accident, so every cell must name
+    someone whose own cell is empty, names themselves, or names the first person back.
+    """
+    rows = np.arange(len(people))
+    row_of = {loose_form(person): row for row, person in reversed(list(enumerate(people)))}
+    filled = cells.dropna()
+    named = {row: row_of.get(loose_form(bids_id("sub", cell))) for row, cell in filled.items()}
+    linked_rows = rows.copy()
+    for row, relative in zip(filled.index, named.values(), strict=True):
+        if relative is None:  # a relative who has no scan
+            continue
+        back = named.get(relative, relative)
+        if back is None or people[back] not in (people[relative], people[row]):
+            return rows
+        linked_rows[row] = relative
+    return linked_rows
 
 
 def _first_alike(labels: AnyArray) -> Ints:

@@ -72,6 +72,12 @@ def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
     }
 
 
+def _varies(recorded: pd.Series) -> bool:
+    """Where a column names one site and leaves many cells empty, those are another site."""
+    has_blanks = recorded.name not in SCANNER_KEYS and recorded.isna().sum() >= FEWEST_AT_A_SITE
+    return recorded.nunique() > 1 or has_blanks
+
+
 def settle_sites(
     settings: AnalysisSettings, scans: pd.DataFrame, records: list[dict[str, str]]
 ) -> tuple[Sites, pd.DataFrame, dict[str, str]]:
@@ -88,7 +94,7 @@ def settle_sites(
         spelling = table[key].dropna().groupby(meanings).min()
         table[key] = meanings.map(spelling).astype(object)
     own = table[deriving].dropna(axis=1, how="all")
-    telling = [key for key in own if own[key].nunique() > 1 and settings.site_column in (None, key)]
+    telling = [key for key in own if _varies(own[key]) and settings.site_column in (None, key)]
     names = (
         table[telling].apply(lambda row: ", ".join(row.dropna()) or "unrecorded", axis=1)
         if telling

@@ -14,6 +14,7 @@ from bidsssm.estimators.types import Floats, Ints
 
 _BLOCK_MM = 16
 _FEWEST_SEARCHED = 4
+_FEWEST_IN_A_PROFILE = 8
 Pair = tuple[int, int]
 
 
@@ -79,7 +80,18 @@ def _copied_rows(table: Floats, family: Ints) -> list[Pair]:
     equal = [(first[kind[row]], row) for row in np.flatnonzero(distinct.if_equal)]
     rows = np.flatnonzero(distinct.if_near)
     near = _near_pairs(_standardised(_relative(table[rows])), family[rows]) if len(rows) else []
+    if len(rows):
+        near += _near_pairs(_profiles(table[rows]), family[rows])
     return [(a, b) for a, b in equal if a != b] + [(rows[a], rows[b]) for a, b in near]
+
+
+def _profiles(table: Floats) -> Floats:
+    """Logs less each row's level, in which a row on another scale is the same row."""
+    logs = np.log(table[:, np.fmin.reduce(table) > 0])
+    if logs.shape[1] < _FEWEST_IN_A_PROFILE:
+        return logs[:, :0]
+    logs -= np.nanmean(logs, axis=0)
+    return _standardised(logs - np.nanmean(logs, axis=1, keepdims=True))
 
 
 def _relative(table: Floats) -> Floats:

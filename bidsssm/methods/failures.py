@@ -38,6 +38,7 @@ _FEWEST_FOR_UNITS, _TENFOLD = 6, 8.0
 _LEVEL_SDS, _LEVEL_FACTOR = 6, 1.4  # the worst atrophy thins the whole cortex by about a quarter
 _SLIP_SDS = 15
 _MOST_EMPTY = 0.05
+_WIDEST_IN_A_PROFILE = 0.5  # the SD of a logarithm
 _ANATOMICAL_CORRELATION = 0.75
 Failures = dict[int, str]  # reasons by row
 
@@ -178,8 +179,12 @@ def _unlike_the_rest(
 def _free_columns(cohort: Cohort, data: Measurements) -> Bools:
     """Those whose values nothing vouches for, as a stated range does, and that no brain lacks."""
     assert isinstance(data.space, MeasureSpace)
-    may_be_empty = np.array([name in MAY_BE_EMPTY for name in data.space.names], dtype=bool)
-    return ~is_bounded(*stated_ranges(cohort.recipes, data.space)) & ~may_be_empty
+    return ~is_bounded(*stated_ranges(cohort.recipes, data.space)) & ~_may_be_empty(data)
+
+
+def _may_be_empty(data: Measurements) -> Bools:
+    assert isinstance(data.space, MeasureSpace)
+    return np.isin(data.space.names, list(MAY_BE_EMPTY))
 
 
 def _profile_columns(
@@ -191,8 +196,12 @@ def _profile_columns(
     usual = is_valid(values, signed=is_signed).mean(axis=0) >= 0.8
     if not is_signed:
         usual &= (values < 0).sum(axis=0) <= max(1, MOST_FAILED * len(values))
-    if not is_pattern:
-        usual &= _free_columns(cohort, data)
+    if is_pattern:
+        usual &= ~_may_be_empty(data)
+    else:
+        # A laboratory value can be many times the usual one in someone who is ill.
+        spreads = 1.48 * _median(np.abs(_log_residuals(values)[0]), 0)
+        usual &= _free_columns(cohort, data) & (spreads < _WIDEST_IN_A_PROFILE)
     if usual.sum() < (_FEWEST_FOR_A_PATTERN if is_pattern else _FEWEST_FOR_A_PROFILE):
         return None
     return replace(data.within(data.space.subset(usual)), signed=is_signed)
@@ -249,9 +258,11 @@ def _out_of_proportion(data: Measurements, rows: Ints) -> Failures:
 def _impossible(values: Floats, names: AnyArray, rows: Ints) -> Failures:
     """A negative size, or many zeros, in measures that are far from zero in everyone else."""
     is_size = stays_clear_of_zero(np.where(values > 0, values, np.nan))
+    # Severe disease can bring a ratio just below zero, and a wrong sign goes far below it.
+    floor = -0.25 * np.nan_to_num(_median(values, 0))
     failures = {}
     for row, scan in zip(rows.tolist(), values, strict=True):
-        if len(negative := np.flatnonzero(is_size & (scan < 0))):
+        if len(negative := np.flatnonzero(is_size & (scan < floor))):
             cells = listing((f"{names[column]} is {scan[column]:g}" for column in negative), 3)
             failures[row] = f"{cells}, which cannot be; check the value"
         elif (empty := (is_size & (scan == 0)).sum()) > max(1, _MOST_EMPTY * len(scan)):

@@ -22,7 +22,7 @@ from bidsssm.methods.selection import WILD_SDS, MeasureSelection, may_be_zero, s
 from bidsssm.methods.settings import AnalysisSettings, Nested, Share, TwoGroupSettings
 from bidsssm.methods.sites import correction_of
 from bidsssm.model.checks import is_bounded, stated_ranges
-from bidsssm.model.privacy import FEWEST_PEOPLE, limits_of
+from bidsssm.model.privacy import FEWEST_PEOPLE, limits_of, rests_on_few
 from bidsssm.model.stages import LinearDecision, MeasureStage, RadialDecision
 from bidsssm.validation.targets import Target
 from bidsssm.validation.task import Cleaned, Task
@@ -92,7 +92,8 @@ def usable_columns(
     everything, zeros = _checked_values(cohort, everything)
     values, names = everything.values[cohort.deriving], labels_of(everything)
     present = (~np.isnan(values)).sum(axis=0)
-    values[:, present < FEWEST_PEOPLE] = np.nan
+    is_scarce = (present > 0) & ((present < FEWEST_PEOPLE) | rests_on_few(values))
+    values[:, is_scarce] = np.nan
     require_variation(values)
     kept = np.isin(np.arange(len(names)), learn_scaling(values).columns)
     missing, case = np.isnan(values), cohort.labels[cohort.deriving] == 1
@@ -112,8 +113,8 @@ def usable_columns(
             kept & has_groups & (missing[case].all(axis=0) | missing[~case].all(axis=0))
         ],
         empty=names[present == 0],
-        scarce=names[(present > 0) & (present < FEWEST_PEOPLE)],
-        constant=names[~kept & (present >= FEWEST_PEOPLE)],
+        scarce=names[is_scarce],
+        constant=names[~kept & ~is_scarce & (present > 0)],
         zeros=zeros,
         wild=list(
             _wild_values(values[:, kept], names[kept], scan_names(cohort.scans[cohort.deriving]))

@@ -16,7 +16,7 @@ from bidsssm.model.covariates import (
     instruments,
 )
 from bidsssm.model.deviation import comparable, deviation_of
-from bidsssm.model.privacy import FEWEST_PEOPLE, rounded
+from bidsssm.model.privacy import FEWEST_PEOPLE, rests_on_few, rounded
 from bidsssm.model.stages import Norms, Preparation, ProfileStage
 
 _FEWEST_DEGREES, _MOST_LEFT_OUT = 6, 200
@@ -69,6 +69,7 @@ def fit_norms(
         usable &= (np.isnan(table).mean(axis=0) <= 0.1) & ~np.isin(
             np.nan_to_num(table), (0, 1)
         ).all(axis=0)
+        usable &= ~rests_on_few(table)
     if not usable.any():
         return None
     coefficients[0] += first
@@ -77,7 +78,7 @@ def fit_norms(
         is_log=is_log,
         profile=profile,
         levels=levels,
-        coefficients=tuple(coefficients),
+        coefficients=tuple(coefficients * usable),
         inverse_gram=(inverse @ inverse.T).tolist(),
         sd=np.sqrt(left * usable / degrees),
         threshold=0,
@@ -97,7 +98,7 @@ def fit_norms(
     for share, row in zip(inverse.T, rows, strict=True):
         coefficients += np.outer(share, values_of(row))
     return norms.changed(
-        coefficients=tuple(coefficients), inverse_gram=(inverse @ inverse.T).tolist()
+        coefficients=tuple(coefficients * usable), inverse_gram=(inverse @ inverse.T).tolist()
     )
 
 

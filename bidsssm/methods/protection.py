@@ -15,11 +15,12 @@ from bidsssm.methods.fit import Fit
 from bidsssm.methods.ingredients import SourceBuilder
 from bidsssm.methods.norms import common_controls, fit_norms
 from bidsssm.model.exposure import Sources, person_shares
-from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT
+from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT, rests_on_few
 from bidsssm.model.stages import (
     Decision,
     DifferentialDecision,
     LinearDecision,
+    MeasureStage,
     Norms,
     Preparation,
     Reference,
@@ -257,7 +258,12 @@ def _mean_values(fit: Fit[Any], controls: Bools) -> Floats | None:
     has_every_site = set(sites[controls]) == set(sites[fit.cohort.references])
     if not (isinstance(fit.decision, LinearDecision) and has_every_site):
         return None
-    return mean_scan(fit.preparation, fit.data, controls)
+    mean = mean_scan(fit.preparation, fit.data, controls)
+    if isinstance(fit.preparation, MeasureStage):
+        values = fit.data.values[controls]
+        hidden = rests_on_few(values)
+        mean[hidden] = np.nanmedian(values[:, hidden], axis=0)
+    return mean
 
 
 def mean_scan(stage: Preparation, data: Measurements, among: Bools) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.errors import Verdict, listing
-from bidsssm.core.features import ImageRecipe, Recipe, TableRecipe
+from bidsssm.core.features import MAY_BE_EMPTY, ImageRecipe, Recipe, TableRecipe
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
@@ -152,7 +152,8 @@ def judge_regions(space: MeasureSpace, values: Floats, typical: Floats) -> Verdi
     """For a pattern, in which one wrong cell among many would hardly show in the residual."""
     residual = np.log(np.where(values > 0, values, np.nan)) - typical
     level = np.nanmedian(residual) if (values > 0).any() else 0
-    gross = (values < 0) | (np.abs(residual - level) > np.log(_OTHER_UNIT_IN_A_PATTERN))
+    is_far = np.abs(residual - level) > np.log(_OTHER_UNIT_IN_A_PATTERN)
+    gross = (values < 0) | (is_far & ~np.isin(space.names, list(MAY_BE_EMPTY)))
     named = listing((f"{space.labels[at]} is {values[at]:g}" for at in np.flatnonzero(gross)), 3)
     reason = f"{named}, out of all proportion to the rest; check the value and its unit"
     return Verdict("declined", reason) if gross.any() else Verdict()

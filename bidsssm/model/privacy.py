@@ -3,17 +3,27 @@
 import numpy as np
 from scipy.special import betainc, ndtri
 
-from bidsssm.estimators.types import Floats
+from bidsssm.estimators.types import Bools, Floats
 
 FEWEST_PEOPLE = 5  # behind any image, profile or quantile that a model stores
 # The share of the squared weight that one person may have in anything a model lets one work out.
 SHARE_LIMIT = 0.5
 _FEWEST_FOR_QUANTILES = 100
+_FEWEST_WHO_DIFFER = 3
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def rounded(value: float, digits: int = 2) -> float:
     return float(f"{value:.{digits}g}")
+
+
+def rests_on_few(values: Floats) -> Bools:
+    """The columns of (n, p) in which all but one or two people agree. A mean gives those away."""
+    ordered = np.sort(values, axis=0)  # NaN comes last
+    present = (~np.isnan(values)).sum(axis=0)
+    usual = np.take_along_axis(ordered, present[np.newaxis] // 2, axis=0)
+    others = present - (values == usual).sum(axis=0)
+    return (others > 0) & (others < _FEWEST_WHO_DIFFER) & (present >= FEWEST_PEOPLE)
 
 
 def smooth_quantiles(values: Floats) -> tuple[float, ...]:

@@ -79,8 +79,11 @@ def score_visits(
                 or image.facts.get("scan_date", "").replace("-", "")
                 or (str(number + 1) if is_one_person else "")
             )
+            written = {"participant": visit.person}
             scan = with_stated_tracer(
-                ListedScan(person, bids_id("ses", session), "", visit.path, {}), image, settings
+                ListedScan(person, bids_id("ses", session), "", visit.path, written),
+                image,
+                settings,
             )
             # Like the API, this takes a scan that does not say to be of the model's tracer.
             scans.append(scan if scan.tracer else replace(scan, tracer=usual))

@@ -16,7 +16,7 @@ from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key
 from bidsssm.inputs.loose.facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.images import LooseImage, open_images
-from bidsssm.inputs.loose.marks import checked_marks, marks_path
+from bidsssm.inputs.loose.marks import checked_digits, checked_marks, marks_path
 from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
 from bidsssm.inputs.loose.table import ListedScan, ScanList, read_scan_list
 from bidsssm.inputs.scan_dates import dates_a_pet_scan
@@ -98,16 +98,21 @@ def write_marks(
     destination: Path,
     settings: ImportSettings,
 ) -> None:
-    """Refuse DICOM series of different people under one label, here or in `destination`."""
-    by_person = defaultdict(list)
+    """Refuse different people under one label, here or in `destination`."""
+    series, spellings = defaultdict(list), defaultdict(list)
     for scan, image in zip(scans, images, strict=True):
+        spellings[scan.participant_id].append(scan.as_written.get("participant", ""))
         if image.identity:
-            by_person[scan.participant_id].append((scan.image, image.identity))
+            series[scan.participant_id].append((scan.image, image.identity))
     problems = Problems()
-    for person, series in by_person.items():
+    for person, written in spellings.items():
         with problems.collect():
-            marks = checked_marks(person, series, destination, is_vouched_for=settings.same_person)
-            write_json(marks, root / marks_path(person))
+            digits = checked_digits(person, written, destination)
+            marks = checked_marks(
+                person, series[person], destination, is_vouched_for=settings.same_person
+            )
+            if digits or marks["Marks"]:
+                write_json(marks | {"Digits": digits}, root / marks_path(person))
     problems.raise_any()
 
 

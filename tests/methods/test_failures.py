@@ -136,3 +136,22 @@ def test_a_real_cohort_with_a_fiftieth_of_its_rows_spoiled_runs_in_one_go(real_d
     scores = read_tsv(group_file(tmp_path / "out", "scores.tsv")).set_index("participant_id")
     assert scores.loc[["sub-0792", "sub-0878"], "reason"].str.contains("imputed for it").all()
     assert "sub-0590 = sub-0614" in text
+
+
+def test_a_row_on_another_scale_is_a_copy():
+    values = thickness()[:40]
+    result = derived(pd.concat([values, values[:6] * 1.05], ignore_index=True), CASE[:46])
+    assert (result.scores["role"] == "copy").sum() == 6
+
+
+def test_a_skewed_laboratory_value_a_tiny_vessel_and_a_ratio_just_below_zero_are_no_failures():
+    rng, values = np.random.default_rng(0), thickness().iloc[:, :12]
+    values["crp"] = rng.lognormal(0, 0.8, 200)
+    values["Left-vessel"] = rng.lognormal(4.5, 0.4, 200)
+    values["putamen"] = rng.uniform(0.3, 3, 200)
+    values.loc[1, ["crp", "Left-vessel"]] = 85, 1
+    assert not set_aside(" ".join(derived(values.drop(columns=["crp", "putamen"])).warnings))
+    values.loc[3, "putamen"] = -0.03
+    keys = {"method": "ranked-svm", "repeats": 1, "folds": 4, "inner_folds": 2, "permutations": 0}
+    result = bidsssm.derive(values, pd.DataFrame({"group": CASE}), **GROUPS | keys)
+    assert not set_aside(" ".join(result.warnings))

@@ -73,3 +73,22 @@ def test_a_family_history_is_not_taken_for_families():
     facts = pd.DataFrame({"group": facts["group"], "family": ["yes", "no", "no"] * 20})
     with pytest.raises(bidsssm.InputError, match="family_column"):
         bidsssm.derive(pd.DataFrame(np.exp(logs)), facts, **GROUPS)
+
+
+@pytest.mark.parametrize("way", ["proband", "co-twin", "twin_id", "numbered as people are"])
+def test_every_usual_way_to_name_a_family_gives_the_same_families(way):
+    logs, facts = twins(WORLD, "concordant", 1, seed=0)
+    people = np.arange(60) + 1
+    columns = {
+        "proband": {"family_id": np.where(people % 2, np.nan, people - 1)},
+        "co-twin": {"twin_pair": np.where(people % 2, people + 1, people - 1)},
+        "twin_id": {"twin_id": facts["family_id"] + 500},
+        "numbered as people are": {"family_id": facts["family_id"], "twin_id": people % 2},
+    }
+    facts = {"id": people, "group": facts["group"]} | columns[way]
+    scans = analyse(
+        logs, facts, resamples=0, permutations=0, **GROUPS | METHODS["SSM"]
+    ).cohort.scans
+    number = scans["participant_id"].str.removeprefix("sub-").astype(int)
+    assert scans["family"].nunique() == 30
+    assert (scans["family"].groupby((number + 1) // 2).nunique() == 1).all()

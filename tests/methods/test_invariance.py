@@ -6,6 +6,7 @@ import pytest
 
 import bidsssm
 from benchmarks.simulation import GROUPS, METHODS, World
+from tests.helpers import derive, write_tables
 
 WORLD = World.of_factors()
 COUNT = 60
@@ -95,3 +96,25 @@ def test_sessions_in_a_stated_order_may_have_any_names():
         number = result.scores["session_id"].str.removeprefix("ses-").map(labels.index)
         results.append(result.scores.set_index(["participant_id", number])["z"].sort_index())
     np.testing.assert_allclose(*results, atol=1e-6)
+
+
+@pytest.mark.parametrize(("column", "second"), [("site", None), ("site_name", "US")])
+def test_the_blank_cells_beside_one_named_site_are_another_site(column, second):
+    values, facts = cohort()
+    keys = GROUPS | {"permutations": 0, "bootstraps": 0}
+    plain = bidsssm.derive(values, facts.assign(site=np.where(SITE == 0, "EU", "US")), **keys)
+    named = facts.assign(**{column: np.where(SITE == 0, "EU", second)})
+    other = bidsssm.derive(values, named, **keys)
+    np.testing.assert_allclose(z_by_person(other), z_by_person(plain), atol=1e-6)
+
+
+@pytest.mark.parametrize("extra", ["RID", "No.", "scan_year", "age"])
+def test_a_number_of_the_person_in_a_table_of_regions_is_no_region(extra, tmp_path):
+    values, facts = cohort()
+    numbers = {"RID": 4000 + 900 * CASE + 7 * np.arange(COUNT), "No.": np.arange(COUNT) + 1}
+    numbers |= {"scan_year": 2010 + CASE, "age": facts["age"]}
+    facts = {"diagnosis": np.array(["HC", "PD"])[CASE], "age": facts["age"]}
+    data = write_tables(tmp_path / "d", facts, t=values.assign(**{extra: numbers[extra]}))
+    features = {"t": {"kind": "regions", "file": "phenotype/t.tsv"}}
+    derive(data, tmp_path / "out", features=features, x={"covariates": "age"})
+    assert list(bidsssm.load_model(tmp_path / "out").weights.index) == list(values)

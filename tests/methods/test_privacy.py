@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 import bidsssm
 from bidsssm.core.errors import InputError
 from bidsssm.estimators import RankedSVM
+from bidsssm.images.registration import all_points
+from bidsssm.images.template import learn_template, working_copy
 from bidsssm.model.covariates import fit_adjustment
 from bidsssm.model.exposure import Sources, person_shares
 from bidsssm.model.file import model_bytes, read_model
@@ -174,3 +176,33 @@ def test_all_that_is_private_or_superseded_lies_in_one_folder(values, tmp_path):
     assert any((tmp_path / "out/sourcedata/private").glob("superseded_*.zip"))
     outside = [path for path in (tmp_path / "out").rglob("*.zip") if "private" not in path.parts]
     assert [path.name for path in outside] == ["group_desc-second_model.zip"]
+
+
+def test_a_count_or_a_category_that_one_person_alone_has_is_not_stored(values, tmp_path):
+    rare = values.assign(bleeds=np.where(CASE, np.arange(80), 0), lesions=0)
+    rare.loc[0, ["bleeds", "lesions"]] = 7
+    rare["gene"] = ["SNCA", *np.resize(["none found", "GBA", "GBA"], 79)]
+    keys = {"method": "ranked-svm", "kernel": "linear", "permutations": 0, **QUICK}
+    groups = {"group_column": "g", "case": "True", "control": "False"}
+    result = bidsssm.derive(rare, pd.DataFrame({"g": CASE}), **keys, **groups)
+    result.model.save(path := tmp_path / "x_model.zip")
+    model = read_model(path)
+    at = model.space.names.index("bleeds")
+    assert model.reference.mean_values[at] == model.norms.sd[at] == 0
+    assert model.norms.coefficients[0][at] == 0 and "lesions" not in model.space.names
+    assert b"SNCA" not in zipfile.ZipFile(path).read("manifest.json")
+
+
+def test_the_mean_image_is_blank_where_only_one_scan_reaches(simulator):
+    rng = np.random.default_rng(0)
+    scans = np.array([simulator.scan(rng, {}) for _ in range(14)])
+    heights = simulator.grid.matrix[2, 3] + simulator.grid.matrix[2, 2] * np.arange(scans.shape[3])
+    scans[1:, :, :, heights < -30] = 0
+    volumes, grids = zip(
+        *(working_copy(s, simulator.grid, simulator.grid) for s in scans), strict=True
+    )
+    people = np.arange(14)
+    facts = {"names": list(map(str, people)), "people": people, "sites": 0 * people}
+    template = learn_template(volumes, grids[0], simulator.grid, in_mni=True, **facts)
+    depth = all_points(template.grid)[:, 2].reshape(template.grid.shape)
+    assert scans[0][:, :, heights < -45].any() and not template.mean[depth < -45].any()

@@ -214,3 +214,11 @@ def test_a_series_with_another_name_and_number_is_no_visit(tags, flags, code, mo
     small_series("second", AcquisitionDate="20250305", PatientAge="071Y", **tags)
     add("subject,image\nA,first\n", space="native")
     add("subject,session,image\nA,y1,second\n", "--append", *flags, space="native", expect=code)
+
+
+def test_two_identifiers_with_the_same_digits_stay_two_people_in_later_runs(derived):
+    add("subject,session,image\n1-12,a,well.nii.gz\n")
+    assert "sub-112" in add("subject,session,image\n11-2,b,ill.nii.gz\n", "--append", expect=65)
+    add("subject,session,image\n1_12,b,ill.nii.gz\n", "--append")
+    clinic(derived, "well", "--id", "1-12", "--session", "a")
+    assert "sub-112" in clinic(derived, "ill", "--id", "11-2", "--session", "b", expect=65)

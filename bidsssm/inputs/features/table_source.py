@@ -11,6 +11,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import Range, RegionFeatures, TableFeatures, TableRecipe
+from bidsssm.core.words import words_of
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names, indicator_names
 from bidsssm.inputs.freesurfer.measures import ICV_NAMES
@@ -18,9 +19,15 @@ from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, same_label
 from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
+from bidsssm.model.covariates import FEWEST_IN_A_CATEGORY
 
 MOST_COLUMNS = 20_000
 _MOST_LEVELS = 20
+_FEWEST_COUNTED = 15
+_WORDS_FOR_A_SERIAL_NUMBER = {
+    *("id", "rid", "eid", "uid", "loniuid", "imageuid", "mrn", "patno", "subject"),
+    *("participant", "patient", "year", "date"),
+}
 
 
 @dataclass
@@ -85,6 +92,10 @@ class TableSource:
         assert settings is not None
         unwanted = {header_key(name) for name in (*self.never, settings.normalise_by or "")}
         offered = self.columns or [c for c in self._own.columns if header_key(c) not in unwanted]
+        self.notes = []
+        if not self.columns and (serial := serial_numbers(self.own_tables, offered)):
+            offered = [name for name in offered if name not in serial]
+            self.notes.append(serial_note(serial))
         if len(offered) > MOST_COLUMNS:
             cause = f"has {len(offered)} columns, above the limit of {MOST_COLUMNS}"
             raise refusal(self.file, cause, "Choose some with `columns`.")
@@ -102,9 +113,9 @@ class TableSource:
         if not columns:
             raise refusal(self.file, "has no numeric column", "Name categories with `columns`.")
         if words:
-            self.notes = [
+            self.notes.append(
                 f"Columns of text are left out unless `columns` names them: {listing(words)}."
-            ]
+            )
         scales = {
             name: _finite(self._facts.valid_range(name)) for name in columns if name not in levels
         }
@@ -126,7 +137,9 @@ class TableSource:
             raise refusal(
                 self._facts.source(name), cause, "Leave it out, or merge some.", ExitCode.USAGE
             )
-        return levels
+        # The model's file would otherwise say that someone in the cohort has a rare one.
+        counts = values.value_counts()
+        return tuple(level for level in levels if counts[level] >= FEWEST_IN_A_CATEGORY)
 
     def gather(self, recipe: TableRecipe, keys: Sequence[Key]) -> FeatureSet:
         """A column that the tables lack is all missing, so that those who need it are declined."""
@@ -155,6 +168,30 @@ class TableSource:
         return FeatureSet(
             recipe, [None] * len(keys), values=frame, totals=divisors, remarks=tuple(self.notes)
         )
+
+
+def serial_note(columns: Sequence[str]) -> str:
+    return f"These columns number the people or the scans, and are left out: {listing(columns)}."
+
+
+def serial_numbers(tables: Sequence[KeyedTable], columns: Sequence[str]) -> list[str]:
+    """Columns of whole numbers that count the rows, or whose header says that they identify.
+
+    Controls are often numbered first, so such a column would tell the groups apart.
+    """
+    serial = []
+    for table in (keyed.table for keyed in tables):
+        for column in filter(table.find, columns):
+            values = np.array(table.legible(column))
+            values = values[~np.isnan(values)]
+            if not len(values) or (values % 1).any():
+                continue
+            is_distinct = len(set(values)) == len(values) >= _FEWEST_COUNTED
+            counts_rows = is_distinct and np.ptp(values) < 1.5 * len(values)
+            words = words_of(column)
+            if counts_rows or (words and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER):
+                serial.append(column)
+    return serial
 
 
 def _indicators(name: str, levels: tuple[str, ...], cells: list[object]) -> dict[str, object]:

@@ -5,6 +5,7 @@ nobody, and two people share one by chance once in 4,096 times.
 """
 
 import hashlib
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -63,3 +64,20 @@ def checked_marks(
         if marks and marks not in known:
             known.append(marks)
     return {"Salt": salt, "Marks": known}
+
+
+def checked_digits(person: str, written: Sequence[str], root: Path) -> list[int]:
+    """The lengths of the groups of digits in a person's identifier, which its label loses.
+
+    `1-12` and `11-2` both become sub-112, and are two people.
+    """
+    earlier = read_json(root / marks_path(person)) if (root / person).is_dir() else {}
+    known: list[int] = earlier.get("Digits", [])
+    for identifier in written:
+        groups = [len(digits) for digits in re.findall(r"\d+", identifier)]
+        if len(groups) > 1 and known not in ([], groups):
+            cause = f"would become {person}, as another identifier with the same digits has"
+            remedy = "Spell them alike if they are the same; else let a letter or digit differ."
+            raise refusal(identifier, cause, remedy)
+        known = groups if len(groups) > 1 else known
+    return known

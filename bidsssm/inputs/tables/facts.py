@@ -43,14 +43,12 @@ Reader = Callable[[Table, list[int]], Sequence[Any]]
 _MOST_SHOWN = 5
 # However these are coded, their numbers are names.
 SITE_HEADERS = (
-    "site",
-    "siteid",
-    "scanner",
-    "scannerid",
-    "centre",
-    "center",
-    "centreid",
-    "centerid",
+    *(
+        f"{word}{ending}"
+        for word in ("site", "scanner", "centre", "center")
+        for ending in ("", "id", "name", "code")
+    ),
+    "scannermodel",
 )
 _KEY_COLUMNS = {header_key("participant_id"): 0, header_key("session_id"): 1}
 

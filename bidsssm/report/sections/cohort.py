@@ -32,7 +32,6 @@ from bidsssm.methods.selection import (
     VoxelSelection,
 )
 from bidsssm.methods.settings import AnalysisSettings, Masked
-from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.scoring import CONFOUNDED, NOTHING_FOUND
 from bidsssm.report.parts import Block, BrainMap, ReportPart, ResultTable, ScanViews, Section
 from bidsssm.report.sections.alignment import alignment_part
@@ -331,7 +330,7 @@ def _measures(found: MeasureSelection) -> ReportPart:
         ): found.separating,
         f"A likely leak: this is missing for the whole of one group: {{}}. {leak}": found.one_sided,
         "Dropped as empty: {}.": found.empty,
-        f"Dropped, as fewer than {FEWEST_PEOPLE} people have them: {{}}.": found.scarce,
+        "Dropped, as too few people have them, or differ in them: {}.": found.scarce,
         "Dropped as constant: {}.": found.constant,
         "A zero far below all other values is taken as missing: {}.": [
             f"{name} of {scan}" for name, scan in found.zeros
