@@ -6,7 +6,8 @@ import pytest
 
 import bidsssm
 from benchmarks.simulation import GROUPS, METHODS, World
-from tests.helpers import derive, write_tables
+from bidsssm.model.file import read_model
+from tests.helpers import derive, group_file, write_tables
 
 WORLD = World.of_factors()
 COUNT = 60
@@ -117,4 +118,4 @@ def test_a_number_of_the_person_in_a_table_of_regions_is_no_region(extra, tmp_pa
     data = write_tables(tmp_path / "d", facts, t=values.assign(**{extra: numbers[extra]}))
     features = {"t": {"kind": "regions", "file": "phenotype/t.tsv"}}
     derive(data, tmp_path / "out", features=features, x={"covariates": "age"})
-    assert list(bidsssm.load_model(tmp_path / "out").weights.index) == list(values)
+    assert list(read_model(group_file(tmp_path / "out", "model.zip")).space.names) == list(values)

@@ -23,7 +23,10 @@ _NOTABLE_SHARE = 0.05
 
 def why_no_deviation(model: FittedModel, row: pd.Series) -> str:
     if model.norms is None:
-        return "the model has too few controls to hold their mean image, or is from release 0.1.0"
+        return (
+            "the model holds no controls' norms, which takes at least seven of them, and enough "
+            "people that none could be worked out from the norms"
+        )
     if row["status"] == "declined":
         return f"the scan is declined, as {row['reason']}"
     needs = [name.strip() for name in model.norms.levels] or ["scanner"]
