@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
         from bidsssm.workflow.importing import SOURCES_TABLE, import_scans
 
-        scans = import_scans(table, target, settings)
+        scans, warnings = import_scans(table, target, settings)
+        for warning in warnings:
+            print(f"Warning: {warning}")
         people = len({scan.participant_id for scan in scans})
         print(f"Imported into {target}. Scans: {len(scans)}. Participants: {people}.")
         print(f"The original identifiers and paths are in {target / SOURCES_TABLE}.")

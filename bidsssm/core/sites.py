@@ -20,7 +20,9 @@ _MAKERS = {
 
 def scanner_key(source: str, written: str) -> str:
     """What the spellings of one scanner or site share. `source` is a column or a sidecar's key."""
-    text = unicodedata.normalize("NFKC", written).casefold()
+    letters = unicodedata.normalize("NFKD", written).casefold()
+    text = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    text = re.sub(r"(?<=[a-z])\.", "", text)  # as in U.M.C.G.
     if source not in SCANNER_KEYS:
         # A column of numbers with a gap is often saved as floats. Sites 1-11 and 11-1 stay two.
         whole_number = re.fullmatch(r"0*(\d+)(\.0+)?", text.strip())

@@ -15,7 +15,7 @@ from bidsssm.core.features import RegionFeatures, Template
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
 from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.families import FAMILY_HEADERS, family_columns, with_families
+from bidsssm.inputs.families import FAMILY_HEADERS, family_columns, family_notes, with_families
 from bidsssm.inputs.features.feature_set import FeatureSet, Source
 from bidsssm.inputs.features.sources import (
     all_keys,
@@ -136,6 +136,7 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         if scans["value"].isna().all()
         else (valueless, [])
     )
+    notes += family_notes(scans, kinship)
     time_is_dates = bool(time) and holds_dates(time, keys, facts)
     if time:
         notes += interval_notes(time, scans, are_dates=time_is_dates)
@@ -378,7 +379,7 @@ def check_earliest(scans: pd.DataFrame, timeline: Timeline) -> None:
                 "unknown"
             )
             remedy = (
-                "Give the labels in their order with --session-order, add a column scan_date "
-                "(as 2024-03-31), or choose the scan with --derive-on session_id=LABEL."
+                "Give the labels in their order with --session-order, write every scan_date "
+                "as 2024-03-31, or choose the scan with --derive-on session_id=LABEL."
             )
             raise refusal(person, cause, remedy, ExitCode.USAGE)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from functools import partial
 
@@ -74,6 +74,7 @@ _FORMS: dict[str, Callable[[str], datetime | None]] = {
     "2024": _year,
     "45382": _spreadsheet_days,
 }
+_KEPT_AS_WRITTEN = ("2024-03-31", "2024-03", "2024")
 
 
 def _every_reading(cell: str) -> Readings:
@@ -114,6 +115,17 @@ def certain(readings: Readings) -> datetime | None:
     """The date, if every reading gives the same day."""
     days = {date.date() for date in readings.values()}
     return min(readings.values()) if len(days) == 1 else None
+
+
+def in_one_form(cells: Sequence[str]) -> list[str]:
+    """A column's dates as 2024-03-31. A cell that is not certainly a day stays as it is."""
+    readings = read_dates(cell for cell in cells if cell not in ("", "n/a"))
+    written = []
+    for cell in cells:
+        forms = readings.get(cell, {})
+        date = certain(forms) if forms.keys().isdisjoint(_KEPT_AS_WRITTEN) else None
+        written.append(date.isoformat().removesuffix("T00:00:00") if date else cell)
+    return written
 
 
 def day_of(date: datetime) -> datetime:

@@ -47,7 +47,7 @@ def with_families(
         cells = facts.text(column, keys)
         if header_key(column) == "twinid" and cells.nunique() <= 2:  # which twin of the pair
             continue
-        labels = cells.map(label_key, na_action="ignore")
+        labels = cells.map(_family_key, na_action="ignore")
         has_family = labels.notna() & ~labels.isin(_unrelated(labels, people))
         _check_size(column, cells[has_family], people[has_family], len(set(people)))
         first = rows.copy()
@@ -55,6 +55,20 @@ def with_families(
         earlier += [first, _named_relatives(cells, people)]
     family = linked(len(rows), np.tile(rows, len(earlier)), np.concatenate(earlier))
     return scans.assign(family=people[family])
+
+
+def family_notes(scans: pd.DataFrame, columns: list[str]) -> list[str]:
+    if not columns or scans["family"].ne(scans["person"]).any():
+        return []
+    return [
+        f"No two people share a family in {listing(columns)}, so everyone counts as unrelated. If "
+        "there are relatives, give each family one label, or the result may be false."
+    ]
+
+
+def _family_key(label: str) -> str | float:
+    key = label_key(label)
+    return header_key(key) if isinstance(key, str) else key
 
 
 def _named_relatives(cells: pd.Series, people: AnyArray) -> Ints:

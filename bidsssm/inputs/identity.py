@@ -16,6 +16,7 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key
 from bidsssm.inputs.timeline import Timeline
 
+SEX_HEADERS = ("sex", "gender")
 _TWO_SEXES = ({"f", "m"}, {0.0, 1.0}, {1.0, 2.0})
 _SLACK_YEARS = 2  # ages are rounded, and not always taken on the day of the scan
 _SLACK_MONTHS = 2
@@ -42,7 +43,7 @@ class StatedPerson:
         return cls(
             key,
             f"{key[1] or 'the scan with no session'} {where}".strip(),
-            stated.get("sex"),
+            next((stated[name] for name in SEX_HEADERS if name in stated), None),
             age if isinstance(age, float) else math.nan,
         )
 
@@ -59,6 +60,11 @@ def check_identities(scans: Iterable[StatedPerson], timeline: Timeline, remedy: 
                 problems.add(person, cause, remedy)
                 break
     problems.raise_any()
+
+
+def contradiction(one: StatedPerson, other: StatedPerson) -> str:
+    """Between two accounts of one scan. Empty if there is none."""
+    return _difference(one, other, Timeline())
 
 
 def _difference(one: StatedPerson, other: StatedPerson, timeline: Timeline) -> str:

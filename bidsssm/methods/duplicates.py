@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
+from bidsssm.core.errors import listing
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.copies import SAME, distinctness, find_copies, less_shared_variation
 from bidsssm.estimators.gram import is_valid
@@ -20,7 +21,14 @@ Pair = tuple[int, int]
 
 def without_copies(cohort: Cohort, data: Measurements) -> tuple[Cohort, Measurements]:
     """Copies become one person, of whom one scan counts in a group and all share a fold."""
-    if not (pairs := _copied_pairs(cohort, data)):
+    pairs = _copied_pairs(cohort, data)
+    of_one_person = [(a, b) for a, b in pairs if cohort.participants[a] == cohort.participants[b]]
+    is_counted = cohort.scans["counted"].to_numpy()
+    unchanged = [(a, b) for a, b in of_one_person if is_counted[a] and is_counted[b]]
+    cohort, data = _with_unchanged_visits(cohort, data, unchanged)
+    # One row of a table may serve all of a person's sessions.
+    pairs = [pair for pair in pairs if pair not in (of_one_person if data.is_table else unchanged)]
+    if not pairs:
         return cohort, data
     scans = cohort.scans.copy()
     for column in ("person", "family"):
@@ -40,15 +48,28 @@ def without_copies(cohort: Cohort, data: Measurements) -> tuple[Cohort, Measurem
     return replace(cohort, scans=scans, copies=tuple(pairs)), data
 
 
+def _with_unchanged_visits(
+    cohort: Cohort, data: Measurements, pairs: list[Pair]
+) -> tuple[Cohort, Measurements]:
+    """In a trend or a paired design, a visit that was entered twice passes for no change."""
+    if not pairs:
+        return cohort, data
+    names = scan_names(cohort.scans)
+    note = (
+        "These visits have the very same data, so one of each may be a copy, which would weaken "
+        f"the change: {listing((f'{names[a]} = {names[b]}' for a, b in pairs), 12)}."
+    )
+    doubts = {b: f"it has the very same data as {names[a]}" for a, b in pairs}
+    return replace(cohort, notes=(*cohort.notes, note)), data.doubting(doubts)
+
+
 def _copied_pairs(cohort: Cohort, data: Measurements) -> list[Pair]:
     """Failed scans are not compared, since they can fail alike."""
     rows = np.setdiff1d(np.arange(len(cohort.scans)), list(data.failures))
-    person = crossed(cohort.participants[rows])
     family = crossed(cohort.families[rows])
     points = _image_points(data, rows)
     if points is None:
         pairs = _copied_rows(data.values[rows], family)
-        pairs = [(a, b) for a, b in pairs if person[a] != person[b]]
     else:
         pairs = _copied_images(points, family, signed=data.signed)
     return sorted({(int(rows[a]), int(rows[b])) for a, b in pairs})

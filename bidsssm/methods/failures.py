@@ -36,6 +36,7 @@ _VOXELS_SAMPLED = 60_000
 _FEWEST_FOR_A_PROFILE, _FEWEST_FOR_A_PATTERN = 10, 3
 _FEWEST_FOR_UNITS, _TENFOLD = 6, 8.0
 _LEVEL_SDS, _LEVEL_FACTOR = 6, 1.4  # the worst atrophy thins the whole cortex by about a quarter
+_FEW_ROWS = 15
 _SLIP_SDS = 15
 _MOST_EMPTY = 0.05
 _WIDEST_IN_A_PROFILE = 0.5  # the SD of a logarithm
@@ -295,7 +296,9 @@ def _with_odd_levels(
         return failures, {}
     rows = np.flatnonzero(cohort.deriving)
     levels = np.nan_to_num(_log_residuals(profile.values[rows])[1])
-    limit = max(np.log(_LEVEL_FACTOR), _LEVEL_SDS * 1.48 * np.median(np.abs(levels)))
+    # A few people can be far more alike than people are, so their SD is taken to be larger.
+    sd = 1.48 * np.median(np.abs(levels)) * (1 + _FEW_ROWS / len(rows))
+    limit = max(np.log(_LEVEL_FACTOR), _LEVEL_SDS * sd)
     low, doubts = {}, {}
     for at in np.flatnonzero(np.abs(levels) > limit):
         factor = np.exp(levels[at])

@@ -6,12 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from bidsssm.core.errors import Problems, listing, refusal
+from bidsssm.core.features import known_range
+from bidsssm.inputs.dates import in_one_form
 from bidsssm.inputs.features.tracers import tracer_key
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import loose_form
-from bidsssm.inputs.identity import StatedPerson, check_identities
-from bidsssm.inputs.scan_dates import read_timeline
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.identity import SEX_HEADERS, StatedPerson, check_identities
+from bidsssm.inputs.scan_dates import is_date_column, read_timeline
+from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
 from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key, read_table
@@ -22,11 +24,13 @@ _PEOPLE, _SOURCES = "participants.tsv", "sourcedata/imported.tsv"
 
 
 def _cells(path: Path, key: str) -> pd.DataFrame:
-    """A table's text as it was typed, with None for what is missing."""
+    """A table's text, with None for what is missing. Two tables' dates must come to one form."""
     if not path.exists():
         return pd.DataFrame(index=pd.Index([], name=key))
     table = read_table(path, header_has=[key])
     frame = pd.DataFrame({name: table.cells(name) for name in table.columns}, dtype=object)
+    for name in filter(is_date_column, table.columns):
+        frame[name] = in_one_form(table.cells(name))
     return frame.mask(frame.isin(["", "n/a"])).set_index(table.find(key)).rename_axis(key)
 
 
@@ -54,7 +58,7 @@ def check_visits(root: Path) -> None:
     ]
     facts = Facts(tables)
     keys = facts.keys()
-    stated = {name: facts.text(name, keys) for name in ("age", "sex") if facts.holds(name)}
+    stated = {name: facts.text(name, keys) for name in ("age", *SEX_HEADERS) if facts.holds(name)}
     visits = [
         StatedPerson.of(key, {name: cells[row] for name, cells in stated.items()})
         for row, key in enumerate(keys)
@@ -112,6 +116,13 @@ def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
     return moves
 
 
+def _may_change(name: str, added: pd.DataFrame) -> bool:
+    """Whether an earlier visit's fact, which the new table does not give, may no longer hold."""
+    is_of_a_visit = is_date_column(name) or header_key(name) in SITE_HEADERS or known_range(name)
+    is_left_empty = name in added and header_key(name) not in SEX_HEADERS
+    return bool(is_of_a_visit or is_left_empty)
+
+
 def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
     """Write the joined tables into `new`. A fact that differs between a person's visits goes into
     their table of sessions."""
@@ -143,6 +154,10 @@ def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
                 "Make them agree, or give the scan a session.",
             )
         by_session = {*differing, *earlier, *later}
+        if len(later.index):
+            by_session |= {
+                name for name in stated.index if name not in own and _may_change(name, added)
+            }
         if len(earlier.index) and len(later.index):  # what is new need not hold for earlier visits
             by_session |= set(own.index.difference(stated.index))
         for name in sorted(by_session):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bidsssm.core.cohort import shown_facts
-from bidsssm.core.errors import ExitCode, Problems
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.files import read_json
@@ -43,12 +43,18 @@ def moved_scans(output_dir: Path, scans: NewScans, roots: Mapping[str, Path]) ->
         dataset, _, name = uri.removeprefix("bids:").partition(":")
         return dataset in roots and not os.path.lexists(roots[dataset] / name)
 
-    return {
+    moved = {
         earlier.folder
         for person in {person for person, session in scans.keys if session}
         for earlier in earlier_scans(output_dir, person)
         if not earlier.key[1] and any(map(is_gone, earlier.sources))
     }
+    of_group = {Path(name).parent for name in read_ledger(output_dir, GROUP).files} if moved else ()
+    if stale := sorted(folder.parts[0] for folder in moved.intersection(of_group)):
+        cause = f"holds group results from before the scans of {listing(stale)} had a session"
+        remedy = "Run the group level again, or score into another folder."
+        raise refusal(output_dir, cause, remedy, ExitCode.USAGE)
+    return moved
 
 
 def check_people(output_dir: Path, scans: NewScans, moved: Collection[Path]) -> None:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from bidsssm.core.features import long_names
 from bidsssm.inputs.features.compatibility import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key
+from bidsssm.inputs.identity import StatedPerson, contradiction
 from bidsssm.inputs.loose.facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.images import LooseImage, open_images
 from bidsssm.inputs.loose.marks import checked_digits, checked_marks, marks_path
@@ -35,7 +36,12 @@ identifier and file of each scan.
 """
 
 
-def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[ListedScan]:
+class Imported(NamedTuple):
+    scans: list[ListedScan]
+    warnings: list[str]
+
+
+def import_scans(table: Path, target: Path, settings: ImportSettings) -> Imported:
     listed = read_scan_list(
         table, settings.participant_column, settings.session_column, settings.image_column
     )
@@ -57,7 +63,24 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> list[Li
         write_images(root, listed.scans, images, names, settings)
         _write_facts(root, listed.scans, _with_header_facts(facts, listed.scans, images))
         _write_description(root, target.resolve().name, listed.scans, names)
-    return listed.scans
+    return Imported(listed.scans, _header_warnings(listed, images))
+
+
+def _header_warnings(listed: ScanList, images: list[LooseImage]) -> list[str]:
+    """The table wins, as anonymisers change headers. But its row may name the wrong folder."""
+    warnings = []
+    for row, (scan, image) in enumerate(zip(listed.scans, images, strict=True)):
+        if image.facts:
+            key = (scan.participant_id, scan.session_id)
+            typed = {name: listed.table.row_cells(name, [row])[0] for name in listed.fact_columns}
+            if cause := contradiction(
+                StatedPerson.of(key, typed), StatedPerson.of(key, image.facts)
+            ):
+                warnings.append(
+                    f"The table and the DICOM header of {' '.join(key).strip()} may be of two "
+                    f"people: {cause}. The table's values are kept."
+                )
+    return warnings
 
 
 def with_stated_tracer(scan: ListedScan, image: LooseImage, settings: ImportSettings) -> ListedScan:

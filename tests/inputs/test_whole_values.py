@@ -94,6 +94,7 @@ def test_joined_runs_keep_the_first_runs_clock(tmp_path, combined):
         ("ManufacturersModelName", "Biograph 64", "Biograph 6", False),
         ("Manufacturer", "GE MEDICAL SYSTEMS", "GE", True),
         ("site", "1", "1.0", True),
+        ("site", "Zürich U.S.Z.", "Zurich USZ", True),
         ("site", "1.1", "11", False),
         ("site", "1-11", "11-1", False),
     ],

@@ -155,3 +155,13 @@ def test_a_skewed_laboratory_value_a_tiny_vessel_and_a_ratio_just_below_zero_are
     keys = {"method": "ranked-svm", "repeats": 1, "folds": 4, "inner_folds": 2, "permutations": 0}
     result = bidsssm.derive(values, pd.DataFrame({"group": CASE}), **GROUPS | keys)
     assert not set_aside(" ".join(result.warnings))
+
+
+def test_a_visit_that_was_entered_twice_is_named():
+    values = thickness()[:24]
+    values.iloc[5] = values.iloc[4]
+    facts = pd.DataFrame({"id": np.arange(24) // 2, "session": CASE[:24]})
+    keys = {"method": "trend", "order": ["0", "1"], "permutations": 0, "bootstraps": 0}
+    result = bidsssm.derive(values, facts, **keys)
+    assert any("sub-2 ses-0 = sub-2 ses-1" in warning for warning in result.warnings)
+    assert (result.scores["status"] == "flagged").sum() == 1

@@ -92,3 +92,11 @@ def test_every_usual_way_to_name_a_family_gives_the_same_families(way):
     number = scans["participant_id"].str.removeprefix("sub-").astype(int)
     assert scans["family"].nunique() == 30
     assert (scans["family"].groupby((number + 1) // 2).nunique() == 1).all()
+
+
+def test_a_family_column_that_joins_nobody_is_named():
+    logs, facts = twins(WORLD, "concordant", 1, seed=0)
+    labels = [f"{family}{'AB'[row % 2]}" for row, family in enumerate(facts["family_id"])]
+    facts = {"group": facts["group"], "twin_id": labels}
+    result = analyse(logs, facts, resamples=0, permutations=0, **GROUPS | METHODS["SSM"])
+    assert any("No two people share a family in twin_id" in note for note in result.cohort.notes)

@@ -222,3 +222,32 @@ def test_two_identifiers_with_the_same_digits_stay_two_people_in_later_runs(deri
     add("subject,session,image\n1_12,b,ill.nii.gz\n", "--append")
     clinic(derived, "well", "--id", "1-12", "--session", "a")
     assert "sub-112" in clinic(derived, "ill", "--id", "11-2", "--session", "b", expect=65)
+
+
+def test_a_new_visit_inherits_only_what_cannot_change_and_dates_come_to_one_form():
+    header = "subject,image,sex,dx,age,mmse,note,scan_date"
+    add(f"{header}\nA,well.nii.gz,F,HC,56,29,x,15/03/2020\n")
+    add("subject,session,image,sex,note,scan_date\nA,y6,ill.nii.gz,,,2026-03-15\n", "--append")
+    person = read_tsv("data/participants.tsv").iloc[0].dropna()
+    assert person.to_dict() == {"participant_id": "sub-A", "sex": "F", "dx": "HC"}
+    first, second = (
+        row.dropna() for _, row in read_tsv("data/sub-A/sub-A_sessions.tsv").iterrows()
+    )
+    assert (first["age"], first["mmse"], first["scan_date"]) == (56, 29, "2020-03-15")
+    assert second.to_dict() == {"session_id": "ses-y6", "scan_date": "2026-03-15"}
+
+
+def test_group_results_from_before_an_append_are_not_listed_twice(cohort, tmp_path):
+    people = {f"sub-{n:03}": "HC" if n < 15 else "PD" for n in range(9, 21)}
+    rows = "".join(f"{p},{scan_of(cohort, p)},{group}\n" for p, group in people.items())
+    add("subject,image,diagnosis\n" + rows)
+    derive("data", tmp_path / "out")
+    add("subject,session,image\n009,y1,ill.nii.gz\n", "--append")
+    assert (
+        "group level again" in run("data", "out", "participant", "--model", "out", expect=64).text
+    )
+
+
+def test_a_table_that_contradicts_the_header_is_named():
+    small_series("export")
+    assert "differ in sex" in add("subject,image,Gender\nA,export,male\n", space="native")

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from bidsssm.core.errors import Problems, listing
+from bidsssm.inputs.dates import in_one_form
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.loose.table import ScanList
+from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing_number, readings
 from bidsssm.inputs.tables.table import Table, is_numeric, label_key, unify_labels
@@ -54,6 +56,8 @@ def _varying(owners: list[str], cells: list[str]) -> list[str]:
 
 def _plain_cells(table: Table, column: str) -> list[str]:
     """Numbers in BIDS spelling. Stray text and codes stay, to be refused if a study uses them."""
+    if is_date_column(column):
+        return in_one_form(table.text(column).fillna("").tolist())
     if not is_numeric([table], column):
         return unify_labels(table.text(column)).fillna("").tolist()
     cells, values = table.cells(column), table.legible(column)
