@@ -18,15 +18,12 @@ from bidsssm.core.features import Recipe, TableRecipe, TemplateRecipe
 from bidsssm.core.spaces import Canvas, MeasureSpace, VoxelSpace
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.cohorts import find_cohort
-from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.feature_set import FeatureSet
-from bidsssm.inputs.features.table_source import serial_note, serial_numbers
+from bidsssm.inputs.features.table_source import serial_note
 from bidsssm.inputs.given import GivenInputs, keys_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.new_scans import NewScans, find_new_scans
 from bidsssm.inputs.study_file import parse_study
-from bidsssm.inputs.tables.facts import SITE_HEADERS
-from bidsssm.inputs.tables.layout import header_key
 from bidsssm.methods.settings import Context
 from bidsssm.model.deviation import by_region
 from bidsssm.model.file import find_models, model_bytes, read_model
@@ -40,6 +37,7 @@ from bidsssm.report.sections.deviation import why_no_deviation
 from bidsssm.report.sections.performance import model_part
 
 Scans: TypeAlias = "Sequence[str | os.PathLike[str] | nib.Nifti1Image] | pd.DataFrame"
+_COLUMN_KEYS = ("group_column", "outcome", "time", "site_column", "family_column")
 _FEATURE_KEYS = (
     "kind",
     "smooth_fwhm",
@@ -287,19 +285,10 @@ def derive(
     features = {key: settings.pop(key) for key in _FEATURE_KEYS if key in settings}
     serial: list[str] = []
     if isinstance(images, pd.DataFrame):
-        labels = {
-            settings.get("group_column"),
-            *settings.get("derive_on", ()),
-            *(settings.get(key) for key in ("outcome", "time", "site_column", "family_column")),
-            features.get("normalise_by"),
-        }
-        columns = [
-            column
-            for column in inputs.given_tables[0].columns
-            if column not in labels and header_key(column) not in (*FAMILY_HEADERS, *SITE_HEADERS)
-        ]
-        serial = serial_numbers(inputs.given_tables[:1], columns)
-        features |= {"kind": "table", "columns": [name for name in columns if name not in serial]}
+        roles = [settings.get(key) for key in _COLUMN_KEYS]
+        roles += [*settings.get("derive_on", ()), features.get("normalise_by")]
+        columns, serial = inputs.measure_columns(roles)
+        features |= {"kind": "table", "columns": columns}
     else:
         kind = "regions" if "atlas" in features or method == "network" else "voxels"
         features = {

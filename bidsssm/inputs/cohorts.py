@@ -39,7 +39,7 @@ from bidsssm.inputs.sites import (
 from bidsssm.inputs.study_file import Study
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts, has_label
 from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.timeline import Timeline
+from bidsssm.inputs.timeline import Timeline, against_their_labels
 from bidsssm.inputs.values import holds_dates, interval_notes, with_outcome, with_visits
 from bidsssm.methods.associations import ALWAYS_COMPARED
 from bidsssm.methods.settings import AnalysisSettings, check_sizes
@@ -137,6 +137,11 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
         else (valueless, [])
     )
     notes += family_notes(scans, kinship)
+    if not inputs.session_order and not time and (odd := against_their_labels(keys)):
+        notes.append(
+            f"The dates give another order than the sessions' labels, and are followed: "
+            f"{listing(odd, 6)}."
+        )
     time_is_dates = bool(time) and holds_dates(time, keys, facts)
     if time:
         notes += interval_notes(time, scans, are_dates=time_is_dates)

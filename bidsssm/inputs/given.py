@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +14,12 @@ import pandas as pd
 from bidsssm.core.errors import ExitCode, refusal, require_file
 from bidsssm.images.nifti import LoadedImage
 from bidsssm.inputs.datasets import Inputs
+from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.compatibility import is_among
+from bidsssm.inputs.features.table_source import serial_numbers
 from bidsssm.inputs.files import BidsFile, BidsIndex, read_json, with_ending
 from bidsssm.inputs.identifiers import PARTICIPANT_HEADERS, Key, loose_form
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
 from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import Layout, header_key
 from bidsssm.inputs.tables.numerals import StoredNumber
@@ -74,7 +76,9 @@ def _table(name: str, frame: pd.DataFrame, keys: Sequence[Key] = ()) -> KeyedTab
         frame = frame.reset_index()
     if keys:
         frame = frame.drop(columns=_identifier(frame))
-        frame = frame.assign(participant_id=[k[0] for k in keys], session_id=[k[1] for k in keys])
+        people, sessions = zip(*keys, strict=True)
+        # A copy, since pandas warns of adding to a frame that was read column by column.
+        frame = frame.copy().assign(participant_id=people, session_id=sessions)
     rows = [list(map(text, row)) for row in frame.itertuples(index=False)]
     layout = Layout(list(map(str, frame.columns)), list(range(len(rows))), rows, "")
     return KeyedTable(Path(name), layout=layout)
@@ -103,6 +107,15 @@ class GivenInputs(Inputs):
             return cls(Path(), {}, given_tables=[_table("measures", scans, keys), *tables])
         files = [_as_file(scan, key, entities) for scan, key in zip(scans, keys, strict=True)]
         return cls(Path(), {}, given_files=files, given_tables=tables, stated=stated)
+
+    def measure_columns(self, roles: Iterable[object]) -> tuple[list[str], list[str]]:
+        """The measures' columns that have no other role, and apart from them any serial numbers."""
+        taken = {header_key(str(role)) for role in roles if role}
+        taken.update(FAMILY_HEADERS, SITE_HEADERS)
+        table = self.given_tables[0]
+        free = [name for name in table.columns if header_key(name) not in taken]
+        serial = serial_numbers([table], free)
+        return [name for name in free if name not in serial], serial
 
     @property
     def name(self) -> str:

@@ -160,3 +160,16 @@ def _place_of(label: str) -> _Place:
     if len(numbers) and word.startswith("pre"):  # it may count toward the event, or from it
         return _Place(0, label, ())
     return _Place(1, word, numbers)
+
+
+def against_their_labels(keys: Iterable[Key]) -> list[str]:
+    """The people whose sessions, given in order of time, have labels that imply another order."""
+    by_person = defaultdict(list)
+    for key in keys:
+        by_person[key[0]].append(key)
+    orders = {person: _Order.by_labels(sessions) for person, sessions in by_person.items()}
+    return [
+        f"{person} ({', '.join(session for _, session in by_person[person])})"
+        for person, order in orders.items()
+        if order.is_known and order.keys != by_person[person]
+    ]

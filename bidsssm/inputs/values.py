@@ -13,6 +13,7 @@ from bidsssm.inputs.dates import DAYS_A_YEAR, certain, placeholders, read_dates
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.facts import Facts, has_label
+from bidsssm.inputs.timeline import against_their_labels
 
 _FEWEST_LEVELS = 5
 _FAR_INTERVAL = 5  # times the usual one, or that fraction of it
@@ -65,6 +66,7 @@ def with_visits(
     else:
         times = _years(settings.time, keys, facts)
         times -= times.groupby(scans["person"]).transform("min")
+        _check_order(settings.time, scans, times)
     usable = times.notna() & ~pd.concat([scans["person"], times], axis=1).duplicated()
     counted = usable & (usable.groupby([scans["person"], scans["eligible"]]).transform("sum") > 1)
     if (people := scans["person"][counted & scans["eligible"]].nunique()) < settings.smallest_group:
@@ -84,11 +86,26 @@ def with_visits(
         scans["eligible"] & times.notna() & ~scans["person"].isin(scans["person"][counted])
     ]
     untimed = scans[scans["eligible"] & times.isna() & bool(settings.time)]
-    return scans, dict.fromkeys(
-        scan_names(alone), "one visit only; scored all the same"
-    ) | dict.fromkeys(
-        scan_names(untimed), f"{settings.time} is missing or a placeholder; scored all the same"
-    )
+    repeated = scans[scans["eligible"] & times.notna() & ~usable]
+    left_out = {
+        "one visit only": alone,
+        f"{settings.time} is missing or a placeholder": untimed,
+        "another visit has the same time": repeated,
+    }
+    return scans, {
+        name: f"{reason}; scored all the same"
+        for reason, some in left_out.items()
+        for name in scan_names(some)
+    }
+
+
+def _check_order(column: str, scans: pd.DataFrame, times: pd.Series) -> None:
+    """One mistyped year can halve everyone's rate. Labels that most dates defy imply no order."""
+    dated = scans.loc[times.dropna().sort_values(kind="stable").index]
+    odd = against_their_labels(zip(dated["participant_id"], dated["session_id"], strict=True))
+    if 0 < len(odd) < dated["participant_id"].nunique() / 4:
+        cause = f"puts the sessions in another order than their labels do for {listing(odd)}"
+        raise refusal(f"time '{column}'", cause, "Correct the dates, or the sessions' labels.")
 
 
 def holds_dates(column: str, keys: list[Key], facts: Facts) -> bool:

@@ -12,9 +12,9 @@ from bidsssm.core.errors import listing, refusal
 from bidsssm.core.features import TemplateRecipe
 from bidsssm.core.records import FileName
 from bidsssm.core.sites import Sites
-from bidsssm.core.spaces import positions
-from bidsssm.estimators.gram import is_valid
-from bidsssm.estimators.resampling import crossed
+from bidsssm.core.spaces import MeasureSpace, positions
+from bidsssm.estimators.gram import is_valid, transform_scans
+from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.statistics import normal_limit, pearson
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.methods.conclusion import Result, conclude
@@ -33,6 +33,8 @@ from bidsssm.validation.task import fixed_task
 
 _LEAST_LIKENESS = 0.5
 _ENOUGH_TO_REFUTE = 10
+# The median squared difference in standard errors, which is over 0.45 in other people.
+_SAME_PEOPLE, _FEWEST_COMPARED = 0.04, 15
 _SAME_PATTERN = 0.999  # of the squared weight
 
 
@@ -71,6 +73,7 @@ class CalibrateDetails:
     least_covered: dict[str, float]
     reused: list[str]  # scans that the origin has seen, which keep their held-out scores
     in_sample: list[str]  # and those that have none, which do not count
+    may_overlap: bool  # the origin has no means of knowing its own people
 
 
 def derive(
@@ -101,7 +104,10 @@ def derive(
     kept, coverage, least_covered = _shared_columns(origin, only_controls, whole)
     data = whole.within(origin.space.subset(kept))
     stage, pattern = _local_stages(origin, kept, only_controls, data)
-    if (optimism.notna() | in_sample).any() and controls.sum() >= FEWEST_PEOPLE:
+    may_overlap = _cannot_recognise(origin)
+    if may_overlap and isinstance(data.space, MeasureSpace):
+        _check_other_people(cast(FittedModel, origin), kept, cohort, data)
+    if (may_overlap or (optimism.notna() | in_sample).any()) and controls.sum() >= FEWEST_PEOPLE:
         # The origin's mean and the local one would differ by whoever is in only one of them.
         local_mean = mean_scan(stage, data, controls)
         pattern = cast(LinearDecision, centred_on(pattern, local_mean))
@@ -142,7 +148,9 @@ def derive(
         decision=pattern,
         target=target,
         validation=Validation(target.finished(held_out, folds), folds, test),
-        details=CalibrateDetails(origin, coverage, least_covered, scan_names(scans[reused]), seen),
+        details=CalibrateDetails(
+            origin, coverage, least_covered, scan_names(scans[reused]), seen, may_overlap
+        ),
         origin=_record_of(origin),
         found=found,
         operating_point=(None if target.adjusts else float(mean + sd * cutoff_z), odds),
@@ -151,6 +159,33 @@ def derive(
     result = conclude(fit, settings, context)
     model = _with_earlier_sites(result.model, origin, coverage)
     return replace(result, model=model.changed(privacy=_joint_privacy(model, origin)))
+
+
+def _cannot_recognise(origin: FittedModel | LegacyPattern) -> bool:
+    """A model of tables has no fingerprints, so it needs the private file of its output folder."""
+    return isinstance(origin, FittedModel) and not origin.fingerprints and not origin.known_scans
+
+
+def _check_other_people(
+    origin: FittedModel, kept: Bools, cohort: Cohort, data: Measurements
+) -> None:
+    """Other people's mean differs from the stored one by at least its own standard error."""
+    stage = cast(ProfileStage, origin.preparation)
+    rows = data.values[cohort.deriving]
+    is_whole = is_valid(rows, signed=data.signed).all(axis=1)
+    if rows.shape[1] < _FEWEST_COMPARED or is_whole.sum() < FEWEST_PEOPLE:
+        return
+    profiles = transform_scans(rows[is_whole], log=not data.signed)
+    residuals = profiles - block_means(profiles, cohort.labels[cohort.deriving][is_whole])
+    stored = stage.typical[kept] - stage.typical[kept].mean()
+    squares = (profiles.mean(axis=0) - stored) ** 2
+    if np.median(squares * len(profiles) / residuals.var(axis=0).clip(1e-300)) < _SAME_PEOPLE:
+        cause = "was derived from these very people, as their mean profile shows"
+        remedy = (
+            "Calibrate it on other people. Or give its output folder as `model`, which has these "
+            "people's held-out scores."
+        )
+        raise refusal(origin.name, cause, remedy)
 
 
 def _joint_privacy(model: FittedModel, origin: FittedModel | LegacyPattern) -> Privacy:

@@ -20,6 +20,7 @@ from bidsssm.inputs.tables.table import label_key, read_table
 from bidsssm.outputs.writer import write_json, write_tsv
 
 _EARLIER = "ses-baseline"  # of a scan that had no session until a second one came
+_CODES_OF_A_GROUP = {0.0, 1.0, 2.0}
 _PEOPLE, _SOURCES = "participants.tsv", "sourcedata/imported.tsv"
 
 
@@ -87,6 +88,11 @@ def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
                 f"has the sessions {listing(earlier)} in {target}",
                 "Give the new scan a session column.",
             )
+        elif respelt := [
+            s for s in later if s not in earlier and loose_form(s) in map(loose_form, earlier)
+        ]:
+            cause = f"has the sessions {listing(earlier)} in {target}, beside {listing(respelt)}"
+            problems.add(person, cause, "Spell a session as it is there, or give a new label.")
         elif later and not earlier:
             if _EARLIER in later:
                 problems.add(
@@ -116,11 +122,15 @@ def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
     return moves
 
 
-def _may_change(name: str, added: pd.DataFrame) -> bool:
+def _may_change(column: pd.Series, added: pd.DataFrame) -> bool:
     """Whether an earlier visit's fact, which the new table does not give, may no longer hold."""
-    is_of_a_visit = is_date_column(name) or header_key(name) in SITE_HEADERS or known_range(name)
-    is_left_empty = name in added and header_key(name) not in SEX_HEADERS
-    return bool(is_of_a_visit or is_left_empty)
+    name = str(column.name)
+    if header_key(name) in SEX_HEADERS:
+        return False
+    numbers = {key for key in map(label_key, column.dropna()) if isinstance(key, float)}
+    is_measured = bool(numbers - _CODES_OF_A_GROUP or known_range(name))
+    is_of_a_visit = is_date_column(name) or header_key(name) in SITE_HEADERS
+    return is_measured or is_of_a_visit or name in added
 
 
 def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
@@ -156,7 +166,9 @@ def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
         by_session = {*differing, *earlier, *later}
         if len(later.index):
             by_session |= {
-                name for name in stated.index if name not in own and _may_change(name, added)
+                name
+                for name in stated.index
+                if name not in own and _may_change(before[name], added)
             }
         if len(earlier.index) and len(later.index):  # what is new need not hold for earlier visits
             by_session |= set(own.index.difference(stated.index))

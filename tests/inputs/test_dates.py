@@ -166,3 +166,18 @@ def test_an_interval_far_from_the_rest_is_named(visits):
     assert all(f"sub-{person} (" in str(refused.value) for person in range(4))
     soon = trend(visits, years.mask(years.index == 1, 0.1))
     assert any("Check the when of sub-0 (0.1)" in warning for warning in soon.warnings)
+
+
+def test_a_date_that_defies_the_labels_is_named(visits):
+    values, facts, dates = visits
+    slipped = dates.mask(dates.index == 3, dates[2] - timedelta(days=200)).dt.strftime("%Y-%m-%d")
+    with pytest.raises(bidsssm.InputError, match=r"sub-1 \(ses-2, ses-1\)"):
+        trend(visits, slipped)
+    facts = facts.assign(scan_date=slipped, dx=facts["id"] % 2)
+    keys = {"group_column": "dx", "case": "1", "control": "0", "permutations": 0, "bootstraps": 0}
+    assert "sub-1 (ses-2, ses-1)" in " ".join(bidsssm.derive(values, facts, **keys).warnings)
+
+
+def test_a_second_visit_on_one_day_is_listed_as_left_out(visits):
+    dates = visits[2].mask(visits[2].index == 3, visits[2][2]).dt.strftime("%Y-%m-%d")
+    assert "another visit has the same time" in " ".join(trend(visits, dates).warnings)

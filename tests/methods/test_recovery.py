@@ -175,3 +175,18 @@ def test_one_unusual_person_does_not_come_back(fault, tmp_path):
         study.facts.loc[[0, 1, 2, 3, 4, 5, count - 1], "site"] = "small"
         study.keys = {}
     assert largest_share(study, saved(study, "ssm", tmp_path / "x_model.zip")) < 0.5
+
+
+def test_a_file_that_is_calibrated_on_its_own_people_neither_shows_one_nor_is_confirmed(tmp_path):
+    study = drawn(0, "ssm")
+    study.keys, whole = {}, study.values.fillna(study.values.mean())
+    keys = GROUPS | {"permutations": 0, "bootstraps": 0, "components": "difference"}
+    path = tmp_path / "source_model.zip"
+    bidsssm.derive(whole[1:], study.facts[1:], **keys).model.save(path)
+    with pytest.raises(bidsssm.InputError, match="these very people"):
+        bidsssm.derive(whole, study.facts, method="calibrate", model=path, **GROUPS)
+    controls = {"group_column": "group", "control": "HC"}
+    result = bidsssm.derive(whole, study.facts, method="calibrate", model=path, **controls)
+    assert any("cannot recognise" in warning for warning in result.warnings)
+    result.model.save(tmp_path / "x_model.zip")
+    assert largest_share(study, tmp_path / "x_model.zip") < 0.5

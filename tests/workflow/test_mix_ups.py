@@ -225,7 +225,7 @@ def test_two_identifiers_with_the_same_digits_stay_two_people_in_later_runs(deri
 
 
 def test_a_new_visit_inherits_only_what_cannot_change_and_dates_come_to_one_form():
-    header = "subject,image,sex,dx,age,mmse,note,scan_date"
+    header = "subject,image,sex,dx,age,updrs,note,scan_date"
     add(f"{header}\nA,well.nii.gz,F,HC,56,29,x,15/03/2020\n")
     add("subject,session,image,sex,note,scan_date\nA,y6,ill.nii.gz,,,2026-03-15\n", "--append")
     person = read_tsv("data/participants.tsv").iloc[0].dropna()
@@ -233,7 +233,7 @@ def test_a_new_visit_inherits_only_what_cannot_change_and_dates_come_to_one_form
     first, second = (
         row.dropna() for _, row in read_tsv("data/sub-A/sub-A_sessions.tsv").iterrows()
     )
-    assert (first["age"], first["mmse"], first["scan_date"]) == (56, 29, "2020-03-15")
+    assert (first["age"], first["updrs"], first["scan_date"]) == (56, 29, "2020-03-15")
     assert second.to_dict() == {"session_id": "ses-y6", "scan_date": "2026-03-15"}
 
 
@@ -251,3 +251,8 @@ def test_group_results_from_before_an_append_are_not_listed_twice(cohort, tmp_pa
 def test_a_table_that_contradicts_the_header_is_named():
     small_series("export")
     assert "differ in sex" in add("subject,image,Gender\nA,export,male\n", space="native")
+
+
+def test_a_session_cannot_be_appended_under_a_second_spelling():
+    add("subject,session,image\nA,01,well.nii.gz\n")
+    assert "ses-01" in add("subject,session,image\nA,1,ill.nii.gz\n", "--append", expect=65)

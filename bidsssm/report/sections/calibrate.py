@@ -37,6 +37,11 @@ def describe(result: Result[CalibrateDetails], settings: CalibrateSettings) -> R
             f"These shaped {origin.name} and have no held-out score here, so they do not count: "
             f"{listing(details.in_sample, 6)}."
         )
+    if details.may_overlap:
+        warnings.append(
+            f"The file of {origin.name} cannot recognise the people it was derived from. If any of "
+            "them are here, these results are optimistic; give its output folder as `model` then."
+        )
     model = origin if isinstance(origin, FittedModel) else None
     if model and model.adjustment and not settings.covariates:
         warnings.append(
