@@ -30,8 +30,17 @@ def bids_id(entity: str, written: str) -> str:
     """`sub-007` from `007`, `SUB-007` or `0_07`; empty when no letter or digit is left."""
     # A column of whole numbers with a gap is often saved as floats.
     bare = re.sub(r"^(\d+)\.0$", r"\1", without_prefix(entity, written))
+    if entity == "ses":
+        bare = _spelt_out(bare)
     label = re.sub(r"[^0-9A-Za-z+]", "", unicodedata.normalize("NFKD", bare)).lstrip("+")
     return f"{entity}-{label}" if label else ""
+
+
+def _spelt_out(session: str) -> str:
+    """Without their marks, the years 0.5 and -6 would both come after year 1."""
+    decimal = re.fullmatch(r"(\D*\d+)[.,](\d+\D*)", session)
+    session = f"{decimal[1]}p{decimal[2]}" if decimal else session
+    return re.sub(r"^[-−](?=\d)", "minus", session)
 
 
 def loose_form(identifier: str) -> str:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from bidsssm.inputs.dates import DAYS_A_YEAR, Readings, certain, day_of, read_dates
-from bidsssm.inputs.identifiers import Key, without_prefix
+from bidsssm.inputs.identifiers import Key, bids_id, without_prefix
 
 _FIRST = (
     *("prior", "previous", "sc", "screen", "screening", "initial", "init", "first", "index"),
@@ -75,7 +75,7 @@ class Timeline:
 
     def _orders(self, keys: Sequence[Key]) -> list["_Order"]:
         """One person's sessions in order, for each way to read their dates."""
-        stated = [without_prefix("ses", label).lower() for label in self.stated]
+        stated = [_label(("", bids_id("ses", label))) for label in self.stated]
         if all(_label(key) in stated for key in keys):
             places = {key: _Place(0, "stated", (stated.index(_label(key)),)) for key in keys}
             return [_Order.by_places(places)]
@@ -139,6 +139,11 @@ def _label(key: Key) -> str:
 
 def _place_of(label: str) -> _Place:
     word, numbers = re.sub(r"\d+", "", label), tuple(map(float, re.findall(r"\d+", label)))
+    if number := re.fullmatch(r"(minus)?(\d{1,4}(p\d+)?)", label):
+        size = float(number[2].replace("p", "."))
+        return _Place(1, "", (-size if number[1] else size,))
+    if word.startswith("minus") or re.search(r"\dp\d", label):  # in units that we cannot weigh
+        return _Place(1, label, ())
     if word in _FIRST:
         return _Place(0, "first", (_FIRST.index(word), *numbers))
     if label in _LAST:

@@ -299,7 +299,8 @@ def _with_odd_levels(
     # A few people can be far more alike than people are, so their SD is taken to be larger.
     sd = 1.48 * np.median(np.abs(levels)) * (1 + _FEW_ROWS / len(rows))
     limit = max(np.log(_LEVEL_FACTOR), _LEVEL_SDS * sd)
-    low, doubts = {}, {}
+    low = {}
+    doubts = {} if is_pattern else _low_values(profile, rows)
     for at in np.flatnonzero(np.abs(levels) > limit):
         factor = np.exp(levels[at])
         words = f"its values are all about {factor:.3g} times the usual ones"
@@ -309,6 +310,19 @@ def _with_odd_levels(
         else:
             doubts[int(rows[at])] = f"{words}; check their unit"
     return low | failures, doubts
+
+
+def _low_values(profile: Measurements, rows: Ints) -> dict[int, str]:
+    """A tenth of the usual value may be a lesion or a slip, so the row stays in, with a doubt."""
+    assert isinstance(profile.space, MeasureSpace)
+    residuals = _log_residuals(profile.values[rows])[0]
+    sds = 1.48 * _median(np.abs(residuals), 0)
+    is_low = (residuals < -np.log(_TENFOLD)) & (residuals < -_LEVEL_SDS * sds)
+    return {
+        int(rows[at]): f"{profile.space.labels[column]} is {profile.values[rows[at], column]:g}, "
+        "about a tenth of the usual value or less; check it"
+        for at, column in np.argwhere(is_low)
+    }
 
 
 def _in_other_units(values: Floats, names: AnyArray, rows: Ints) -> Failures:

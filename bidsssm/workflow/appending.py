@@ -8,6 +8,7 @@ import pandas as pd
 from bidsssm.core.errors import Problems, listing, refusal
 from bidsssm.core.features import known_range
 from bidsssm.inputs.dates import in_one_form
+from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.tracers import tracer_key
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import loose_form
@@ -125,7 +126,7 @@ def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
 def _may_change(column: pd.Series, added: pd.DataFrame) -> bool:
     """Whether an earlier visit's fact, which the new table does not give, may no longer hold."""
     name = str(column.name)
-    if header_key(name) in SEX_HEADERS:
+    if header_key(name) in (*SEX_HEADERS, *FAMILY_HEADERS):
         return False
     numbers = {key for key in map(label_key, column.dropna()) if isinstance(key, float)}
     is_measured = bool(numbers - _CODES_OF_A_GROUP or known_range(name))

@@ -1,16 +1,16 @@
 """What a participant-level step does."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bidsssm.analysis import deviations, flag_follow_ups, score_new
 from bidsssm.core.cohort import DATE, DEVICE, shown_facts
-from bidsssm.core.errors import Problems
+from bidsssm.core.errors import ExitCode, Problems
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.dates import certain, read_dates
@@ -33,7 +33,14 @@ from bidsssm.workflow.steps import Workspace
 class Scoring(NamedTuple):
     model: FittedModel
     scans: NewScans
-    existing: list[pd.Series]
+    earlier: "EarlierScores"
+
+
+class EarlierScores(NamedTuple):
+    """These people's rows from this model in the output folder."""
+
+    staying: list[pd.Series]  # of other sessions, and those that the group level wrote
+    namesakes: list[pd.Series]  # of another dataset's scans, which this run would replace
 
 
 def score_people(workspace: Workspace, scorings: list[Scoring]) -> None:
@@ -64,7 +71,7 @@ def _scored(
     scoring: Scoring, root: Path, store: ScanStore
 ) -> Iterator[tuple[str, Scored, list[tuple[str, str]]]]:
     """Write one model's files, and give each person's latest result with a line for each scan."""
-    model, scans, existing = scoring
+    model, scans, (existing, namesakes) = scoring
     scores, data = score_new(model, scans, store)
     scores, keys = flag_follow_ups(model, scores, existing), [*scans.keys, *scans.refused]
     sources = uris_by_scan(scans.sets) + [[]] * len(scans.refused)
@@ -77,7 +84,9 @@ def _scored(
             write_deviation(root, model, key, deviation, uris)
     acquired = shown_facts(scans.facts.filter([DATE, DEVICE]))
     described = scores.join(acquired)
-    rows = _with_existing({key: described.iloc[at] for at, key in enumerate(keys)}, existing)
+    rows = {key: described.iloc[at] for at, key in enumerate(keys)}
+    _check_namesakes(rows, namesakes)
+    rows = _with_existing(rows, existing)
     written = {key: str(row.get("scan_date")) for key, row in rows.items()}
     readings = read_dates(written.values())
     dates = {key: date for key, cell in written.items() if (date := certain(readings[cell]))}
@@ -104,21 +113,33 @@ def _scored(
         )
 
 
+def _is_same_scan(old: pd.Series, new: pd.Series) -> bool:
+    telling = "score" if "score" in old else "residual_rms"
+    then, now = (float(row.get(telling, np.nan)) for row in (old, new))
+    return bool(np.allclose(then, now, rtol=1e-4, atol=1e-6, equal_nan=True))
+
+
+def _check_namesakes(rows: dict[Key, pd.Series], namesakes: list[pd.Series]) -> None:
+    """Two clinics each have a sub-01. A dataset that was only moved gives the same scores."""
+    problems = Problems()
+    for old in namesakes:
+        key = (old["participant_id"], old["session_id"])
+        if not _is_same_scan(old, rows[key]):
+            cause = "would replace the result of another dataset's scan with the same label"
+            remedy = "Score this dataset into another output folder."
+            problems.add(" ".join(key).strip(), cause, remedy, ExitCode.USAGE)
+    problems.raise_any()
+
+
 def _with_existing(rows: dict[Key, pd.Series], existing: list[pd.Series]) -> dict[Key, pd.Series]:
     """The group level's row stands, provided that it is of the same scan."""
     problems = Problems()
     for old in existing:
         key = (old["participant_id"], old["session_id"])
-        if key in rows:
-            telling = "score" if "score" in old else "residual_rms"
-            then, now = (float(row.get(telling, np.nan)) for row in (old, rows[key]))
-            if not np.allclose(then, now, rtol=1e-4, atol=1e-6, equal_nan=True):
-                cause = "is not the scan that the group level scored into this output folder"
-                problems.add(
-                    " ".join(key).strip(),
-                    cause,
-                    "Rerun the group level, or score into another folder.",
-                )
+        if key in rows and not _is_same_scan(old, rows[key]):
+            cause = "is not the scan that the group level scored into this output folder"
+            remedy = "Rerun the group level, or score into another folder."
+            problems.add(" ".join(key).strip(), cause, remedy)
         rows[key] = (
             old.combine_first(rows[key].filter(["scan_date", "scanner"])) if key in rows else old
         )
@@ -132,28 +153,32 @@ def existing_scores(
     output_dir: Path,
     of_group: Collection[str],
     moved: Collection[Path],
-) -> list[pd.Series]:
-    """These people's rows from this model that the run will not write: those of other sessions,
-    and those that the group level wrote."""
-    names, rows = Names.of(model.name, model.recipes), []
+) -> EarlierScores:
+    names = Names.of(model.name, model.recipes)
+    earlier = EarlierScores([], [])
     fresh = {names.of_person(*key, "scores") for key in (*scans.keys, *scans.refused)}
+    datasets = _datasets_of(uri for uris in uris_by_scan(scans.sets) for uri in uris)
     for person in scans.people:
         for path in sorted((output_dir / person).rglob(f"*_desc-{model.name}_scores.tsv")):
             relative = path.relative_to(output_dir)
-            stays = relative.with_suffix("") not in fresh or relative.as_posix() in of_group
             sidecar = read_json(path.with_suffix(".json"))
-            is_current = stays and relative.parent not in moved
-            if is_current and sidecar.get("ModelChecksum") == model.checksum:
-                table = pd.read_csv(
-                    path,
-                    sep="\t",
-                    dtype={"group": str, "decision": str},
-                    na_values="n/a",
-                    keep_default_na=False,
-                )
-                facts = {
-                    name: sidecar.get("Facts", {}).get(name) for name in ("scan_date", "scanner")
-                }
-                table = table.astype({"session_id": object}).fillna({"session_id": ""})
-                rows.append(table.assign(**facts).iloc[0])
-    return rows
+            if relative.parent in moved or sidecar.get("ModelChecksum") != model.checksum:
+                continue
+            sources = _datasets_of(sidecar.get("Sources", []))
+            if relative.with_suffix("") not in fresh or relative.as_posix() in of_group:
+                earlier.staying.append(_row_of(path, sidecar))
+            elif sources and datasets and sources.isdisjoint(datasets):
+                earlier.namesakes.append(_row_of(path, sidecar))
+    return earlier
+
+
+def _datasets_of(uris: Iterable[str]) -> set[str]:
+    return {uri.rpartition(":")[0] for uri in uris}
+
+
+def _row_of(path: Path, sidecar: dict[str, Any]) -> pd.Series:
+    labels = {"group": str, "decision": str}
+    table = pd.read_csv(path, sep="\t", dtype=labels, na_values="n/a", keep_default_na=False)
+    facts = {name: sidecar.get("Facts", {}).get(name) for name in ("scan_date", "scanner")}
+    table = table.astype({"session_id": object}).fillna({"session_id": ""})
+    return table.assign(**facts).iloc[0]

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 import bidsssm
 from bidsssm.inputs.dates import certain, placeholders, read_dates
 from bidsssm.inputs.files import BidsIndex
+from bidsssm.inputs.identifiers import bids_id
 from bidsssm.inputs.scan_dates import read_timeline
 from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.timeline import Timeline
 from tests.inputs.layouts import put
 
 FORMS = (
@@ -181,3 +183,10 @@ def test_a_date_that_defies_the_labels_is_named(visits):
 def test_a_second_visit_on_one_day_is_listed_as_left_out(visits):
     dates = visits[2].mask(visits[2].index == 3, visits[2][2]).dt.strftime("%Y-%m-%d")
     assert "another visit has the same time" in " ".join(trend(visits, dates).warnings)
+
+
+@pytest.mark.parametrize("labels", ["0 0.5 1 1,5 2.0 10", "-6 -0.5 0 3"])
+def test_sessions_keep_their_decimals_and_signs(labels):
+    keys = [("sub-1", bids_id("ses", label)) for label in labels.split()]
+    assert Timeline().in_order(keys[::-1]) == keys and Timeline().knows(keys)
+    assert not Timeline().knows([("sub-1", bids_id("ses", label)) for label in ("1.5y", "6m")])

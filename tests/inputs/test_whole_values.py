@@ -150,3 +150,9 @@ def test_a_column_that_names_someone_else_is_never_the_identifier(tmp_path):
     path = put(tmp_path / "u.csv", "first,second,age\na1,a2,60\na2,a1,70\n")
     with pytest.raises(InputError, match="several columns"):
         KeyedTable(path, known={"sub-a1", "sub-a2"})
+
+
+def test_a_second_header_in_another_order_is_refused(tmp_path):
+    path = put(tmp_path / "t.csv", "id,age,mmse\n1,70,28\nid,mmse,age\n2,29,71\n")
+    with pytest.raises(InputError, match="line 3: is a second header"):
+        KeyedTable(path)

@@ -165,3 +165,11 @@ def test_a_visit_that_was_entered_twice_is_named():
     result = bidsssm.derive(values, facts, **keys)
     assert any("sub-2 ses-0 = sub-2 ses-1" in warning for warning in result.warnings)
     assert (result.scores["status"] == "flagged").sum() == 1
+
+
+def test_a_tenth_of_the_usual_value_is_flagged_and_stays_in():
+    values = thickness()
+    values.iloc[7, 3] /= 10
+    keys = {"method": "ranked-svm", "repeats": 1, "folds": 4, "inner_folds": 2, "permutations": 0}
+    row = bidsssm.derive(values, pd.DataFrame({"group": CASE}), **GROUPS | keys).scores.iloc[7]
+    assert row["role"] == "derivation" and "about a tenth" in row["reason"]

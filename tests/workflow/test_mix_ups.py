@@ -256,3 +256,21 @@ def test_a_table_that_contradicts_the_header_is_named():
 def test_a_session_cannot_be_appended_under_a_second_spelling():
     add("subject,session,image\nA,01,well.nii.gz\n")
     assert "ses-01" in add("subject,session,image\nA,1,ill.nii.gz\n", "--append", expect=65)
+
+
+def test_another_datasets_namesake_is_refused_and_a_moved_dataset_is_not(derived):
+    add("subject,image\n01,well.nii.gz\n")
+    run("data", "out", "participant", "--model", derived)
+    Path("data").rename("moved")
+    run("moved", "out", "participant", "--model", derived)
+    add("subject,image\n01,ill.nii.gz\n")
+    assert (
+        "another dataset" in run("data", "out", "participant", "--model", derived, expect=64).text
+    )
+    assert list(read_tsv("out/scores.tsv")["verdict"]) == ["within"]
+
+
+def test_a_family_holds_for_every_visit():
+    add("subject,image,family_id\nA,well.nii.gz,101\n")
+    add("subject,session,image\nA,y1,ill.nii.gz\n", "--append")
+    assert list(read_tsv("data/participants.tsv")["family_id"]) == [101]

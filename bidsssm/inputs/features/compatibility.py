@@ -306,7 +306,9 @@ def doubts_about(file: BidsFile, recipe: FileRecipe, inputs: Inputs) -> list[str
     ):
         doubts.append("It is of minutes {:g} to {:g}, when FDG still shows blood flow".format(*own))
     for name in _TECHNIQUE:
-        if name == "desc" and is_normalised_for(file, recipe):
+        # An import names every image preproc, which says nothing of how it was made.
+        is_plain = {recipe.entities.get(name, ""), file.entities.get(name, "")} <= {"", "preproc"}
+        if name == "desc" and (is_plain or is_normalised_for(file, recipe)):
             continue
         if not fits(file, name, wanted := recipe.entities.get(name, ""), inputs):
             has, usual = file.entities.get(name, "none"), wanted.replace("|", " or ") or "none"

@@ -14,6 +14,7 @@ from bidsssm.inputs.files import read_text
 Row = tuple[int, list[str]]
 _SEPARATORS = "\t;,|"
 _LINES_SEARCHED = 60
+_CELLS_SEARCHED = 8
 ROW_NAMES = ""  # the header that R and pandas give their first column
 _BETWEEN_WORDS = re.compile(r"[\s_.#-]+")
 _SUMMARIES = {"total", "totals", "sum", "mean", "average", "median"}
@@ -51,8 +52,14 @@ def read_layout(path: Path, header_has: Collection[str]) -> Layout:
     header = rows[start][1]
     body = [(line, cells) for line, cells in rows[start + 1 :] if not _is_aside(cells, header)]
     body = _without_summary(body)
+    names = {key for key in map(header_key, header) if key and not key.isdecimal()}
+    enough = max(2, min(len(names), _CELLS_SEARCHED) / 2)
     for line, cells in body:
         _check_row(f"{path}, line {line}", cells, len(header), separator)
+        if len(names.intersection(map(header_key, cells[:_CELLS_SEARCHED]))) >= enough:
+            cause = "is a second header, whose columns are not those of the first"
+            remedy = "Give the joined tables the same columns in the same order."
+            raise refusal(f"{path}, line {line}", cause, remedy)
     padded = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
     return Layout(header, [line for line, _ in body], padded, separator)
 
