@@ -73,9 +73,8 @@ def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
 
 
 def _varies(recorded: pd.Series) -> bool:
-    """Where a column names one site and leaves many cells empty, those are another site."""
-    has_blanks = recorded.name not in SCANNER_KEYS and recorded.isna().sum() >= FEWEST_AT_A_SITE
-    return recorded.nunique() > 1 or has_blanks
+    """Where one site or scanner is named and many scans name none, those are another one."""
+    return recorded.nunique() > 1 or recorded.isna().sum() >= FEWEST_AT_A_SITE
 
 
 def settle_sites(

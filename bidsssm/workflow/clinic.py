@@ -166,6 +166,7 @@ def _person(visit: Visit, digest: str) -> str:
 def _check_places(scans: list[ListedScan], images: list[LooseImage], output_dir: Path) -> None:
     """No result may take the place of another scan's, in this run or from an earlier one."""
     problems, taken = Problems(), dict[tuple[str, str], Path]()
+    people = {folder.name.lower(): folder.name for folder in output_dir.glob("sub-*/")}
     remedy = "Give another --id, or a --session if it is a new visit of that person."
     for scan, image in zip(scans, images, strict=True):
         who = f"{scan.participant_id} {scan.session_id}".strip()
@@ -174,6 +175,10 @@ def _check_places(scans: list[ListedScan], images: list[LooseImage], output_dir:
                 scan.image, f"would be {who}, and so would {taken[key]}", remedy, ExitCode.USAGE
             )
         taken[key] = scan.image
+        if (known := people.get(key[0], scan.participant_id)) != scan.participant_id:
+            cause = f"would be {scan.participant_id}, which is spelt {known} in {output_dir}"
+            advice = "Spell it so, or let a letter differ if it is someone else."
+            problems.add(scan.image, cause, advice, ExitCode.USAGE)
         if any(
             earlier.key[1] == scan.session_id
             and earlier.sources not in ([], [image.sidecar["StandsFor"]])

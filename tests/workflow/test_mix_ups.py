@@ -274,3 +274,8 @@ def test_a_family_holds_for_every_visit():
     add("subject,image,family_id\nA,well.nii.gz,101\n")
     add("subject,session,image\nA,y1,ill.nii.gz\n", "--append")
     assert list(read_tsv("data/participants.tsv")["family_id"]) == [101]
+
+
+def test_an_identifier_in_another_letter_case_is_no_second_person(derived):
+    clinic(derived, "well", "--id", "P1")
+    assert "spelt sub-P1" in clinic(derived, "ill", "--id", "p1", "--session", "2", expect=64)

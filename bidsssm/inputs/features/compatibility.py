@@ -1,11 +1,12 @@
 """Which file is a scan's, and whether files are of one kind with each other and with a model."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import FileRecipe, ImageRecipe, TemplateRecipe, VoxelRecipe
+from bidsssm.core.sites import SCANNER_KEYS
 from bidsssm.core.words import words_of
 from bidsssm.images.frames import is_other_phase, stated_window
 from bidsssm.images.nifti import read_header
@@ -200,6 +201,21 @@ def shared_description(where: str, files: list[BidsFile], inputs: Inputs) -> dic
         for key in sorted(values)
         if len(values[key]) == 1 and all(key in one for one in each)
     }
+
+
+def technique_notes(files: list[BidsFile], inputs: Inputs) -> list[str]:
+    """The settings in which the scans differ, other than those that make sites of them."""
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for file in files:
+        for key, value in description_of(inputs.sidecar(file)).items():
+            values[key][value] += 1
+    return [
+        f"The scans differ in {key}, which may pass for a group effect: "
+        f"{listing((f'{value} in {count}' for value, count in counts.most_common()), 4)}. "
+        "To allow for it, name each protocol in a column `site`."
+        for key, counts in sorted(values.items())
+        if len(counts) > 1 and key not in SCANNER_KEYS
+    ]
 
 
 def files_for_recipe(

@@ -41,6 +41,7 @@ from bidsssm.inputs.features.compatibility import (
     is_normalised_for,
     shared_description,
     shared_entities,
+    technique_notes,
     timing_fault,
     units_of,
 )
@@ -157,7 +158,7 @@ class ImageSource:
             if (frames := self.headers[key].frames) > 1
         }
         window, notes = chosen_window(settings.window, dynamic, where)
-        self.notes += notes
+        self.notes += notes + technique_notes(files, self.inputs)
         timed = [own for f in files if (own := stated_window(self.inputs.sidecar(f), f.path))]
         is_tissue = entities["suffix"] in _TISSUE_MAPS
         came_smoothed = any(

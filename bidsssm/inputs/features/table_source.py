@@ -1,5 +1,6 @@
 """Columns of tables as a set of features. A categorical column becomes indicators."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,9 @@ from bidsssm.model.covariates import FEWEST_IN_A_CATEGORY
 MOST_COLUMNS = 20_000
 _MOST_LEVELS = 20
 _FEWEST_COUNTED = 15
+_NUMBERS_SOMEONE = re.compile(
+    r"(subject|subj|participant|patient|case|scan|image|study|record)(id|no|nr|num|number|code)"
+)
 _WORDS_FOR_A_SERIAL_NUMBER = {
     *("id", "rid", "eid", "uid", "loniuid", "imageuid", "mrn", "patno", "subject"),
     *("participant", "patient", "year", "date"),
@@ -180,7 +184,9 @@ def serial_numbers(tables: Sequence[KeyedTable], columns: Sequence[str]) -> list
     Controls are often numbered first, so such a column would tell the groups apart.
     """
     serial = []
-    for table in (keyed.table for keyed in tables):
+    for keyed in tables:
+        table = keyed.table
+        digits = [re.sub(r"\D", "", person).lstrip("0") for person, _ in keyed.keys]
         for column in filter(table.find, columns):
             values = np.array(table.legible(column))
             values = values[~np.isnan(values)]
@@ -189,7 +195,10 @@ def serial_numbers(tables: Sequence[KeyedTable], columns: Sequence[str]) -> list
             is_distinct = len(set(values)) == len(values) >= _FEWEST_COUNTED
             counts_rows = is_distinct and np.ptp(values) < 1.5 * len(values)
             words = words_of(column)
-            if counts_rows or (words and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER):
+            is_so_named = bool(words) and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER
+            is_so_named |= bool(_NUMBERS_SOMEONE.fullmatch(header_key(column)))
+            is_identifier = digits == [cell.lstrip("0") for cell in table.cells(column)]
+            if counts_rows or is_so_named or is_identifier:
                 serial.append(column)
     return serial
 
