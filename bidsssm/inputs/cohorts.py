@@ -74,15 +74,15 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
     labels = tuple(
         filter(None, (settings.group_column, *settings.derive_on, getattr(settings, "outcome", "")))
     )
-    time = getattr(settings, "time", "")
+    time = settings.time_column()
     # A column that says who or where someone is must not become one of their measures.
     roles = (*labels, *FAMILY_HEADERS, *SITE_HEADERS)
     roles += tuple(filter(None, (settings.family_column, settings.site_column, time)))
+    facts_used = (*settings.covariates, *settings.numeric_columns())
     sources: dict[str, Source] = {}
     for features in settings.features:
         of_features = study.features[features]
         # A classifier may take age as a measure, but it is never a region.
-        facts_used = (*settings.covariates, *_numeric_facts(settings))
         never = (*roles, *facts_used) if isinstance(of_features, RegionFeatures) else roles
         with problems.collect():
             sources[features] = find_source(
@@ -142,7 +142,7 @@ def find_cohort(name: str, study: Study, inputs: Inputs) -> AnalysisInputs:
             f"The dates give another order than the sessions' labels, and are followed: "
             f"{listing(odd, 6)}."
         )
-    time_is_dates = bool(time) and holds_dates(time, keys, facts)
+    time_is_dates = holds_dates(time, keys, facts) if time else False
     if time:
         notes += interval_notes(time, scans, are_dates=time_is_dates)
     if settings.site_column is None:
@@ -250,14 +250,9 @@ def _keys_with_data(
     return [key for key in keys if key not in lacking], lacking
 
 
-def _numeric_facts(settings: AnalysisSettings) -> tuple[str, ...]:
-    outcome = getattr(settings, "outcome", "")
-    return (*getattr(settings, "clinical", ()), *filter(None, [outcome]))
-
-
 def _read_facts(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
     columns, problems = dict[str, pd.Series](), Problems()
-    numbers = _numeric_facts(settings)
+    numbers = settings.numeric_columns()
     for names, read in ((settings.covariates, facts.values), (numbers, facts.numbers)):
         for name in names:
             with problems.collect():

@@ -117,6 +117,11 @@ def certain(readings: Readings) -> datetime | None:
     return min(readings.values()) if len(days) == 1 else None
 
 
+def date_of(cell: str) -> datetime | None:
+    """The date in a cell that has no column to settle its form, if that is certain."""
+    return certain(read_dates([cell])[cell])
+
+
 def in_one_form(cells: Sequence[str]) -> list[str]:
     """A column's dates as 2024-03-31. A cell that is not certainly a day stays as it is."""
     readings = read_dates(cell for cell in cells if cell not in ("", "n/a"))

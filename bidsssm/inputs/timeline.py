@@ -9,7 +9,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from bidsssm.inputs.dates import DAYS_A_YEAR, Readings, certain, day_of, read_dates
+from bidsssm.inputs.dates import DAYS_A_YEAR, Readings, date_of, day_of
 from bidsssm.inputs.identifiers import Key, bids_id, without_prefix
 
 _FIRST = (
@@ -158,7 +158,7 @@ def _place_of(label: str) -> _Place:
     if len(label) == 1 and label.isalpha():
         return _Place(1, "letter", (ord(label),))
     if re.search(r"\d{5}|\d[a-z]{3}\d{4}", label):  # a date, if it is anything
-        date = certain(read_dates([label])[label]) if len(label) >= len("1jan2024") else None
+        date = date_of(label) if len(label) >= len("1jan2024") else None
         if date and 1950 < date.year < 2100:
             return _Place(1, "date", (date.toordinal(),))
         return _Place(1, label, ())

@@ -69,6 +69,9 @@ class OutcomeSettings(RegressionSettings):
 
     outcome: str
 
+    def numeric_columns(self) -> tuple[str, ...]:
+        return (self.outcome,) if self.outcome else ()
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.outcome.casefold() in map(str.casefold, self.covariates):

@@ -123,6 +123,13 @@ class AnalysisSettings(Settings):
     def regions(self) -> list[str | tuple[str, ...]]:
         return []
 
+    def numeric_columns(self) -> tuple[str, ...]:
+        """The columns of numbers that the analysis reads, other than its covariates and times."""
+        return ()
+
+    def time_column(self) -> str | None:
+        return None
+
     def idle(self) -> dict[str, str]:
         """The keys that do nothing here, and the circumstance that makes it so."""
         return {}
@@ -160,6 +167,9 @@ class TwoGroupSettings(AnalysisSettings):
     case: OneOrMore[Label] = ()
     control: OneOrMore[Label] = ()
     clinical: OneOrMore[str] = ()
+
+    def numeric_columns(self) -> tuple[str, ...]:
+        return self.clinical
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         named = {"+".join(labels): labels for labels in (self.control, self.case) if labels}

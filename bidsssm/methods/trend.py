@@ -29,6 +29,9 @@ class TrendSettings(RegressionSettings):
     control: OneOrMore[Label] = ()
     components: Keyword[RegressionRuleName] | PcNumbers = "variance"
 
+    def time_column(self) -> str | None:
+        return self.time
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if bool(self.order) == bool(self.time):

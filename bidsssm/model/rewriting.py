@@ -133,7 +133,9 @@ def _without_single_values(model: FittedModel, sizes: list[int]) -> FittedModel:
     """Format 1 has exact ranges, medians, quantiles and support vectors."""
     stage, decision, reference = model.preparation, model.decision, model.reference
     if isinstance(reference, ControlReference):
-        reference = _coarse_reference(reference, dict(zip(model.groups, sizes, strict=False)))
+        # A calibrated model records the size of its controls alone.
+        size_of_group = {model.groups[label]: size for label, size in enumerate(sizes)}
+        reference = _coarse_reference(reference, size_of_group)
     if isinstance(stage, ProfileStage):
         stage = stage.rounded()
     else:

@@ -197,7 +197,7 @@ def exchange(
     for name in (*ledgers, *sorted(new, key=_lateness)):
         (staged / name).replace(output_dir / name)
     for folder in {Path(name).parent for name in old if "/" in name}:
-        _prune(output_dir, folder)
+        remove_empty_folders(output_dir, folder)
     if marker:
         (output_dir / marker).unlink()
     notes = (
@@ -250,7 +250,9 @@ def _archive(staged: Path, output_dir: Path, names: list[str]) -> str | None:
     return target
 
 
-def _prune(output_dir: Path, folder: Path) -> None:
-    with suppress(OSError):  # not empty
-        for path in (folder, *folder.parents[:-1]):
-            (output_dir / path).rmdir()
+def remove_empty_folders(root: Path, folder: Path) -> None:
+    """`folder`, which is relative to `root`, and then each of its parents."""
+    for path in (folder, *folder.parents):
+        if path.parts:
+            with suppress(OSError):  # not empty, or not there
+                (root / path).rmdir()

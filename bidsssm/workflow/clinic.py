@@ -15,7 +15,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import FileRecipe
-from bidsssm.inputs.dates import certain, read_dates
+from bidsssm.inputs.dates import date_of
 from bidsssm.inputs.features.tracers import tracer_key
 from bidsssm.inputs.identifiers import bids_id
 from bidsssm.inputs.loose.images import LooseImage, open_images
@@ -198,7 +198,7 @@ def _settle_dates(rows: list[dict[str, Any]]) -> None:
     problems = Problems()
     for row in rows:
         for name in filter(is_date_column, row):
-            if date := certain(read_dates([row[name]])[row[name]]):
+            if date := date_of(row[name]):
                 row[name] = date.isoformat()
             elif not is_missing(row[name]):
                 cause = "is not a date, or has a day and a month that could be either"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bidsssm.core.cohort import shown_facts
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.inputs.dates import certain, read_dates
+from bidsssm.inputs.dates import date_of
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import Key
@@ -72,8 +72,7 @@ def check_people(output_dir: Path, scans: NewScans, moved: Collection[Path]) -> 
             if is_scored_again or earlier.folder in moved:
                 continue
             stated.append(StatedPerson.of(earlier.key, earlier.facts, f"in {output_dir}"))
-            written = str(earlier.facts.get("scan_date"))
-            if date := certain(read_dates([written])[written]):
+            if date := date_of(str(earlier.facts.get("scan_date"))):
                 dates[earlier.key] = date
     remedy = (
         "Give each person their own identifier. If a fact is wrong, correct it in the table or "

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.inputs.datasets import IMPORT_JOURNAL
+from bidsssm.outputs.publishing import remove_empty_folders
 from bidsssm.outputs.writer import DESCRIPTION, write_bytes
 from bidsssm.workflow.appending import check_visits, joined_with
 from bidsssm.workflow.job import locked
@@ -93,7 +94,7 @@ def _commit(new: Path, target: Path, moves: dict[Path, Path]) -> None:
         source.rename(destination)
     journal.unlink()
     for source in moves:
-        _remove_if_empty(source.parent, target)
+        remove_empty_folders(target, source.parent.relative_to(target))
 
 
 def _clean_up(target: Path) -> None:
@@ -105,14 +106,7 @@ def _clean_up(target: Path) -> None:
             if os.path.lexists(destination) and not os.path.lexists(source):
                 source.parent.mkdir(parents=True, exist_ok=True)
                 destination.rename(source)
-            _remove_if_empty(destination.parent, target)
+            remove_empty_folders(target, destination.parent.relative_to(target))
         journal.unlink()
     for folder in (journal.parent, *target.glob(f"{_HIDDEN}*")):
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_if_empty(folder: Path, target: Path) -> None:
-    for name in (folder.relative_to(target), *folder.relative_to(target).parents):
-        if name.parts:
-            with suppress(OSError):
-                (target / name).rmdir()
