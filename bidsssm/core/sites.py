@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from bidsssm.core.records import Record
 
-SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName")
+# Settings of one reconstruction. They make sites only of a cohort in which they differ.
+PROTOCOL_KEYS = ("ReconFilterSize", "ReconMethodParameterValues")
+SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName", *PROTOCOL_KEYS)
 # As the makers write their names in DICOM, and as converters shorten them.
 _MAKERS = {
     "siemens": ("siemenshealthineers", "siemenshealthcare", "siemensmedicalsolutions"),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import DATE, DEVICE, SCANNER, SITE, TRACER, scan_names
-from bidsssm.core.sites import SCANNER_KEYS, Site, Sites, scanner_key
+from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, scanner_key
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
@@ -92,6 +92,8 @@ def settle_sites(
         meanings = table[key].map(partial(scanner_key, str(key)), na_action="ignore")
         spelling = table[key].dropna().groupby(meanings).min()
         table[key] = meanings.map(spelling).astype(object)
+    shared = [key for key in PROTOCOL_KEYS if key in table and table[key][deriving].nunique() < 2]
+    table = table.drop(columns=shared)
     own = table[deriving].dropna(axis=1, how="all")
     telling = [key for key in own if _varies(own[key]) and settings.site_column in (None, key)]
     names = (

@@ -11,7 +11,6 @@ from bidsssm.core.sites import Site, Sites, scanner_key
 from bidsssm.inputs.datasets import Inputs
 from bidsssm.inputs.features.compatibility import attenuation_fault, shared_description
 from bidsssm.inputs.features.smoothness import Smoothness
-from bidsssm.inputs.features.table_source import serial_numbers
 from bidsssm.inputs.freesurfer.measures import volume_name
 from bidsssm.inputs.freesurfer.subjects import final_runs
 from bidsssm.inputs.tables.keyed import KeyedTable
@@ -161,26 +160,25 @@ def test_a_second_header_in_another_order_is_refused(tmp_path):
         KeyedTable(path)
 
 
-def test_scans_that_name_no_scanner_are_a_site_and_another_filter_is_named(dataset, tmp_path):
+def test_scans_that_name_no_scanner_are_a_site_and_another_setting_is_named(dataset, tmp_path):
     for number, path in enumerate(sorted(dataset.glob("sub-*/pet/*_pet.json"))):
-        stated = {"ReconFilterSize": 2 + 4 * (number % 3 == 0)}
+        stated = {"ScatterCorrectionMethod": "model" if number % 3 else "none"}
         stated |= {"Manufacturer": "Siemens"} if number % 2 else {}
         put(path, json.loads(path.read_text()) | stated)
     text = derive(dataset, tmp_path / "out", "--dry-run").text
-    assert "2 sites are told apart" in text and "differ in ReconFilterSize" in text
+    assert "2 sites are told apart" in text and "differ in ScatterCorrectionMethod" in text
 
 
 @pytest.mark.parametrize(
-    ("column", "cells", "is_serial"),
+    "key, values, is_told",
     [
-        ("anything", (1003, 1017, 1250), True),
-        ("case_no", (5, 80, 13), True),
-        ("lesion_number", (5, 80, 13), False),
+        ("ReconFilterSize", (2, 6), True),
+        ("ReconFilterSize", (4, 4.0), False),
+        ("ReconMethodParameterValues", ([4, 21], [42, 1]), True),
     ],
 )
-def test_a_column_that_numbers_the_people_is_known_by_its_name_or_its_digits(
-    tmp_path, column, cells, is_serial
-):
-    frame = pd.DataFrame({"participant_id": ["sub-1003", "sub-1017", "sub-1250"], column: cells})
-    table = KeyedTable(put(tmp_path / "t.tsv", frame))
-    assert bool(serial_numbers([table], [column])) == is_serial
+def test_another_reconstruction_is_another_site(dataset, tmp_path, key, values, is_told):
+    for number, path in enumerate(sorted(dataset.glob("sub-*/pet/*_pet.json"))):
+        put(path, json.loads(path.read_text()) | {key: values[number % 2]})
+    text = derive(dataset, tmp_path / "out", "--dry-run").text
+    assert (f"2 sites are told apart by {key}" in text) == is_told

@@ -230,10 +230,7 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
         if isinstance(source, ImageSource | CurveSource):
             for own, key in zip(found, counterparts(keys, source.files, source.name), strict=True):
                 sidecar = source.inputs.sidecar(source.files[key]) if key else {}
-                stated = {
-                    name: " ".join(str(sidecar.get(name) or "").split())
-                    for name in (*SCANNER_KEYS, "TracerName")
-                }
+                stated = {name: _spelt(sidecar.get(name)) for name in (*SCANNER_KEYS, "TracerName")}
                 if key and source.inputs.sidecar(source.files[key]).get("TracerIsAssumed"):
                     stated["TracerName"] += " (assumed)"
                 if key and not stated["TracerName"]:
@@ -244,6 +241,15 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
                     if text not in ("", "n/a") and name not in own
                 }
     return found
+
+
+def _spelt(value: object) -> str:
+    """A sidecar's value as text, which is the same for 4 and 4.0."""
+    if isinstance(value, list):
+        return "x".join(map(_spelt, value))
+    if isinstance(value, int | float):
+        return f"{value:g}"
+    return " ".join(str(value or "").split())
 
 
 def analysed_entities(sources: Iterable[Source], keys: Sequence[Key]) -> dict[Key, dict[str, str]]:

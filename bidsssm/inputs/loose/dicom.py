@@ -22,6 +22,8 @@ ACQUISITION_KEYS = (
     "Manufacturer",
     "ManufacturersModelName",
     "ReconMethodName",
+    "ReconFilterSize",
+    "ReconMethodParameterValues",
     "AttenuationCorrection",
     "TracerName",
     "Units",
