@@ -14,6 +14,7 @@ from bidsssm.inputs.identifiers import Key, loose_form
 from bidsssm.inputs.scan_dates import Entities, read_timeline
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.timeline import Timeline
+from bidsssm.model.file import PRIVATE
 
 # What pipelines drop from the raw scan's sidecar, and the entities that tell raw scans apart.
 _FROM_RAW = (
@@ -192,7 +193,8 @@ def find_roots(bids_dir: Path, given: Sequence[str], *, validate: bool) -> dict[
     if not given and description.get("DatasetType") != "derivative":
         for root in sorted(bids_dir.glob("derivatives/[!.]*/")):
             _check_whole(root)
-            if generator(root) != "bidsssm" and not (root / ".work").is_dir():
+            is_begun = any((root / place / ".work").is_dir() for place in ("", PRIVATE))
+            if generator(root) != "bidsssm" and not is_begun:
                 add(root.resolve())
 
     def has_pet(root: Path) -> bool:

@@ -19,8 +19,10 @@ from bidsssm.inputs.datasets import Inputs, find_roots, generator
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import without_prefix
 from bidsssm.inputs.study_file import Study, parse_study, read_toml, upgrade_notes
+from bidsssm.model.file import PRIVATE
 from bidsssm.model.schema import FORMAT_VERSION
 from bidsssm.outputs.naming import as_label
+from bidsssm.outputs.publishing import remove_empty_folders
 from bidsssm.outputs.writer import DESCRIPTION, write_bytes, write_dataset_files
 from bidsssm.workflow.request import Request
 from bidsssm.workflow.steps import Step, cannot_write, folder_of, versions
@@ -142,6 +144,7 @@ class Job:
     name: str
     work: Path  # the cache, which jobs may share
     scratch: Path  # on the output's file system, so that publishing is a matter of renames
+    locks: Path
 
     @property
     def staged(self) -> Path:
@@ -159,7 +162,7 @@ class Job:
 
     def publishing(self) -> AbstractContextManager[None]:
         """Jobs take turns to change the output folder."""
-        return locked(self.scratch.with_name("publishing.lock"), wait=True)
+        return locked(self.locks / "publishing.lock", wait=True)
 
 
 def check_destinations(request: Request, inputs: Inputs) -> None:
@@ -194,22 +197,29 @@ def _job_name(request: Request) -> str:
 @contextmanager
 def open_job(request: Request) -> Iterator[Job]:
     name = _job_name(request)
-    scratch = request.output_dir / ".work" / name
-    job = Job(name, request.work_dir or scratch, scratch)
+    output_dir = request.output_dir
+    # It holds people's scans, and stays after an interruption.
+    scratch = Path(PRIVATE, ".work", name)
+    job = Job(
+        name, request.work_dir or output_dir / scratch, output_dir / scratch, output_dir / ".work"
+    )
     try:
-        with locked(scratch.with_suffix(".lock"), wait=False):
+        with locked(job.locks / f"{name}.lock", wait=False):
+            with job.publishing():
+                job.scratch.mkdir(parents=True, exist_ok=True)
             shutil.rmtree(job.staged, ignore_errors=True)
             try:
                 yield job
+                shutil.rmtree(job.scratch, ignore_errors=True)
             finally:
                 shutil.rmtree(job.staged, ignore_errors=True)
-            shutil.rmtree(scratch, ignore_errors=True)
+                with suppress(OSError), job.publishing():
+                    remove_empty_folders(output_dir, scratch)
     except OSError as error:
-        raise cannot_write(error.filename or request.output_dir, error.strerror or error) from None
+        raise cannot_write(error.filename or output_dir, error.strerror or error) from None
     finally:
-        for folder in (scratch, scratch.parent):
-            with suppress(OSError):  # not empty: to be resumed, or in use by other jobs
-                folder.rmdir()
+        with suppress(OSError):  # in use by other jobs
+            job.locks.rmdir()
 
 
 def provenance(request: Request) -> dict[str, str]:
