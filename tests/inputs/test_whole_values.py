@@ -182,3 +182,29 @@ def test_another_reconstruction_is_another_site(dataset, tmp_path, key, values, 
         put(path, json.loads(path.read_text()) | {key: values[number % 2]})
     text = derive(dataset, tmp_path / "out", "--dry-run").text
     assert (f"2 sites are told apart by {key}" in text) == is_told
+
+
+SCANNED = [f"sub-{number:03}" for number in range(1, 21)]
+SHUFFLED = [*range(20, 10, -1), *range(1, 11)]
+
+
+def keyed(tmp_path, **columns):
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    text = "".join(",".join(map(str, row)) + "\n" for row in rows)
+    return KeyedTable(put(tmp_path / "t.csv", text), known=SCANNED)
+
+
+@pytest.mark.parametrize("header", ["RID", "PATNO", "subject"])
+def test_a_running_number_beside_the_peoples_own_numbers_is_a_question(tmp_path, header):
+    with pytest.raises(InputError, match="several columns that could name"):
+        keyed(tmp_path, ID=range(1, 21), **{header: SHUFFLED})
+
+
+def test_whole_identifiers_count_before_a_running_number(tmp_path):
+    written = [f"sub-{number:03}" for number in SHUFFLED]
+    assert keyed(tmp_path, ID=range(1, 21), bids_id=written).participants == written
+
+
+def test_numbers_under_any_header_will_do_if_they_are_the_scans(tmp_path):
+    table = keyed(tmp_path, row=range(1, 21), PATNO=SHUFFLED, age=[20, 19] * 10)
+    assert table.participants == [f"sub-{number}" for number in SHUFFLED]

@@ -279,3 +279,11 @@ def test_a_family_holds_for_every_visit():
 def test_an_identifier_in_another_letter_case_is_no_second_person(derived):
     clinic(derived, "well", "--id", "P1")
     assert "spelt sub-P1" in clinic(derived, "ill", "--id", "p1", "--session", "2", expect=64)
+
+
+@pytest.mark.parametrize("first, second", [("1-11", "111"), ("P11", "P1.1")])
+def test_an_identifier_is_not_another_without_its_marks(derived, first, second):
+    clinic(derived, "well", "--id", first, "--session", "a")
+    told = clinic(derived, "ill", "--id", second, "--session", "b", expect=65)
+    assert "another identifier with the same digits" in told
+    clinic(derived, "ill", "--id", f"sub-{second.replace('.', '')}", "--session", "b")

@@ -69,15 +69,19 @@ def checked_marks(
 def checked_digits(person: str, written: Sequence[str], root: Path) -> list[int]:
     """The lengths of the groups of digits in a person's identifier, which its label loses.
 
-    `1-12` and `11-2` both become sub-112, and are two people.
+    `1-12`, `11-2` and `112` all become sub-112, and are three people. The label itself, written
+    with its `sub-`, stands for whoever has it.
     """
     earlier = read_json(root / marks_path(person)) if (root / person).is_dir() else {}
     known: list[int] = earlier.get("Digits", [])
     for identifier in written:
-        groups = [len(digits) for digits in re.findall(r"\d+", identifier)]
-        if len(groups) > 1 and known not in ([], groups):
+        if not identifier or identifier == person:
+            continue
+        digits = re.findall(r"\d+", re.sub(r"^(\d+)\.0$", r"\1", identifier))
+        groups = [len(group) for group in digits]
+        if known not in ([], groups):
             cause = f"would become {person}, as another identifier with the same digits has"
-            remedy = "Spell them alike if they are the same; else let a letter or digit differ."
+            remedy = f"Write {person} if they are one person; else let a letter or digit differ."
             raise refusal(identifier, cause, remedy)
-        known = groups if len(groups) > 1 else known
+        known = groups
     return known

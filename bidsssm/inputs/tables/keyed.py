@@ -26,6 +26,7 @@ _WORDS_FOR_ANOTHER = {
     *("partner", "pair", "match", "matched", "control", "site", "scanner", "centre", "center"),
 }
 _MOST_CONFLICTS_SHOWN = 50
+_FEWEST_BY_NUMBER, _NEARLY_ALL = 10, 0.9
 
 
 class KeyedTable:
@@ -174,7 +175,10 @@ def _participant_column(table: Table, known: Collection[str], visits: Mapping[st
     if not usual:
         cause = "has no column of participants: its first one only numbers the rows"
         raise refusal(table.path, cause, "Name the column of identifiers participant_id.")
-    return max(usual, key=counts.__getitem__)
+    best = max(usual, key=counts.__getitem__)
+    if best == table.find("participant_id") or _spells_them_out(table, best, known):
+        return best
+    return _the_only_reading(table, [best, *_candidates(table, known, visits)], known, visits)
 
 
 def _usual_columns(table: Table) -> list[str]:
@@ -183,19 +187,57 @@ def _usual_columns(table: Table) -> list[str]:
 
 
 def _matching_column(table: Table, known: Collection[str], visits: Mapping[str, Key]) -> str | None:
-    """Numbers match sub-001 and so on by accident, unless their header says what they are."""
-    enough = max(1, min(len(known), len(table.lines)) / 2)
+    candidates = _candidates(table, known, visits)
+    return _the_only_reading(table, candidates, known, visits) if candidates else None
+
+
+def _candidates(table: Table, known: Collection[str], visits: Mapping[str, Key]) -> list[str]:
+    """The columns that name many of the `known` people, the one that names most first.
+
+    Numbers match sub-001 and so on by accident. Unless their header says that they identify,
+    nearly all must match, and they must do more than count the rows.
+    """
+    possible = min(len(known), len(table.lines))
     counts = {}
     for column in filter(table.is_unique, table.columns if known else ()):
         words = set(words_of(column))
-        may_name_people = words & _WORDS_FOR_AN_IDENTIFIER or not is_numeric([table], column)
-        if may_name_people and not words & _WORDS_FOR_ANOTHER:
-            counts[column] = _matches(table, column, known, visits)
-    best = [column for column in counts if counts[column] == max(counts.values()) >= enough]
-    if len({tuple(_loose_people(table, column, visits)) for column in best}) > 1:
-        cause = f"has several columns that could name the participants: {listing(best)}"
-        raise refusal(table.path, cause, "Name the right one participant_id.")
-    return best[0] if best else None
+        if words & _WORDS_FOR_ANOTHER:
+            continue
+        if words & _WORDS_FOR_AN_IDENTIFIER or not is_numeric([table], column):
+            needed = possible / 2
+        elif _may_number_people(table.legible(column)):
+            needed = max(_FEWEST_BY_NUMBER, _NEARLY_ALL * possible)
+        else:
+            continue
+        if (count := _matches(table, column, known, visits)) >= max(1, needed):
+            counts[column] = count
+    return sorted(counts, key=counts.__getitem__, reverse=True)
+
+
+def _may_number_people(values: list[float]) -> bool:
+    counts_rows = values in ([*range(len(values))], [*range(1, len(values) + 1)])
+    return not counts_rows and all(value % 1 == 0 for value in values)
+
+
+def _the_only_reading(
+    table: Table, columns: list[str], known: Collection[str], visits: Mapping[str, Key]
+) -> str:
+    """The first of the columns, unless another one gives its rows to other people."""
+    columns = [column for column in columns if _spells_them_out(table, column, known)] or columns
+    scanned = set(map(loose_form, known))
+    first = _loose_people(table, columns[0], visits)
+    for column in columns[1:]:
+        pairs = zip(first, _loose_people(table, column, visits), strict=True)
+        if any(one != other and {one, other} <= scanned for one, other in pairs):
+            cause = f"has several columns that could name the participants: {columns[0]}, {column}"
+            raise refusal(table.path, cause, "Name the right one participant_id.")
+    return columns[0]
+
+
+def _spells_them_out(table: Table, column: str, known: Collection[str]) -> bool:
+    """Whether most cells are whole BIDS identifiers of these people, which is no accident."""
+    exact = set(known).intersection(table.cells(column))
+    return len(exact) > min(len(known), len(table.lines)) / 2
 
 
 def _matches(table: Table, column: str, known: Collection[str], visits: Mapping[str, Key]) -> int:
