@@ -21,7 +21,14 @@ from bidsssm.methods.duplicates import without_copies
 from bidsssm.methods.failures import check_failures, with_failures
 from bidsssm.methods.scan_limits import with_local_limits, with_measured_edge
 from bidsssm.methods.selection import Selection, choose_columns, has_signed_values, usable_regions
-from bidsssm.methods.settings import AnalysisSettings, Context, Masked, check_sizes, method_module
+from bidsssm.methods.settings import (
+    AnalysisSettings,
+    Context,
+    Masked,
+    Validated,
+    check_sizes,
+    method_module,
+)
 from bidsssm.model.covariates import check_covariates, strange_covariates, usable_controls
 from bidsssm.model.deviation import Deviation, deviation_of
 from bidsssm.model.recognition import recognise
@@ -37,6 +44,8 @@ def run_analysis(
 ) -> tuple[Result[Any], ReportPart]:
     """The store must have the scans."""
     cohort, data = _screened(found, settings, context.name, store)
+    if isinstance(settings, Validated):
+        settings = settings.with_repeats(len(set(cohort.families[cohort.deriving])))
     settings = settings.for_size(len(set(cohort.participants[cohort.deriving])), data.space.size)
     with _explained(context.name):
         result = method_module(settings.method).derive(

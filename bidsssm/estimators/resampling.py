@@ -52,9 +52,16 @@ def stratified_folds(
     site = np.zeros_like(stratum)
     if sites is not None:
         site[person] = sites
+        site = by_first_appearance(site)
     for fold in folds:
         fold[np.lexsort((rng.permutation(len(stratum)), site, stratum))] = dealt
     return folds[:, person]
+
+
+def by_first_appearance(labels: Ints) -> Ints:
+    """The labels (n,) numbered as they come, so that their own order plays no part."""
+    _, first, number = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[number]
 
 
 def thinned(rows: Ints, labels: AnyArray, most: int) -> Ints:

@@ -16,6 +16,7 @@ from bidsssm.estimators.types import Floats, Ints
 _BLOCK_MM = 16
 _FEWEST_SEARCHED = 4
 _FEWEST_IN_A_PROFILE = 8
+_FEWEST_BEYOND_SHARED = 20  # columns, of which the leading PCs take up to eight
 Pair = tuple[int, int]
 
 
@@ -87,10 +88,13 @@ def _copied_images(points: Floats, family: Ints, *, signed: bool) -> list[Pair]:
     sketch = _standardised(points) if signed else _bright_logs(points)
     if not sketch.shape[1]:
         return []
-    processed_again = _near_pairs(less_shared_variation(sketch), family)
-    return _near_pairs(sketch, family) + [
-        (a, b) for a, b in processed_again if family[a] != family[b]
-    ]
+    return _near_pairs(sketch, family) + _processed_again(sketch, family)
+
+
+def _processed_again(sketch: Floats, family: Ints) -> list[Pair]:
+    """Copies that all went through another pipeline, which changed each of them alike."""
+    pairs = _near_pairs(less_shared_variation(sketch), family)
+    return [(a, b) for a, b in pairs if family[a] != family[b]]
 
 
 def _copied_rows(table: Floats, family: Ints) -> list[Pair]:
@@ -102,7 +106,10 @@ def _copied_rows(table: Floats, family: Ints) -> list[Pair]:
     rows = np.flatnonzero(distinct.if_near)
     near = _near_pairs(_standardised(_relative(table[rows])), family[rows]) if len(rows) else []
     if len(rows):
-        near += _near_pairs(_profiles(table[rows]), family[rows])
+        profiles = _profiles(table[rows])
+        near += _near_pairs(profiles, family[rows])
+        if profiles.shape[1] >= _FEWEST_BEYOND_SHARED:
+            near += _processed_again(profiles, family[rows])
     return [(a, b) for a, b in equal if a != b] + [(rows[a], rows[b]) for a, b in near]
 
 

@@ -19,10 +19,11 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.methods.patterns import fit_profile
 from bidsssm.methods.selection import bright_voxels, chosen_columns, stays_clear_of_zero
 from bidsssm.methods.settings import AnalysisSettings, Masked
-from bidsssm.model.alignment import fitted_sets, is_aligned, judge_fit
+from bidsssm.model.alignment import fitted_sets, judge_fit
 from bidsssm.model.checks import (
     compare_profile,
     covered_columns,
+    has_usual_shape,
     is_bounded,
     judge_profile,
     judge_regions,
@@ -169,7 +170,7 @@ def _unlike_the_rest(
             stage,
             1 if is_whole else covered.mean(),
             *compare_profile(stage, data, row),
-            is_aligned=is_aligned(cohort.recipes, data, row),
+            is_aligned=has_usual_shape(cohort.recipes, stage, data, row),
             is_table=data.is_table,
         )
         if verdict.status == "declined":

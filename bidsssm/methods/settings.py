@@ -12,6 +12,7 @@ from bidsssm.core.errors import Problems
 from bidsssm.core.records import FileName, Keyword, Label, OneOrMore, Settings, locate
 from bidsssm.model.schema import FittedModel, LegacyPattern
 from bidsssm.validation.loops import RESAMPLED_VALIDATIONS, Plan, fewer, fewer_folds
+from bidsssm.validation.targets import MOST_LEFT_OUT_SINGLY
 from bidsssm.validation.task import Cleaning, Harmonisation
 from bidsssm.validation.work import Spread, in_this_process
 
@@ -190,6 +191,13 @@ class Validated(Settings):
     folds: int | None = Field(None, ge=2)
     repeats: int = Field(1, ge=1, le=1000)
     permutations: Permutations = 99
+
+    def with_repeats(self, families: int) -> Self:
+        """Where folds take the place of leaving one out, one split would leave much to chance."""
+        is_split = self.folds is None and families > MOST_LEFT_OUT_SINGLY
+        if not is_split or "repeats" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"repeats": fewer(10, families, 1)})
 
     def plan(self, context: Context) -> Plan:
         return Plan(

@@ -1,5 +1,7 @@
 """Whether a scan belongs with the derivation's, and a person's values within their range."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bidsssm.core.cohort import Measurements
@@ -19,6 +21,7 @@ _FLAG_RMS, _DECLINE_RMS, _EXTREME_RMS = 2.5, 3.0, 10.0
 _USUAL_RMS, _FLAG_ALIGNED_RMS = 1.5, 5.0
 _LOW_CORRELATION, _NO_CORRELATION = 0.5, 0.15
 _SOFT_EDGE = 0.15
+_FEWEST_FOR_A_SHAPE = 12
 _FLAG_SDS, _DECLINE_SDS, _OTHER_UNIT = 2.0, 10.0, 10.0
 _OTHER_UNIT_IN_A_PATTERN = 50.0
 _FLAG_GAIN, _DECLINE_GAIN = 2.5, 3.0
@@ -28,6 +31,23 @@ def compare_profile(checks: ProfileStage, data: Measurements, row: int) -> tuple
     if checks.probe_typical is None or data.probes is None:
         return resemblance(data.rows[row], checks.typical, signed=checks.signed)
     return resemblance(data.probes[row, checks.probe_points], checks.probe_typical)
+
+
+def has_usual_shape(
+    recipes: Sequence[Recipe], checks: ProfileStage, data: Measurements, row: int
+) -> bool:
+    """Whether a scan is plainly of the usual kind, however far its disease has gone.
+
+    An image shows that by its anatomy. A row of a table does so if it is like the others in all
+    but its lowest quarter of regions.
+    """
+    if not data.is_table:
+        return is_aligned(recipes, data, row)
+    valid = is_valid(data.rows[row])
+    if checks.signed or valid.sum() < _FEWEST_FOR_A_SHAPE:
+        return False
+    residuals = np.sort(np.log(data.rows[row][valid]) - checks.typical[valid])
+    return bool(residuals[len(residuals) // 4 :].std() < _USUAL_RMS * checks.rms)
 
 
 def covered_columns(checks: ProfileStage, data: Measurements, row: int) -> Floats:
@@ -213,7 +233,7 @@ def _check_values(
         1 if is_imputed and coverage < DECLINE_COVERAGE else coverage,
         rms,
         correlation,
-        is_aligned=is_aligned(model.used_recipes, data, row),
+        is_aligned=has_usual_shape(model.used_recipes, stage, data, row),
         is_table=data.is_table,
     )
     if isinstance(space, MeasureSpace):

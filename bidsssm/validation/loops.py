@@ -218,8 +218,7 @@ class Testing:
         target, count = task.target, plan.permutations
         self.count, self.observed = count, np.nan
         self.is_quick = self.is_split or not (
-            len(folds) == 1
-            and target.covariates is None
+            target.covariates is None
             and task.cleaning.fit(task.rows[:, :2], target, target.train) is None
             and isinstance(task.procedure(target.train), SharesPermutations)
         )
@@ -237,6 +236,7 @@ class Testing:
                 enough=lambda null: _as_good(null, observed) >= settling,
             )
         elif count:
+            # A mean of repeats varies less than one repeat does, so the first one's folds will do.
             orders = target.orders(
                 count, plan.seed, None if target.leaves_one_out(folds) else folds[0]
             )

@@ -119,3 +119,51 @@ def test_a_number_of_the_person_in_a_table_of_regions_is_no_region(extra, tmp_pa
     features = {"t": {"kind": "regions", "file": "phenotype/t.tsv"}}
     derive(data, tmp_path / "out", features=features, x={"covariates": "age"})
     assert list(read_model(group_file(tmp_path / "out", "model.zip")).space.names) == list(values)
+
+
+def large_cohort(seed=0, effect=0.3):
+    rng, case = np.random.default_rng(seed), np.arange(120) % 2
+    values = pd.DataFrame(np.exp(WORLD.logs(rng, effect * case))).add_prefix("r")
+    return values, pd.DataFrame({"id": np.arange(120) + 100, "group": case}), rng
+
+
+def test_the_folds_of_a_large_cohort_ignore_the_names_of_its_sites():
+    values, facts, rng = large_cohort()
+    site, keys = rng.integers(0, 3, 120), GROUPS | {"permutations": 39, "bootstraps": 0}
+    first, second = (
+        bidsssm.derive(values, facts.assign(site=np.array(list(names))[site]), **keys)
+        for names in ("ABC", "ZYX")
+    )
+    np.testing.assert_allclose(first.scores["z"], second.scores["z"], atol=1e-6)
+    assert first.performance.held_out.permutation_p == second.performance.held_out.permutation_p
+
+
+def test_repeats_leave_less_of_a_large_cohorts_z_to_the_peoples_names():
+    values, facts, rng = large_cohort()
+    renamed = facts.assign(id=rng.permutation(facts["id"]))
+
+    def moved(**keys):
+        keys |= GROUPS | {"permutations": 0, "bootstraps": 0}
+        first, second = (bidsssm.derive(values, f, **keys).scores["z"] for f in (facts, renamed))
+        return (first - second).std()
+
+    assert moved() < moved(repeats=1) / 2
+
+
+def test_people_who_were_entered_again_after_another_pipeline_count_once():
+    values, facts, rng = large_cohort(effect=0)
+    values.iloc[80:] = values.iloc[:40].to_numpy() * rng.lognormal(0, 0.1, values.shape[1])
+    result = bidsssm.derive(values, facts, **GROUPS, permutations=0, bootstraps=0)
+    assert list(result.scores["role"] == "copy") == [False] * 80 + [True] * 40
+
+
+def test_a_patient_who_has_lost_most_of_several_regions_is_no_failed_scan():
+    rng, case = np.random.default_rng(0), np.arange(100) % 2
+    values = np.exp(rng.normal(2, 0.3, 30) + rng.normal(0, 0.06, (100, 30)))
+    values[5, :4] *= 0.25
+    values[7] = values[7, ::-1]
+    facts = pd.DataFrame({"group": case})
+    keys = GROUPS | {"permutations": 0, "bootstraps": 0}
+    scores = bidsssm.derive(pd.DataFrame(values).add_prefix("r"), facts, **keys).scores
+    assert list(scores.index[scores["role"] != "derivation"]) == [7]
+    assert scores.at[5, "status"] == "flagged"
