@@ -1,13 +1,12 @@
 """Putting an imported dataset in place, whole or not at all, whenever the import is stopped.
 
-Files enter an existing folder by renames that are listed in a journal first. While the journal is
+Files enter the folder by renames that are listed in a journal first. While the journal is
 there nothing reads the dataset, and the next import undoes what it lists.
 """
 
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,30 +24,25 @@ _HIDDEN = ".importing-"
 @contextmanager
 def staged_dataset(target: Path, *, append: bool) -> Iterator[Path]:
     """A hidden folder whose content becomes `target`, or joins it, if the block succeeds."""
+    is_new = not target.exists()
     try:
-        with _within(target, append) if target.exists() else _beside(target) as root:
+        with _within(target, append) as root:
             yield root
     except OSError as error:
         cause = f"cannot be written ({error.strerror})"
         remedy = "Check the permissions and the free space."
         raise refusal(target, cause, remedy, ExitCode.CANNOT_WRITE) from None
-
-
-@contextmanager
-def _beside(target: Path) -> Iterator[Path]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_HIDDEN, dir=target.parent) as scratch:
-        root = Path(scratch) / "dataset"
-        yield root
-        check_visits(root)
-        root.rename(target)
+    finally:
+        if is_new:
+            with suppress(OSError):  # it holds the dataset
+                target.rmdir()
 
 
 @contextmanager
 def _within(target: Path, append: bool) -> Iterator[Path]:
-    """An existing folder may be a container's mount point, which cannot be replaced."""
+    """All that a killed import leaves is inside `target`, where the next one finds it."""
     scratch = (target / IMPORT_JOURNAL).parent
-    if not (target / IMPORT_JOURNAL).exists():
+    if target.exists() and not (target / IMPORT_JOURNAL).exists():
         _holds_a_dataset(target, append)
     try:
         with locked(scratch.with_suffix(".lock"), wait=False):

@@ -287,3 +287,18 @@ def test_an_identifier_is_not_another_without_its_marks(derived, first, second):
     told = clinic(derived, "ill", "--id", second, "--session", "b", expect=65)
     assert "another identifier with the same digits" in told
     clinic(derived, "ill", "--id", f"sub-{second.replace('.', '')}", "--session", "b")
+
+
+def test_a_killed_first_import_leaves_nothing_once_it_is_run_again(monkeypatch):
+    def killed(*_):
+        patch.setattr(staging, "_clean_up", lambda _: None)  # as after SIGKILL
+        raise Killed
+
+    before = set(Path().iterdir())
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(staging, "check_visits", killed)
+        add("subject,image\nA,well.nii.gz\n")
+    assert len(list(Path("data").rglob("*.nii.gz"))) == 1
+    add("subject,image\nA,well.nii.gz\n")
+    assert len(list(Path("data").rglob("*.nii.gz"))) == 1
+    assert [path.name for path in set(Path().iterdir()) - before if path.is_dir()] == ["data"]
