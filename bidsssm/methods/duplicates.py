@@ -17,6 +17,7 @@ _BLOCK_MM = 16
 _FEWEST_SEARCHED = 4
 _FEWEST_IN_A_PROFILE = 8
 _FEWEST_BEYOND_SHARED = 20  # columns, of which the leading PCs take up to eight
+_FEWEST_WITH_SHARED_VARIATION = 12  # rows; in fewer, the leading PC is one person
 Pair = tuple[int, int]
 
 
@@ -93,6 +94,8 @@ def _copied_images(points: Floats, family: Ints, *, signed: bool) -> list[Pair]:
 
 def _processed_again(sketch: Floats, family: Ints) -> list[Pair]:
     """Copies that all went through another pipeline, which changed each of them alike."""
+    if len(sketch) < _FEWEST_WITH_SHARED_VARIATION:
+        return []
     pairs = _near_pairs(less_shared_variation(sketch), family)
     return [(a, b) for a, b in pairs if family[a] != family[b]]
 
