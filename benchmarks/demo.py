@@ -15,9 +15,9 @@ import pandas as pd
 
 from benchmarks.commands import BIDSSSM, cost_of, performance
 from benchmarks.measurement import Measurement
-from bidsssm.demo.cohort import write_cohort
-from bidsssm.demo.datasets import SECOND_SCANNER
+from bidsssm.demo.demo_folder import SECOND_SCANNER
 from bidsssm.demo.scans import Simulator
+from bidsssm.demo.simulated_cohort import write_cohort
 
 
 def measure() -> list[Measurement]:

@@ -17,8 +17,8 @@ from benchmarks.measurement import Measurement
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.demo.scans import Simulator
+from bidsssm.derivation.norms import fit_norms
 from bidsssm.images.atlases import aal95, regional_means
-from bidsssm.methods.norms import fit_norms
 from bidsssm.model.deviation import deviation_of
 from bidsssm.model.stages import ProfileStage, Transform
 

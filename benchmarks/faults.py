@@ -21,8 +21,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measurement import Measurement
-from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator
+from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.outputs.publishing import UNFINISHED
 
 BIN = Path(sys.executable).parent

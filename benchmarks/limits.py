@@ -18,8 +18,8 @@ from benchmarks.commands import BIDSSSM, cost_of, performance, run_study
 from benchmarks.measurement import Measurement
 from benchmarks.scale import FLAGS, GROUPS, write_dataset
 from bidsssm.core.features import MOST_REGIONS
-from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator, as_scanned
+from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.images.nifti import MOST_FRAMES, MOST_VOXELS_PER_AXIS
 from bidsssm.inputs.features.table_source import MOST_COLUMNS
 

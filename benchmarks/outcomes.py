@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.commands import performance, run_study, table
 from benchmarks.measurement import Measurement, real_data
 from benchmarks.simulation import World, analyse, decisions, over_cohorts, rate
-from bidsssm.validation.outcome import q_squared
+from bidsssm.validation.outcome_target import q_squared
 
 COHORTS, PEOPLE, NEW = 200, 40, 400
 

@@ -10,17 +10,18 @@ from joblib import Parallel, delayed
 
 from benchmarks.measurement import Measurement, real_data
 from bidsssm.core.cohort import Measurements
+from bidsssm.derivation.settings import Context
 from bidsssm.estimators.gram import transform_scans
 from bidsssm.estimators.resampling import block_means
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import aal95, regional_means
 from bidsssm.images.preparation import ScanStore
-from bidsssm.inputs.cohorts import find_cohort
-from bidsssm.inputs.features.feature_set import assemble
-from bidsssm.inputs.given import GivenInputs, keys_of
-from bidsssm.inputs.study_file import parse_study
-from bidsssm.methods.settings import Context, method_module
-from bidsssm.validation.loops import RESAMPLED_VALIDATIONS
+from bidsssm.inputs.features.assembly import assemble
+from bidsssm.inputs.readers.in_memory import read_measures
+from bidsssm.pipeline.cohorts import find_cohorts
+from bidsssm.pipeline.study_file import parse_study
+from bidsssm.validation.blocks import run_loops
+from bidsssm.validation.cross_validation import RESAMPLED_VALIDATIONS
 
 PER_GROUP, FEATURES = 20, 45
 GROUPS = {"group_column": "group", "case": "1", "control": "0"}
@@ -82,16 +83,15 @@ class World:
 
 
 def analyse(logs, facts, *, resamples=RESAMPLED_VALIDATIONS, seed=0, **settings):
-    """The method's `Result`, found as the command finds it, but without a report."""
+    """The method's `AnalysisResult`, found as the command finds it, but without a report."""
     values, facts = pd.DataFrame(np.exp(logs)).add_prefix("r"), pd.DataFrame(facts)
-    inputs = GivenInputs.of(values, facts, keys=keys_of(facts, values), entities={}, stated={})
     features = {"kind": "table", "columns": list(values.columns)}
     study = parse_study({"features": {"x": features}, "analyses": {"A": settings}}, "", [])
-    found, own = find_cohort("A", study, inputs), study.analyses["A"]
+    (inputs,) = find_cohorts(read_measures(values, facts).table, study)
     context = Context("A", seed, resamples=resamples)
-    return method_module(own.method).derive(
-        own, found.cohort, assemble(found.sets, ScanStore()), context
-    )
+    data = assemble(inputs.sets, ScanStore())
+    plan = inputs.method.plan(inputs.settings, inputs.cohort, data, context)
+    return plan.finish(run_loops(plan.loops))
 
 
 def decisions(result, logs, facts=None):

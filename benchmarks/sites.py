@@ -36,7 +36,7 @@ from bidsssm.core.cohort import SITE
 from bidsssm.estimators.gram import transform_scans
 from bidsssm.estimators.harmonisation import fit_effects
 from bidsssm.estimators.resampling import crossed
-from bidsssm.validation.outcome import q_squared
+from bidsssm.validation.outcome_target import q_squared
 
 COHORTS, NEW = 200, 200
 WAYS = ("mean", "combat")

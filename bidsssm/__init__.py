@@ -3,10 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
-__all__ = ["Derivation", "InputError", "Model", "__version__", "derive", "load_model"]
+__all__ = [
+    "Derivation",
+    "InputError",
+    "Method",
+    "Model",
+    "__version__",
+    "derive",
+    "load_model",
+    "register_method",
+]
 
 if TYPE_CHECKING:
-    from bidsssm.api import Derivation, Model, derive, load_model
+    from bidsssm.api import Derivation, Method, Model, derive, load_model, register_method
     from bidsssm.core.errors import InputError
 else:
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator
+from bidsssm.demo.simulated_cohort import write_cohort
 from tests.helpers import DERIVATION, PD_FLAGS, run
+from tests.layouts import brains_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -59,12 +60,36 @@ def unaligned(cohort, tmp_path_factory):
     return out
 
 
+@pytest.fixture(scope="session")
+def diseases(tmp_path_factory, simulator):
+    """HC, PD, MSA and PSP: twelve of each to derive from, and three of each for validation."""
+    root = tmp_path_factory.mktemp("diseases") / "data"
+    sizes = {
+        (group, cohort): size
+        for cohort, size in (("derivation", 12), ("validation", 3))
+        for group in ("HC", "PD", "MSA", "PSP")
+    }
+    write_cohort(root, simulator, sizes, seed=3)
+    return root
+
+
+@pytest.fixture(scope="session")
+def brains(cohort):
+    return brains_of(cohort)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
 def pytest_collection_modifyitems(items):
     # The longest files start first, so that the workers end together.
     items.sort(
         key=lambda item: (
             item.path.name != "test_demo_and_manual.py",
-            "methods" not in item.path.parts,
+            item.path.parent.name not in ("methods", "model", "validation", "derivation"),
         )
     )
     for item in items:

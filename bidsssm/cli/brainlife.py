@@ -12,32 +12,32 @@ from bidsssm.cli import brainlife_config, importer
 from bidsssm.cli.console import guarded
 from bidsssm.cli.main import parse_request, run
 from bidsssm.outputs.writer import write_tsv
+from bidsssm.report.log_lines import LogLine
 
 OUTPUT = Path("output")
 PRODUCT = Path("product.json")
 _MOST_CHARACTERS = 4000  # Brainlife asks for a few kilobytes at most
-_PROVENANCE = ("Date:", "Command:", "Software:")
-_CAUTION = re.compile(r"Warning|Left out|declined|flagged")
 
 
 def main() -> int:
     PRODUCT.unlink(missing_ok=True)
+    lines: list[LogLine] = []
     try:
         with redirect_stderr(io.StringIO()) as errors:
-            code = guarded(_import_and_run)
+            code = guarded(lambda: lines.extend(_import_and_run()))
     except SystemExit as stop:
         code = int(stop.code or 0)
     finally:
         sys.stderr.write(errors.getvalue())
-    failure = [("error", errors.getvalue().strip()[:_MOST_CHARACTERS])]
-    messages = [{"type": kind, "msg": text} for kind, text in (failure if code else _findings())]
+    shown = [("error", errors.getvalue().strip()[:_MOST_CHARACTERS])] if code else _findings(lines)
+    messages = [{"type": kind, "msg": text} for kind, text in shown]
     PRODUCT.write_text(json.dumps({"brainlife": messages}, indent=1) + "\n", encoding="utf-8")
     if code:  # Brainlife shows the product of a success only, and otherwise the log's last line.
         print(" ".join(errors.getvalue().split())[:_MOST_CHARACTERS], flush=True)
     return code
 
 
-def _import_and_run() -> None:
+def _import_and_run() -> list[LogLine]:
     config = brainlife_config.read_config()
     # Here and not in /tmp, which is small in a container.
     with tempfile.TemporaryDirectory(prefix="inputs-", dir=".") as scratch:
@@ -48,18 +48,16 @@ def _import_and_run() -> None:
         options = brainlife_config.import_options(config)
         if code := importer.main([str(table), str(dataset), *options]):
             sys.exit(code)
-        run(parse_request([str(dataset), str(OUTPUT), *brainlife_config.level_and_options(config)]))
+        arguments = [str(dataset), str(OUTPUT), *brainlife_config.level_and_options(config)]
+        return run(parse_request(arguments))
 
 
-def _findings() -> list[tuple[str, str]]:
-    """The lines of the run's log. If there are too many, the warnings are the ones shown."""
+def _findings(log_lines: list[LogLine]) -> list[tuple[str, str]]:
+    """If there are too many lines, the warnings are the ones shown."""
     log = max(OUTPUT.glob("logs/*.log"), key=lambda path: path.stat().st_mtime_ns)
-    lines = [
-        ("warning" if _CAUTION.search(line) else "info", line.strip())
-        for line in log.read_text("utf-8").splitlines()
-        if line and not line.startswith(_PROVENANCE)
-    ]
-    shown, room = set(), _MOST_CHARACTERS
+    lines = [("warning" if line.is_warning else "info", line.text.strip()) for line in log_lines]
+    shown = set()
+    room = _MOST_CHARACTERS
     for index in sorted(range(len(lines)), key=lambda index: lines[index][0] != "warning"):
         room -= len(json.dumps(lines[index]))
         if room >= 0:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, refusal, require_file, suggestion
 from bidsssm.inputs.files import read_json
-from bidsssm.inputs.loose.settings import IMAGE_KINDS
+from bidsssm.inputs.loose.import_settings import IMAGE_KINDS
 
 CONFIG = Path("config.json")
 _OF_IMPORT = ("space", "kind", "tracer", "smoothed_fwhm", "orientation")
@@ -81,8 +81,7 @@ def level_and_options(config: Config) -> list[str]:
         values = config[key].split(",") if typed else _items(config[key])
         words += [_flag(key), *(str(value).strip() for value in values)]
     if "kind" in config and not {"model", "study"} & config.keys():
-        _, ending = IMAGE_KINDS[config["kind"]]
-        words += ["--select", f"suffix={ending.rpartition('_')[2]}"]
+        words += ["--select", f"suffix={IMAGE_KINDS[config['kind']]['suffix']}"]
     return words
 
 

@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
         self.exit(code, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
-def guarded(work: Callable[[], None]) -> int:
+def guarded(work: Callable[[], object]) -> int:
     """Run a command's work and return its exit code."""
     received: list[int] = []
 

@@ -11,7 +11,7 @@ from bidsssm.cli.main import parse_request, run
 
 
 def _demonstrate(folder: Path, nprocs: str | None) -> None:
-    from bidsssm.demo.datasets import NEW_PATIENT, STUDIES, write_demo
+    from bidsssm.demo.demo_folder import NEW_PATIENT, STUDIES, write_demo
 
     print(f"Simulating FDG-PET, MRI measures and clinical scores, in {folder}", flush=True)
     write_demo(folder)

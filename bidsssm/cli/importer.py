@@ -8,18 +8,18 @@ from pathlib import Path
 
 from bidsssm import __version__
 from bidsssm.cli.console import Parser, guarded
-from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
+from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, ImportSettings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     options = vars(parser.parse_args(argv))
-    table, target = options.pop("table"), options.pop("target")
-    settings = ImportSettings(**options)
-    if settings.tracer and settings.kind != "pet":
+    table = options.pop("table")
+    target = options.pop("target")
+    settings = ImportSettings(entities=IMAGE_KINDS[options.pop("kind")], **options)
+    if settings.tracer and not settings.is_pet:
         parser.error("--tracer goes only with --kind pet")
-
-    if settings.is_native and settings.kind != "pet":
+    if settings.is_native and not settings.is_pet:
         parser.error(
             "--space native goes only with --kind pet; other images must be normalised first"
         )

@@ -8,13 +8,16 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bidsssm import __version__
 from bidsssm.cli.boutiques import PrintDescriptor
 from bidsssm.cli.console import ConsoleProgress, Parser, guarded
 from bidsssm.core.errors import ExitCode
-from bidsssm.workflow.request import Request
+from bidsssm.workflow.request import DataFlags, PeopleFlags, Request, Resources, StudyFlags
+
+if TYPE_CHECKING:
+    from bidsssm.report.log_lines import LogLine
 
 _ANALYSIS_FLAGS = (
     "group_column",
@@ -206,7 +209,8 @@ def _labels(words: list[str], parser: Parser) -> tuple[str, ...]:
             listed = Path(word).read_text("utf-8-sig").replace(",", " ").split()
         except (OSError, UnicodeDecodeError) as error:
             parser.error(f"the labels in {word} cannot be read ({error})")
-        if not (listed := [one for one in listed if one not in ("participant_id", "session_id")]):
+        listed = [label for label in listed if label not in ("participant_id", "session_id")]
+        if not listed:
             parser.error(f"{word} lists no labels")
         labels += listed
     return tuple(labels)
@@ -215,74 +219,93 @@ def _labels(words: list[str], parser: Parser) -> tuple[str, ...]:
 def parse_request(argv: Sequence[str]) -> Request:
     parser = build_parser()
     args = parser.parse_args(argv)
-    args.analysis_level = _LEVELS.get(args.analysis_level, args.analysis_level)
+    level = _LEVELS.get(args.analysis_level, args.analysis_level)
+    study = _study_flags(args, parser)
+    if args.model and level == "group":
+        parser.error("--model is for the participant level; the group level derives its own")
+    _check_study_flags(args, study, parser)
+    return Request(
+        level=level,
+        command=shlex.join(["bidsssm", *argv]),
+        output_dir=args.output_dir.resolve(),
+        data=DataFlags(
+            bids_dir=args.bids_dir.resolve(),
+            derivatives=tuple(args.derivatives),
+            tables=tuple(args.tables),
+            select=dict(args.select),
+            filter_file=args.bids_filter_file,
+            validate=not args.skip_bids_validation,
+        ),
+        people=PeopleFlags(
+            participants=_labels(args.participant_label, parser),
+            sessions=_labels(args.session_label, parser),
+            session_order=tuple(args.session_order),
+            exclude=tuple(args.exclude),
+        ),
+        study=study,
+        resources=Resources(
+            nprocs=args.nprocs,
+            memory_gb=args.mem or args.mem_gb,
+            work_dir=args.work_dir and args.work_dir.resolve(),
+            plugin_file=args.use_plugin,
+        ),
+        models=tuple(args.model),
+        dry_run=args.dry_run,
+    )
+
+
+def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
     conditions: dict[str, list[str]] = {}
     for column, value in args.derive_on:
         conditions.setdefault(column, []).append(value)
-    args.derive_on, args.template = conditions, args.template and str(args.template)
-    analysis, features = (
-        {name: getattr(args, name) for name in flags if getattr(args, name)}
-        for flags in (_ANALYSIS_FLAGS, _FEATURE_FLAGS)
-    )
+    given: dict[str, Any] = vars(args) | {
+        "derive_on": conditions,
+        "template": args.template and str(args.template),
+    }
+    analysis = {name: given[name] for name in _ANALYSIS_FLAGS if given[name]}
+    features = {name: given[name] for name in _FEATURE_FLAGS if given[name]}
     if args.study and (analysis or features or args.name):
         flag = next(iter([*analysis, *features, "name"])).replace("_", "-")
         parser.error(f"--{flag} cannot be combined with --study; put it in the study file")
-    if args.model and args.analysis_level == "group":
-        parser.error("--model is for the participant level; the group level derives its own")
-    if args.window and not args.window[0] < args.window[1]:
-        parser.error("--window needs a start before its end")
     if args.smooth_fwhm == 0:
         features["smooth_fwhm"] = 0
-    if args.model and (args.smooth_fwhm or args.template):
-        flag = "--template" if args.template else "--smooth-fwhm"
-        parser.error(f"{flag} cannot be combined with --model, which says how to prepare a scan")
     for key in ("site_column", "family_column"):
-        if analysis.get(key, "").lower() == "false":
+        if str(analysis.get(key)).lower() == "false":
             analysis[key] = False
-    groups = (args.group_column, args.case, args.control)
-    if args.outcome and any(groups):
-        parser.error("--outcome has no groups; choose its people with --derive-on")
-    if not args.model and (analysis or args.name) and not (args.outcome or all(groups)):
-        parser.error("--group-column, --case and --control go together")
-    return Request(
-        bids_dir=args.bids_dir.resolve(),
-        output_dir=args.output_dir.resolve(),
-        level=args.analysis_level,
-        command=shlex.join(["bidsssm", *argv]),
-        study=args.study,
+    return StudyFlags(
+        file=args.study,
         name=args.name,
         analysis=analysis,
         features=features,
-        select=dict(args.select),
-        filter_file=args.bids_filter_file,
-        models=tuple(args.model),
-        derivatives=tuple(args.derivatives),
-        tables=tuple(args.tables),
-        participants=_labels(args.participant_label, parser),
-        sessions=_labels(args.session_label, parser),
-        session_order=tuple(args.session_order),
-        exclude=tuple(args.exclude),
         seed=args.random_seed,
-        nprocs=args.nprocs,
-        memory_gb=args.mem or args.mem_gb,
-        work_dir=args.work_dir and args.work_dir.resolve(),
-        plugin_file=args.use_plugin,
-        validate=not args.skip_bids_validation,
-        dry_run=args.dry_run,
         realign=not args.no_realign,
     )
 
 
-def run(request: Request) -> None:
-    level: Callable[..., object]
+def _check_study_flags(args: argparse.Namespace, study: StudyFlags, parser: Parser) -> None:
+    if args.window and not args.window[0] < args.window[1]:
+        parser.error("--window needs a start before its end")
+    if args.model and (args.smooth_fwhm or args.template):
+        flag = "--template" if args.template else "--smooth-fwhm"
+        parser.error(f"{flag} cannot be combined with --model, which says how to prepare a scan")
+    groups = (args.group_column, args.case, args.control)
+    if args.outcome and any(groups):
+        parser.error("--outcome has no groups; choose its people with --derive-on")
+    if not args.model and (study.analysis or args.name) and not (args.outcome or all(groups)):
+        parser.error("--group-column, --case and --control go together")
+
+
+def run(request: Request) -> list["LogLine"]:
+    """Gives what the run has found."""
+    level: Callable[..., list[LogLine]]
     if request.level == "group":
         from bidsssm.workflow.group import run_group as level
     elif request.models:
         from bidsssm.workflow.participant import run_participant as level
     else:
-        from bidsssm.workflow.cohortless import run_cohortless as level
+        from bidsssm.workflow.prepare_only import run_prepare_only as level
     with ConsoleProgress() as progress:
-        level(request, progress)
+        return level(request, progress)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """The `bidsssm-score` command: from a scanner's file to the patient's page."""
 
+import argparse
 import gc
 import sys
 from collections.abc import Sequence
@@ -9,8 +10,8 @@ from bidsssm import __version__
 from bidsssm.cli.console import ConsoleProgress, Parser, guarded
 from bidsssm.cli.importer import add_image_options, label
 from bidsssm.cli.main import pair
-from bidsssm.inputs.loose.settings import ImportSettings
-from bidsssm.workflow.request import Request
+from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
+from bidsssm.workflow.request import ClinicRequest, Visit
 
 
 def build_parser() -> Parser:
@@ -74,63 +75,82 @@ def build_parser() -> Parser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse_request(argv: Sequence[str]) -> ClinicRequest:
     parser = build_parser()
-    args = parser.parse_args(sys.argv[1:] if argv is None else argv)
-    count, facts = len(args.scans), dict[str, list[str]]()
-    is_one_person = args.visits or (len(set(args.id)) == 1 < count and bool(args.session))
-    if len(args.id) not in ((0, 1) if args.visits else (1, count) if is_one_person else (0, count)):
+    args = parser.parse_args(argv)
+    count = len(args.scans)
+    has_one_id_for_all = len(set(args.id)) == 1 and count > 1
+    is_one_person = args.visits or (has_one_id_for_all and bool(args.session))
+    if len(args.id) not in _counts_of_ids(count, args.visits, is_one_person):
         parser.error("give an --id for each scan, or one --id with --visits")
     if len(args.session) not in (0, count):
         parser.error("give a --session for each scan")
+    if args.window and not args.window[0] < args.window[1]:
+        parser.error("--window needs a start before its end")
+    facts = _facts(args, parser, is_one_person)
+    visits = [
+        Visit(
+            path,
+            _of_scan(args.id, number),
+            _of_scan(args.session, number),
+            {name: _of_scan(values, number) for name, values in facts.items()},
+        )
+        for number, path in enumerate(args.scans)
+    ]
+    stated = Stated(
+        entities=IMAGE_KINDS[args.kind],
+        space=args.space,
+        tracer=args.tracer,
+        smoothed_fwhm=args.smoothed_fwhm,
+        orientation=args.orientation,
+    )
+    return ClinicRequest(
+        visits=visits,
+        stated=stated,
+        models=tuple(args.model),
+        output_dir=args.output_dir.resolve(),
+        window=args.window,
+        is_one_person=is_one_person,
+        is_vouched_for=args.same_person,
+    )
+
+
+def _counts_of_ids(scans: int, are_visits: bool, is_one_person: bool) -> tuple[int, int]:
+    if are_visits:
+        return 0, 1
+    return (1, scans) if is_one_person else (0, scans)
+
+
+def _facts(args: argparse.Namespace, parser: Parser, is_one_person: bool) -> dict[str, list[str]]:
+    """Each has a value for each scan, or one for all unless it cannot be the same for all."""
+    facts: dict[str, list[str]] = {}
     for name, value in args.fact:
         facts.setdefault(name, []).append(value)
+    of_each_scan = {"age", "scan_date"} if is_one_person else {"age", "scan_date", "sex"}
+    count = len(args.scans)
     for name, values in facts.items():
-        is_personal = name.lower() in ("age", "scan_date") or (
-            name.lower() == "sex" and not is_one_person
-        )
-        if len(values) != count and (is_personal or len(values) > 1):
+        if len(values) != count and (name.lower() in of_each_scan or len(values) > 1):
             parser.error(
                 f"give --fact {name}=VALUE once for each of the {count} scans, in their order"
             )
-    if args.window and not args.window[0] < args.window[1]:
-        parser.error("--window needs a start before its end")
-    settings = ImportSettings(
-        args.space,
-        args.kind,
-        args.tracer,
-        args.smoothed_fwhm,
-        False,
-        args.orientation,
-        same_person=args.same_person,
-    )
-    request = Request(
-        bids_dir=Path(),
-        output_dir=args.output_dir.resolve(),
-        level="participant",
-        command="bidsssm-score",  # its arguments may name the patient
-        models=tuple(args.model),
-        features={"window": args.window} if args.window else {},
-        keeps_no_input=True,
-    )
+    return facts
+
+
+def _of_scan(values: list[str], number: int) -> str:
+    """There is none, one for all, or one for each."""
+    if len(values) > 1:
+        return values[number]
+    return values[0] if values else ""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    request = parse_request(sys.argv[1:] if argv is None else argv)
 
     def work() -> None:
-        from bidsssm.workflow.clinic import Visit, score_visits
+        from bidsssm.workflow.clinic import score_visits
 
-        def nth(values: list[str], at: int) -> str:
-            return values[at % len(values)] if values else ""
-
-        visits = [
-            Visit(
-                path,
-                nth(args.id, at),
-                nth(args.session, at),
-                {name: nth(own, at) for name, own in facts.items()},
-            )
-            for at, path in enumerate(args.scans)
-        ]
         with ConsoleProgress() as progress:
-            score_visits(visits, settings, request, progress, is_one_person=is_one_person)
+            score_visits(request, progress)
 
     gc.set_threshold(50_000)
     return guarded(work)

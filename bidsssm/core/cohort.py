@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.features import FileRecipe, Recipe
+from bidsssm.core.reasons import Reason
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import Atlas, Canvas, FeatureSpace, Grid, VoxelSpace, positions
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
@@ -46,7 +47,7 @@ class Cohort:
     facts: pd.DataFrame
     recipes: tuple[Recipe, ...]
     site: str
-    left_out: dict[str, str] = field(default_factory=dict)  # who, and why
+    left_out: dict[str, Reason] = field(default_factory=dict)  # who, and why
     notes: tuple[str, ...] = ()
     masks: dict[str, Bools] = field(default_factory=dict)  # by the setting's file name
     copies: tuple[tuple[int, int], ...] = ()  # pairs of rows that are of one person
@@ -55,7 +56,7 @@ class Cohort:
     sites: Sites = field(default_factory=Sites)
     # Rows of controls whose covariates are missing or too rare for z to refer to them.
     unadjustable: tuple[int, ...] = ()
-    set_aside: dict[str, str] = field(default_factory=dict)  # failed scans, and how they failed
+    set_aside: dict[str, Reason] = field(default_factory=dict)  # failed scans, and how they failed
     family_column: str | None = None  # if it joins any two people
 
     @property
@@ -113,7 +114,7 @@ FIT_FIGURES = ("likeness", "side", "resolution_mm", "smoothed_mm", "moved_mm")
 
 
 @dataclass(frozen=True)
-class Fits:
+class RegistrationQc:
     """How scans were fitted to a template. Each has `misfit`, `is_native` and `FIT_FIGURES`."""
 
     figures: pd.DataFrame
@@ -146,10 +147,10 @@ class Measurements:
     # Regional means hide a misaligned or cropped image, so they come with two more things:
     probes: Floats | None = None  # (n, points) the image on a coarse lattice
     coverage: Floats | None = None  # (n, columns) the share of each region that has data
-    doubts: dict[int, str] = field(default_factory=dict)  # what had to be assumed, by row
-    failures: dict[int, str] = field(default_factory=dict)  # why a scan was set aside, by row
+    doubts: dict[int, tuple[Reason, ...]] = field(default_factory=dict)  # by row
+    failures: dict[int, Reason] = field(default_factory=dict)  # why a scan was set aside, by row
     edges: Floats | None = None  # (n,) the brightness of each image's outermost voxels
-    fits: dict[str, Fits] = field(default_factory=dict)  # by feature set
+    fits: dict[str, RegistrationQc] = field(default_factory=dict)  # by feature set
     signed: bool = False  # whether negative values are measurements
     # Each feature set under each normalisation, "raw" included.
     variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
@@ -169,12 +170,9 @@ class Measurements:
         coverage = None if self.coverage is None else self.coverage[:, columns]
         return replace(self, space=space, rows=rows, coverage=coverage)
 
-    def doubting(self, doubts: dict[int, str]) -> "Measurements":
-        """With further doubts about some rows."""
-        joined = {
-            row: "; ".join(filter(None, (self.doubts.get(row), text)))
-            for row, text in doubts.items()
-        }
+    def doubting(self, doubts: dict[int, Reason]) -> "Measurements":
+        """With a further doubt about some rows."""
+        joined = {row: (*self.doubts.get(row, ()), doubt) for row, doubt in doubts.items()}
         return replace(self, doubts=self.doubts | joined)
 
     @property

@@ -1,4 +1,4 @@
-"""What is wrong with an input: problems that stop a run, and verdicts on single scans."""
+"""What is wrong with an input: the problems that stop a run."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
 
 
 class ExitCode(IntEnum):
@@ -51,23 +50,26 @@ def refusal(
 class Problems:
     """Gathers problems from independent checks, so that the user sees all of them at once."""
 
-    found: list[Problem] = field(default_factory=list)
+    gathered: list[Problem] = field(default_factory=list)
 
     def add(
         self, where: object, cause: str, remedy: str, code: ExitCode = ExitCode.BAD_DATA
     ) -> None:
-        self.found.append(Problem(str(where), cause, remedy, code))
+        self.gathered.append(Problem(str(where), cause, remedy, code))
+
+    def extend(self, error: InputError) -> None:
+        self.gathered.extend(error.problems)
 
     @contextmanager
     def collect(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.found.extend(error.problems)
+            self.extend(error)
 
     def raise_any(self) -> None:
-        if self.found:
-            raise InputError(*dict.fromkeys(self.found))
+        if self.gathered:
+            raise InputError(*dict.fromkeys(self.gathered))
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -83,19 +85,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     guess = f"Did you mean '{by_lower[nearest[0]]}'? " if nearest else ""
     return f"{guess}These exist: {listing(by_lower.values(), 30)}."
-
-
-class Verdict(NamedTuple):
-    status: str = "scored"
-    reason: str | None = None
-
-    def joined(self, other: "Verdict") -> "Verdict":
-        """The worse of the two. Doubts add up, and the first reason to decline is enough."""
-        for verdict in (self, other):
-            if verdict.status == "declined":
-                return verdict
-        doubts = "; ".join(filter(None, (self.reason, other.reason)))
-        return Verdict("flagged", doubts) if doubts else self
 
 
 def require_file(path: Path) -> None:

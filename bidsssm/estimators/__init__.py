@@ -4,10 +4,10 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "SSMPattern": "ssm.estimator",
+    "SSMPattern": "ssm.estimators",
     "OutcomePattern": "outcome.estimators",
     "TrendPattern": "outcome.estimators",
-    "GraphicalLasso": "networks.estimator",
+    "GraphicalLasso": "networks.estimators",
     "PCALogisticPattern": "discriminant.estimators",
     "PCASVMPattern": "discriminant.estimators",
     "SVMPattern": "discriminant.estimators",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bidsssm.estimators.discriminant.estimators import PCALogisticPattern, SVMPattern
-from bidsssm.estimators.networks.estimator import GraphicalLasso
+from bidsssm.estimators.networks.estimators import GraphicalLasso
 from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedSVM
 

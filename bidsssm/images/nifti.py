@@ -19,6 +19,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.volumeutils import array_from_file
 
 from bidsssm.core.errors import refusal, require_file
+from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import AnyArray, Floats
 
@@ -41,10 +42,11 @@ _READ_ERRORS: tuple[Any, ...] = (
 
 @dataclass(frozen=True, eq=False)
 class LoadedImage:
-    """A nibabel image that a caller of the API holds in memory."""
+    """A nibabel image in memory: a caller's, or one that was converted from another format."""
 
     name: str
     image: Any
+    stamp: str  # differs between images, so that a cache can tell them apart
 
     def __str__(self) -> str:
         return self.name
@@ -56,7 +58,7 @@ ImageFile: TypeAlias = Path | LoadedImage
 class Header(NamedTuple):
     grid: Grid
     frames: int
-    doubt: str = ""
+    doubt: Reason | None = None
 
 
 @contextmanager
@@ -91,6 +93,12 @@ def check_geometry(path: ImageFile, image: Any) -> None:
 def _open(path: ImageFile) -> Any:
     if isinstance(path, LoadedImage):
         image = path.image
+        if image.affine is None:
+            remedy = "Make it with the affine of its scan, as in Nifti1Image(voxels, scan.affine)."
+            raise refusal(path, "has no affine, so its place and its sides are unknown", remedy)
+        if not isinstance(image, nib.Nifti1Image):
+            remedy = "Give the path of its file, or make a Nifti1Image of it."
+            raise refusal(path, f"is a {type(image).__name__}, and no Nifti1Image", remedy)
     else:
         require_file(path)
         with reading(path):
@@ -110,18 +118,18 @@ def data_offset(image: Any) -> int:
     return max(image.dataobj.offset, image.header.single_vox_offset)
 
 
-def _rival_forms(image: Any) -> str:
-    """How the header's two accounts of position contradict each other; empty if they do not."""
+def _rival_forms(image: Any) -> Reason | None:
+    """How the header's two accounts of position contradict each other, if they do."""
     (sform, s_code), (qform, q_code) = image.get_sform(coded=True), image.get_qform(coded=True)
     if not (s_code and q_code):
-        return ""
+        return None
     if np.linalg.det(sform) * np.linalg.det(qform) < 0:
-        return "Its qform and sform disagree on left and right, and the sform was used"
+        return reason("sides_in_doubt")
     corners = np.array([[*corner, 1] for corner in product(*((0, n) for n in image.shape[:3]))])
     apart = np.linalg.norm(corners @ (sform - qform).T, axis=1).max()
     if q_code >= _TEMPLATE_CODE and apart > _SAME_PLACE_MM:
-        return f"Its qform is a template's, and its sform, which was used, lies {apart:.0f} mm away"
-    return ""
+        return reason("position_in_doubt", apart_mm=apart)
+    return None
 
 
 def _stream(path: Path) -> BufferedIOBase:
@@ -149,11 +157,14 @@ def read_header(path: ImageFile) -> Header:
 def read_frames(path: ImageFile, numbers: Sequence[int]) -> Iterator[Floats]:
     """Only one frame is in memory at a time."""
     image = _open(path)
-    proxy, shape = image.dataobj, image.shape[:3]
+    proxy = image.dataobj
+    shape = image.shape[:3]
     if isinstance(path, LoadedImage):
         with reading(path):
             frames = np.asarray(proxy).reshape((*shape, -1), order="F")
-        yield from (np.array(frames[..., n], dtype=np.float64, order="C") for n in numbers)
+        for number in numbers:
+            frame = np.array(frames[..., number], dtype=np.float64, order="C")
+            yield _with_true_zeros(frame, proxy) if nib.is_proxy(proxy) else frame
         return
     frame_bytes = math.prod(shape) * proxy.dtype.itemsize
     with reading(path), _stream(path) as stream, np.errstate(invalid="ignore"):
@@ -164,13 +175,17 @@ def read_frames(path: ImageFile, numbers: Sequence[int]) -> Iterator[Floats]:
             frame = np.multiply(np.ascontiguousarray(stored), proxy.slope, dtype=np.float64)
             if proxy.inter:
                 frame += proxy.inter
-                # A stored zero then comes back as a rounding error, and not as background.
-                if proxy.dtype.kind in "iu":
-                    frame[np.abs(frame) < 0.5001 * abs(proxy.slope)] = 0
-            yield frame
+            yield _with_true_zeros(frame, proxy)
         # gzip compares its checksum only at the end.
         while stream.read(1 << 16):
             pass
+
+
+def _with_true_zeros(frame: Floats, proxy: Any) -> Floats:
+    """With an intercept, a stored zero comes back as a rounding error, and not as background."""
+    if proxy.inter and proxy.dtype.kind in "iu":
+        frame[np.abs(frame) < 0.5001 * abs(proxy.slope)] = 0
+    return frame
 
 
 def read_grid(path: ImageFile) -> Grid:

@@ -237,7 +237,7 @@ class ScanJob:
             self.image,
             *(step.path for step in self.steps if isinstance(step, SampleSegmentation)),
         ]
-        stamps = [file_stamp(f) if isinstance(f, Path) else id(f) for f in files]
+        stamps = [file_stamp(file) if isinstance(file, Path) else file.stamp for file in files]
         steps = [(type(step).__name__, step.version, _settings(step)) for step in self.steps]
         own = (self.version, self.frame_weights, self.zero_is_measured, self.corrects_motion)
         key = repr((np.__version__, scipy.__version__, stamps, own, steps))
@@ -273,6 +273,10 @@ class ScanStore:
             with problems.collect():
                 self._keep(job, job.run(self))
         problems.raise_any()
+
+    def keep_only(self, jobs: Iterable[ScanJob]) -> None:
+        """Free the memory of the other scans."""
+        self._held = {job.digest: self._held[job.digest] for job in jobs}
 
     def values(self, job: ScanJob) -> Floats:
         if self.folder is None:

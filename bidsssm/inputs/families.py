@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.resampling import linked
 from bidsssm.estimators.types import AnyArray, Ints
 from bidsssm.inputs.identifiers import Key, bids_id, loose_form
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key
-from bidsssm.methods.settings import AnalysisSettings
 
 FAMILY_HEADERS = (
     *("familyid", "family", "famid", "fid", "familynumber", "relfamilyid"),

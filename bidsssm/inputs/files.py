@@ -1,20 +1,15 @@
-"""The files that users give us: their text, and a dataset's index through pybids."""
+"""The files that users give us: their text, their sidecars and their names."""
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from bidsssm.core.errors import ExitCode, refusal, require_file
 from bidsssm.core.features import long_names
-from bidsssm.images.nifti import ImageFile
-from bidsssm.inputs.identifiers import Key
 
-_ENDINGS = r"\.(nii|nii\.gz|tsv|json)$"
-_HIDDEN = re.compile(r"/\.|/figures(/|$)")
+ENDINGS = r"\.(nii|nii\.gz|tsv|json)$"
 
 
 def read_text(path: Path) -> str:
@@ -48,119 +43,17 @@ def read_sidecars(paths: Iterable[Path]) -> dict[str, Any]:
 
 
 def with_ending(path: Path, ending: str) -> Path:
-    return path.with_name(re.sub(_ENDINGS, ending, path.name))
+    return path.with_name(re.sub(ENDINGS, ending, path.name))
 
 
-@dataclass(frozen=True)
-class BidsFile:
-    path: Path
-    root: Path
-    entities: dict[str, str]  # with suffix, datatype and dataset
-    given: ImageFile | None = None  # what a caller of the API passed in its place
-
-    @property
-    def image(self) -> ImageFile:
-        return self.given or self.path
-
-    @property
-    def key(self) -> Key:
-        session = self.entities.get("session")
-        return f"sub-{self.entities['subject']}", f"ses-{session}" if session else ""
-
-    @property
-    def uri(self) -> str:
-        return f"bids:{self.entities['dataset']}:{self.path.relative_to(self.root).as_posix()}"
+def written_entities(name: str) -> dict[str, str]:
+    """The `key-value` pairs before the suffix of a BIDS name, by their long names."""
+    return long_names(dict(re.findall(r"(?:^|_)([^_-]+)-([^_]*)(?=_)", name)))
 
 
-@dataclass
-class BidsIndex:
-    """pybids is slow to import and to index, so each part waits until it is needed."""
-
-    root: Path
-    participants: Sequence[str] = ()
-
-    def files(self, dataset: str) -> list[BidsFile]:
-        """The images and tables of the chosen participants."""
-        found = []
-        for path in self._paths:
-            entities = self.entities(path) | {"dataset": dataset}
-            if path.suffix != ".json" and "subject" in entities and path.parent != self.root:
-                found.append(_checked(BidsFile(path, self.root, entities)))
-        return found
-
-    def entities(self, path: Path) -> dict[str, str]:
-        from bids.layout import parse_file_entities
-
-        known = parse_file_entities(f"/{path.relative_to(self.root)}", self._known_entities)
-        # pybids drops the entities that it does not know, such as suvr-, and they matter most.
-        written = long_names(dict(re.findall(r"(?:^|_)([^_-]+)-([^_]*)(?=_)", path.name)))
-        return {name: known[name] for name in ("suffix", "datatype") if name in known} | written
-
-    def inherited(self, path: Path, ending: str = ".json") -> list[Path]:
-        """The sidecars that apply to a file, from the most general to its own."""
-        own, found = with_ending(path, ending), []
-        if (shared := self._shared_sidecars) is not None:
-            entities = self.entities(path)
-            nearest = shared.get_nearest(
-                path, all_=True, extension=ending, suffix=entities["suffix"]
-            )
-            found = [
-                sidecar
-                for sidecar in map(Path, reversed(nearest))
-                if self.entities(sidecar).items() <= entities.items() and sidecar != own
-            ]
-        return [*found, own] if own.exists() or own.is_symlink() else found
-
-    @cached_property
-    def _known_entities(self) -> list[Any]:
-        from bids.layout import Config
-
-        return list(Config.load("bids").entities.values())
-
-    @cached_property
-    def _paths(self) -> list[Path]:
-        found = self._layout().get(return_type="filename")
-        return [Path(name) for name in found if re.search(rf"(^|[/_])[^\W_]+{_ENDINGS}", name)]
-
-    @cached_property
-    def _shared_sidecars(self) -> Any:
-        """An index of the sidecars that are no single file's own.
-
-        In an index of everything, pybids hands a file its neighbour's sidecar.
-        """
-        own = {
-            with_ending(path, ending)
-            for path in self._paths
-            for ending in (".json", ".tsv")
-            if path.suffix not in (".json", ending) and path.parent != self.root
-        }
-        shared = [
-            re.escape(path.name)
-            for path in set(self._paths) - own
-            if path.name.endswith((".json", "dseg.tsv"))
-            and path.name not in ("dataset_description.json", "participants.json")
-        ]
-        others = re.compile(rf"/(?!({'|'.join(shared)})$)[^/]*\.[^/]*$")
-        return self._layout(others) if shared else None
-
-    def _layout(self, *ignored: re.Pattern[str]) -> Any:
-        from bids.layout import BIDSLayout, BIDSLayoutIndexer
-
-        chosen = "|".join(map(re.escape, self.participants)) or "sub-[^/]+"
-        others = re.compile(rf"^/(?!({chosen})(/|$)|[^/]+\.(json|tsv)$).")
-        indexer = BIDSLayoutIndexer(
-            validate=False, index_metadata=False, ignore=[others, _HIDDEN, *ignored]
-        )
-        return BIDSLayout(self.root, validate=False, config=["bids"], indexer=indexer)
-
-
-def _checked(file: BidsFile) -> BidsFile:
-    person = file.path.relative_to(file.root).parts[0]
-    labels = [file.entities.get(name, "0") for name in ("subject", "session", "space", "tracer")]
-    if file.key[0] != person:
-        cause = f"is named for {file.key[0]} but lies in the folder of {person}"
-        raise refusal(file.path, cause, "Rename or move it.")
-    if not all(re.fullmatch(r"[0-9a-zA-Z+]+", label) for label in labels):
-        remedy = "Use only letters and digits in the labels of sub-, ses-, space- and trc-."
-        raise refusal(file.path, "is not a BIDS name", remedy)
-    return file
+def entities_in_name(name: str) -> dict[str, str]:
+    """Of an image that lies in no dataset, whose name may end with a pair or with a suffix."""
+    stem = re.sub(r"(?i)\.(nii|img|hdr)(\.gz)?$", "", name)
+    last = stem.rpartition("_")[2]
+    suffix = {} if "-" in last else {"suffix": last}
+    return written_entities(f"{stem}_") | suffix

@@ -11,7 +11,6 @@ from bidsssm.inputs.dates import Readings, certain, placeholders, read_dates
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.tables.table import read_table
 from bidsssm.inputs.timeline import Timeline
 
 # The BIDS entities of each analysed scan, with its datatype. A row of a table has none.
@@ -38,37 +37,38 @@ def dates_a_pet_scan(name: str) -> bool:
 
 def read_timeline(
     facts: Facts,
-    roots: Iterable[Path],
+    acquisition_times: Mapping[Key, Mapping[str, str]],
     keys: Sequence[Key],
     entities: Entities,
     stated: tuple[str, ...],
 ) -> Timeline:
     """The nearest source counts. The date of another scan of the session gives only its order."""
     columns = _date_columns(facts, keys)
-    listed = _listed_scans(list(roots), keys)
-    readings, dates = {}, {}
+    listed = _listed_scans(acquisition_times, keys)
+    readings = {}
+    dates = {}
     for key in keys:
         analysed = entities.get(key, {})
         modality = _OF_A_DATATYPE.get(analysed.get("datatype", ""))
         scans = listed.get(key, {})
-        own_sources = (
+        sources_of_this_scan = (
             _in_columns(columns, key, modality or set()),
             _in_columns(columns, key, _OF_THE_SCAN),
-            _of_scans(one for name, one in scans.items() if _may_be(name, analysed)),
+            _of_scans(times for name, times in scans.items() if _may_be(name, analysed)),
             _in_columns(columns, key, _OF_THE_VISIT),
             # A table does not say whether its measures are of the PET or of the MRI.
             None if modality else _in_columns(columns, key, _OF_PET | _OF_MRI),
         )
         other_sources = (_in_columns(columns, key, _OF_PET | _OF_MRI), _of_scans(scans.values()))
-        if (own := _first(own_sources)) is not None:
-            readings[key] = own
-            dates[key] = certain(own)
-        elif (other := _first(other_sources)) is not None:
-            readings[key] = other
-    withheld = placeholders({k: date for k, one in readings.items() if (date := certain(one))})
+        if (of_this_scan := _first(sources_of_this_scan)) is not None:
+            readings[key] = of_this_scan
+            dates[key] = certain(of_this_scan)
+        elif (of_another := _first(other_sources)) is not None:
+            readings[key] = of_another
+    withheld = placeholders({key: date for key in readings if (date := certain(readings[key]))})
     return Timeline(
         dates={key: date for key, date in dates.items() if date and key not in withheld},
-        readings={key: one for key, one in readings.items() if key not in withheld},
+        readings={key: readings[key] for key in readings if key not in withheld},
         stated=stated,
     )
 
@@ -103,17 +103,10 @@ def _in_columns(
     }
 
 
-def _listed_scans(roots: list[Path], keys: Sequence[Key]) -> dict[Key, dict[str, Readings]]:
-    """The `acq_time` of each file of each session, from the first dataset that has any."""
-    cells: dict[Key, dict[str, str]] = {}
-    for root in reversed(roots):
-        for key in keys:
-            for path in root.joinpath(*key).glob("sub-*_scans.tsv"):
-                with suppress(InputError):
-                    table = read_table(path, header_has=["filename"])
-                    times = table.text("acq_time").set_axis(table.cells("filename")).dropna()
-                    if len(times):
-                        cells[key] = dict(zip(times.index, times, strict=True))
+def _listed_scans(
+    acquisition_times: Mapping[Key, Mapping[str, str]], keys: Sequence[Key]
+) -> dict[Key, dict[str, Readings]]:
+    cells = {key: acquisition_times[key] for key in keys if key in acquisition_times}
     readings = read_dates(cell for files in cells.values() for cell in files.values())
     return {
         key: {name: readings[cell] for name, cell in files.items()} for key, files in cells.items()

@@ -1,1 +1,1 @@
-"""Each method's settings, and `derive`: from a cohort to typed numbers. No words, no files."""
+"""One package for each method. `registry.py` finds them, and no other code knows their names."""

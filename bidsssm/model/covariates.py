@@ -1,5 +1,7 @@
 """The controls' regression of the score on covariates, and z-scores adjusted by it."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
 import scipy
@@ -7,6 +9,7 @@ from scipy.special import stdtrit
 
 from bidsssm.core.cohort import SITE
 from bidsssm.core.errors import listing, refusal
+from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.model.privacy import SHARE_LIMIT, limits_of
 from bidsssm.model.stages import Adjustment
@@ -157,25 +160,27 @@ def _far_outside(values: Floats, low: float, high: float) -> Bools:
     return (widths > 1) | ((widths > 0.1) & (low > 0) & (values < low / 10))
 
 
-def strange_covariates(adjustment: Adjustment, facts: pd.DataFrame) -> dict[int, str]:
+def strange_covariates(adjustment: Adjustment, facts: pd.DataFrame) -> dict[int, list[Reason]]:
     """By position, why a value that is there cannot be adjusted for."""
-    found: dict[int, list[str]] = {}
+    reasons = defaultdict(list)
     for name in facts.columns.intersection([name for name in adjustment.levels if name != SITE]):
-        cells, levels = facts[name].to_numpy(), adjustment.levels[name]
-        if levels:
-            known, folded = listing(levels), {level.casefold() for level in levels}
-            odd = {
-                r: f"'{c}'"
-                for r, c in enumerate(cells)
-                if pd.notna(c) and c.casefold() not in folded
-            }
+        cells = facts[name].to_numpy()
+        if levels := adjustment.levels[name]:
+            folded = {level.casefold() for level in levels}
+            for row, cell in enumerate(cells):
+                if pd.notna(cell) and cell.casefold() not in folded:
+                    reasons[row].append(
+                        reason("unknown_category", name=name, value=cell, known=levels)
+                    )
         else:
             low, high = adjustment.ranges[name]
-            known, far = f"{low:g} to {high:g}", _far_outside(cells.astype(float), low, high)
-            odd = {r: f"{cells[r]:g}" for r in np.flatnonzero(far).tolist()}
-        for row, value in odd.items():
-            found.setdefault(row, []).append(f"{name} is {value} where the controls have {known}")
-    return {row: f"it has no adjusted z, since {', and '.join(why)}" for row, why in found.items()}
+            for row in np.flatnonzero(_far_outside(cells.astype(float), low, high)).tolist():
+                reasons[row].append(
+                    reason(
+                        "covariate_out_of_range", name=name, value=cells[row], low=low, high=high
+                    )
+                )
+    return dict(reasons)
 
 
 def adjusted_z(

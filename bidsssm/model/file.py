@@ -27,7 +27,7 @@ from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray
 from bidsssm.images.nifti import nifti_bytes
-from bidsssm.model.schema import FORMAT_VERSION, FittedModel, KnownScans
+from bidsssm.model.schema import FORMAT_VERSION, FittedModel, KnownScans, ModelStages
 
 MOST_BYTES = 2**30
 _MOST_MANIFEST_BYTES = 2**25
@@ -44,7 +44,7 @@ _ARRAYS = ("Signatures", "Results", "Deriving")
 _WARNING = "About single participants: keep this private. The model works without it."
 
 
-def _taken_apart(model: FittedModel) -> tuple[bytes, dict[str, AnyArray]]:
+def _taken_apart(model: ModelStages) -> tuple[bytes, dict[str, AnyArray]]:
     """The manifest, and the arrays that it refers to by the names of their files."""
     arrays: dict[str, AnyArray] = {}
 
@@ -72,7 +72,7 @@ def _with_arrays(value: Any, read: Callable[[dict[str, Any]], object]) -> Any:
     return [_with_arrays(item, read) for item in value] if isinstance(value, list) else value
 
 
-def _is_masked(array: AnyArray, model: FittedModel) -> bool:
+def _is_masked(array: AnyArray, model: ModelStages) -> bool:
     return isinstance(model.space, VoxelSpace) and array.shape == (model.space.size,)
 
 
@@ -123,11 +123,11 @@ def _checksums(members: dict[str, bytes]) -> bytes:
     return "".join(lines).encode()
 
 
-def reloaded(model: FittedModel) -> FittedModel:
-    """As its file would give it back."""
+def reloaded(model: ModelStages) -> ModelStages:
+    """As a file would give them back."""
     manifest, arrays = _taken_apart(model)
     fields = _with_arrays(json.loads(manifest), lambda entry: arrays[entry["File"]])
-    return FittedModel.model_validate(fields)
+    return ModelStages.model_validate(fields)
 
 
 def model_checksum(content: bytes) -> str:

@@ -17,7 +17,7 @@ from bidsssm.estimators.copies import distances, distinctness, find_copies, neig
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.resampling import crossed
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.model.schema import FittedModel, KnownScans
+from bidsssm.model.schema import FittedModel, KnownScans, ModelStages
 from bidsssm.model.stages import MeasureStage, ProfileStage
 
 _MOST_SAMPLED = 2000
@@ -47,7 +47,7 @@ def _sampled(data: Measurements) -> tuple[Floats, slice]:
     return np.array(rows, dtype=float), slice(None, None, step)
 
 
-def signatures(model: FittedModel, data: Measurements, count: int = _PROJECTIONS) -> Floats:
+def signatures(model: ModelStages, data: Measurements, count: int = _PROJECTIONS) -> Floats:
     """(n, count). Those of an image are the same at any scale."""
     values, _ = _sampled(data)
     if isinstance(stage := model.preparation, MeasureStage):
@@ -55,7 +55,7 @@ def signatures(model: FittedModel, data: Measurements, count: int = _PROJECTIONS
     return _projected(np.nan_to_num(values) if stage.signed else _centred_logs(values), count)
 
 
-def _residual_projections(model: FittedModel, data: Measurements) -> Floats | None:
+def _residual_projections(model: ModelStages, data: Measurements) -> Floats | None:
     """Of whole images only: a hash of a few measures could be undone by trying their values."""
     if not isinstance(checks := model.preparation, ProfileStage):
         return None
@@ -73,7 +73,7 @@ def _digest(bits: Bools) -> str:
     return hashlib.sha256(np.packbits(bits).tobytes()).hexdigest()[:24]
 
 
-def fingerprints(model: FittedModel, data: Measurements, among: Bools) -> tuple[str, ...]:
+def fingerprints(model: ModelStages, data: Measurements, among: Bools) -> tuple[str, ...]:
     """A hash of the signs of 128 projections of each image, which tells nothing of its values."""
     projections = _residual_projections(model, data)
     return () if projections is None else tuple(sorted(map(_digest, projections[among] > 0)))
@@ -90,7 +90,7 @@ def _has_fingerprint(projections: Floats, known: set[str]) -> bool:
 
 
 def known_scans(
-    model: FittedModel, data: Measurements, scores: pd.DataFrame, held_out: pd.DataFrame
+    model: ModelStages, data: Measurements, scores: pd.DataFrame, held_out: pd.DataFrame
 ) -> KnownScans:
     usable = held_out[(scores.loc[held_out.index, "status"] != "declined").to_numpy()]
     marks, results = signatures(model, data)[usable.index], usable.drop(columns="deriving")

@@ -25,6 +25,7 @@ from bidsssm.model.stages import (
     DifferentialDecision,
     LinearDecision,
     Norms,
+    OutcomeReference,
     Preparation,
     ProfileStage,
     Reference,
@@ -118,15 +119,10 @@ class Origin(Record):
     space: str | None = None
 
 
-class FittedModel(Record):
-    """A scan goes through `recipes`, `space`, `preparation`, `correction`, `decision` and
-    `reference`, in turn."""
+class ModelStages(Record):
+    """What scoring needs. A scan goes through `recipes`, `space`, `preparation`, `correction`,
+    `decision` and `reference`, in turn."""
 
-    format_version: int = FORMAT_VERSION
-    software_version: str = __version__
-    name: str = Field(pattern=NAME_PATTERN)
-    method: str
-    variant: str | None = None  # the classifier, kernel or penalty
     groups: tuple[str, ...] = Field(min_length=1)  # controls first
     recipes: tuple[Recipe, ...] = Field(min_length=1)
     space: FeatureSpace = Field(discriminator="kind")
@@ -137,13 +133,7 @@ class FittedModel(Record):
     norms: Norms | None = None
     sites: Sites = Field(default_factory=Sites)
     found: bool | None = None  # by the permutation test; None without a valid one
-    fingerprints: tuple[str, ...] = ()  # one-way, of the derivation's whole images
     origin: Origin | None = None
-    performance: Performance = Field(default_factory=Performance)
-    privacy: Privacy | None = None  # from format 3 on
-    cautions: tuple[str, ...] = ()  # repeated in every participant's report
-    checksum: str = Field("", exclude=True)  # of the file that it was read from
-    known_scans: KnownScans | None = Field(None, exclude=True)  # private, so never in the file
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
@@ -158,10 +148,6 @@ class FittedModel(Record):
     @property
     def used_recipes(self) -> list[Recipe]:
         return [recipe for recipe in self.recipes if recipe.columns or recipe.source == "voxels"]
-
-    @property
-    def is_safe_to_send(self) -> bool:
-        return self.privacy is not None and self.privacy.largest_share < SHARE_LIMIT
 
     @property
     def controls(self) -> ControlReference:
@@ -186,11 +172,13 @@ class FittedModel(Record):
     @property
     def covariates(self) -> dict[str, tuple[str, ...]]:
         """Those that any stage reads, each with its categories."""
-        stages = (self.correction, self.adjustment, self.reference, self.norms)
+        outcome = self.reference if isinstance(self.reference, OutcomeReference) else None
+        stages = (self.correction, self.adjustment, outcome, self.norms)
         return {
-            name: own
+            name: categories
             for stage in stages
-            for name, own in getattr(stage, "levels", {}).items()
+            if stage is not None
+            for name, categories in stage.levels.items()
             if name != SITE
         }
 
@@ -198,10 +186,33 @@ class FittedModel(Record):
         self, data: Measurements, facts: pd.DataFrame, rows: Iterable[int]
     ) -> Iterator[Floats]:
         """Each of these scans as the decision function takes it."""
-        corrected = (
-            self.correction.for_scans(facts) if self.correction else lambda values, row: values
-        )
-        return in_threads(lambda row: corrected(self.preparation(data.rows[row]), row), rows)
+        corrected = self.correction.for_scans(facts) if self.correction else None
+
+        def prepare(row: int) -> Floats:
+            values = self.preparation(data.rows[row])
+            return corrected(values, row) if corrected else values
+
+        return in_threads(prepare, rows)
+
+
+class FittedModel(ModelStages):
+    """A model as its file holds it: the stages, with where they came from and how they did."""
+
+    format_version: int = FORMAT_VERSION
+    software_version: str = __version__
+    name: str = Field(pattern=NAME_PATTERN)
+    method: str
+    variant: str | None = None  # the classifier, kernel or penalty
+    fingerprints: tuple[str, ...] = ()  # one-way, of the derivation's whole images
+    performance: Performance = Field(default_factory=Performance)
+    privacy: Privacy | None = None  # from format 3 on
+    cautions: tuple[str, ...] = ()  # repeated in every participant's report
+    checksum: str = Field("", exclude=True)  # of the file that it was read from
+    known_scans: KnownScans | None = Field(None, exclude=True)  # private, so never in the file
+
+    @property
+    def is_safe_to_send(self) -> bool:
+        return self.privacy is not None and self.privacy.largest_share < SHARE_LIMIT
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import logit
 
 from bidsssm.model.privacy import QUANTILES
-from bidsssm.model.schema import FittedModel
+from bidsssm.model.schema import ModelStages
 from bidsssm.model.scoring import no_verdict
 from bidsssm.model.stages import ControlReference
 
@@ -14,18 +14,18 @@ ABOVE, INCONCLUSIVE, WITHIN = "above", "inconclusive", "within"
 COMMON = 0.1
 
 
-def leading_z(model: FittedModel, scores: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+def leading_z(model: ModelStages, scores: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     """The z that a person is judged by, and its limit."""
     if model.adjustment is not None:
         return scores["z_adjusted"], scores["z_adjusted_limit"]
     return scores["z"], scores["normal_limit"]
 
 
-def leading_quantiles(model: FittedModel) -> dict[str, tuple[float, ...]]:
+def leading_quantiles(model: ModelStages) -> dict[str, tuple[float, ...]]:
     return model.controls.adjusted_quantiles if model.adjustment else model.controls.quantiles
 
 
-def with_verdicts(model: FittedModel, scores: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
+def with_verdicts(model: ModelStages, scores: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
     """`facts` has a row for each of the first rows of `scores`; the others were declined."""
     reference = model.reference
     if not isinstance(reference, ControlReference) or "z" not in scores:

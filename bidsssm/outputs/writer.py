@@ -64,6 +64,7 @@ SCORE_COLUMNS = {
     "profile_correlation": "Correlation of the log scan with the derivation's mean profile.",
     "is_held_out": "Whether z and probabilities are from fits that left this participant out.",
     "reason": "Why the scan is flagged or declined.",
+    "reason_codes": "The same as codes, separated by commas, which stay when the words change.",
 }
 _PER_CLASS = {
     "score": "Expression of this disease's pattern; held out for a derivation participant.",
@@ -231,8 +232,9 @@ def model_sidecar(model: FittedModel) -> dict[str, Any]:
         "decision": {"kind", "threshold", "prevalence"},
     }
     known = model.model_dump(include=shown, by_alias=True, exclude_none=True)
+    first = {key: known[key] for key in ("FormatVersion", "SoftwareVersion", "Name", "Method")}
     sites = {"Sites": [site.name for site in model.sites.known]} if model.sites.known else {}
-    return known | sites | {"Found": model.found, "Checksum": model.checksum}
+    return first | known | sites | {"Found": model.found, "Checksum": model.checksum}
 
 
 def write_dataset_files(

@@ -20,8 +20,7 @@ from bidsssm.core.spaces import Canvas, Grid, plane_points, preview, view_centre
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import sample
-from bidsssm.report.charts import INK, data_uri, shortened
-from bidsssm.report.figures import UNDERLAY
+from bidsssm.report.charts import INK, UNDERLAY, data_uri, shortened
 from bidsssm.report.parts import BrainMap, Layer, ScanStack, ScanViews
 from bidsssm.report.surfaces import ASPECT, VIEWS, View, view_of
 

@@ -21,6 +21,7 @@ WIDTH_INCHES = 9.0
 # Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
 HIGHER, LOWER, MUTED, INK = "#C0392B", "#2166AC", "#A9AFB6", "#1F2328"
+UNDERLAY = "underlay"  # the gid of an RGB image that fills its axes, pixel for pixel
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "font.family": "sans-serif",

@@ -4,18 +4,21 @@ import io
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 from PIL import Image
 
-from bidsssm.report.charts import data_uri
+from bidsssm.core.figure_style import FigureStyle
+from bidsssm.report.charts import STYLE, UNDERLAY, data_uri, draw_chart
+from bidsssm.report.parts import BrainMap, Chart, GraphView, ReportPart
 
 PRINT_DPI, PAGE_DPI = 300, 170
-UNDERLAY = "underlay"  # the gid of an RGB image that fills its axes, pixel for pixel
 _LARGEST_SVG = 80_000  # in the page; a larger one goes in as a picture
 
 
@@ -30,6 +33,52 @@ def file_stem(analysis: str, title: str, taken: set[str]) -> str:
         stem = f"{usual}-{number}"
     taken.add(stem)
     return stem
+
+
+def figure_of(block: Chart | BrainMap | GraphView, style: FigureStyle, dpi: int) -> Figure:
+    # Each of these modules loads libraries and atlases that the others have no use for.
+    if isinstance(block, BrainMap):
+        from bidsssm.report.brains import draw_brain_map
+
+        return draw_brain_map(block, style, dpi)
+    if isinstance(block, GraphView):
+        from bidsssm.report.graph_figures import draw_graph
+
+        return draw_graph(block)
+    return draw_chart(block)
+
+
+class Figures(Mapping[str, Figure]):
+    """A report's figures, by the names that their files have after the analysis's.
+
+    Each is drawn when it is asked for.
+    """
+
+    def __init__(self, part: ReportPart, style: FigureStyle) -> None:
+        self._style = style
+        stems: set[str] = set()
+        self._blocks = {
+            file_stem("", block.title, stems).removeprefix("_"): block
+            for section in part.sections
+            for block in section.blocks
+            if isinstance(block, Chart | BrainMap | GraphView)
+        }
+
+    def __getitem__(self, name: str) -> Figure:
+        with matplotlib.rc_context(STYLE):
+            return figure_of(self._blocks[name], self._style, PRINT_DPI)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._blocks
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blocks)
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def __repr__(self) -> str:
+        return f"<Figures: {', '.join(self)}>"
 
 
 def _underlays(figure: Figure) -> list[tuple[Bbox, Image.Image]]:

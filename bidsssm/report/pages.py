@@ -14,11 +14,11 @@ from markupsafe import Markup, escape
 
 from bidsssm import __version__
 from bidsssm.core.figure_style import FigureStyle
+from bidsssm.report.log_lines import LogLine, warning_line
 from bidsssm.report.parts import (
     Block,
     BrainMap,
     Chart,
-    GraphView,
     Picture,
     ReportPart,
     ResultMap,
@@ -26,7 +26,7 @@ from bidsssm.report.parts import (
     ScanStack,
     ScanViews,
 )
-from bidsssm.report.references import cited
+from bidsssm.report.references import reference_list, with_citations
 
 _ACRONYMS = {
     "auc": "AUC",
@@ -65,6 +65,7 @@ class Chapter:
         tuple[str, list[dict[str, Any]], bool]
     ]  # each title, its items, and whether it is main
     methods: str
+    citations: list[str]  # keys of references.bib
 
     @property
     def description(self) -> str:
@@ -93,13 +94,9 @@ class Chapter:
         ]
         return replace(self, sections=sections)
 
-    def lines(self) -> list[str]:
-        """For the terminal and the log."""
-        findings = [
-            line if line.startswith(f"{self.name} is ") else f"{self.name}: {line}"
-            for line in self.summary[:1]
-        ]
-        return findings + [f"  Warning: {warning}" for warning in self.warnings]
+    def lines(self) -> list[LogLine]:
+        findings = [LogLine(f"{self.name}: {line}") for line in self.summary[:1]]
+        return findings + [warning_line(warning, indent="  ") for warning in self.warnings]
 
 
 def chapter_of(
@@ -134,13 +131,15 @@ def chapter_of(
             (section.title, list(filter(None, map(item, section.blocks))), section.is_main)
             for section in part.sections
         ]
+    methods, citations = with_citations(" ".join(part.methods))
     return Chapter(
         name,
         model,
         part.summary,
         list(dict.fromkeys(part.warnings)),
         sorted((section for section in sections if section[1]), key=lambda section: not section[2]),
-        " ".join(part.methods),
+        methods,
+        citations,
     )
 
 
@@ -148,51 +147,34 @@ def _effort(block: Picture) -> int:
     """Roughly how long it takes to draw."""
     if isinstance(block, BrainMap):
         return 5 if block.on_surface else 3 + len(block.layers)
-    return (
-        1 + len(block.panels)
-        if isinstance(block, Chart)
-        else 1
-        if isinstance(block, ScanViews)
-        else 4
-    )
+    if isinstance(block, Chart):
+        return 1 + len(block.panels)
+    return 1 if isinstance(block, ScanViews) else 4
 
 
 def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
-    from bidsssm.report.brains import draw_brain_map, draw_scan_stack, draw_scan_views
-    from bidsssm.report.charts import draw_chart
-    from bidsssm.report.figures import PAGE_DPI, PRINT_DPI, rendered
+    from bidsssm.report.brains import draw_scan_stack, draw_scan_views
+    from bidsssm.report.figures import PAGE_DPI, PRINT_DPI, figure_of, rendered
 
-    content: dict[str, Any] = {"kind": "figure", "file": drawing.folder and stem}
-    match block:
-        case ScanViews():
-            return {
-                "kind": "views",
-                "scans": list(
-                    zip(block.labels, block.doubtful, draw_scan_views(block), strict=True)
-                ),
-            }
-        case ScanStack():
-            return {"kind": "stack", "stacks": draw_scan_stack(block)}
-        case Chart():
-            figure = draw_chart(block)
-        case BrainMap():
-            figure = draw_brain_map(block, drawing.style, PRINT_DPI if drawing.folder else PAGE_DPI)
-            if any(layer.visible is None for layer in block.layers):
-                content["caption"] = (
-                    f"{block.caption} A pattern's weights within {drawing.style.threshold:g} SD "
-                    "of zero are left clear."
-                )
-        case GraphView():
-            from bidsssm.report.graphs import draw_graph
-
-            figure = draw_graph(block)
-    uri = rendered(
-        figure, drawing.folder and drawing.folder / stem, is_chart=isinstance(block, Chart)
-    )
-    return content | {
-        "uri": uri,
-        "inches": figure.get_figwidth() if isinstance(block, Chart | GraphView) else 9,
+    if isinstance(block, ScanViews):
+        scans = zip(block.labels, block.doubtful, draw_scan_views(block), strict=True)
+        return {"kind": "views", "scans": list(scans)}
+    if isinstance(block, ScanStack):
+        return {"kind": "stack", "stacks": draw_scan_stack(block)}
+    figure = figure_of(block, drawing.style, PRINT_DPI if drawing.folder else PAGE_DPI)
+    path = drawing.folder and drawing.folder / stem
+    content = {
+        "kind": "figure",
+        "file": drawing.folder and stem,
+        "uri": rendered(figure, path, is_chart=isinstance(block, Chart)),
+        "inches": 9 if isinstance(block, BrainMap) else figure.get_figwidth(),
     }
+    if isinstance(block, BrainMap) and any(layer.visible is None for layer in block.layers):
+        content["caption"] = (
+            f"{block.caption} A pattern's weights within {drawing.style.threshold:g} SD of zero "
+            "are left clear."
+        )
+    return content
 
 
 def _table(table: ResultTable) -> dict[str, Any]:
@@ -262,6 +244,10 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def citations_of(chapters: list[Chapter]) -> list[str]:
+    return [key for chapter in chapters for key in chapter.citations]
+
+
 def group_page(
     dataset: str, chapters: list[Chapter], provenance: dict[str, str], study: str
 ) -> str:
@@ -272,7 +258,7 @@ def group_page(
         provenance=provenance,
         study=study,
         version=__version__,
-        references=cited(chapter.methods for chapter in chapters),
+        references=reference_list(citations_of(chapters)),
     )
 
 
@@ -283,7 +269,7 @@ def methods_text(chapters: list[Chapter]) -> str:
         for one in chapters
         if one.methods
     ]
-    papers = [f"- {paper}" for paper in cited(chapter.methods for chapter in chapters)]
+    papers = [f"- {paper}" for paper in reference_list(citations_of(chapters))]
     return "\n\n".join(["# Methods", *parts, "## References", "\n".join(papers)]) + "\n"
 
 

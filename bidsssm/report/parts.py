@@ -191,7 +191,6 @@ class ReportPart:
     warnings: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)  # warnings that the model carries with it
 
     def __add__(self, other: "ReportPart") -> "ReportPart":
         return ReportPart(

@@ -3,8 +3,14 @@
 import math
 from collections.abc import Iterable
 
+from bidsssm.derivation.settings import EVERYONE
 from bidsssm.estimators.statistics import Estimate
-from bidsssm.methods.settings import EVERYONE
+
+CLASSIFIER_NAMES = {
+    "pca-lr": "elastic-net logistic regression on the principal components",
+    "pca-svm": "a linear SVM on the leading principal components",
+    "svm": "a linear SVM",
+}
 
 
 def p_text(p: float) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from bidsssm.estimators.discriminant.second_stage import class_performance
 from bidsssm.estimators.statistics import auc, decide, perfect_share_bound, resampled_auc
 from bidsssm.estimators.types import AnyArray, Floats, FoldScores, Ints
-from bidsssm.model.schema import Discrimination, FittedModel, Interval
+from bidsssm.model.schema import Discrimination, Interval, ModelStages
 from bidsssm.model.scoring import class_columns
 from bidsssm.validation.performance import (
     Assessment,
@@ -44,7 +44,7 @@ class Classes(Target):
     def score_columns(self, held_out: HeldOut) -> pd.DataFrame:
         return pd.DataFrame(held_out["score"].mean(axis=0), self.rows, class_columns(self.groups))
 
-    def as_held_out(self, model: FittedModel, said: Floats, facts: pd.DataFrame) -> HeldOut:
+    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
         return {
             "score": said[np.newaxis],
             "called": decide(self.probabilities(said), self.threshold)[np.newaxis],

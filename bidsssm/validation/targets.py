@@ -22,7 +22,7 @@ from bidsssm.estimators.statistics import auc, youden_cutoff
 from bidsssm.estimators.types import AnyArray, Bools, Floats, FoldScores, Ints
 from bidsssm.model.covariates import covariate_matrix, usable_levels
 from bidsssm.model.reference import over_limit
-from bidsssm.model.schema import FittedModel
+from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Probability
 from bidsssm.validation.performance import (
     Assessment,
@@ -224,7 +224,7 @@ class Target:
             covariates=None if self.covariates is None else self.covariates[at],
         )
 
-    def as_held_out(self, model: FittedModel, said: Floats, facts: pd.DataFrame) -> HeldOut:
+    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
         """What the saved model's decision function said of these rows, in the form of one
         repeat."""
         return {"score": said[np.newaxis]}
@@ -330,7 +330,7 @@ class TwoGroups(Target):
                         held_out["probability"][repeat, test] = odds(adjusted[repeat, test])
         return held_out
 
-    def as_held_out(self, model: FittedModel, said: Floats, facts: pd.DataFrame) -> HeldOut:
+    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
         if not self.adjusts:
             return {
                 "score": said[np.newaxis],

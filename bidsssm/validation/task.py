@@ -1,7 +1,9 @@
 """A method, its rows and its target, with all that must be done to the rows inside a fold."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -15,18 +17,19 @@ from bidsssm.validation.targets import Target
 
 Harmonisation: TypeAlias = Literal["combat", "mean", "none"]
 _VALUES_AT_ONCE = 2**23
+_QUICK_INNER_FOLDS = 4
 _WIDE = 2000  # columns; only ComBat keeps more, as it needs the voxels themselves
 
 
 @dataclass(frozen=True)
-class Cleaning:
+class HarmoniserSettings:
     """How sites and covariates are taken out of the features."""
 
     harmonise: Harmonisation = "none"
     removes_covariates: bool = False
     own_units: bool = False  # the columns are unlike measures
 
-    def fit(self, rows: Floats, target: Target, train: Ints) -> "Cleaned | None":
+    def fit(self, rows: Floats, target: Target, train: Ints) -> "Harmoniser | None":
         """Learnt from the rows `train`, whose truth and covariates are protected."""
         harmonises = target.sites is not None and self.harmonise != "none"
         removes = target.covariates is not None and self.removes_covariates
@@ -47,13 +50,13 @@ class Cleaning:
             doubted=truth.shape[1],
             own_units=self.own_units,
         )
-        return Cleaned(
+        return Harmoniser(
             effects, harmonises, effects.slopes[truth.shape[1] :] if removes else None, means
         )
 
 
 @dataclass(frozen=True)
-class Cleaned:
+class Harmoniser:
     effects: Effects
     harmonises: bool
     slopes: Floats | None  # (q, p) of the covariates that are removed
@@ -61,22 +64,21 @@ class Cleaned:
 
     def apply(self, rows: Floats, target: Target) -> Floats:
         """To any rows of the target. It reads their sites and covariates, and never their truth."""
-        cleaned = wide_array(len(rows), rows.shape[1], rows.dtype)
+        corrected = wide_array(len(rows), rows.shape[1], rows.dtype)
         step = max(1, _VALUES_AT_ONCE // rows.shape[1])
         for start in range(0, len(rows), step):
-            at = slice(start, start + step)
-            cleaned[at] = rows[at]
+            part = slice(start, start + step)
+            corrected[part] = rows[part]
             if self.harmonises and target.sites is not None:
-                for site in set(target.sites[at].tolist()) - {-1}:
-                    own = start + np.flatnonzero(target.sites[at] == site)
-                    cleaned[own] = self.effects.without_site(rows[own], site)
+                for site in set(target.sites[part].tolist()) - {-1}:
+                    of_site = start + np.flatnonzero(target.sites[part] == site)
+                    corrected[of_site] = self.effects.without_site(rows[of_site], site)
             if self.slopes is not None and target.covariates is not None:
-                cleaned[at] -= (
-                    np.nan_to_num(target.covariates[at] - self.covariate_means) @ self.slopes
-                )
+                centred = np.nan_to_num(target.covariates[part] - self.covariate_means)
+                corrected[part] -= centred @ self.slopes
             release(rows)
-            release(cleaned)
-        return cleaned
+            release(corrected)
+        return corrected
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Task:
     learner: Callable[["Task"], Procedure]
     rows: Floats
     target: Target
-    cleaning: Cleaning = Cleaning()
+    harmonising: HarmoniserSettings = HarmoniserSettings()
     inner_folds: int = 10
     seed: int = 0
     centres_people: bool = False  # so that a linear method learns from changes within them alone
@@ -98,30 +100,30 @@ class Task:
     def on(self, train: Ints) -> Self:
         """With the rows as a fold that trains on `train` must see them."""
         rows = self.rows
-        if cleaned := self.cleaning.fit(rows, self.target, train):
-            rows = cleaned.apply(rows, self.target)
+        if harmoniser := self.harmonising.fit(rows, self.target, train):
+            rows = harmoniser.apply(rows, self.target)
         elif self.centres_people and self.target.within_person:
             rows, own = rows.copy(), rows[train]
             rows[train] += block_means(own, 0 * train) - block_means(own, self.target.units[train])
-        if rows.shape[1] > _WIDE and not self.cleaning.own_units:
+        if rows.shape[1] > _WIDE and not self.harmonising.own_units:
             rows = compact(rows).rows
         return (
             self
             if rows is self.rows
-            else replace(self, rows=rows, cleaning=Cleaning(), centres_people=False)
+            else replace(self, rows=rows, harmonising=HarmoniserSettings(), centres_people=False)
         )
 
     def procedure(self, train: Ints) -> Procedure:
         own = self.on(train)
         return own.learner(own)
 
-    def quick(self, inner_folds: int) -> Self:
+    def quick(self) -> Self:
         """For permutations and resamples, which need hundreds of fits."""
-        step = 1 if self.cleaning.own_units else -(-self.rows.shape[1] // _WIDE)
+        step = 1 if self.harmonising.own_units else math.ceil(self.rows.shape[1] / _WIDE)
         return replace(
             self,
             rows=self.rows[:, ::step] * np.sqrt(step),
-            inner_folds=min(self.inner_folds, inner_folds),
+            inner_folds=min(self.inner_folds, _QUICK_INNER_FOLDS),
             is_quick=True,
         )
 
@@ -139,8 +141,8 @@ class _FixedScores:
 
 def fixed_task(scores: Floats, target: Target) -> Task:
     """Scores (n,) or (n, k) of a model that is already made, and learns nothing from the labels."""
+    return Task(partial(_as_scored, scores.shape[1:]), scores.reshape(len(scores), -1), target)
 
-    def learner(own: Task) -> Procedure:
-        return _FixedScores(own.rows.reshape(len(own.rows), *scores.shape[1:]))
 
-    return Task(learner, scores.reshape(len(scores), -1), target)
+def _as_scored(shape: tuple[int, ...], task: Task) -> Procedure:
+    return _FixedScores(task.rows.reshape(len(task.rows), *shape))

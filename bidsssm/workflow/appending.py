@@ -66,7 +66,7 @@ def check_visits(root: Path) -> None:
         for row, key in enumerate(keys)
     ]
     remedy = "Give each person their own identifier, or correct the sex, age or date in the table."
-    check_identities(visits, read_timeline(facts, [], keys, {}, ()), remedy)
+    check_identities(visits, read_timeline(facts, {}, keys, {}, ()), remedy)
 
 
 def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:

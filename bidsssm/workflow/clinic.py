@@ -1,220 +1,160 @@
-"""Scoring loose scans: they become a temporary dataset, of which the output keeps no copy."""
+"""`bidsssm-score`: scans that lie in no dataset, of which the output keeps no copy."""
 
-import errno
-import hashlib
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
-from bidsssm.core.features import FileRecipe
+from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.dates import date_of
-from bidsssm.inputs.features.tracers import tracer_key
-from bidsssm.inputs.identifiers import bids_id
-from bidsssm.inputs.loose.images import LooseImage, open_images
-from bidsssm.inputs.loose.settings import ImportSettings
-from bidsssm.inputs.loose.table import ListedScan
+from bidsssm.inputs.identifiers import Key, bids_id
+from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
+from bidsssm.inputs.readers.in_memory import keyed_frame
+from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
 from bidsssm.inputs.scan_dates import is_date_column
+from bidsssm.inputs.scan_table import ScanTable
+from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing
-from bidsssm.model.file import find_models, read_model
-from bidsssm.outputs.writer import DESCRIPTION, write_json, write_tsv
-from bidsssm.workflow.earlier_results import earlier_scans
-from bidsssm.workflow.engine import Progress
-from bidsssm.workflow.importing import file_name, with_stated_tracer, write_images, write_marks
-from bidsssm.workflow.participant import run_participant
-from bidsssm.workflow.request import Request
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from bidsssm.pipeline.run_record import RunRecord
+from bidsssm.workflow.earlier_results import check_models, earlier_scans
+from bidsssm.workflow.model_choice import read_models, scans_by_model
+from bidsssm.workflow.plugin_choice import choose_plugin
+from bidsssm.workflow.progress import Progress
+from bidsssm.workflow.request import ClinicRequest, Resources, StudyFlags, Visit
+from bidsssm.workflow.requested_inputs import participant_job_name
+from bidsssm.workflow.scoring_run import ScoringRun
 
 
 @dataclass(frozen=True)
-class Visit:
-    """A scan, with whatever the user has said of it."""
-
-    path: Path
-    person: str
-    session: str
-    facts: dict[str, str]
+class _PlacedScan:
+    visit: Visit
+    scan: LooseScan
+    key: Key
+    uri: str  # of its voxels, since its file's name may be the patient's
 
 
-def score_visits(
-    visits: list[Visit],
-    settings: ImportSettings,
-    request: Request,
-    progress: Progress,
-    *,
-    is_one_person: bool,
-) -> None:
-    models = [read_model(path) for path in find_models(request.models)]
-    tracers = {
-        tracer_key(r.tracer): r.tracer
-        for m in models
-        for r in m.recipes
-        if isinstance(r, FileRecipe) and r.tracer
-    }
-    usual = next(iter(tracers.values())) if len(tracers) == 1 else ""
-    with _temporary_folder() as scratch:
-        root, scans, rows = Path(scratch).resolve() / "scans", list[ListedScan](), []
-        images = open_images([visit.path for visit in visits], settings, Path(scratch))
-        for number, (visit, image) in enumerate(zip(visits, images, strict=True)):
-            digest = hashlib.sha256(np.asarray(image.as_nifti().dataobj).tobytes()).hexdigest()[:16]
-            images[number] = replace(
-                image, sidecar=image.sidecar | {"StandsFor": f"urn:scan:{digest}"}
-            )
-            stated = set(map(header_key, visit.facts))
-            facts = {
-                name: value for name, value in image.facts.items() if header_key(name) not in stated
-            } | visit.facts
-            person = scans[0].participant_id if is_one_person and scans else _person(visit, digest)
-            session = (
-                visit.session
-                or image.facts.get("scan_date", "").replace("-", "")
-                or (str(number + 1) if is_one_person else "")
-            )
-            written = {"participant": visit.person}
-            scan = with_stated_tracer(
-                ListedScan(person, bids_id("ses", session), "", visit.path, written),
-                image,
-                settings,
-            )
-            # Like the API, this takes a scan that does not say to be of the model's tracer.
-            scans.append(scan if scan.tracer else replace(scan, tracer=usual))
-            images[number].sidecar["TracerIsAssumed"] = not scan.tracer
-            rows.append({"participant_id": person, "session_id": scan.session_id or None} | facts)
-        _settle_dates(rows)
+def score_visits(request: ClinicRequest, progress: Progress) -> None:
+    output_dir = request.output_dir
+    record = RunRecord("bidsssm-score", output_dir)  # its arguments may name the patient
+    progress.say("Finding and checking the inputs")
+    record.check_destinations()
+    models = read_models(request.models, StudyFlags(features={"window": request.window}))
+    check_models(output_dir, models, {})
+    scans = _placed_scans(request)
+    labelled = [
+        LabelledScan(placed.key[0], placed.visit.person, placed.visit.path, placed.scan.identity)
+        for placed in scans
+    ]
 
-        def check_and_mark(staged: Path) -> None:
-            _check_places(scans, images, request.output_dir)
-            write_marks(staged, scans, images, request.output_dir, settings)
+    def checked_marks() -> dict[str, dict[str, object]]:
+        _check_places(scans, output_dir)
+        return marks_of(labelled, output_dir, is_vouched_for=request.is_vouched_for)
 
-        check_and_mark(Path(scratch, "unpublished"))  # so that a refusal comes before the work
-        write_images(root, scans, images, [file_name(scan, settings) for scan in scans], settings)
-        write_tsv(
-            pd.DataFrame(rows).dropna(axis=1, how="all"),
-            table := Path(scratch, "facts.tsv"),
-        )
-        write_json({"Name": "scans", "BIDSVersion": "1.11.1"}, root / DESCRIPTION)
-        order = (
-            tuple(scan.session_id for scan in scans)
-            if is_one_person and not any("scan_date" in row for row in rows)
-            else ()
-        )
-        people = tuple(sorted({scan.participant_id for scan in scans}))
-        try:
-            statuses = run_participant(
-                replace(
-                    request,
-                    bids_dir=root,
-                    tables=(table,),
-                    participants=people,
-                    session_order=order,
-                ),
-                progress,
-                check_and_mark,  # again, as another job may have published meanwhile
-            )
-        except InputError as error:
-            raise _in_the_users_words(
-                error, {str(root / file_name(scan, settings)): scan.image for scan in scans}, table
-            ) from None
-    if all(status == "declined" for status in statuses):
-        raise refusal(
-            listing(visit.path for visit in visits),
-            "was declined, and has no score",
-            "The reason is above, and in the report.",
-        )
+    checked_marks()  # so that a refusal comes before the work
+    by_model, warnings = scans_by_model(
+        _table(scans, request), models, are_from_a_folder=len(request.models) < len(models)
+    )
+    scoring = ScoringRun(by_model, warnings, record, choose_plugin(Resources()), progress)
+    outcomes = scoring.run(
+        participant_job_name(request.models, sorted({placed.key[0] for placed in scans})),
+        # Checked again, as another job may have published meanwhile.
+        before_publishing=lambda staged: write_marks(staged, checked_marks()),
+    )
+    if all(outcome.status == "declined" for outcome in outcomes):
+        paths = listing(visit.path for visit in request.visits)
+        remedy = "The reason is above, and in the report."
+        raise refusal(paths, "was declined, and has no score", remedy)
 
 
-@contextmanager
-def _temporary_folder() -> Iterator[str]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="bidsssm-") as folder:
-            yield folder
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        cause = f"has no room for a temporary copy of the scans ({error.strerror})"
-        remedy = "Free some space there, or set the variable TMPDIR to a folder that has more."
-        raise refusal(tempfile.gettempdir(), cause, remedy, ExitCode.CANNOT_WRITE) from None
+def _placed_scans(request: ClinicRequest) -> list[_PlacedScan]:
+    opened = open_scans([visit.path for visit in request.visits], request.stated)
+    placed: list[_PlacedScan] = []
+    for number, (visit, scan) in enumerate(zip(request.visits, opened, strict=True), start=1):
+        digest = scan.voxel_digest()
+        person = placed[0].key[0] if request.is_one_person and placed else _person(visit, digest)
+        session = visit.session or scan.facts.get("scan_date", "").replace("-", "")
+        if request.is_one_person and not session:
+            session = str(number)
+        key = (person, bids_id("ses", session))
+        placed.append(_PlacedScan(visit, scan, key, f"urn:scan:{digest}"))
+    return placed
 
 
 def _person(visit: Visit, digest: str) -> str:
     """A DICOM folder's name may be the patient's, so its label is of its voxels."""
-    named = re.sub(r"(?i)\.(nii|img|hdr)(\.gz)?$", "", visit.path.name)
-    if bids := re.match("sub-[^_]+", named):
-        named = bids[0]
-    if visit.person and not bids_id("sub", visit.person):
-        raise refusal(
-            f"--id {visit.person}",
-            "has no Latin letter or digit",
-            "Choose another.",
-            ExitCode.USAGE,
-        )
-    return (
-        bids_id("sub", visit.person or ("" if visit.path.is_dir() else named))
-        or f"sub-scan{digest[:8]}"
+    if visit.person:
+        if label := bids_id("sub", visit.person):
+            return label
+        cause = "has no Latin letter or digit"
+        raise refusal(f"--id {visit.person}", cause, "Choose another.", ExitCode.USAGE)
+    stem = (
+        "" if visit.path.is_dir() else re.sub(r"(?i)\.(nii|img|hdr)(\.gz)?$", "", visit.path.name)
     )
+    if bids_name := re.match("sub-[^_]+", stem):
+        stem = bids_name[0]
+    return bids_id("sub", stem) or f"sub-scan{digest[:8]}"
 
 
-def _check_places(scans: list[ListedScan], images: list[LooseImage], output_dir: Path) -> None:
-    """No result may take the place of another scan's, in this run or from an earlier one."""
-    problems, taken = Problems(), dict[tuple[str, str], Path]()
-    people = {folder.name.lower(): folder.name for folder in output_dir.glob("sub-*/")}
-    remedy = "Give another --id, or a --session if it is a new visit of that person."
-    for scan, image in zip(scans, images, strict=True):
-        who = f"{scan.participant_id} {scan.session_id}".strip()
-        if (key := (scan.participant_id.lower(), scan.session_id.lower())) in taken:
-            problems.add(
-                scan.image, f"would be {who}, and so would {taken[key]}", remedy, ExitCode.USAGE
-            )
-        taken[key] = scan.image
-        if (known := people.get(key[0], scan.participant_id)) != scan.participant_id:
-            cause = f"would be {scan.participant_id}, which is spelt {known} in {output_dir}"
-            advice = "Spell it so, or let a letter differ if it is someone else."
-            problems.add(scan.image, cause, advice, ExitCode.USAGE)
-        if any(
-            earlier.key[1] == scan.session_id
-            and earlier.sources not in ([], [image.sidecar["StandsFor"]])
-            for earlier in earlier_scans(output_dir, scan.participant_id)
-        ):
-            problems.add(
-                scan.image,
-                f"would replace the results of another scan, {who} in {output_dir}",
-                remedy,
-                ExitCode.USAGE,
-            )
-    problems.raise_any()
-
-
-def _settle_dates(rows: list[dict[str, Any]]) -> None:
-    """Write all dates in one form. Each is typed on its own, so it must be clear on its own."""
+def _table(scans: list[_PlacedScan], request: ClinicRequest) -> ScanTable:
+    keys = [placed.key for placed in scans]
+    rows = []
     problems = Problems()
-    for row in rows:
-        for name in filter(is_date_column, row):
-            if date := date_of(row[name]):
-                row[name] = date.isoformat()
-            elif not is_missing(row[name]):
-                cause = "is not a date, or has a day and a month that could be either"
-                remedy = "Write it as 2024-03-05."
-                problems.add(f"{name}={row[name]}", cause, remedy, ExitCode.USAGE)
+    for placed in scans:
+        with problems.collect():
+            rows.append(_facts(placed))
     problems.raise_any()
-
-
-def _in_the_users_words(error: InputError, given: dict[str, Path], table: Path) -> InputError:
-    def named(text: str) -> str:
-        for copy, path in given.items():
-            text = text.replace(f"{copy}.nii.gz", str(path)).replace(
-                f"{Path(copy).name}.nii.gz", str(path)
-            )
-        return text.replace(str(table), "--fact")
-
-    return InputError(
-        *(replace(one, where=named(one.where), cause=named(one.cause)) for one in error.problems)
+    is_in_given_order = request.is_one_person and not any("scan_date" in row for row in rows)
+    return table_of_scans(
+        [placed.scan for placed in scans],
+        keys,
+        uris=[placed.uri for placed in scans],
+        facts=Facts([keyed_frame("--fact", pd.DataFrame(rows, index=range(len(rows))), keys)]),
+        stated=request.stated,
+        session_order=tuple(session for _, session in keys) if is_in_given_order else (),
     )
+
+
+def _facts(placed: _PlacedScan) -> dict[str, str]:
+    """What the user typed, and what a DICOM header adds to that."""
+    typed = placed.visit.facts
+    taken = set(map(header_key, typed))
+    facts = {name: v for name, v in placed.scan.facts.items() if header_key(name) not in taken}
+    facts |= typed
+    # Each date is typed on its own, so it must be clear on its own.
+    for name in filter(is_date_column, facts):
+        if date := date_of(facts[name]):
+            facts[name] = date.isoformat()
+        elif not is_missing(facts[name]):
+            cause = "is not a date, or has a day and a month that could be either"
+            raise refusal(f"{name}={facts[name]}", cause, "Write it as 2024-03-05.", ExitCode.USAGE)
+    return facts
+
+
+def _check_places(scans: list[_PlacedScan], output_dir: Path) -> None:
+    """No result may take the place of another scan's, in this run or from an earlier one."""
+    problems = Problems()
+    taken: dict[Key, Path] = {}
+    folders = {folder.name.lower(): folder.name for folder in output_dir.glob("sub-*/")}
+    remedy = "Give another --id, or a --session if it is a new visit of that person."
+    for placed in scans:
+        person, session = placed.key
+        path = placed.visit.path
+        who = f"{person} {session}".strip()
+        place = (person.lower(), session.lower())
+        if place in taken:
+            problems.add(
+                path, f"would be {who}, and so would {taken[place]}", remedy, ExitCode.USAGE
+            )
+        taken[place] = path
+        spelling = folders.get(person.lower(), person)
+        if spelling != person:
+            cause = f"would be {person}, which is spelt {spelling} in {output_dir}"
+            advice = "Spell it so, or let a letter differ if it is someone else."
+            problems.add(path, cause, advice, ExitCode.USAGE)
+        earlier = [scan for scan in earlier_scans(output_dir, person) if scan.key[1] == session]
+        if any(scan.sources not in ([], [placed.uri]) for scan in earlier):
+            cause = f"would replace the results of another scan, {who} in {output_dir}"
+            problems.add(path, cause, remedy, ExitCode.USAGE)
+    problems.raise_any()

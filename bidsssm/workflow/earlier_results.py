@@ -1,10 +1,12 @@
 """Whether new scores belong with those that an output folder holds already."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from bidsssm.core.cohort import shown_facts
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
@@ -13,9 +15,11 @@ from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.identity import StatedPerson, check_identities
-from bidsssm.inputs.new_scans import NewScans
 from bidsssm.model.schema import FittedModel
+from bidsssm.outputs.naming import Names
 from bidsssm.outputs.publishing import GROUP, LEDGERS, check_finished, read_ledger
+from bidsssm.pipeline.new_scans import NewScans
+from bidsssm.pipeline.person_outputs import EarlierScores
 
 
 class EarlierScan(NamedTuple):
@@ -87,12 +91,14 @@ def _may_be_one_scan(earlier: list[str], now: list[str]) -> bool:
 
 
 def check_models(
-    output_dir: Path, models: Mapping[str, FittedModel], people: Mapping[str, Collection[str]]
+    output_dir: Path, models: Sequence[FittedModel], people: Mapping[str, Collection[str]]
 ) -> None:
     """A name stands for one model in a folder. `people` are those whom each is about to score."""
     check_finished(output_dir)
-    derived_here, problems = read_ledger(output_dir, GROUP).models, Problems()
-    for name, model in models.items():
+    derived_here = read_ledger(output_dir, GROUP).models
+    problems = Problems()
+    for model in models:
+        name = model.name
         if derived_here.get(name, model.checksum) != model.checksum:
             cause = f"is not the model named {name} that was derived in {output_dir}"
         elif other := _scored_by_a_namesake(output_dir, model, people.get(name)):
@@ -116,3 +122,38 @@ def _scored_by_a_namesake(
                 if name.lower() == model.name.lower():
                     return person if checksum != model.checksum else None
     return None
+
+
+def earlier_scores(
+    output_dir: Path, scans: NewScans, of_group: Collection[str], moved: Collection[Path]
+) -> EarlierScores:
+    """`of_group` are the files that the group level wrote, and `moved` is from `moved_scans`."""
+    model = scans.model
+    names = Names.of(model.name, model.recipes)
+    earlier = EarlierScores([], [])
+    renewed = {names.of_person(*key, "scores") for key in (*scans.keys, *scans.refused)}
+    datasets = _datasets_of(uri for uris in uris_by_scan(scans.sets) for uri in uris)
+    for person in scans.people:
+        for path in sorted((output_dir / person).rglob(f"*_desc-{model.name}_scores.tsv")):
+            relative = path.relative_to(output_dir)
+            sidecar = read_json(path.with_suffix(".json"))
+            if relative.parent in moved or sidecar.get("ModelChecksum") != model.checksum:
+                continue
+            sources = _datasets_of(sidecar.get("Sources", []))
+            if relative.with_suffix("") not in renewed or relative.as_posix() in of_group:
+                earlier.staying.append(_row_of(path, sidecar))
+            elif sources and datasets and sources.isdisjoint(datasets):
+                earlier.namesakes.append(_row_of(path, sidecar))
+    return earlier
+
+
+def _datasets_of(uris: Iterable[str]) -> set[str]:
+    return {uri.rpartition(":")[0] for uri in uris}
+
+
+def _row_of(path: Path, sidecar: dict[str, Any]) -> pd.Series:
+    labels = {"group": str, "decision": str}
+    table = pd.read_csv(path, sep="\t", dtype=labels, na_values="n/a", keep_default_na=False)
+    facts = {name: sidecar.get("Facts", {}).get(name) for name in ("scan_date", "scanner")}
+    table = table.astype({"session_id": object}).fillna({"session_id": ""})
+    return table.assign(**facts).iloc[0]

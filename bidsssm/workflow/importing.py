@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bidsssm import __version__
-from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.core.errors import ExitCode, Problems, listing
 from bidsssm.core.features import long_names
-from bidsssm.inputs.features.compatibility import is_among
+from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
-from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key
+from bidsssm.inputs.features.tracers import settled_tracer
 from bidsssm.inputs.identity import StatedPerson, contradiction
-from bidsssm.inputs.loose.facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.images import LooseImage, open_images
-from bidsssm.inputs.loose.marks import checked_digits, checked_marks, marks_path
-from bidsssm.inputs.loose.settings import IMAGE_KINDS, ImportSettings
-from bidsssm.inputs.loose.table import ListedScan, ScanList, read_scan_list
+from bidsssm.inputs.loose.import_settings import ImportSettings
+from bidsssm.inputs.loose.listed_facts import SortedFacts, sort_facts
+from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
+from bidsssm.inputs.loose.scan_list import ListedScan, ScanList, read_scan_list
 from bidsssm.inputs.scan_dates import dates_a_pet_scan
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.outputs.writer import write_json, write_tsv
@@ -56,11 +56,17 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
         problems.raise_any()
         pairs = zip(listed.scans, images, strict=True)
         listed = replace(
-            listed, scans=[with_stated_tracer(scan, image, settings) for scan, image in pairs]
+            listed, scans=[_with_stated_tracer(scan, image, settings) for scan, image in pairs]
         )
         names = _file_names(listed, settings)
-        write_marks(root, listed.scans, images, target, settings)
-        write_images(root, listed.scans, images, names, settings)
+        labelled = [
+            LabelledScan(
+                scan.participant_id, scan.as_written["participant"], scan.image, image.identity
+            )
+            for scan, image in zip(listed.scans, images, strict=True)
+        ]
+        write_marks(root, marks_of(labelled, target, is_vouched_for=settings.same_person))
+        _write_images(root, listed.scans, images, names, settings)
         _write_facts(root, listed.scans, _with_header_facts(facts, listed.scans, images))
         _write_description(root, target.resolve().name, listed.scans, names)
     return Imported(listed.scans, _header_warnings(listed, images))
@@ -83,23 +89,14 @@ def _header_warnings(listed: ScanList, images: list[LooseImage]) -> list[str]:
     return warnings
 
 
-def with_stated_tracer(scan: ListedScan, image: LooseImage, settings: ImportSettings) -> ListedScan:
-    stated, given = str(image.sidecar.get("TracerName", "")), _tracer(scan, settings)
-    keys = {tracer_key(stated), tracer_key(given)}
-    if len(keys) > 1 and keys <= KNOWN_TRACERS:
-        raise refusal(
-            scan.image,
-            f"is of {stated} by its header, and not of {given}",
-            "Correct the tracer, or the list.",
-        )
-    return replace(
-        scan,
-        tracer=given
-        or (tracer_key(stated).upper() if tracer_key(stated) in KNOWN_TRACERS else stated),
-    )
+def _with_stated_tracer(
+    scan: ListedScan, image: LooseImage, settings: ImportSettings
+) -> ListedScan:
+    tracer = settled_tracer(scan.image, _tracer(scan, settings), image.sidecar.get("TracerName"))
+    return replace(scan, tracer=tracer)
 
 
-def write_images(
+def _write_images(
     root: Path,
     scans: list[ListedScan],
     images: list[LooseImage],
@@ -111,31 +108,6 @@ def write_images(
         with problems.collect():
             write_json(image.sidecar | _sidecar(scan, image, settings), root / f"{name}.json")
             image.as_nifti().to_filename(root / f"{name}.nii.gz")
-    problems.raise_any()
-
-
-def write_marks(
-    root: Path,
-    scans: list[ListedScan],
-    images: list[LooseImage],
-    destination: Path,
-    settings: ImportSettings,
-) -> None:
-    """Refuse different people under one label, here or in `destination`."""
-    series, spellings = defaultdict(list), defaultdict(list)
-    for scan, image in zip(scans, images, strict=True):
-        spellings[scan.participant_id].append(scan.as_written.get("participant", ""))
-        if image.identity:
-            series[scan.participant_id].append((scan.image, image.identity))
-    problems = Problems()
-    for person, written in spellings.items():
-        with problems.collect():
-            digits = checked_digits(person, written, destination)
-            marks = checked_marks(
-                person, series[person], destination, is_vouched_for=settings.same_person
-            )
-            if digits or marks["Marks"]:
-                write_json(marks | {"Digits": digits}, root / marks_path(person))
     problems.raise_any()
 
 
@@ -161,15 +133,19 @@ def _with_header_facts(
     return facts
 
 
-def file_name(scan: ListedScan, settings: ImportSettings) -> str:
+def _file_name(scan: ListedScan, settings: ImportSettings) -> str:
     """The scan's path in the dataset, without an ending."""
-    folder, ending = IMAGE_KINDS[settings.kind]
+    entities = dict(settings.entities)
+    folder = entities.pop("datatype")
+    suffix = entities.pop("suffix")
     owner = list(filter(None, (scan.participant_id, scan.session_id)))
-    label = re.sub(r"[^0-9A-Za-z]", "", _tracer(scan, settings))
-    tail = ["pet"] if settings.is_native else [f"space-{settings.space}", ending]
-    return "/".join(
-        [*owner, folder, "_".join([*owner, *([f"trc-{label}"] if label else []), *tail])]
-    )
+    pairs = {"trc": re.sub(r"[^0-9A-Za-z]", "", _tracer(scan, settings))}
+    if not settings.is_native:
+        pairs |= {"space": settings.space, **entities}
+        if settings.is_pet:
+            pairs["desc"] = "preproc"
+    name = [*owner, *(f"{key}-{label}" for key, label in pairs.items() if label), suffix]
+    return "/".join([*owner, folder, "_".join(name)])
 
 
 def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
@@ -179,7 +155,7 @@ def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
     for scan, line in zip(listed.scans, listed.table.lines, strict=True):
         owner = list(filter(None, (scan.participant_id, scan.session_id)))
         label = re.sub(r"[^0-9A-Za-z]", "", _tracer(scan, settings))
-        names.append(file_name(scan, settings))
+        names.append(_file_name(scan, settings))
         lines_of_name[" ".join([*owner, label.upper()]).strip()].append(line)
         source = scan.image.resolve()
         lines_of_image[re.sub(r"\.hdr$", ".img", str(source))].append(line)
@@ -201,7 +177,7 @@ def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
 
 def _tracer(scan: ListedScan, settings: ImportSettings) -> str:
     named = settings.tracer or scan.tracer or _source_entities(scan).get("tracer", "")
-    return named if settings.kind == "pet" else ""
+    return named if settings.is_pet else ""
 
 
 def _source_entities(scan: ListedScan) -> dict[str, str]:
@@ -219,16 +195,16 @@ def _smoothed_fwhm(scan: ListedScan, settings: ImportSettings) -> float | None:
 def _contradictions(scan: ListedScan, settings: ImportSettings) -> list[str]:
     named = _source_entities(scan)
     stated = {"space": settings.space, "tracer": _tracer(scan, settings)}
-    found = [
+    causes = [
         f"its name has the {entity} {named[entity]}, and the import {value}"
         for entity, value in stated.items()
         if value and entity in named and not is_among(entity, named[entity], value)
     ]
     if settings.smoothed_fwhm not in (None, _smoothed_fwhm(scan, settings)):
-        found.append(
+        causes.append(
             f"its name has fwhm-{named['fwhm']}, and the import {settings.smoothed_fwhm:g} mm"
         )
-    return found
+    return causes
 
 
 def _sidecar(scan: ListedScan, image: LooseImage, settings: ImportSettings) -> dict[str, Any]:

@@ -4,32 +4,80 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bidsssm.inputs.loose.import_settings import Stated
+
 
 @dataclass(frozen=True)
-class Request:
-    bids_dir: Path
-    output_dir: Path
-    level: str
-    command: str = ""
-    study: Path | None = None
+class StudyFlags:
+    """A study file, or the flags that stand for one."""
+
+    file: Path | None = None
     name: str | None = None
-    analysis: dict[str, Any] = field(default_factory=dict)  # the flags' keys of a study
+    analysis: dict[str, Any] = field(default_factory=dict)  # by their keys in a study file
     features: dict[str, Any] = field(default_factory=dict)
-    select: dict[str, str] = field(default_factory=dict)
-    filter_file: Path | None = None
-    models: tuple[Path, ...] = ()
+    seed: int | None = None
+    realign: bool = True
+
+
+@dataclass(frozen=True)
+class DataFlags:
+    """Where the data are, and which files of them."""
+
+    bids_dir: Path
     derivatives: tuple[str, ...] = ()
     tables: tuple[Path, ...] = ()
+    select: dict[str, str] = field(default_factory=dict)
+    filter_file: Path | None = None
+    validate: bool = True
+
+
+@dataclass(frozen=True)
+class PeopleFlags:
     participants: tuple[str, ...] = ()
     sessions: tuple[str, ...] = ()
     session_order: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
     nprocs: int | None = None
     memory_gb: float | None = None
     work_dir: Path | None = None
     plugin_file: Path | None = None
-    validate: bool = True
-    dry_run: bool = False
-    realign: bool = True
-    keeps_no_input: bool = False  # the dataset is a temporary one
+
+
+@dataclass(frozen=True)
+class Request:
+    level: str
+    command: str
+    output_dir: Path
+    data: DataFlags
+    people: PeopleFlags
+    study: StudyFlags
+    resources: Resources
+    models: tuple[Path, ...]
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A scan, with whatever the user has said of it."""
+
+    path: Path
+    person: str
+    session: str
+    facts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ClinicRequest:
+    """That of `bidsssm-score`."""
+
+    visits: list[Visit]
+    stated: Stated
+    models: tuple[Path, ...]
+    output_dir: Path
+    window: list[float] | None
+    is_one_person: bool
+    is_vouched_for: bool  # to be one person, whatever the DICOM headers say

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, refusal
-from bidsssm.inputs.datasets import IMPORT_JOURNAL
+from bidsssm.inputs.readers.dataset_roots import IMPORT_JOURNAL
+from bidsssm.outputs.job_folder import locked
 from bidsssm.outputs.publishing import remove_empty_folders
 from bidsssm.outputs.writer import DESCRIPTION, write_bytes
 from bidsssm.workflow.appending import check_visits, joined_with
-from bidsssm.workflow.job import locked
 
 _HIDDEN = ".importing-"
 

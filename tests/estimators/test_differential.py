@@ -8,15 +8,15 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bidsssm.estimators.discriminant.differential import TwoStages
 from bidsssm.estimators.discriminant.paths import svm
 from bidsssm.estimators.discriminant.second_stage import class_performance, fit_second_stage
 from bidsssm.estimators.discriminant.tuning import Discriminant
+from bidsssm.estimators.discriminant.two_stages import TwoStages
 from bidsssm.estimators.resampling import splits, stratified_folds
 from bidsssm.estimators.statistics import UNDECIDED, decide, rv_coefficient
 from bidsssm.estimators.types import FoldScores
 from bidsssm.validation.classes import Classes
-from bidsssm.validation.loops import cross_validate
+from bidsssm.validation.folds import cross_validate
 from bidsssm.validation.task import Task
 
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
-from bidsssm.estimators.networks.estimator import GraphicalLasso
+from bidsssm.estimators.networks.estimators import GraphicalLasso
 from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver, optimality_residual
 from bidsssm.estimators.networks.penalty import connected_penalty, fit_at_sparsity, sparsity_path
 

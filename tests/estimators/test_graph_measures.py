@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bidsssm.estimators.networks.measures import (
+from bidsssm.estimators.networks.graph_measures import (
     EdgeKind,
     centrality_correlations,
     edge_kinds,

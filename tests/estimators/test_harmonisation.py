@@ -8,9 +8,9 @@ from bidsssm.estimators.family_wise import family_wise_test
 from bidsssm.estimators.harmonisation import fit_effects
 from bidsssm.estimators.resampling import permuted_rows
 from bidsssm.estimators.ssm.fitting import Ssm
-from bidsssm.validation.loops import one_repeat
+from bidsssm.validation.folds import one_repeat
 from bidsssm.validation.targets import TwoGroups
-from bidsssm.validation.task import Cleaning, Task
+from bidsssm.validation.task import HarmoniserSettings, Task
 
 
 def three_sites(seed=0, size=60, width=30):
@@ -73,7 +73,7 @@ def test_a_held_out_label_cannot_change_its_own_score(way):
             covariates=protected[:, 1:],
         )
         return one_repeat(
-            Task(lambda task: Ssm(task.rows), rows, target, Cleaning(way, True)), fold
+            Task(lambda task: Ssm(task.rows), rows, target, HarmoniserSettings(way, True)), fold
         )["score"][0]
 
     before, after = scores(labels), scores(np.where(fold == 0, 1 - labels, labels))

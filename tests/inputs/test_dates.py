@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 import bidsssm
 from bidsssm.inputs.dates import certain, placeholders, read_dates
-from bidsssm.inputs.files import BidsIndex
 from bidsssm.inputs.identifiers import bids_id
+from bidsssm.inputs.readers.bids_index import BidsIndex
+from bidsssm.inputs.readers.dataset_facts import acquisition_times, load_facts
 from bidsssm.inputs.scan_dates import read_timeline
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.scan_table import Chosen
 from bidsssm.inputs.timeline import Timeline
-from tests.inputs.layouts import put
+from tests.layouts import put
 
 FORMS = (
     *("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.%f+01:00", "%Y/%m/%d", "%Y%m%d"),
@@ -80,8 +81,10 @@ def timeline_of(root, scans, sessions=""):
     if sessions:
         put(root / "sub-1/sub-1_sessions.tsv", sessions.replace(" ", "\t"))
     keys = [("sub-1", f"ses-{label}") for label in scans]
-    facts = Facts.load([BidsIndex(root)])
-    return read_timeline(facts, [root], keys, dict.fromkeys(keys, PET), ()), keys
+    facts = load_facts([BidsIndex(root)])
+    return read_timeline(
+        facts, acquisition_times([root], Chosen()), keys, dict.fromkeys(keys, PET), ()
+    ), keys
 
 
 @pytest.mark.parametrize("day", ["1925-01-01", "2000-01-01"])

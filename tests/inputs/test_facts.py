@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from bidsssm.core.errors import ExitCode, InputError
-from bidsssm.inputs.files import BidsIndex
-from bidsssm.inputs.tables.facts import Facts, same_label
+from bidsssm.inputs.readers.bids_index import BidsIndex
+from bidsssm.inputs.readers.dataset_facts import load_facts
+from bidsssm.inputs.tables.facts import same_label
 from bidsssm.inputs.tables.table import label_key
 
 
@@ -20,7 +21,7 @@ def load(tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text.replace(" ", "\t"))
-        return Facts.load([BidsIndex(tmp_path)], sorted(tmp_path.glob("*.csv")), **options)
+        return load_facts([BidsIndex(tmp_path)], sorted(tmp_path.glob("*.csv")), **options)
 
     return load
 
@@ -131,7 +132,7 @@ def test_published_tables_agree_with_a_plain_reading(real_data):
         # One sidecar declares that a Race of 7 is unknown.
         plain = pd.read_csv(path, sep="\t", na_values={"Race": ["7"]})
         plain = plain.dropna(how="all").sort_values("participant_id")
-        facts = Facts.load([], [path])
+        facts = load_facts([], [path])
         keys = facts.keys()
         assert [key[0] for key in keys] == plain["participant_id"].tolist()
         assert {*facts.columns, "participant_id", "session_id"} >= set(plain.columns)

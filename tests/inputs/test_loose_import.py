@@ -9,8 +9,8 @@ import pytest
 from scipy.io import savemat
 
 from bidsssm.cli.importer import main
-from bidsssm.inputs.files import BidsIndex
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.readers.bids_index import BidsIndex
+from bidsssm.inputs.readers.dataset_facts import load_facts
 from bidsssm.inputs.tables.table import read_table
 
 AFFINE = np.array([[-2.0, 0, 0, 4], [0, 2, 0, -6], [0, 0, 2, -2], [0, 0, 0, 1]])
@@ -59,7 +59,7 @@ def test_a_semicolon_table_with_sessions_becomes_a_valid_dataset(run, tmp_path):
     np.testing.assert_array_equal(nib.load(out / f"{name}.nii.gz").dataobj, VOXELS + ord("b"))
     sidecar = json.loads((out / f"{name}.json").read_text())
     assert (sidecar["TracerName"], sidecar["SmoothingFWHM"]) == ("[18F]FDG", 8)
-    facts = Facts.load([BidsIndex(out)])
+    facts = load_facts([BidsIndex(out)])
     keys = facts.keys()
     assert keys == [("sub-PD007", "ses-M0"), ("sub-PD007", "ses-M12"), ("sub-bus01", "ses-M0")]
     assert facts.numbers("age", keys).tolist() == [61.5, 62.5, 89]

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bidsssm.inputs.cohorts import find_cohort
-from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.features.feature_set import assemble
-from bidsssm.inputs.study_file import parse_study, read_toml
+from bidsssm.inputs.features.assembly import assemble
+from bidsssm.inputs.readers.dataset import Dataset, read_dataset
+from bidsssm.inputs.readers.needs import Needs
+from bidsssm.inputs.scan_table import Chosen
+from bidsssm.pipeline.cohorts import find_cohorts
+from bidsssm.pipeline.study_file import parse_study, read_toml
 from tests.helpers import derive, group_scores, person_scores, run, write_study
-from tests.inputs.layouts import MNI, describe, prepared, put, put_image, raw_dataset
+from tests.layouts import MNI, describe, prepared, put, put_image, raw_dataset
 from tests.manual import follow
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -184,8 +186,11 @@ def test_features_are_joined_by_participant_and_session(here):
     text = derive("raw", here / "out", "--dry-run", features=features, Both=both).text
     assert "(has no c): sub-01 ses-1" in text and "HC: sub-01 ses-2, sub-02 ses-1," in text
     study = parse_study(read_toml(here / "out.toml"), "", [here / "raw"])
-    found = find_cohort("Both", study, Inputs(here / "raw", {}))
-    cohort, sets = found.cohort, found.sets
+    table = read_dataset(
+        Dataset(here / "raw", {}), Needs.of_features(study.used_features), Chosen()
+    )
+    (inputs,) = find_cohorts(table, study)
+    cohort, sets = inputs.cohort, inputs.sets
     expected = np.column_stack([thalamus, thalamus, 60 + noise(0).repeat(2)])[1:]
     np.testing.assert_allclose(assemble(sets, [[]] * 3).values, expected)
     assert list(cohort.participants) == [person for person, _ in visits[1:]]

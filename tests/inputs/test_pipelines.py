@@ -9,7 +9,7 @@ import pytest
 
 from bidsssm.cli import importer
 from tests.helpers import derive, group_scores, read_tsv, run, sidecar, statmap, stats
-from tests.inputs.layouts import (
+from tests.layouts import (
     GROUPS,
     MNI,
     describe,

@@ -11,7 +11,7 @@ from bidsssm.core.spaces import Grid
 from bidsssm.images.preparation import blur, smooth
 from bidsssm.model.file import read_model
 from tests.helpers import PD_FLAGS, derive, group_file, group_scores, person_scores, run, statmap
-from tests.inputs.layouts import (
+from tests.layouts import (
     MNI,
     TIMES,
     describe,

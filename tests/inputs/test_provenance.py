@@ -12,7 +12,7 @@ import pytest
 from bidsssm.cli import importer
 from bidsssm.cli.main import parse_request
 from bidsssm.core.spaces import Grid
-from bidsssm.demo.measures import aseg_stats
+from bidsssm.demo.clinical_measures import aseg_stats
 from bidsssm.images.atlases import aal95, icbm152
 from bidsssm.images.frames import average_frames
 from bidsssm.images.nifti import read_volume
@@ -22,7 +22,7 @@ from bidsssm.inputs.freesurfer.stats import read_subject
 from bidsssm.inputs.freesurfer.subjects import find_subjects
 from bidsssm.inputs.timeline import Timeline
 from tests.helpers import derive, group_scores, person_scores, run, sidecar
-from tests.inputs.layouts import (
+from tests.layouts import (
     GROUPS,
     MNI,
     describe,

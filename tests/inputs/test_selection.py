@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import PD_FLAGS, derive, group_file, group_scores, read_tsv, run
-from tests.inputs.layouts import (
+from tests.layouts import (
     GROUPS,
     MNI,
     describe,

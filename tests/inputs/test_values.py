@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bidsssm.core.errors import InputError
-from bidsssm.demo.measures import aseg_stats
+from bidsssm.demo.clinical_measures import aseg_stats
 from bidsssm.inputs.tables.numerals import suspect_codes
 from bidsssm.inputs.tables.table import is_numeric, read_table
 from bidsssm.model.file import read_model
@@ -20,7 +20,7 @@ from tests.helpers import (
     sidecar,
     write_tables,
 )
-from tests.inputs.layouts import put
+from tests.layouts import put
 
 CASE = np.arange(60) % 2 == 1
 FACTS = {"diagnosis": np.where(CASE, "PD", "HC")}

@@ -8,16 +8,19 @@ import pytest
 
 from bidsssm.core.errors import InputError
 from bidsssm.core.sites import Site, Sites, scanner_key
-from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.features.compatibility import attenuation_fault, shared_description
+from bidsssm.inputs.features.common_kind import shared_description
+from bidsssm.inputs.features.compatibility import attenuation_fault
 from bidsssm.inputs.features.smoothness import Smoothness
-from bidsssm.inputs.freesurfer.measures import volume_name
+from bidsssm.inputs.freesurfer.subject_measures import volume_name
 from bidsssm.inputs.freesurfer.subjects import final_runs
+from bidsssm.inputs.readers.dataset import Dataset, read_dataset
+from bidsssm.inputs.readers.needs import Needs
+from bidsssm.inputs.scan_table import Chosen
 from bidsssm.inputs.tables.keyed import KeyedTable
-from bidsssm.workflow.engine import choose_plugin
-from bidsssm.workflow.request import Request
+from bidsssm.workflow.plugin_choice import choose_plugin
+from bidsssm.workflow.request import Resources
 from tests.helpers import derive, group_scores, write_tables
-from tests.inputs.layouts import describe, put
+from tests.layouts import describe, put
 
 
 def scans(root, *sidecars, entities=""):
@@ -25,16 +28,15 @@ def scans(root, *sidecars, entities=""):
         stem = describe(root) / f"sub-{number}/pet/sub-{number}{entities}_pet"
         put(f"{stem}.nii.gz", "")
         put(f"{stem}.json", sidecar)
-    inputs = Inputs(root, {"raw": root})
-    return inputs.files, inputs
+    return read_dataset(Dataset(root, {"raw": root}), Needs(files=True), Chosen()).files
 
 
 def test_a_citation_does_not_define_a_scan_and_a_reference_region_does(tmp_path):
     cited = ({"AttenuationCorrectionMethodReference": f"Author {year}"} for year in (2002, 2003))
-    assert shared_description("x", *scans(tmp_path / "a", *cited)) == {}
+    assert shared_description("x", scans(tmp_path / "a", *cited)) == {}
     scaled = ({"ReferenceRegion": region} for region in ("pons", "cerebellum"))
     with pytest.raises(InputError, match="differ in ReferenceRegion"):
-        shared_description("x", *scans(tmp_path / "b", *scaled))
+        shared_description("x", scans(tmp_path / "b", *scaled))
 
 
 @pytest.mark.parametrize(
@@ -49,8 +51,8 @@ def test_a_citation_does_not_define_a_scan_and_a_reference_region_does(tmp_path)
     ],
 )
 def test_an_uncorrected_scan_is_known_by_whole_words(tmp_path, stated, label, is_refused):
-    (file,), inputs = scans(tmp_path, {"AttenuationCorrection": stated}, entities=label)
-    assert bool(attenuation_fault(file, inputs)) == is_refused
+    (file,) = scans(tmp_path, {"AttenuationCorrection": stated}, entities=label)
+    assert bool(attenuation_fault(file)) == is_refused
 
 
 @pytest.mark.parametrize(
@@ -64,13 +66,13 @@ def test_an_uncorrected_scan_is_known_by_whole_words(tmp_path, stated, label, is
     ],
 )
 def test_smoothing_is_known_by_whole_words(tmp_path, description, is_smoothed):
-    (file,), inputs = scans(tmp_path, {"Description": description})
-    assert Smoothness.of(file, inputs).described_as_smoothed == is_smoothed
+    (file,) = scans(tmp_path, {"Description": description})
+    assert Smoothness.of(file).described_as_smoothed == is_smoothed
 
 
 def test_a_width_in_a_name_keeps_its_decimals(tmp_path):
-    (file,), inputs = scans(tmp_path, {}, entities="_fwhm-7p5")
-    assert Smoothness.of(file, inputs).fwhm == 7.5
+    (file,) = scans(tmp_path, {}, entities="_fwhm-7p5")
+    assert Smoothness.of(file).fwhm == 7.5
 
 
 def test_freesurfers_summaries_and_averages_are_known_by_their_whole_names():
@@ -85,8 +87,8 @@ def test_joined_runs_keep_the_first_runs_clock(tmp_path, combined):
         put(describe(tmp_path) / f"sub-1/pet/sub-1_run-{run}_pet.json", {"InjectionStart": start})
     made = describe(tmp_path / "derivatives/petprep", "PETPrep")
     put(made / f"sub-1/pet/sub-1{'' if combined else '_run-2'}_tacs.tsv", "frame_start\n0\n")
-    inputs = Inputs(tmp_path, {"petprep": made})
-    assert inputs.sidecar(inputs.files[0])["InjectionStart"] == (-1800 if combined else -3600)
+    table = read_dataset(Dataset(tmp_path, {"petprep": made}), Needs(files=True), Chosen())
+    assert table.files[0].sidecar["InjectionStart"] == (-1800 if combined else -3600)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_two_spellings_are_one_scanner(source, one, other, is_same):
 def test_a_jobs_memory_may_be_given_for_each_cpu(monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
-    assert choose_plugin(Request(tmp_path, tmp_path, "group")).memory_gb <= 1.5
+    assert choose_plugin(Resources()).memory_gb <= 1.5
 
 
 def test_an_identical_row_counts_once_and_all_that_differ_are_named(tmp_path):

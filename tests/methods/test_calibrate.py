@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import bidsssm
-from bidsssm.demo.cohort import write_cohort
-from bidsssm.demo.datasets import SECOND_SCANNER
+from bidsssm.demo.demo_folder import SECOND_SCANNER
+from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.images.normalisation import SPACE
 from tests.helpers import (
     derive,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bidsssm.methods.settings import METHODS
+from bidsssm.methods.registry import method_names
 from bidsssm.model.file import read_model
 from tests.helpers import (
     derive,
@@ -85,7 +85,7 @@ def models(out, tmp_path_factory):
 
 
 def test_every_method_is_covered_and_its_outputs_are_valid_bids(out):
-    assert {settings["method"] for settings in ANALYSES.values()} == set(METHODS) - {"trend"}
+    assert {settings["method"] for settings in ANALYSES.values()} == set(method_names()) - {"trend"}
     assert validator_errors(out) == []
     for path in (*out.rglob("*.nii.gz"), *out.rglob("*desc-*.tsv"), *out.rglob("*.zip")):
         assert path.with_name(path.name.partition(".")[0] + ".json").exists()

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats as scipy_stats
 
 from bidsssm.estimators import FoldedConcaveLogistic, RankedSVM
+from bidsssm.methods.ranked_svm.report import side_of
 from bidsssm.model.file import read_model
-from bidsssm.report.sections.ranked_svm import side_of
 from tests import helpers
 from tests.helpers import (
     derive,

@@ -7,8 +7,8 @@ from scipy import stats as scipy_stats
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
-from bidsssm.demo.cohort import write_cohort
 from bidsssm.demo.scans import Simulator
+from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.estimators import SSMPattern
 from bidsssm.estimators.types import NotConvergedError
 from bidsssm.images.atlases import aal95

@@ -10,7 +10,8 @@ import pytest
 
 from bidsssm.images.preparation import Smooth
 from bidsssm.model.file import model_bytes, read_model
-from bidsssm.workflow import group, participant, steps
+from bidsssm.pipeline import steps
+from bidsssm.workflow import group, scoring_run
 from tests.helpers import derive, edit_table, group_file, run, scan_of
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,10 @@ pytestmark = pytest.mark.slow
 READING = {f"sub-{number:03}" for number in range(1, 37)}
 COMPARING = {"Compare the analyses", "Draw the comparison"}
 MEAN = {"Learn the mean image of sub-001 and 35 more"}
-OF_A, OF_B = ({f"Derive and validate {name}", f"Draw {name}"} | COMPARING for name in "AB")
+OF_A, OF_B = (
+    {f"Derive and validate {name}", f"Write the results of {name}", f"Draw {name}"} | COMPARING
+    for name in "AB"
+)
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def new_steps(dataset, tmp_path, monkeypatch):
         seen.update(job.digest for step in planned for job in step.scans)
         return new
 
-    for level in (group, participant):
+    for level in (group, scoring_run):
         monkeypatch.setattr(level, "describe_steps", describe)
     return plan
 
@@ -102,11 +106,14 @@ def test_another_version_computes_everything_and_another_step_reads_again(new_st
 def test_another_model_scores_again_without_reading(new_steps, derived, tmp_path):
     path = shutil.copyfile(group_file(derived, "_model.zip"), tmp_path / "one_model.zip")
     flags = ("--participant-label", "030")
-    assert len(new_steps(*flags, model=path)) == 2
+    assert len(new_steps(*flags, model=path)) == 3
     model = read_model(path)
     decision = model.decision.changed(weights=model.decision.weights * 2)
     path.write_bytes(model_bytes(model.changed(decision=decision)))
-    assert new_steps(*flags, model=path) == {"Score sub-030 with PDRP"}
+    assert new_steps(*flags, model=path) == {
+        "Score sub-030 with PDRP",
+        "Write the report of sub-030",
+    }
 
 
 def test_excluding_or_adding_one_scan_reads_no_other(cohort, tmp_path):

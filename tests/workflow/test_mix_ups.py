@@ -17,7 +17,8 @@ from bidsssm.images.normalisation import SPACE
 from bidsssm.inputs.identity import StatedPerson, check_identities
 from bidsssm.inputs.loose import dicom
 from bidsssm.inputs.timeline import Timeline
-from bidsssm.workflow import participant, staging
+from bidsssm.workflow import staging
+from bidsssm.workflow.executor import NipypeExecutor
 from tests.dicom import IDENTITY, write_series
 from tests.helpers import derive, read_tsv, run, scan_of
 
@@ -120,14 +121,14 @@ def test_models_with_and_without_a_covariate_share_a_folder(cohort, derived, tmp
 
 
 def test_the_second_of_two_jobs_on_one_person_is_refused(derived, monkeypatch):
-    copy, run_steps = shutil.copytree(derived, "copy"), participant.run_steps
+    copy, run_steps = shutil.copytree(derived, "copy"), NipypeExecutor.run
 
     def while_another_job_ends(*arguments):
-        monkeypatch.setattr(participant, "run_steps", run_steps)
+        monkeypatch.setattr(NipypeExecutor, "run", run_steps)
         clinic(copy, "ill", "--id", "A")
         run_steps(*arguments)
 
-    monkeypatch.setattr(participant, "run_steps", while_another_job_ends)
+    monkeypatch.setattr(NipypeExecutor, "run", while_another_job_ends)
     assert "would replace" in clinic(derived, "well", "--id", "A", expect=64)
     assert list(read_tsv("out/scores.tsv")["verdict"]) == ["above"]
 

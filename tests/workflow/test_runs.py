@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from bidsssm.workflow import participant
+from bidsssm.workflow.executor import NipypeExecutor
 from tests.helpers import (
     DERIVATION,
     PD_FLAGS,
@@ -74,14 +74,14 @@ def test_a_job_renews_its_report_if_another_session_is_published_meanwhile(
         folder.mkdir(parents=True)
         shutil.copyfile(scan, folder / scan.name.replace(person, f"sub-x_{session}"))
     shutil.copyfile(cohort / "dataset_description.json", data / "dataset_description.json")
-    job, run_steps = (data, out, "participant", "--model", derived), participant.run_steps
+    job, run_steps = (data, out, "participant", "--model", derived), NipypeExecutor.run
 
     def overtaken(*arguments):
-        monkeypatch.setattr(participant, "run_steps", run_steps)
+        monkeypatch.setattr(NipypeExecutor, "run", run_steps)
         run(*job, "--session-label", "early")
         run_steps(*arguments)
 
-    monkeypatch.setattr(participant, "run_steps", overtaken)
+    monkeypatch.setattr(NipypeExecutor, "run", overtaken)
     run(*job, "--session-label", "late")
     assert len(list(out.glob("sub-x/*/pet/*_scores.tsv"))) == 2
     report = (out / "sub-x.html").read_text()

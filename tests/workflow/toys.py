@@ -9,25 +9,30 @@ from pathlib import Path
 
 from bidsssm.cli.console import ConsoleProgress, guarded
 from bidsssm.core.errors import refusal
-from bidsssm.workflow.engine import choose_plugin, run_steps
-from bidsssm.workflow.job import open_job
-from bidsssm.workflow.request import Request
-from bidsssm.workflow.steps import Step
+from bidsssm.outputs.job_folder import open_job
+from bidsssm.pipeline.steps import Step
+from bidsssm.workflow.cache import StoredResults
+from bidsssm.workflow.executor import NipypeExecutor
+from bidsssm.workflow.plugin_choice import choose_plugin
+from bidsssm.workflow.request import Resources
 
 
 def run_toys(steps, root, progress=None, **options):
-    request = Request(root / "data", root / "out", "group", work_dir=root / "work", **options)
-
     def work():
-        with open_job(request) as job:
-            run_steps(steps, job, choose_plugin(request), progress or ConsoleProgress())
+        with open_job("group", root / "out", root / "work") as job:
+            plugin = choose_plugin(Resources(**options))
+            NipypeExecutor(job, plugin, progress or ConsoleProgress()).run(steps)
 
     return guarded(work)
 
 
+def folder_of(step, work):
+    return StoredResults.of(step, work).folder
+
+
 def write(workspace, text):
-    before = "".join((needed / "text").read_text() for needed in workspace.upstream)
-    (workspace.folder / "text").write_text(before + text)
+    before = "".join((needed.folder / "text").read_text() for needed in workspace.upstream)
+    (workspace.results.folder / "text").write_text(before + text)
 
 
 def divide(workspace, by):
@@ -45,7 +50,7 @@ def die(workspace):
 def fill_the_disk(workspace, size):
     """From here on, no file of this process can grow: neither the step's nor nipype's."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-    (workspace.folder / "text").write_bytes(bytes(2 * size + 1))
+    (workspace.results.folder / "text").write_bytes(bytes(2 * size + 1))
 
 
 def wait(workspace, number):

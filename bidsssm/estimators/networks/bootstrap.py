@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsssm.estimators.networks.glasso import PathSolver
+from bidsssm.estimators.networks.graph_measures import (
+    centrality_correlations,
+    connected_sparsity,
+    eigenvector_centrality,
+)
 from bidsssm.estimators.networks.graphs import (
     Decomposition,
     decompose,
     partition_covariance,
-)
-from bidsssm.estimators.networks.measures import (
-    centrality_correlations,
-    connected_sparsity,
-    eigenvector_centrality,
 )
 from bidsssm.estimators.networks.penalty import sparsity_of, sparsity_path
 from bidsssm.estimators.types import Bools, Floats, Ints

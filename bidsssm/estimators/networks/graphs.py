@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsssm.estimators.networks.glasso import TOLERANCE, GraphSolver, SparseGraph
-from bidsssm.estimators.networks.measures import centrality_correlations, eigenvector_centrality
+from bidsssm.estimators.networks.graph_measures import (
+    centrality_correlations,
+    eigenvector_centrality,
+)
 from bidsssm.estimators.networks.penalty import connected_penalty, fit_at_sparsity
 from bidsssm.estimators.statistics import student_t
 from bidsssm.estimators.types import (

@@ -1,41 +1,33 @@
-"""One set of features for the scans of an analysis, and the measurements that sets add up to."""
+"""One set of features for the scans of an analysis, and what a source of such sets does."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import FIT_FIGURES, Fits, Measurements
 from bidsssm.core.errors import ExitCode, listing, refusal, suggestion
 from bidsssm.core.features import (
-    LABELLED,
     MOST_REGIONS,
     NamedFeatures,
     Recipe,
     RegionFeatures,
-    SegmentationRecipe,
-    TableRecipe,
     TemplateRecipe,
     VoxelRecipe,
     matching,
 )
-from bidsssm.core.spaces import MeasureSpace, VoxelSpace
-from bidsssm.estimators.types import AnyArray, Floats
+from bidsssm.core.reasons import QcResult, Reason
+from bidsssm.estimators.types import Floats
 from bidsssm.images.alignment import Normalise
-from bidsssm.images.atlases import atlas_of
 from bidsssm.images.preparation import ScanJob, ScanStore
 from bidsssm.inputs.identifiers import Key, match_ids
-
-_MUCH_MADE_UP = 0.002
 
 
 class Doubts(NamedTuple):
     """What had to be assumed about one scan, or sets it apart from the pattern's scans."""
 
     key: Key
-    texts: list[str]
+    reasons: list[Reason]
 
 
 @dataclass(frozen=True)
@@ -56,11 +48,12 @@ class FeatureSet:
     @property
     def notes(self) -> tuple[str, ...]:
         """The remarks on the whole set, and each doubt with the scans that raise it."""
-        raised: dict[str, dict[str, None]] = {}
-        for key, texts in filter(None, self.doubts):
-            for text in texts:
-                raised.setdefault(text, {})[" ".join(key).strip()] = None
-        return (*self.remarks, *(f"{text}: {listing(who, 4)}." for text, who in raised.items()))
+        raised_by: dict[Reason, dict[str, None]] = {}
+        for key, reasons in filter(None, self.doubts):
+            for doubt in reasons:
+                raised_by.setdefault(doubt, {})[" ".join(key).strip()] = None
+        doubts = [f"{doubt.sentence}: {listing(who, 4)}." for doubt, who in raised_by.items()]
+        return (*self.remarks, *doubts)
 
     @property
     def jobs(self) -> list[ScanJob]:
@@ -92,7 +85,7 @@ class FeatureSet:
 class Source(Protocol):
     """Features that have been found, from a study's settings or from a model's recipe."""
 
-    refused: dict[Key, str]
+    refused: dict[Key, QcResult]
 
     def keys(self) -> list[Key]:
         """The scans that it has."""
@@ -104,13 +97,16 @@ class Source(Protocol):
     def gather(self, recipe: Any, keys: Sequence[Key]) -> FeatureSet: ...
 
 
-def counterparts(keys: Sequence[Key], own: Collection[Key], where: str) -> list[Key | None]:
-    """Each key's entry in `own`: of the same session, or else of the person as a whole."""
-    people = match_ids({person for person, _ in keys}, {person for person, _ in own}, where)
-    options = (
-        [(people.get(person), session), (people.get(person), "")] for person, session in keys
-    )
-    return [next(((p, s) for p, s in pair if p and (p, s) in own), None) for pair in options]
+def counterparts(keys: Sequence[Key], offered: Collection[Key], where: str) -> list[Key | None]:
+    """Each key's entry in `offered`: of the same session, or else of the person as a whole."""
+    spelt_as = match_ids({person for person, _ in keys}, {person for person, _ in offered}, where)
+    matches = []
+    for person, session in keys:
+        options = (
+            [(spelt_as[person], session), (spelt_as[person], "")] if person in spelt_as else []
+        )
+        matches.append(next((option for option in options if option in offered), None))
+    return matches
 
 
 def chosen_names(names: Sequence[str], settings: NamedFeatures, where: str) -> tuple[str, ...]:
@@ -132,109 +128,8 @@ def chosen_names(names: Sequence[str], settings: NamedFeatures, where: str) -> t
 
 
 def uris_by_scan(sets: Sequence[FeatureSet]) -> list[list[str]]:
-    return [list(filter(None, uris)) for uris in zip(*(found.uris for found in sets), strict=True)]
-
-
-@dataclass(frozen=True)
-class _StoredRows(Sequence[Floats]):
-    """Whole images of a large cohort do not fit in memory; what the mask keeps of them does."""
-
-    jobs: list[ScanJob]
-    store: ScanStore
-
-    def __len__(self) -> int:
-        return len(self.jobs)
-
-    def __getitem__(self, at: Any) -> Any:
-        return self.store.values(self.jobs[at])
-
-
-def assemble(sets: Sequence[FeatureSet], store: ScanStore) -> Measurements:
-    """Join the sets' columns, once the store has their scans."""
-    parts = [_assemble_one(found, store) for found in sets]
-    doubts: dict[int, list[str]] = {}
-    for row, raised in (pair for found in sets for pair in enumerate(found.doubts)):
-        for text in raised.texts if raised else ():
-            doubts.setdefault(row, []).append(text[0].lower() + text[1:])
-    for part in parts:
-        for row, text in part.doubts.items():
-            doubts.setdefault(row, []).append(text)
-    worded = {row: "; ".join(dict.fromkeys(texts)) for row, texts in doubts.items()}
-    if len(parts) == 1:
-        return replace(parts[0], doubts=worded)
-    spaces = [part.space for part in parts if isinstance(part.space, MeasureSpace)]
-    space = MeasureSpace(
-        names=tuple(name for space in spaces for name in space.names),
-        sets=tuple(owner for space in spaces for owner in space.sets),
-    )
-    variants = {name: variant for part in parts for name, variant in part.variants.items()}
-    values = np.hstack([part.values for part in parts])
-    fits = {name: own for part in parts for name, own in part.fits.items()}
-    return Measurements(space, values, doubts=worded, variants=variants, fits=fits)
-
-
-def _assemble_one(found: FeatureSet, store: ScanStore) -> Measurements:
-    recipe, raw, totals = found.recipe, found.values, found.totals
-    notes: dict[str, AnyArray] = {}
-    for row, job in enumerate(found.images):
-        for name, value in store.notes(job).items() if job else ():
-            if name not in notes:
-                notes[name] = np.zeros((len(found.images), *value.shape), dtype=value.dtype)
-            notes[name][row] = value
-    shared: dict[str, Any] = {
-        "grid": getattr(recipe, "grid", None),
-        "atlas": atlas_of(recipe),
-        "previews": notes.get("preview"),
-        "probes": notes.get("probes"),
-        "coverage": notes.get("coverage"),
-        "edges": notes.get("edge"),
-        "fits": {recipe.name: _fits(notes, found)} if "misfit" in notes else {},
-        "doubts": {
-            row: (
-                f"some of its frames are empty in places, and the others stand in for {share:.1%} "
-                "of its signal"
-            )
-            for row, share in enumerate(notes.get("made_up", ()))
-            if share > _MUCH_MADE_UP
-        },
-    }
-    if isinstance(recipe, VoxelRecipe):
-        space = VoxelSpace(grid=recipe.grid, mask=np.ones(recipe.grid.shape, dtype=bool))
-        return Measurements(
-            space, _StoredRows([job for job in found.images if job], store), **shared
-        )
-    if found.images:
-        absent = np.full(len(recipe.columns), np.nan)
-        raw = pd.DataFrame(
-            [np.array(store.values(job)) if job else absent for job in found.images],
-            columns=list(recipe.columns),
-        )
-    if isinstance(recipe, SegmentationRecipe) and recipe.measure == "volume" and LABELLED in notes:
-        totals = totals.assign(**{LABELLED: notes[LABELLED]})
-    levels = recipe.levels if isinstance(recipe, TableRecipe) else {}
-    categories = {
-        column: raw[column] for name in levels for column in indicator_names(name, levels[name])
-    }
-    variants = {"raw": raw} | {
-        str(name): raw.div(total.where(total > 0), axis=0).assign(**categories)
-        for name, total in totals.items()
-    }
-    if (recipe.normalise_by or "raw") not in variants:
-        remedy = 'Name a column of the tables; "labelled" is for volumes of a segmentation.'
-        raise refusal(
-            f"features.{recipe.name}", f"cannot be divided by {recipe.normalise_by}", remedy
-        )
-    return Measurements(
-        MeasureSpace(names=tuple(raw.columns), sets=(recipe.name,) * raw.shape[1]),
-        variants[recipe.normalise_by or "raw"].to_numpy(dtype=float),
-        variants={recipe.name: variants},
-        **shared,
-    )
-
-
-def _fits(notes: dict[str, AnyArray], found: FeatureSet) -> Fits:
-    figures = pd.DataFrame({name: notes.get(name, np.nan) for name in ("misfit", *FIT_FIGURES)})
-    return Fits(figures.assign(is_native=found.are_native), notes.get("lattice"))
+    by_scan = zip(*(features.uris for features in sets), strict=True)
+    return [list(filter(None, uris)) for uris in by_scan]
 
 
 def indicator_names(name: str, levels: tuple[str, ...]) -> dict[str, str]:

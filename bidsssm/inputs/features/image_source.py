@@ -21,10 +21,12 @@ from bidsssm.core.features import (
     VoxelFeatures,
     VoxelRecipe,
 )
+from bidsssm.core.reasons import QcResult, Reason, reason
 from bidsssm.core.spaces import Atlas
 from bidsssm.images.alignment import Normalise, with_template
 from bidsssm.images.atlases import aal95, atlas_of
 from bidsssm.images.frames import (
+    Frames,
     Window,
     chosen_window,
     is_other_phase,
@@ -33,43 +35,26 @@ from bidsssm.images.frames import (
 )
 from bidsssm.images.nifti import Header, read_header
 from bidsssm.images.preparation import PreparationStep, SampleAtlas, SampleVoxels, ScanJob, Smooth
-from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.features.compatibility import (
-    attenuation_fault,
-    can_be_normalised,
-    doubts_about,
-    is_normalised_for,
+from bidsssm.inputs.features.common_kind import (
+    are_named,
     shared_description,
     shared_entities,
     technique_notes,
-    timing_fault,
     units_of,
 )
+from bidsssm.inputs.features.compatibility import attenuation_fault, doubts_about, timing_fault
 from bidsssm.inputs.features.feature_set import Doubts, FeatureSet, chosen_names, counterparts
+from bidsssm.inputs.features.file_choice import can_be_normalised, is_normalised_for
 from bidsssm.inputs.features.smoothness import USUAL_FWHM, Smoothness
 from bidsssm.inputs.features.templates import starting_point
-from bidsssm.inputs.files import BidsFile
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.regions import load_atlas
+from bidsssm.inputs.masks_and_atlases import load_atlas
+from bidsssm.inputs.scan_table import ScanFile
+from bidsssm.inputs.tables.facts import Facts
 
 _STEADY_MINUTES = 20  # after the injection, from which on any frames will do
+_LONGEST_STATIC_MINUTES = 30
 _TISSUE_MAPS = ("probseg", "probability")  # in which zero is a value
-
-
-def _median(windows: list[Window]) -> Window:
-    start, end = np.median(windows, axis=0).round().tolist()
-    return start, max(end, start + 1)
-
-
-def _sampling(recipe: ImageRecipe) -> tuple[PreparationStep, ...]:
-    """The last step, unless each person has their own regions."""
-    if isinstance(recipe, AtlasRecipe):
-        return (SampleAtlas(recipe.grid, cast(Atlas, atlas_of(recipe)), recipe.columns),)
-    return (
-        (SampleVoxels(recipe.grid, recipe.zero_is_measured),)
-        if isinstance(recipe, VoxelRecipe)
-        else ()
-    )
 
 
 @dataclass
@@ -78,38 +63,44 @@ class ImageSource:
 
     name: str
     settings: VoxelFeatures | RegionFeatures | None
-    files: dict[Key, BidsFile]
-    inputs: Inputs
-    refused: dict[Key, str] = field(default_factory=dict)
+    files: dict[Key, ScanFile]
+    facts: Facts
+    refused: dict[Key, QcResult] = field(default_factory=dict)
     headers: dict[Key, Header] = field(default_factory=dict)
     smoothness: dict[Key, Smoothness] = field(default_factory=dict)
+    frames: dict[Key, Frames] = field(default_factory=dict)  # of the dynamic scans
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def where(self) -> str:
+        return f"features.{self.name}"
 
     def check(self, problems: Problems) -> None:
         for key, file in self.files.items():
             with problems.collect():
                 self.headers[key] = read_header(file.image)
-                self.smoothness[key] = Smoothness.of(file, self.inputs)
+                self.smoothness[key] = Smoothness.of(file)
                 if (count := self.headers[key].frames) > 1:
-                    sidecar_frames(self.inputs.sidecar(file), count, file.path)
+                    self.frames[key] = sidecar_frames(file.sidecar, count, file.path)
 
     def keys(self) -> list[Key]:
         return list(self.files)
 
     def has(self, keys: Sequence[Key]) -> list[bool]:
-        return [own is not None for own in counterparts(keys, self.files, self.name)]
+        return [match is not None for match in counterparts(keys, self.files, self.name)]
 
     def recipe(self, deriving: Sequence[Key]) -> VoxelRecipe | AtlasRecipe:
-        settings, where = self.settings, f"features.{self.name}"
+        settings = self.settings
         assert settings is not None
-        keys = filter(None, counterparts(deriving, self.files, where))
-        grid = Counter(self.headers[key].grid for key in keys).most_common(1)[0][0]
-        prepared: dict[str, Any] = dict(self.preparation(deriving)) | {"grid": grid}
+        keys = filter(None, counterparts(deriving, self.files, self.where))
+        commonest_grid, _ = Counter(self.headers[key].grid for key in keys).most_common(1)[0]
+        prepared: dict[str, Any] = dict(self.preparation(deriving)) | {"grid": commonest_grid}
         realign = settings.realign
         if realign is None:
             realign = prepared["entities"]["suffix"] in REALIGNED_SUFFIXES
-        if is_native := all(map(can_be_normalised, self.files.values())):
-            prepared |= self._for_native(prepared, where)
+        is_native = all(map(can_be_normalised, self.files.values()))
+        if is_native:
+            prepared |= self._for_native(prepared, settings)
         elif settings.template:
             self.notes.append("`template` has no effect on scans that are already normalised.")
         images = TemplateRecipe(
@@ -117,25 +108,27 @@ class ImageSource:
         )
         if isinstance(settings, VoxelFeatures):
             return VoxelRecipe(**dict(images))
+        return self._under_an_atlas(images, settings)
+
+    def _under_an_atlas(self, images: TemplateRecipe, settings: RegionFeatures) -> AtlasRecipe:
         if settings.uses_aal and not images.in_mni:
             cause = f"aal95 is in adult MNI space, and the scans are in {images.space}"
-            raise refusal(where, cause, "Give an `atlas` in the scans' space.")
-        names = Path(settings.names) if settings.names else None
-        own = (
-            None
-            if settings.uses_aal
-            else load_atlas(Path(settings.atlas or ""), names, images.space or "")
-        )
-        columns = chosen_names((own or aal95()).regions, settings, where)
+            raise refusal(self.where, cause, "Give an `atlas` in the scans' space.")
+        atlas = None
+        if not settings.uses_aal:
+            names = Path(settings.names) if settings.names else None
+            atlas = load_atlas(Path(settings.atlas or ""), names, images.space or "")
+        columns = chosen_names((atlas or aal95()).regions, settings, self.where)
         images = images.changed(columns=columns, normalise_by=settings.normalise_by)
-        return AtlasRecipe(**dict(images), atlas=own or "aal95")
+        return AtlasRecipe(**dict(images), atlas=atlas or "aal95")
 
-    def _for_native(self, prepared: dict[str, Any], where: str) -> dict[str, Any]:
+    def _for_native(
+        self, prepared: dict[str, Any], settings: VoxelFeatures | RegionFeatures
+    ) -> dict[str, Any]:
         """The fields of a recipe whose scans are those that it will have normalised."""
-        assert self.settings is not None
-        wanted = USUAL_FWHM if self.settings.smooth_fwhm is None else self.settings.smooth_fwhm
+        wanted = USUAL_FWHM if settings.smooth_fwhm is None else settings.smooth_fwhm
         total = max(wanted, min(fwhm or 0 for fwhm in prepared["prior_fwhm"]))
-        return starting_point(where, self.settings.template, prepared["tracer"]) | {
+        return starting_point(self.where, settings.template, prepared["tracer"]) | {
             "entities": prepared["entities"] | {"desc": "preproc"},
             "smooth_fwhm": wanted,
             "total_fwhm": total,
@@ -145,81 +138,71 @@ class ImageSource:
 
     def preparation(self, deriving: Sequence[Key]) -> ImageRecipe:
         """What kind of image these are, and how they are averaged and smoothed."""
-        settings, where = self.settings, f"features.{self.name}"
+        settings = self.settings
         assert settings is not None
-        keys = list(filter(None, counterparts(deriving, self.files, where)))
-        entities, self.notes = shared_entities(where, list(self.files.values()), self.inputs)
+        keys = list(filter(None, counterparts(deriving, self.files, self.where)))
         files = [self.files[key] for key in keys]
-        dynamic = {
-            self.files[key].path: sidecar_frames(
-                self.inputs.sidecar(self.files[key]), frames, self.files[key].path
-            )
-            for key in keys
-            if (frames := self.headers[key].frames) > 1
-        }
-        window, notes = chosen_window(settings.window, dynamic, where)
-        self.notes += notes + technique_notes(files, self.inputs)
-        timed = [own for f in files if (own := stated_window(self.inputs.sidecar(f), f.path))]
+        every_file = list(self.files.values())
+        entities, self.notes = shared_entities(self.where, every_file)
+        dynamic = {self.files[key].path: self.frames[key] for key in keys if key in self.frames}
+        window, window_notes = chosen_window(settings.window, dynamic, self.where)
+        self.notes += window_notes + technique_notes(files)
+        stated_windows = list(filter(None, (stated_window(f.sidecar, f.path) for f in files)))
         is_tissue = entities["suffix"] in _TISSUE_MAPS
-        came_smoothed = any(
-            self.smoothness[key].fwhm or self.smoothness[key].described_as_smoothed for key in keys
-        )
-        already = sorted({self.smoothness[key].fwhm for key in keys}, key=lambda x: (x is None, x))
-        wanted = settings.smooth_fwhm
-        if wanted is None:
-            wanted = USUAL_FWHM if all(map(can_be_normalised, files)) else 0
-        if len(already) > 1 and wanted < max(fwhm or 0 for fwhm in already):
-            stated = listing("unknown" if fwhm is None else f"{fwhm:g} mm" for fwhm in already)
-            self.notes.append(f"The scans were smoothed differently: {stated}.")
+        smoothness = [self.smoothness[key] for key in keys]
+        came_smoothed = any(scan.fwhm or scan.described_as_smoothed for scan in smoothness)
+        widths = sorted({scan.fwhm for scan in smoothness}, key=lambda fwhm: (fwhm is None, fwhm))
+        self.notes += _smoothing_notes(widths, settings.smooth_fwhm, files)
         return ImageRecipe(
             name=self.name,
             space=entities.pop("space") or None,
             tracer=entities.pop("tracer") or None,
             entities=entities,
-            datatype=self.files[keys[0]].entities.get("datatype"),
-            units=units_of(files, self.inputs),
-            described=shared_description(where, list(self.files.values()), self.inputs),
+            fully_described=are_named(every_file),
+            datatype=files[0].entities.get("datatype"),
+            units=units_of(files),
+            described=shared_description(self.where, every_file),
             window=window,
-            static_window=_median(timed) if timed and window is None else None,
+            static_window=_median(stated_windows) if stated_windows and window is None else None,
             zero_is_measured=is_tissue,
             blurs_edge=is_tissue or came_smoothed,
-            prior_fwhm=tuple(already),
+            prior_fwhm=tuple(widths),
             smooth_fwhm=settings.smooth_fwhm or 0,
-            total_fwhm=max(settings.smooth_fwhm or 0, min(fwhm or 0 for fwhm in already)),
+            total_fwhm=max(settings.smooth_fwhm or 0, min(fwhm or 0 for fwhm in widths)),
         )
 
     def gather(self, recipe: ImageRecipe, keys: Sequence[Key]) -> FeatureSet:
-        own, problems = counterparts(keys, self.files, self.name), Problems()
-        jobs: dict[Key | None, ScanJob] = {}
+        matches = counterparts(keys, self.files, self.name)
         sampling = _sampling(recipe)
-        for key in dict.fromkeys(filter(None, own)):
+        jobs: dict[Key | None, ScanJob] = {}
+        problems = Problems()
+        for key in dict.fromkeys(filter(None, matches)):
             with problems.collect():
-                path, smoothness = self.files[key].path, self.smoothness[key]
-                is_native = is_normalised_for(self.files[key], recipe)
-                if is_native and (fault := attenuation_fault(self.files[key], self.inputs)):
-                    raise refusal(path, fault, "Choose it with --select, or exclude the scan.")
-                if not is_native and (fault := smoothness.fault(recipe)):
-                    remedy = "State its SmoothingFWHM, raise `smooth_fwhm`, or exclude the scan."
-                    raise refusal(path, fault, remedy)
-                if self.headers[key].frames == 1 and (
-                    fault := timing_fault(self.files[key], recipe, self.inputs)
-                ):
-                    remedy = "Correct its frame times or InjectionStart, or exclude the scan."
-                    raise refusal(path, fault, remedy)
+                self._check_suits(recipe, key)
                 jobs[key] = self._job(recipe, key, sampling)
         problems.raise_any()
         return FeatureSet(
             cast(Recipe, recipe),
-            [self._uri(key) if key else None for key in own],
-            [jobs.get(key) for key in own],
-            totals=self.table_totals(recipe, keys),
+            [self.files[key].uri if key else None for key in matches],
+            [jobs.get(key) for key in matches],
+            totals=self._totals(recipe, keys),
             remarks=tuple(self.notes),
-            doubts=[Doubts(key, self._doubts(recipe, key)) if key else None for key in own],
+            doubts=[Doubts(key, self._doubts(recipe, key)) if key else None for key in matches],
         )
 
-    def _uri(self, key: Key) -> str:
-        """bidsssm-score keeps no copy of a scan, and names it by its digest."""
-        return str(self.inputs.sidecar(self.files[key]).get("StandsFor") or self.files[key].uri)
+    def _check_suits(self, recipe: ImageRecipe, key: Key) -> None:
+        file = self.files[key]
+        if is_normalised_for(file, recipe):
+            if fault := attenuation_fault(file):
+                raise refusal(
+                    file.path, str(fault), "Choose it with --select, or exclude the scan."
+                )
+        elif fault := self.smoothness[key].fault(recipe):
+            remedy = "State its SmoothingFWHM, raise `smooth_fwhm`, or exclude the scan."
+            raise refusal(file.path, str(fault), remedy)
+        if key not in self.frames and (fault := timing_fault(file, recipe)):
+            remedy = "Correct its frame times or InjectionStart, or exclude the scan."
+            raise refusal(file.path, str(fault), remedy)
 
     def _job(self, recipe: ImageRecipe, key: Key, sampling: tuple[PreparationStep, ...]) -> ScanJob:
         is_native = is_normalised_for(self.files[key], recipe)
@@ -239,41 +222,73 @@ class ImageSource:
             job = replace(job, steps=(Normalise(recipe.template, recipe.grid, fwhm), *sampling))
         return with_template(job, recipe)
 
-    def table_totals(self, recipe: ImageRecipe, keys: Sequence[Key]) -> pd.DataFrame:
+    def _totals(self, recipe: ImageRecipe, keys: Sequence[Key]) -> pd.DataFrame:
         column = recipe.normalise_by
-        from_table = column and column != LABELLED
-        return pd.DataFrame(
-            {column: self.inputs.facts.numbers(column, keys)} if from_table and column else {}
-        )
+        if not column or column == LABELLED:
+            return pd.DataFrame()
+        return pd.DataFrame({column: self.facts.numbers(column, keys)})
 
     def _frame_weights(self, recipe: ImageRecipe, key: Key) -> tuple[float, ...]:
-        file, count = self.files[key], self.headers[key].frames
-        if count == 1:
+        if key not in self.frames:
             return (1,)
-        frames = sidecar_frames(self.inputs.sidecar(file), count, file.path)
-        window, span = recipe.window or recipe.static_window, frames.from_injection().span
-        if is_normalised_for(file, recipe) and not recipe.window:
-            # Clinics' uptake times vary, so a late scan counts whole, as a static one would.
-            is_untimed = (
-                "InjectionStart" not in self.inputs.sidecar(file) and span[1] - span[0] <= 30
-            )
-            is_late = span[0] >= _STEADY_MINUTES and not (window and is_other_phase(span, window))
-            if (is_untimed or is_late) and not (
-                window and frames.on_clock_of(recipe).covers(window)
-            ):
-                return tuple(frames.from_injection().weights(span, file.path).tolist())
+        file = self.files[key]
+        frames = self.frames[key]
+        if _counts_whole(file, frames, recipe):
+            from_injection = frames.from_injection()
+            return tuple(from_injection.weights(from_injection.span, file.path).tolist())
+        window = recipe.window or recipe.static_window
         if window is None:
             cause = "is dynamic, and the pattern is of static scans whose time window is unknown"
             remedy = "Say which minutes those scans covered, with --window START END or `window`."
             raise refusal(file.path, cause, remedy, ExitCode.USAGE)
         return tuple(frames.on_clock_of(recipe).weights(window, file.path).tolist())
 
-    def _doubts(self, recipe: ImageRecipe, key: Key) -> list[str]:
-        doubts = doubts_about(self.files[key], recipe, self.inputs)
+    def _doubts(self, recipe: ImageRecipe, key: Key) -> list[Reason]:
         file = self.files[key]
-        is_untimed = not stated_window(self.inputs.sidecar(file), file.path)
-        if recipe.window and self.headers[key].frames == 1 and is_untimed:
-            doubts.append("A static image is taken to be the average over the time window")
-        smoothing = "" if is_normalised_for(file, recipe) else self.smoothness[key].doubt(recipe)
-        more = [smoothing, self.headers[key].doubt]
-        return [*doubts, *filter(None, more)]
+        doubts: list[Reason | None] = [*doubts_about(file, recipe)]
+        is_untimed = not stated_window(file.sidecar, file.path)
+        if recipe.window and key not in self.frames and is_untimed:
+            doubts.append(reason("window_assumed"))
+        if not is_normalised_for(file, recipe):
+            doubts.append(self.smoothness[key].doubt(recipe))
+        doubts.append(self.headers[key].doubt)
+        return [doubt for doubt in doubts if doubt]
+
+
+def _counts_whole(file: ScanFile, frames: Frames, recipe: ImageRecipe) -> bool:
+    """Clinics' uptake times vary, so all frames of a late scan count, as a static one would."""
+    if recipe.window or not is_normalised_for(file, recipe):
+        return False
+    usual = recipe.static_window
+    start, end = span = frames.from_injection().span
+    is_untimed = "InjectionStart" not in file.sidecar and end - start <= _LONGEST_STATIC_MINUTES
+    is_late = start >= _STEADY_MINUTES and not (usual and is_other_phase(span, usual))
+    if not is_untimed and not is_late:
+        return False
+    return not (usual and frames.on_clock_of(recipe).covers(usual))
+
+
+def _smoothing_notes(
+    widths: list[float | None], wanted: float | None, files: list[ScanFile]
+) -> list[str]:
+    """`widths` are those that the scans came with. Enough smoothing makes them one."""
+    if wanted is None:
+        wanted = USUAL_FWHM if all(map(can_be_normalised, files)) else 0
+    if len(widths) == 1 or wanted >= max(fwhm or 0 for fwhm in widths):
+        return []
+    stated = listing("unknown" if fwhm is None else f"{fwhm:g} mm" for fwhm in widths)
+    return [f"The scans were smoothed differently: {stated}."]
+
+
+def _median(windows: list[Window]) -> Window:
+    start, end = np.median(windows, axis=0).round().tolist()
+    return start, max(end, start + 1)
+
+
+def _sampling(recipe: ImageRecipe) -> tuple[PreparationStep, ...]:
+    """The last step, unless each person has their own regions."""
+    if isinstance(recipe, AtlasRecipe):
+        return (SampleAtlas(recipe.grid, cast(Atlas, atlas_of(recipe)), recipe.columns),)
+    if isinstance(recipe, VoxelRecipe):
+        return (SampleVoxels(recipe.grid, recipe.zero_is_measured),)
+    return ()

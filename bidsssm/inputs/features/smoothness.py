@@ -6,9 +6,10 @@ from typing import Self
 
 from bidsssm.core.errors import refusal
 from bidsssm.core.features import ImageRecipe, TemplateRecipe
+from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.words import words_of
-from bidsssm.inputs.datasets import Inputs, generator
-from bidsssm.inputs.files import BidsFile, with_ending
+from bidsssm.inputs.files import with_ending
+from bidsssm.inputs.scan_table import ScanFile
 
 _SAME_WIDTH_MM = 0.5
 USUAL_FWHM = 8.0  # the smoothing of native scans
@@ -36,12 +37,13 @@ class Smoothness:
     described_as_smoothed: bool
 
     @classmethod
-    def of(cls, file: BidsFile, inputs: Inputs) -> Self:
-        sidecar, desc = inputs.sidecar(file), file.entities.get("desc")
+    def of(cls, file: ScanFile) -> Self:
+        sidecar = file.sidecar
+        desc = file.entities.get("desc")
         described = any(_says_smoothed(str(text)) for text in (desc, sidecar.get("Description")))
         stated = sidecar.get("SmoothingFWHM", file.entities.get("fwhm"))
         if stated is None:
-            untouched = desc == "preproc" and not described and generator(file.root) == "petprep"
+            untouched = desc == "preproc" and not described and file.pipeline == "petprep"
             return cls(0 if untouched else None, described)
         if isinstance(stated, list) and len(set(map(str, stated))) == 1:
             stated = stated[0]  # SPM gives a width for each axis
@@ -55,59 +57,47 @@ class Smoothness:
     def lacking(self, recipe: ImageRecipe, *, is_native: bool = False) -> float:
         """Gaussian widths add in squares, so a smoothed scan gets only what it lacks."""
         if is_native:
-            # Where the model's smoothing is not recorded, its measured resolution is matched later.
-            is_measured = (
-                isinstance(recipe, TemplateRecipe) and recipe.template and recipe.template.widths
-            )
-            wanted = recipe.total_fwhm or (
-                USUAL_FWHM if None in recipe.prior_fwhm and not is_measured else 0
-            )
-            return max(0, wanted**2 - (self.fwhm or 0) ** 2) ** 0.5
+            return max(0, _width_for_native(recipe) ** 2 - (self.fwhm or 0) ** 2) ** 0.5
         if self.fwhm is None and None in recipe.prior_fwhm:
             return recipe.smooth_fwhm
         already = _usual(recipe) if self.fwhm is None else self.fwhm
         return max(0, recipe.total_fwhm**2 - already**2) ** 0.5
 
-    def fault(self, recipe: ImageRecipe) -> str:
-        """Why the scan cannot be made as smooth as the pattern's scans; empty if it can."""
+    def fault(self, recipe: ImageRecipe) -> Reason | None:
+        """Why the scan cannot be made as smooth as the pattern's scans, if it cannot."""
         if None in recipe.prior_fwhm:
-            return ""
-        if self.fwhm is None and self.described_as_smoothed and self.lacking(recipe):
-            return (
-                "is described as smoothed, with no SmoothingFWHM in its sidecar, and would be "
-                "smoothed twice"
-            )
+            return None
+        if self._would_be_smoothed_twice(recipe):
+            return reason("would_be_smoothed_twice")
         widest = max([recipe.total_fwhm, *filter(None, recipe.prior_fwhm)])
         if (self.fwhm or 0) > widest + _SAME_WIDTH_MM:
-            return f"is smoothed to {self.fwhm:g} mm, and the pattern's scans to {widest:g} mm"
-        return ""
+            return reason("smoothed_too_much", fwhm=self.fwhm, widest=widest)
+        return None
 
-    def doubt(self, recipe: ImageRecipe) -> str:
-        """What had to be assumed, or stays unequal; empty if nothing."""
-        if self.fwhm is None and None not in recipe.prior_fwhm:
-            return (
-                f"No SmoothingFWHM is recorded, so it is taken to be {_usual(recipe):g} mm, as in "
-                "the pattern's scans"
-            )
+    def doubt(self, recipe: ImageRecipe) -> Reason | None:
+        """What had to be assumed, or stays unequal."""
+        is_recorded_in_model = None not in recipe.prior_fwhm
+        if self.fwhm is None and is_recorded_in_model:
+            return reason("smoothing_assumed", fwhm=_usual(recipe))
         if self.fwhm is None:
-            twice = self.described_as_smoothed and self.lacking(recipe)
-            return (
-                (
-                    "Smoothed here, though described as smoothed already (SmoothingFWHM in the "
-                    "sidecar prevents that)"
-                )
-                if twice
-                else ""
-            )
-        if self.fwhm not in recipe.prior_fwhm and None in recipe.prior_fwhm:
-            final = max(self.fwhm, recipe.total_fwhm)
-            return (
-                f"Scored at {final:g} mm of smoothing, which may differ from the pattern's scans, "
-                "as they have no SmoothingFWHM"
-            )
-        known = recipe.total_fwhm > 0 or None not in recipe.prior_fwhm
-        smoother = known and self.fwhm > recipe.total_fwhm + _SAME_WIDTH_MM
-        return f"Smoother than the pattern's {recipe.total_fwhm:g} mm" if smoother else ""
+            return reason("smoothed_again") if self._would_be_smoothed_twice(recipe) else None
+        if self.fwhm not in recipe.prior_fwhm and not is_recorded_in_model:
+            return reason("models_smoothing_unknown", fwhm=max(self.fwhm, recipe.total_fwhm))
+        is_known = recipe.total_fwhm > 0 or is_recorded_in_model
+        if is_known and self.fwhm > recipe.total_fwhm + _SAME_WIDTH_MM:
+            return reason("smoother_than_model", usual=recipe.total_fwhm)
+        return None
+
+    def _would_be_smoothed_twice(self, recipe: ImageRecipe) -> bool:
+        return self.fwhm is None and self.described_as_smoothed and self.lacking(recipe) > 0
+
+
+def _width_for_native(recipe: ImageRecipe) -> float:
+    if recipe.total_fwhm or None not in recipe.prior_fwhm:
+        return recipe.total_fwhm
+    # Where the model's smoothing is not recorded, its measured resolution is matched later.
+    is_measured = isinstance(recipe, TemplateRecipe) and recipe.template and recipe.template.widths
+    return 0 if is_measured else USUAL_FWHM
 
 
 def _usual(recipe: ImageRecipe) -> float:

@@ -2,8 +2,8 @@
 
 import re
 
-from bidsssm.inputs.datasets import Inputs
-from bidsssm.inputs.files import BidsFile
+from bidsssm.core.errors import refusal
+from bidsssm.inputs.scan_table import ScanFile
 
 _ISOTOPES = "18f|f18|11c|c11|15o|o15|123i|99mtc"
 _TRACERS = {
@@ -19,9 +19,27 @@ _TRACERS = {
 KNOWN_TRACERS = frozenset(_TRACERS)
 
 
-def tracer_of(file: BidsFile, inputs: Inputs) -> str | None:
-    named = file.entities.get("tracer") or inputs.sidecar(file).get("TracerName") or ""
+def tracer_of(file: ScanFile) -> str | None:
+    named = file.entities.get("tracer") or file.sidecar.get("TracerName") or ""
     return re.sub(r"[^0-9a-zA-Z]", "", str(named)) or None
+
+
+def are_different_tracers(first: str, second: str) -> bool:
+    """A name that we do not know may be another name for either."""
+    keys = {tracer_key(first), tracer_key(second)}
+    return len(keys) > 1 and keys <= KNOWN_TRACERS
+
+
+def settled_tracer(where: object, given: str, in_header: object) -> str:
+    """The user's name for a scan's tracer, unless its header contradicts that. Empty if neither
+    has one."""
+    recorded = str(in_header or "")
+    if are_different_tracers(given, recorded):
+        cause = f"is of {recorded} by its header, and not of {given}"
+        raise refusal(where, cause, "Correct the tracer, or the list.")
+    if given:
+        return given
+    return tracer_key(recorded).upper() if tracer_key(recorded) in KNOWN_TRACERS else recorded
 
 
 def tracer_key(tracer: str) -> str:

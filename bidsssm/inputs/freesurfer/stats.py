@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, InputError, listing, refusal
 from bidsssm.inputs.files import read_text
-from bidsssm.inputs.freesurfer.measures import (
+from bidsssm.inputs.freesurfer.subject_measures import (
     HEMISPHERES,
     ICV_NAMES,
     Measure,

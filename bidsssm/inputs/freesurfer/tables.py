@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.inputs.freesurfer.measures import (
+from bidsssm.inputs.freesurfer.subject_measures import (
     ICV_NAMES,
     Measure,
     Measures,

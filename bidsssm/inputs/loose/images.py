@@ -1,6 +1,7 @@
 """Images as SPM and its relatives leave them, converted to NIfTI-1 with the same values."""
 
 import gzip
+import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,8 +19,8 @@ from bidsssm.images.frames import sidecar_frames
 from bidsssm.images.nifti import check_geometry, data_offset, reading
 from bidsssm.inputs.files import read_json, with_ending
 from bidsssm.inputs.loose.dicom import ACQUISITION_KEYS, converted
+from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.loose.marks import Identity
-from bidsssm.inputs.loose.settings import ImportSettings
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
 
@@ -37,6 +38,16 @@ class LooseImage:
     sidecar: dict[str, Any] = field(default_factory=dict)  # of a native scan
     facts: dict[str, str] = field(default_factory=dict)  # from a DICOM header
     identity: Identity | None = None
+
+    @property
+    def is_plain_nifti(self) -> bool:
+        """Whether its file can be read as it is."""
+        is_nifti = self.path.name.endswith((".nii", ".nii.gz")) and self.identity is None
+        return is_nifti and self.records_sides
+
+    def voxel_digest(self) -> str:
+        """It stands for the scan in the outputs, where a file's name could say who it is of."""
+        return hashlib.sha256(np.asarray(self.as_nifti().dataobj).tobytes()).hexdigest()[:16]
 
     def as_nifti(self) -> nib.Nifti1Image:
         """The stored numbers and their scale factors, so that nothing is rounded."""
@@ -57,46 +68,20 @@ class LooseImage:
         return nifti
 
 
-def open_images(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> list[LooseImage]:
+def open_images(paths: Sequence[Path], stated: Stated, scratch: Path) -> list[LooseImage]:
     """Check the headers alone. A DICOM folder is converted into `scratch`."""
-    images, problems, orientation = [], Problems(), settings.orientation
+    images = []
+    problems = Problems()
     for path in paths:
         with problems.collect():
-            if path.is_dir():
-                if not settings.is_native:
-                    raise refusal(
-                        path,
-                        "is a folder, and a scanner's DICOM is in native space",
-                        "Give --space native.",
-                        ExitCode.USAGE,
-                    )
-                series = converted(path, scratch)
-                image = replace(
-                    _open_image(series.image, orientation),
-                    path=path,
-                    sidecar=series.sidecar,
-                    facts=series.facts,
-                    identity=series.identity,
-                )
-            else:
-                image = _open_image(path, orientation)
-                beside = (
-                    read_json(with_ending(path, ".json"))
-                    if path.name.endswith((".nii", ".nii.gz"))
-                    else {}
-                )
-                is_timed = settings.is_native or max(image.image.shape[3:], default=1) > 1
-                image = replace(
-                    image,
-                    sidecar={
-                        key: beside[key] for key in ACQUISITION_KEYS if key in beside and is_timed
-                    },
-                )
-            if (frames := max(image.image.shape[3:], default=1)) > 1:
-                sidecar_frames(image.sidecar, frames, path)
+            image = (
+                _open_dicom(path, stated, scratch) if path.is_dir() else _open_file(path, stated)
+            )
+            if _frame_count(image) > 1:
+                sidecar_frames(image.sidecar, _frame_count(image), path)
             images.append(image)
     unsided = [image.path for image in images if not image.records_sides]
-    if unsided and orientation is None:
+    if unsided and stated.orientation is None:
         remedy = (
             "State it: --orientation radiological if the first voxel of a row is on the "
             "patient's right (SPM's default, flip = 1), or --orientation neurological."
@@ -104,6 +89,36 @@ def open_images(paths: Sequence[Path], settings: ImportSettings, scratch: Path) 
         problems.add(listing(unsided, 3), "the file does not record which side is left", remedy)
     problems.raise_any()
     return images
+
+
+def _frame_count(loose: LooseImage) -> int:
+    return max(loose.image.shape[3:], default=1)
+
+
+def _open_dicom(folder: Path, stated: Stated, scratch: Path) -> LooseImage:
+    if stated.space and not stated.is_native:
+        cause = "is a folder, and a scanner's DICOM is in native space"
+        raise refusal(folder, cause, "Give --space native.", ExitCode.USAGE)
+    series = converted(folder, scratch)
+    return replace(
+        _open_image(series.image, stated.orientation),
+        path=folder,
+        sidecar=series.sidecar,
+        facts=series.facts,
+        identity=series.identity,
+    )
+
+
+def _open_file(path: Path, stated: Stated) -> LooseImage:
+    image = _open_image(path, stated.orientation)
+    beside = sidecar_beside(path)
+    if not stated.is_native and _frame_count(image) == 1:
+        return image
+    return replace(image, sidecar={key: beside[key] for key in ACQUISITION_KEYS if key in beside})
+
+
+def sidecar_beside(path: Path) -> dict[str, Any]:
+    return read_json(with_ending(path, ".json")) if path.name.endswith((".nii", ".nii.gz")) else {}
 
 
 def _open_image(path: Path, orientation: str | None) -> LooseImage:

@@ -7,14 +7,16 @@ nobody, and two people share one by chance once in 4,096 times.
 import hashlib
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bidsssm.core.errors import listing, refusal
+from bidsssm.core.errors import Problems, listing, refusal
 from bidsssm.inputs.files import read_json
 from bidsssm.model.file import PRIVATE
+from bidsssm.outputs.writer import write_json
 
 _HEX_DIGITS = 3
 
@@ -35,6 +37,38 @@ class Identity:
             for part, text in stated.items()
             if text
         }
+
+
+class LabelledScan(NamedTuple):
+    person: str
+    as_written: str  # the identifier that the label was made of
+    path: Path
+    identity: Identity | None
+
+
+def marks_of(
+    scans: Sequence[LabelledScan], destination: Path, *, is_vouched_for: bool
+) -> dict[str, dict[str, Any]]:
+    """By person. Refuses different people under one label, here or in `destination`."""
+    by_person = defaultdict(list)
+    for scan in scans:
+        by_person[scan.person].append(scan)
+    marks = {}
+    problems = Problems()
+    for person, of_person in by_person.items():
+        with problems.collect():
+            digits = checked_digits(person, [scan.as_written for scan in of_person], destination)
+            series = [(scan.path, scan.identity) for scan in of_person if scan.identity]
+            of_series = checked_marks(person, series, destination, is_vouched_for=is_vouched_for)
+            if digits or of_series["Marks"]:
+                marks[person] = of_series | {"Digits": digits}
+    problems.raise_any()
+    return marks
+
+
+def write_marks(root: Path, marks: dict[str, dict[str, Any]]) -> None:
+    for person, content in marks.items():
+        write_json(content, root / marks_path(person))
 
 
 def marks_path(person: str) -> Path:

@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,10 +21,8 @@ from bidsssm.core.errors import (
 )
 from bidsssm.core.features import Range
 from bidsssm.estimators.types import Bools
-from bidsssm.inputs.files import BidsIndex
 from bidsssm.inputs.identifiers import (
     Key,
-    bids_id,
     loose_form,
     without_prefix,
 )
@@ -111,42 +108,6 @@ class Facts:
     unread: list[Problem] = field(default_factory=list)
     fallback: list[KeyedTable] = field(default_factory=list)
 
-    @classmethod
-    def load(
-        cls,
-        datasets: Sequence[BidsIndex],
-        extra: Sequence[Path] = (),
-        participants: Collection[str] | None = None,
-        visits: Mapping[str, Key] | None = None,
-        measured: Collection[str] = (),
-    ) -> "Facts":
-        """`measured` are the people who have measures, though perhaps no folder."""
-        facts, urgent, deferred = cls([]), Problems(), Problems()
-        chosen = {loose_form(bids_id("sub", label)) for label in participants or ()}
-        known = {folder.name for dataset in datasets for folder in dataset.root.glob("sub-*")}
-        known |= set(measured)
-        for dataset in datasets:
-            root = dataset.root
-            for path in (p for p in root.glob("*.tsv") if p.name == "participants.tsv"):
-                with urgent.collect():
-                    facts.dataset.append(KeyedTable(path, visits=visits, known=known))
-                    known = known or set(facts.dataset[-1].participants)
-            for path in sorted(root.glob("sub-*/sub-*_sessions.tsv")):
-                if participants is None or loose_form(path.parent.name) in chosen:
-                    with urgent.collect():
-                        sidecars = partial(dataset.inherited, path)
-                        owner = (path.parent.name, "")
-                        facts.dataset.append(KeyedTable(path, owner=owner, sidecars=sidecars))
-            for path in [*root.glob("sessions.tsv"), *sorted(root.glob("phenotype/[!.]*.tsv"))]:
-                with deferred.collect():
-                    facts.optional.append(KeyedTable(path, visits=visits, known=known))
-        for path in extra:
-            with urgent.collect():
-                facts.extra.append(KeyedTable(path, visits=visits, known=known))
-        urgent.raise_any()
-        facts.unread.extend(deferred.found)
-        return facts
-
     @property
     def every_column(self) -> list[str]:
         """With those that only the tables of features have."""
@@ -155,7 +116,7 @@ class Facts:
     @property
     def columns(self) -> list[str]:
         spellings: dict[str, list[str]] = {}
-        for keyed in self._tables:
+        for keyed in self.tables:
             own = defaultdict(list)
             for name in keyed.columns:
                 own[header_key(name)].append(name)
@@ -163,24 +124,24 @@ class Facts:
         return [name for names in spellings.values() for name in names]
 
     def holds(self, column: str) -> bool:
-        return any(keyed.holds(column) for keyed in self._tables)
+        return any(keyed.holds(column) for keyed in self.tables)
 
     def all_name_some_of(self, people: Collection[str]) -> bool:
         wanted = set(map(loose_form, people))
         return not self.unread and not any(
-            wanted.isdisjoint(map(loose_form, keyed.participants)) for keyed in self._tables
+            wanted.isdisjoint(map(loose_form, keyed.participants)) for keyed in self.tables
         )
 
     def source(self, column: str) -> Path:
-        if header_key(column) in _KEY_COLUMNS and self._tables:
-            return self._tables[0].table.path
+        if header_key(column) in _KEY_COLUMNS and self.tables:
+            return self.tables[0].table.path
         holders = self._holders(column)
         return next((t for t in holders if t in self.extra), holders[0]).table.path
 
     def keys(self, columns: Collection[str] | None = None) -> list[Key]:
         """Everyone listed. With `columns`, phenotype tables count only if they hold one."""
         sessions: dict[str, set[str]] = {}
-        for keyed in self._tables:
+        for keyed in self.tables:
             if keyed not in self.optional:
                 keyed.check()
             elif columns is not None and not any(map(keyed.holds, columns)):
@@ -199,7 +160,7 @@ class Facts:
         people = {key[0] for key in keys}
         strays = {
             loose_form(person): person
-            for keyed in reversed(self._tables)
+            for keyed in reversed(self.tables)
             for person in set(keyed.participants) - _known_as(keyed.participants, people).keys()
         }
         return sorted(strays.values())
@@ -260,14 +221,14 @@ class Facts:
         return unify_labels(self.text(column, keys), known)
 
     @property
-    def _tables(self) -> list[KeyedTable]:
+    def tables(self) -> list[KeyedTable]:
         return self.dataset + self.optional + self.extra
 
     def _holders(self, column: str) -> list[KeyedTable]:
-        holders = [keyed for keyed in self._tables if keyed.holds(column)]
+        holders = [keyed for keyed in self.tables if keyed.holds(column)]
         holders = holders or [keyed for keyed in self.fallback if keyed.holds(column)]
         if not holders:
-            where = listing((keyed.table.path for keyed in self._tables + self.fallback), 3)
+            where = listing((keyed.table.path for keyed in self.tables + self.fallback), 3)
             cause = f"is in none of the tables (read: {where})"
             remedy = "Give each column on its own, with no comma. " if "," in column else ""
             remedy += suggestion(

@@ -16,7 +16,7 @@ from bidsssm.inputs.identifiers import (
     match_ids,
     scan_key,
 )
-from bidsssm.inputs.tables.layout import ROW_NAMES, Layout
+from bidsssm.inputs.tables.layout import ROW_NAMES
 from bidsssm.inputs.tables.table import Sidecars, Table, is_numeric, label_key, read_table
 
 _WORDS_FOR_AN_IDENTIFIER = {"id", "rid", "eid", "subject", "participant", "patient", "code"}
@@ -38,19 +38,18 @@ class KeyedTable:
         sidecars: Sidecars | None = None,
         visits: Mapping[str, Key] | None = None,
         known: Collection[str] = (),
-        layout: Layout | None = None,
+        table: Table | None = None,
     ) -> None:
         """`owner` is that of a sessions table, which has no column for the participant.
 
         `visits` are identifiers that stand for one session of a person. Of several columns
-        that could identify people, the one that has most of the `known` identifiers does.
+        that could identify people, the one that has most of the `known` identifiers does. A
+        `table` that is given is not read from `path`.
         """
         visits = visits or {}
-        if layout:
-            table = Table(path, layout, list)
-        elif owner:
+        if table is None and owner:
             table = read_table(path, header_has=SESSION_HEADERS, sidecars=sidecars)
-        else:
+        elif table is None:
             table = _read(path, sidecars, known, visits)
         self.table = table
         session = first_of(table, SESSION_HEADERS)

@@ -116,21 +116,28 @@ class Table:
 
     def cells(self, column: str) -> list[str]:
         """The column as written, but for surrounding spaces."""
+        places = self._places_of(column)
+        first, *twins = map(self._cells_at, places)
+        if any(twin != first for twin in twins):
+            cause = f"has {len(places)} different columns named '{column}'"
+            raise refusal(self.path, cause, "Rename or delete all but one.")
+        return list(first)
+
+    def _places_of(self, column: str) -> list[int]:
+        """Of the columns that are spelt just so, or else of those that are spelt alike."""
         places = self._places.get(header_key(column))
         if not places:
             cause = f"has no column '{column}'"
             raise refusal(self.path, cause, suggestion(column, self.columns), ExitCode.USAGE)
-        places = [place for place in places if self._layout.header[place] == column] or places
-        first, *twins = (list(self._by_place[place]) for place in places)
-        if any(twin != first for twin in twins):
-            cause = f"has {len(places)} different columns named '{column}'"
-            raise refusal(self.path, cause, "Rename or delete all but one.")
-        return first
+        return [place for place in places if self._layout.header[place] == column] or places
+
+    def _cells_at(self, place: int) -> Sequence[str]:
+        return self._by_place[place]
 
     def row_cells(self, column: str, rows: Iterable[int]) -> list[str]:
         """Some cells of a column. Where several columns have its name, of them all."""
         places = self._places[header_key(column)]
-        return [" ".join(self._by_place[place][row] for place in places) for row in rows]
+        return [" ".join(self._cells_at(place)[row] for place in places) for row in rows]
 
     def text(self, column: str) -> pd.Series:
         cells = self.cells(column)
@@ -146,17 +153,11 @@ class Table:
     ) -> list[float]:
         """Only `rows` are checked; `peers` are the same measure in all tables, this one
         included."""
-        cells, values, notes = self.cells(column), self.legible(column), self._notes(column)
-        rows = range(len(cells)) if rows is None else sorted(set(rows))
-        unread = [r for r in rows if math.isnan(values[r])]
-        unread = [r for r in unread if not numerals.is_missing_number(cells[r])]
-        if words := [r for r in unread if not numerals.readings(cells[r])]:
-            remedy = "Write a number with no unit, or n/a for a missing value."
-            raise self._refusal(column, words, "text where a number is needed", remedy)
-        if unread:
-            fault = "a mark that may separate either decimals or thousands"
-            remedy = "Write 1234 or 1.2340, with no thousands separator, or save it as .xlsx."
-            raise self._refusal(column, unread, fault, remedy)
+        values = self.legible(column)
+        notes = self._notes(column)
+        rows = range(len(values)) if rows is None else sorted(set(rows))
+        if self.plain(column) is None:
+            self._check_legible(column, [row for row in rows if math.isnan(values[row])])
         if notes.missing_codes:
             values = [math.nan if value in notes.missing_codes else value for value in values]
         codes = self._codes(column, peers or values)
@@ -170,6 +171,17 @@ class Table:
             )
             raise self._refusal(column, coded, "what looks like a code for missing data", remedy)
         return values
+
+    def _check_legible(self, column: str, rows_without_a_number: list[int]) -> None:
+        cells = self.cells(column)
+        unread = [r for r in rows_without_a_number if not numerals.is_missing_number(cells[r])]
+        if words := [r for r in unread if not numerals.readings(cells[r])]:
+            remedy = "Write a number with no unit, or n/a for a missing value."
+            raise self._refusal(column, words, "text where a number is needed", remedy)
+        if unread:
+            fault = "a mark that may separate either decimals or thousands"
+            remedy = "Write 1234 or 1.2340, with no thousands separator, or save it as .xlsx."
+            raise self._refusal(column, unread, fault, remedy)
 
     def _codes(self, column: str, values: Sequence[float]) -> set[float]:
         notes = self._notes(column)
@@ -206,8 +218,11 @@ class Table:
     def plain(self, column: str) -> list[float] | None:
         """The column, if it is nothing but numbers that can be read in only one way."""
         if column not in self._plain:
-            self._plain[column] = numerals.plain_numbers(self.cells(column))
+            self._plain[column] = self._read_plain(column)
         return self._plain[column]
+
+    def _read_plain(self, column: str) -> list[float] | None:
+        return numerals.plain_numbers(self.cells(column))
 
     def legible(self, column: str) -> list[float]:
         """The cells that are certainly numbers, and NaN for the rest. Nothing is checked."""

@@ -9,7 +9,7 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Chart, Panel, ResultTable
-from bidsssm.report.sections.performance import limit_name
+from bidsssm.report.sections.performance_tables import limit_name
 
 _FEWEST_DAYS = 90
 

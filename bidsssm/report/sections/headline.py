@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import listing
-from bidsssm.methods.conclusion import Result
-from bidsssm.methods.stability import SIMILAR_PATTERN
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.stability import SIMILAR_PATTERN
 from bidsssm.model.schema import Change, Discrimination, Figures, FittedModel, Prediction
 from bidsssm.model.stages import OutcomeReference
 from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, permutation_text, with_interval
-from bidsssm.validation.loops import MOST_RESAMPLED, QUICK_FOLDS, PermutationTest
-from bidsssm.validation.outcome import Outcome
+from bidsssm.validation.cross_validation import MOST_RESAMPLED
+from bidsssm.validation.folds import QUICK_FOLDS
+from bidsssm.validation.outcome_target import Outcome
+from bidsssm.validation.permutation import PermutationTest
 
 
 def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
@@ -60,7 +62,7 @@ def standing(model: FittedModel) -> str | None:
     return None
 
 
-def headline(result: Result[Any]) -> ReportPart:
+def headline(result: AnalysisResult[Any]) -> ReportPart:
     model, test, held_out = (
         result.model,
         result.fit.validation.test,
@@ -85,9 +87,7 @@ def headline(result: Result[Any]) -> ReportPart:
             if test
             else "No permutation test was run"
         )
-        return ReportPart(
-            summary=[f"{model.name} is untested, and has {figure.rstrip(',')}. {why}."]
-        )
+        return ReportPart(summary=[f"The model is untested, and has {figure.rstrip(',')}. {why}."])
     figure += f" and {permutation_text(test.p, len(test.null))}"
     figure += _tested_figure(result, held_out, test)
     if test.stopped_early:
@@ -102,7 +102,7 @@ def headline(result: Result[Any]) -> ReportPart:
     return ReportPart(summary=[sentence], warnings=list(filter(None, [standing(model)])))
 
 
-def _tested_figure(result: Result[Any], shown: Figures, test: PermutationTest) -> str:
+def _tested_figure(result: AnalysisResult[Any], shown: Figures, test: PermutationTest) -> str:
     """Where p is not of the figure that stands beside it, the one that it is of."""
     if isinstance(shown, Prediction):
         within_sites = result.sites.q2.get("within sites") if result.sites else None
@@ -123,7 +123,7 @@ def _tested_figure(result: Result[Any], shown: Figures, test: PermutationTest) -
     return f" (the test is of {tested}, with the declined scans counted)"
 
 
-def testing_part(result: Result[Any], how: str) -> tuple[list[Block], list[str]]:
+def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], list[str]]:
     """The permutations as a table, and the methods of the validation."""
     validation, cohort, methods = result.fit.validation, result.cohort, []
     if result.model.performance.held_out:
@@ -149,11 +149,11 @@ def testing_part(result: Result[Any], how: str) -> tuple[list[Block], list[str]]
     what = (
         "the labels"
         if result.fit.target.covariates is None
-        else "the residuals from the covariates (Freedman and Lane 1983)"
+        else "the residuals from the covariates [@Freedman1983]"
     )
     quick = (
-        f", on one repeat of {QUICK_FOLDS} folds and stopping once the outcome was settled (Besag "
-        "and Clifford 1991)"
+        f", on one repeat of {QUICK_FOLDS} folds and stopping once the outcome was settled "
+        "[@Besag1991]"
         if test.is_quick
         else ""
     )
@@ -182,7 +182,7 @@ def testing_part(result: Result[Any], how: str) -> tuple[list[Block], list[str]]
     ], methods
 
 
-def calibration_part(result: Result[Any]) -> ReportPart:
+def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
     if (found := result.calibration) is None:
         return ReportPart()
     slope = (
@@ -211,7 +211,7 @@ def calibration_part(result: Result[Any]) -> ReportPart:
     return section_of("Calibration", [Chart("Calibration of the probabilities", caption, (panel,))])
 
 
-def influence_part(result: Result[Any]) -> ReportPart:
+def influence_part(result: AnalysisResult[Any]) -> ReportPart:
     if not (tried := result.fit.influence):
         return ReportPart()
     frame = pd.DataFrame(tried).assign(material=[one.is_material for one in tried])

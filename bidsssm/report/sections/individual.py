@@ -11,9 +11,8 @@ from scipy.special import chdtri
 from bidsssm.core.cohort import Measurements
 from bidsssm.model.schema import Discrimination, FittedModel
 from bidsssm.model.scoring import (
-    CONFOUNDED,
     INDETERMINATE,
-    NOTHING_FOUND,
+    OF_THE_MODEL,
     contributions,
     no_verdict,
 )
@@ -24,11 +23,11 @@ from bidsssm.model.stages import (
 )
 from bidsssm.model.verdicts import ABOVE, INCONCLUSIVE, WITHIN, leading_quantiles
 from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section
-from bidsssm.report.sections.differential import score_panels
+from bidsssm.report.sections.class_scores import score_panels
 from bidsssm.report.sections.follow_up import change_sentence, sessions_table
 from bidsssm.report.sections.headline import figure_text, standing
-from bidsssm.report.sections.performance import limit_name
-from bidsssm.report.sections.scored import Scored
+from bidsssm.report.sections.performance_tables import limit_name
+from bidsssm.report.sections.person_result import PersonResult
 from bidsssm.report.wording import (
     chance_text,
     class_priors_text,
@@ -40,12 +39,12 @@ from bidsssm.report.wording import (
 _REGIONS_DRAWN, _FEATURES_DRAWN = 8, 25
 
 
-def _which(result: Scored) -> str:
+def _which(result: PersonResult) -> str:
     what, session = "scan" if result.model.is_pattern else "record", result.row["session_id"]
     return f"The {what} of {session}" if session and len(result.sessions) > 1 else f"This {what}"
 
 
-def _no_verdict(result: Scored) -> str:
+def _no_verdict(result: PersonResult) -> str:
     """Why a scan that has a score has nothing concluded from it."""
     model = result.model
     if model.found is False or model.sites.confounded:
@@ -56,7 +55,7 @@ def _no_verdict(result: Scored) -> str:
     return f"{model.name} gives no verdict on this scan, for the reason below."
 
 
-def individual_part(result: Scored) -> ReportPart:
+def individual_part(result: PersonResult) -> ReportPart:
     model, row = result.model, result.row
     blocks: list[Block] = []
     if row["status"] == "declined":
@@ -87,10 +86,10 @@ def individual_part(result: Scored) -> ReportPart:
     return ReportPart(summary, warnings, [Section("", blocks)], _track_record(model))
 
 
-def _warnings(result: Scored) -> list[str]:
+def _warnings(result: PersonResult) -> list[str]:
     model, row, facts = result.model, result.row, result.facts
     warnings = list(filter(None, [standing(model), *model.cautions]))
-    if row["status"] == "flagged" and row["reason"] not in (NOTHING_FOUND, CONFOUNDED):
+    if row["status"] == "flagged" and row.get("reason_codes") not in OF_THE_MODEL:
         warnings.insert(0, f"{_which(result)} is flagged: {row['reason']}.")
     if row["role"] == "derivation" and row["status"] == "scored" and not row["is_held_out"]:
         warnings.append("This scan was in the derivation, and its z is in sample.")
@@ -118,7 +117,7 @@ def _warnings(result: Scored) -> list[str]:
     return warnings
 
 
-def _z_text(result: Scored) -> str:
+def _z_text(result: PersonResult) -> str:
     z, lower, upper, limit = result.z
     name = f"z adjusted for {joined(result.model.covariates)}" if result.is_adjusted else "z"
     return (
@@ -127,7 +126,7 @@ def _z_text(result: Scored) -> str:
     )
 
 
-def _on_this_side(result: Scored) -> str | None:
+def _on_this_side(result: PersonResult) -> str | None:
     """How many of each group fall on the person's side of the limit."""
     model, figures = result.model, result.model.performance.held_out
     if (
@@ -148,7 +147,7 @@ def _on_this_side(result: Scored) -> str | None:
     return f"{cases} and {controls} were {'above' if is_above else 'within'} the limit"
 
 
-def _expression(result: Scored) -> list[str]:
+def _expression(result: PersonResult) -> list[str]:
     model, which, (z, lower, upper, limit) = result.model, _which(result), result.z
     if result.verdict is None:
         return [_no_verdict(result), f"For the record, {_z_text(result)}."]
@@ -179,7 +178,7 @@ def _expression(result: Scored) -> list[str]:
     return summary
 
 
-def _background(result: Scored) -> list[str]:
+def _background(result: PersonResult) -> list[str]:
     model, reference = result.model, result.model.controls
     whose = reference.sites.get(result.row.get("site", ""))
     texts = [
@@ -208,7 +207,12 @@ def _probability(model: FittedModel, row: pd.Series) -> list[str]:
     ]
 
 
-def _prediction(result: Scored) -> list[str]:
+def _may_predict(result: PersonResult) -> bool:
+    (withheld,) = no_verdict(result.model, result.facts.to_frame().T)
+    return withheld is None and not np.isnan(result.row["predicted"])
+
+
+def _prediction(result: PersonResult) -> list[str]:
     model, row = result.model, result.row
     name = cast(OutcomeReference, model.reference).column
     if np.isnan(row["predicted"]):
@@ -217,7 +221,7 @@ def _prediction(result: Scored) -> list[str]:
         f"The predicted {name} is {row['predicted']:.3g} (95% prediction interval "
         f"{row['predicted_lower']:.3g} to {row['predicted_upper']:.3g})."
     ]
-    if no_verdict(model, result.facts.to_frame().T)[0]:
+    if not _may_predict(result):
         return [_no_verdict(result), *summary]
     if pd.notna(row["observed"]):
         side = (
@@ -237,7 +241,7 @@ def _how_often_right(model: FittedModel, decided: str) -> float | None:
     return classes.get(decided, {}).get("PredictiveValue")
 
 
-def _diagnosis(result: Scored, decision: DifferentialDecision) -> list[str]:
+def _diagnosis(result: PersonResult, decision: DifferentialDecision) -> list[str]:
     model, row = result.model, result.row
     expressions = [
         f"{row[f'z_{name}']:z.2f} for {name}" for name in model.groups[1:] if f"z_{name}" in row
@@ -289,7 +293,7 @@ def _clouds(model: FittedModel, row: pd.Series) -> Chart:
     return Chart("Score against score", caption, panels)
 
 
-def brief(result: Scored) -> tuple[str, str]:
+def brief(result: PersonResult) -> tuple[str, str]:
     """The result and what it means, for a table of several models."""
     model, row = result.model, result.row
     flag = " Flagged." if row["status"] == "flagged" else ""
@@ -306,11 +310,8 @@ def brief(result: Scored) -> tuple[str, str]:
             "" if right is None else f"{right:.0%} of such held-out decisions were right."
         ) + flag
     if "predicted" in row:
-        first, *rest = _prediction(result)
-        return (
-            "no verdict" if "no verdict" in first else f"predicts {row['predicted']:.3g}",
-            " ".join([first, *rest]) + flag,
-        )
+        outcome = f"predicts {row['predicted']:.3g}" if _may_predict(result) else "no verdict"
+        return outcome, " ".join(_prediction(result)) + flag
     if result.verdict is None:
         return "no verdict", _no_verdict(result)
     words = {ABOVE: "above the limit", WITHIN: "within the limit", INCONCLUSIVE: "does not tell"}

@@ -8,10 +8,10 @@ import pandas as pd
 
 from bidsssm.core.features import FileRecipe
 from bidsssm.core.spaces import MeasureSpace, VoxelSpace
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.stability import MOST_PEAKS_EACH_SIGN, PEAK_SEPARATION_MM, Stability
 from bidsssm.estimators.family_wise import FamilyWise
 from bidsssm.estimators.types import Floats
-from bidsssm.methods.conclusion import Result
-from bidsssm.methods.stability import MOST_PEAKS_EACH_SIGN, PEAK_SEPARATION_MM, Stability
 from bidsssm.model.stages import LinearDecision, MeasureStage, Transform
 from bidsssm.report.parts import (
     Block,
@@ -25,9 +25,9 @@ from bidsssm.report.parts import (
     Section,
     section_of,
 )
-from bidsssm.report.regions import canvas_of
+from bidsssm.report.region_names import canvas_of
 from bidsssm.report.wording import joined
-from bidsssm.validation.loops import SIGNIFICANCE
+from bidsssm.validation.permutation import SIGNIFICANCE
 
 _REGIONS_DRAWN, _MAPS_A_FIGURE = 20, 6
 
@@ -37,7 +37,7 @@ def standardised(weights: Floats) -> Floats:
 
 
 def pattern_blocks(
-    pattern: LinearDecision, result: Result[Any], higher_in: str, group: str | None = None
+    pattern: LinearDecision, result: AnalysisResult[Any], higher_in: str, group: str | None = None
 ) -> list[Block]:
     """The weights as maps, a figure and, for regions, a table. `group` has it alone."""
     data, cohort = result.fit.data, result.cohort
@@ -83,7 +83,7 @@ def pattern_blocks(
 
 
 def maps_side_by_side(
-    title: str, caption: str, maps: dict[str, ResultMap], result: Result[Any]
+    title: str, caption: str, maps: dict[str, ResultMap], result: AnalysisResult[Any]
 ) -> list[Block]:
     """z-scored maps by their labels, at one threshold and on one scale, if there is a brain."""
     if (canvas := result.fit.data.canvas) is None or not maps:
@@ -101,7 +101,8 @@ def maps_side_by_side(
     ]
 
 
-def pattern_part(result: Result[Any], *notes: str) -> ReportPart:
+def pattern_part(result: AnalysisResult[Any], *notes: str, slices_only: bool = False) -> ReportPart:
+    """With `slices_only`, the other views of the pattern are folded away."""
     groups = result.model.groups
     higher = (
         f"in {groups[1]}"
@@ -109,20 +110,19 @@ def pattern_part(result: Result[Any], *notes: str) -> ReportPart:
         else "where the score is high"
     )
     blocks = [*pattern_blocks(cast(LinearDecision, result.model.decision), result, higher), *notes]
-    if result.model.method != "network":
+    if not slices_only:
         return section_of("The pattern", blocks, is_main=True)
-    # Its graphs are among the main figures, so only the slices are too.
     more = [
         block
         for block in blocks[1:]
-        if isinstance(block, Chart) or getattr(block, "on_surface", False)
+        if isinstance(block, Chart) or (isinstance(block, BrainMap) and block.on_surface)
     ]
     return section_of(
         "The pattern", [block for block in blocks if block not in more], is_main=True
     ) + section_of("More of the pattern", more)
 
 
-def stability_part(stability: Stability | None, result: Result[Any]) -> ReportPart:
+def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> ReportPart:
     if stability is None:
         return ReportPart()
     failed = (
@@ -188,7 +188,7 @@ def stability_part(stability: Stability | None, result: Result[Any]) -> ReportPa
     return ReportPart([], warnings, [Section("Stability and peaks", blocks)], [methods])
 
 
-def _peaks(peaks: pd.DataFrame, result: Result[Any]) -> ResultTable:
+def _peaks(peaks: pd.DataFrame, result: AnalysisResult[Any]) -> ResultTable:
     if result.fit.differences:
         peaks = peaks.assign(p_fwe=result.fit.differences.p[peaks["column"]])
     peaks = peaks.drop(columns="column")
@@ -211,7 +211,7 @@ def _peaks(peaks: pd.DataFrame, result: Result[Any]) -> ResultTable:
 
 
 def difference_blocks(
-    found: FamilyWise, result: Result[Any], group: str | None = None
+    found: FamilyWise, result: AnalysisResult[Any], group: str | None = None
 ) -> list[Block]:
     data, target, beyond = result.fit.data, result.fit.target, found.p <= SIGNIFICANCE
     question = (
@@ -270,12 +270,12 @@ def difference_blocks(
     return blocks
 
 
-def differences_part(result: Result[Any]) -> ReportPart:
+def differences_part(result: AnalysisResult[Any]) -> ReportPart:
     if result.fit.differences is None:
         return ReportPart()
     methods = (
         "Each feature was also tested alone, with family-wise control by permutation of the "
-        "largest |t| (Winkler et al. 2014)."
+        "largest |t| [@Winkler2014]."
     )
     return ReportPart(methods=[methods]) + section_of(
         "Where the data differ",

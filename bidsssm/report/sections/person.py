@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsssm.core.cohort import shown_facts
 from bidsssm.core.spaces import VoxelSpace
-from bidsssm.model.alignment import fitted_sets
+from bidsssm.model.registration_qc import fitted_sets
 from bidsssm.model.verdicts import ABOVE
 from bidsssm.outputs.writer import model_sidecar
 from bidsssm.report.pages import PersonPage, chapter_of
@@ -23,7 +23,7 @@ from bidsssm.report.parts import (
     section_of,
     stored_parts,
 )
-from bidsssm.report.sections.deviation import (
+from bidsssm.report.sections.deviation_maps import (
     deviation_blocks,
     deviation_sentence,
     regions_table,
@@ -31,8 +31,8 @@ from bidsssm.report.sections.deviation import (
 )
 from bidsssm.report.sections.follow_up import change_sentence, trajectory
 from bidsssm.report.sections.individual import brief, individual_part
+from bidsssm.report.sections.person_result import PersonResult
 from bidsssm.report.sections.profile import profile_rows
-from bidsssm.report.sections.scored import Scored
 
 _FACTS = {
     "age": "Age",
@@ -44,7 +44,7 @@ _FACTS = {
 }
 
 
-def _facts(results: list[Scored]) -> dict[str, str]:
+def _facts(results: list[PersonResult]) -> dict[str, str]:
     known: dict[str, str] = {}
     for result in results:
         stated = shown_facts(result.facts.to_frame().T).iloc[0].to_dict() | {
@@ -61,7 +61,7 @@ def _facts(results: list[Scored]) -> dict[str, str]:
     }
 
 
-def ranges_table(results: list[Scored]) -> ResultTable:
+def ranges_table(results: list[PersonResult]) -> ResultTable:
     description = (
         "This person's z with its interval and limit, and quantiles of z in the reference groups."
     )
@@ -69,10 +69,10 @@ def ranges_table(results: list[Scored]) -> ResultTable:
     return ResultTable("ranges", "Reference ranges", description, frame, 0)
 
 
-def _lead(results: list[Scored]) -> Scored:
-    """The model whose map is shown: one of voxels if there is one, and an adjusted SSM first."""
+def _lead(results: list[PersonResult]) -> PersonResult:
+    """The model whose map is shown: one of voxels if any, and a plain, adjusted pattern first."""
 
-    def fitness(result: Scored) -> tuple[bool, ...]:
+    def fitness(result: PersonResult) -> tuple[bool, ...]:
         model = result.model
         return (
             result.deviation is not None,
@@ -81,13 +81,13 @@ def _lead(results: list[Scored]) -> Scored:
             model.found is not False,
             len(model.patterns) == 1,
             bool(model.covariates),
-            model.method in ("ssm", "calibrate"),
+            model.variant is None,
         )
 
     return max(results, key=fitness)
 
 
-def _pictures_of_the_scan(result: Scored) -> list[Block]:
+def _pictures_of_the_scan(result: PersonResult) -> list[Block]:
     if (
         result.scan is None
         or result.scan[0].previews is None
@@ -139,7 +139,7 @@ def _pictures_of_the_scan(result: Scored) -> list[Block]:
     return blocks
 
 
-def _shared_warnings(results: list[Scored], parts: list[ReportPart]) -> list[str]:
+def _shared_warnings(results: list[PersonResult], parts: list[ReportPart]) -> list[str]:
     """Each once, with the models that it is of."""
     by_text: dict[str, list[str]] = {}
     for result, part in zip(results, parts, strict=True):
@@ -155,7 +155,7 @@ def _shared_warnings(results: list[Scored], parts: list[ReportPart]) -> list[str
 
 
 def person_page(
-    person: str, results: list[Scored]
+    person: str, results: list[PersonResult]
 ) -> tuple[PersonPage, dict[str, list[ResultTable]]]:
     """Also gives each model's tables, to be written."""
     lead = _lead(results)

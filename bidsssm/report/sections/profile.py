@@ -11,12 +11,12 @@ from bidsssm.model.stages import (
     ClassReference,
 )
 from bidsssm.model.verdicts import leading_quantiles
-from bidsssm.report.sections.scored import Scored
+from bidsssm.report.sections.person_result import PersonResult
 
 QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
 
 
-def profile_rows(result: Scored) -> list[dict[str, Any]]:
+def profile_rows(result: PersonResult) -> list[dict[str, Any]]:
     """The person's z beside the quantiles of each reference group."""
     model, row, rows = result.model, result.row, []
     if isinstance(model.reference, ClassReference):

@@ -7,7 +7,7 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import (
     ControlReference,
 )
-from bidsssm.report.sections.performance import limit_name
+from bidsssm.report.sections.performance_tables import limit_name
 from bidsssm.report.wording import (
     chance_text,
     prior_text,

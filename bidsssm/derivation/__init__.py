@@ -1,0 +1,1 @@
+"""What the methods share: their settings, screening, preparation, and the building of a model."""

@@ -1,0 +1,233 @@
+"""What every method does once it has a fit: refer it to its people, score them, and assess it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.core.reasons import reason
+from bidsssm.derivation.associations import Associations, associations_of, unseen
+from bidsssm.derivation.controls import control_reference, group_quantiles, retest_limit
+from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance, MethodFit
+from bidsssm.derivation.protection import ControlArrays, Protection, control_arrays, protected
+from bidsssm.derivation.settings import AnalysisSettings, Context
+from bidsssm.derivation.site_effects import SitePerformance, site_performance
+from bidsssm.model.exposure import person_shares
+from bidsssm.model.file import reloaded
+from bidsssm.model.recognition import fingerprints, known_scans
+from bidsssm.model.schema import FittedModel, ModelStages, Performance, Privacy
+from bidsssm.model.scoring import score_with_held_out
+from bidsssm.model.stages import ControlReference, Reference
+from bidsssm.model.verdicts import with_verdicts
+from bidsssm.validation.performance import (
+    APPARENT,
+    HELD_OUT,
+    PROSPECTIVE,
+    Assessment,
+    Calibration,
+    Outcomes,
+)
+from bidsssm.validation.targets import TwoGroups
+
+
+@dataclass(frozen=True)
+class AnalysisResult(Generic[Details]):
+    fit: MethodFit[Details]
+    model: FittedModel
+    scores: pd.DataFrame
+    outcomes: dict[str, Outcomes]  # held-out, prospective and apparent, where there are any
+    assessments: dict[str, Assessment]
+    associations: Associations
+    sites: SitePerformance | None
+    calibration: Calibration | None
+    protection: Protection
+    shares: "pd.Series[float]"  # each person's, of what the model's file lets one work out
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.fit.cohort
+
+    @property
+    def details(self) -> Details:
+        return self.fit.details
+
+    def with_details(self, details: Details) -> Self:
+        """For those that can be worked out only once everyone is scored."""
+        return replace(self, fit=replace(self.fit, details=details))
+
+
+def build_model(
+    fit: MethodFit[Details], settings: AnalysisSettings, context: Context
+) -> AnalysisResult[Details]:
+    fit, protection = protected(fit)
+    cohort = fit.cohort
+    reference = _reference(fit)
+    of_controls, protection = control_arrays(fit, reference, protection)
+    # Everyone is scored by the stages as a file gives them back, just as a new person will be.
+    stages = reloaded(_stages(fit, reference, of_controls))
+    held_out = _held_out(fit, of_controls)
+    scores = score_with_held_out(stages, fit.data, cohort.facts, held_out, in_sample={})
+    scores.loc[cohort.scans["role"] == "copy", "role"] = "copy"
+    scores = pd.concat([cohort.scans[["participant_id", "session_id", "group"]], scores], axis=1)
+
+    outcomes = _outcomes(fit, stages, scores)
+    assessments = _assessments(fit, stages, outcomes, context.seed)
+    associations = associations_of(stages, cohort, scores, settings=settings, seed=context.seed)
+    stages = _with_spread_of_z(stages, cohort, scores, associations.changes)
+    shares = person_shares([stages], protection.sources)
+    model = FittedModel(
+        **dict(fit.inheritance.with_its_sites(stages) if fit.inheritance else stages),
+        name=context.name,
+        method=settings.method,
+        variant=fit.variant,
+        performance=_performance(fit, assessments),
+        privacy=_privacy(float(shares.max()), fit.inheritance),
+        cautions=_cautions(fit, stages),
+        fingerprints=fingerprints(stages, fit.data, cohort.deriving),
+        known_scans=known_scans(stages, fit.data, scores, held_out),
+    )
+    return AnalysisResult(
+        fit=fit,
+        model=model,
+        scores=with_verdicts(stages, scores, cohort.facts),
+        outcomes=outcomes,
+        assessments=assessments,
+        associations=associations,
+        sites=site_performance(cohort, fit.target, fit.validation, context.seed),
+        calibration=fit.target.calibration(fit.validation.held_out),
+        protection=protection,
+        shares=shares,
+    )
+
+
+def _reference(fit: MethodFit[Any]) -> Reference:
+    if isinstance(fit.reference, AgainstControls):
+        return control_reference(fit, fit.reference)
+    return fit.reference
+
+
+def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArrays) -> ModelStages:
+    if isinstance(reference, ControlReference):
+        reference = reference.changed(mean_values=of_controls.mean_values)
+    return ModelStages(
+        groups=fit.cohort.groups,
+        recipes=fit.cohort.recipes,
+        space=fit.data.space,
+        preparation=fit.preparation,
+        correction=fit.correction,
+        decision=fit.decision,
+        reference=reference,
+        norms=of_controls.norms,
+        sites=fit.cohort.sites,
+        found=_is_found(fit),
+        origin=fit.inheritance.origin if fit.inheritance else None,
+    )
+
+
+def _is_found(fit: MethodFit[Any]) -> bool | None:
+    if fit.cohort.sites.confounded:
+        return None
+    if fit.inheritance:
+        return fit.inheritance.found
+    return fit.validation.test.found if fit.validation.test else None
+
+
+def _held_out(fit: MethodFit[Any], of_controls: ControlArrays) -> pd.DataFrame:
+    """By row of the cohort, the results that come from fits without that person."""
+    if fit.inheritance:
+        held_out = fit.inheritance.held_out
+    else:
+        held_out = fit.target.score_columns(fit.validation.held_out)
+    return held_out.assign(
+        deriving=fit.cohort.deriving[held_out.index],
+        is_control=1.0 * of_controls.controls[held_out.index],
+    )
+
+
+def _outcomes(
+    fit: MethodFit[Any], stages: ModelStages, scores: pd.DataFrame
+) -> dict[str, Outcomes]:
+    cohort = fit.cohort
+    is_scored = (scores["status"] != "declined").to_numpy()
+    outcomes = {HELD_OUT: fit.validation.outcomes(fit.target, is_scored[fit.target.rows])}
+    sets = {PROSPECTIVE: unseen(cohort, scores), APPARENT: cohort.deriving & is_scored}
+    for name, among in sets.items():
+        if among.any():
+            target = fit.target.among(cohort, among)
+            prepared = stages.prepared(fit.data, cohort.facts, np.flatnonzero(among).tolist())
+            decisions = np.array([stages.decision(values) for values in prepared])
+            results = target.as_held_out(stages, decisions, cohort.facts[among])
+            outcomes[name] = target.outcomes(results)
+    return outcomes
+
+
+def _assessments(
+    fit: MethodFit[Any], stages: ModelStages, outcomes: dict[str, Outcomes], seed: int
+) -> dict[str, Assessment]:
+    assessments = {}
+    for name, of_set in outcomes.items():
+        assessment = fit.target.assess(of_set, seed)
+        if assessment is None:
+            continue
+        if isinstance(fit.target, TwoGroups) and (sd := stages.controls.sd):
+            limit = stages.controls.mean + stages.controls.normal_limit * sd
+            # Adjusted scores are already divided by each person's own limit.
+            assessment = _at_limit(assessment, of_set, 1 if fit.target.adjusts else limit)
+        assessments[name] = assessment
+    return assessments
+
+
+def _at_limit(assessment: Assessment, outcomes: Outcomes, limit: float) -> Assessment:
+    is_above = outcomes.scores > limit
+    summary = assessment.summary.changed(
+        sensitivity_at_limit=is_above[:, outcomes.case].mean(),
+        specificity_at_limit=1 - is_above[:, ~outcomes.case].mean(),
+    )
+    return replace(assessment, summary=summary)
+
+
+def _performance(fit: MethodFit[Any], assessments: dict[str, Assessment]) -> Performance:
+    summaries = {name: assessment.summary for name, assessment in assessments.items()}
+    held_out = summaries.get(HELD_OUT)
+    test = fit.validation.test
+    if held_out and test and not fit.cohort.sites.confounded:
+        held_out = held_out.changed(
+            permutation_p=test.p, permutation_statistic=round(test.tested, 4)
+        )
+    return Performance(
+        apparent=summaries.get(APPARENT), held_out=held_out, prospective=summaries.get(PROSPECTIVE)
+    )
+
+
+def _with_spread_of_z(
+    stages: ModelStages, cohort: Cohort, scores: pd.DataFrame, changes: pd.DataFrame
+) -> ModelStages:
+    """With the range of z in each group, and how far it moves between two scans of one person."""
+    if not isinstance(stages.reference, ControlReference):
+        return stages
+    adjusted = group_quantiles(cohort, scores["z_adjusted"]) if stages.adjustment else {}
+    reference = stages.reference.changed(
+        quantiles=group_quantiles(cohort, scores["z"]),
+        adjusted_quantiles=adjusted,
+        retest_limit=retest_limit(stages, changes),
+    )
+    return stages.changed(reference=reference)
+
+
+def _privacy(share: float, inheritance: Inheritance | None) -> Privacy:
+    local = Privacy.of(share)
+    if inheritance is None:
+        return local
+    if inheritance.privacy is None:
+        return local.changed(covers_pattern=False)
+    largest_share = max(local.largest_share, inheritance.privacy.largest_share)
+    return inheritance.privacy.changed(largest_share=largest_share)
+
+
+def _cautions(fit: MethodFit[Any], stages: ModelStages) -> tuple[str, ...]:
+    is_flat = isinstance(stages.reference, ControlReference) and not stages.reference.sd
+    if is_flat:
+        return (str(reason("no_z", controls=stages.groups[0])), *fit.cautions)
+    return fit.cautions

@@ -1,0 +1,21 @@
+"""The linear classifiers that a discriminant pattern and a differential diagnosis choose among."""
+
+from collections.abc import Callable
+
+from bidsssm.estimators.discriminant.paths import Classifier, pca_logistic, pca_svm, svm
+from bidsssm.estimators.discriminant.tuning import Discriminant
+from bidsssm.model.stages import Transform
+from bidsssm.validation.task import Task
+
+UNIT_LENGTH = Transform(log=False, unit_length=True)
+_CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
+    "pca-lr": pca_logistic,
+    "pca-svm": pca_svm,
+    "svm": svm,
+}
+
+
+def tuned(name: str, task: Task) -> Discriminant:
+    return Discriminant(
+        task.rows, task.target.families, _CLASSIFIERS[name](), task.inner_folds, task.seed
+    )

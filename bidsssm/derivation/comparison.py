@@ -1,0 +1,136 @@
+"""The analyses of one study against each other."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import scan_names
+from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.estimators.statistics import Estimate, pearson, rv_coefficient
+from bidsssm.estimators.types import Floats
+from bidsssm.model.privacy import FEWEST_PEOPLE
+from bidsssm.validation.performance import Assessment, Outcomes, assess_two_groups, auc_difference
+
+_FEWEST_SHARED = 4
+
+
+@dataclass(frozen=True)
+class Comparable:
+    """The little that comparing analyses needs of each."""
+
+    name: str
+    case: str
+    space: FeatureSpace
+    patterns: dict[str, Floats]
+    scores: pd.DataFrame  # by scan name, held-out where a scan was used; a column per pattern
+    scans: tuple[str, ...]  # of the derivation
+    shared: Outcomes | None  # held out on the split that all analyses of these people share
+
+    @classmethod
+    def of(cls, result: AnalysisResult[Any]) -> Self:
+        model, scores, fit = result.model, result.scores, result.fit
+        if len(model.patterns) > 1:
+            own = {f"{model.name} ({name})": scores[f"score_{name}"] for name in model.groups[1:]}
+        else:
+            own = {
+                model.name: scores["predicted"]
+                if "predicted" in scores
+                else scores["score_held_out"].fillna(scores["score"])
+            }
+        return cls(
+            name=model.name,
+            case=model.groups[-1],
+            space=model.space,
+            patterns={name: one.weights for name, one in zip(own, model.patterns, strict=False)},
+            scores=pd.DataFrame(own).set_axis(scan_names(scores)),
+            scans=tuple(scan_names(scores[fit.cohort.deriving])),
+            shared=None
+            if fit.validation.shared is None
+            else fit.validation.outcomes(fit.target, shared=True),
+        )
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Analyses of the same scans and groups, on identical folds."""
+
+    cases: list[str]
+    assessments: dict[str, Assessment]
+    spread: pd.DataFrame  # each one's SDs over the repeats
+    differences: dict[tuple[str, str], Estimate]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    contests: list[Contest]
+    apart: list[str]  # the analyses that no other shares its scans with
+    similarity: pd.DataFrame
+    revealing: list[tuple[str, str, int]]  # two analyses, and the few people in only one of them
+
+
+def compare(analyses: list[Comparable], seed: int) -> Comparison:
+    alike: dict[tuple[object, ...], list[Comparable]] = {}
+    for analysis in analyses:
+        if (shared := analysis.shared) is not None:
+            # Swapping which group is the case changes neither the folds nor the AUC.
+            alike.setdefault(
+                (analysis.scans, *shared.families, *(shared.truth == shared.truth[0])), []
+            ).append(analysis)
+    rows = [row for pair in combinations(analyses, 2) for row in _similarities(*pair)]
+    return Comparison(
+        [_contest(rivals, seed) for rivals in alike.values() if len(rivals) > 1],
+        [rivals[0].name for rivals in alike.values() if len(rivals) == 1],
+        pd.DataFrame(rows).dropna(axis=1, how="all"),
+        [
+            (first.name, second.name, count)
+            for first, second in combinations(analyses, 2)
+            if 0 < (count := len(set(first.scans) ^ set(second.scans))) < FEWEST_PEOPLE
+        ],
+    )
+
+
+def _contest(rivals: list[Comparable], seed: int) -> Contest:
+    outcomes = {rival.name: rival.shared for rival in rivals if rival.shared is not None}
+    assessments = {name: assess_two_groups(own, seed) for name, own in outcomes.items()}
+    return Contest(
+        [rival.case for rival in rivals],
+        assessments,
+        pd.DataFrame([own.per_repeat().std() for own in outcomes.values()]),
+        {(a, b): auc_difference(outcomes[a], outcomes[b]) for a, b in combinations(outcomes, 2)},
+    )
+
+
+def _similarities(first: Comparable, second: Comparable) -> list[dict[str, object]]:
+    a, b = first.scores.dropna().align(second.scores.dropna(), join="inner", axis=0)
+    rows: list[dict[str, object]] = []
+    if len(a) >= _FEWEST_SHARED and min(a.shape[1], b.shape[1]) > 1:
+        rv = rv_coefficient(a.to_numpy(), b.to_numpy())
+        rows.append({"first": first.name, "second": second.name, "scans": len(a), "rv_scores": rv})
+    for one in a:
+        for other in b:
+            weights = np.nan
+            if one in first.patterns and other in second.patterns:
+                both = _overlap(
+                    first.space, first.patterns[one], second.space, second.patterns[other]
+                )
+                weights = pearson(*both).value
+            scores = pearson(a[one].to_numpy(), b[other].to_numpy()).value
+            if not (np.isnan(weights) and np.isnan(scores)):
+                row = {"first": one, "second": other, "scans": len(a), "r_pattern": weights}
+                rows.append(
+                    row | {"r2_pattern": weights**2, "r_scores": scores, "r2_scores": scores**2}
+                )
+    return rows
+
+
+def _overlap(a: FeatureSpace, on_a: Floats, b: FeatureSpace, on_b: Floats) -> tuple[Floats, Floats]:
+    if isinstance(a, VoxelSpace) and isinstance(b, VoxelSpace) and a.grid == b.grid:
+        return on_a[b.mask[a.mask]], on_b[a.mask[b.mask]]
+    if isinstance(a, MeasureSpace) and isinstance(b, MeasureSpace):
+        _, in_a, in_b = np.intersect1d(a.labels, b.labels, return_indices=True)
+        return on_a[in_a], on_b[in_b]
+    return on_a[:0], on_b[:0]

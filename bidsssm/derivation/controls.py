@@ -1,0 +1,96 @@
+"""The controls as the reference of a score: their mean and SD, their range, and their noise."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from bidsssm.core.cohort import SITE, Cohort
+from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.site_effects import site_references
+from bidsssm.estimators.statistics import normal_limit
+from bidsssm.model.covariates import fit_adjustment
+from bidsssm.model.privacy import FEWEST_PEOPLE, rounded, smooth_quantiles
+from bidsssm.model.schema import ModelStages
+from bidsssm.model.stages import ControlReference
+from bidsssm.validation.targets import TwoGroups
+
+_FEWEST_RESAMPLES = 10
+
+
+def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlReference:
+    cohort = fit.cohort
+    target = fit.target
+    is_held_out = calls.in_sample_scores is None
+    every_score = calls.in_sample_scores
+    if every_score is None:
+        every_score = fit.validation.held_out["score"]
+    repeats = np.atleast_2d(every_score)[:, cohort.references[target.rows]]
+    scores = repeats.mean(axis=0)
+    probability = calls.probability
+    if isinstance(target, TwoGroups) and target.adjusts and not fit.inheritance:
+        adjusted = fit.validation.held_out["adjusted"][:, target.judged]
+        probability = target.probability(adjusted, np.flatnonzero(target.judged))
+    reference = ControlReference(
+        site=cohort.site,
+        count=len(scores),
+        mean=float(scores.mean()),
+        sd=None,
+        held_out=is_held_out,
+        normal_limit=normal_limit(len(scores)),
+        cutoff=calls.cutoff,
+        probability=probability,
+    )
+    if not scores.std() > 1e-9 * np.abs(scores).max():
+        return reference
+    adjusters = cohort.adjusters[cohort.references]
+    sites = cohort.facts.loc[cohort.references, SITE].to_numpy(dtype=str)
+    return reference.changed(
+        # Within repeats, since one model scores a new person and an average of models varies less.
+        sd=float(np.sqrt(repeats.var(axis=1, ddof=1).mean())),
+        adjustment=fit_adjustment(repeats, adjusters) if cohort.covariates else None,
+        sites=site_references(repeats, sites) if cohort.sites.names else {},
+        errors=_errors(fit),
+    )
+
+
+def _errors(fit: MethodFit[Any]) -> tuple[float, float] | None:
+    """How much the controls' mean and SD move when the whole model is made anew."""
+    resampled = [
+        held_out["score"][0, fit.cohort.references[target.rows]]
+        for target, held_out in filter(None, fit.validation.resampled or ())
+    ]
+    varying = [scores for scores in resampled if scores.std() > 1e-9]
+    if len(varying) < _FEWEST_RESAMPLES:
+        return None
+    means = np.array([scores.mean() for scores in varying])
+    sds = np.array([scores.std() for scores in varying])
+    scale = np.sqrt(fit.validation.resampled_share)
+    of_the_mean = scale * means.std(ddof=1) / np.median(sds)
+    of_the_log_sd = scale * np.log(sds).std(ddof=1)
+    return float(of_the_mean), float(of_the_log_sd)
+
+
+def retest_limit(model: ModelStages, changes: pd.DataFrame) -> float | None:
+    """From people in whom nothing should have changed: controls, and anyone scanned as a retest."""
+    if changes.empty:
+        return None
+    is_steady = changes["session_id_later"].str.fullmatch(r"ses-(retest|rescan)\d*", case=False)
+    if len(model.groups) > 1 or model.origin:
+        is_steady |= (changes[["group_first", "group_later"]] == model.groups[0]).all(axis=1)
+    steady = changes[is_steady].drop_duplicates("participant_id")["change"]
+    if len(steady) < FEWEST_PEOPLE:
+        return None
+    return rounded(stdtrit(len(steady), 0.975) * np.sqrt((steady**2).mean()))
+
+
+def group_quantiles(cohort: Cohort, z: pd.Series) -> dict[str, tuple[float, ...]]:
+    """Of the first visits of each group that is large enough to hide its people."""
+    first_visits = z[cohort.deriving & (cohort.scans["visit"] == 0)].dropna()
+    quantiles = {}
+    for label, group in enumerate(cohort.groups):
+        of_group = first_visits[cohort.labels[first_visits.index] == label]
+        if len(of_group) >= FEWEST_PEOPLE:
+            quantiles[group] = smooth_quantiles(of_group.to_numpy())
+    return quantiles

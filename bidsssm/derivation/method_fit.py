@@ -1,0 +1,76 @@
+"""What a method hands on once it has fitted and validated its stages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.derivation.ingredients import Ingredients
+from bidsssm.derivation.selection import Selection
+from bidsssm.derivation.stability import Influence
+from bidsssm.estimators.family_wise import FamilyWise
+from bidsssm.estimators.types import Floats
+from bidsssm.model.correction import Correction
+from bidsssm.model.schema import ModelStages, Origin, Privacy
+from bidsssm.model.stages import (
+    ClassReference,
+    Decision,
+    OutcomeReference,
+    Preparation,
+    Probability,
+)
+from bidsssm.validation.cross_validation import CvResult
+from bidsssm.validation.targets import Target
+
+Details = TypeVar("Details")
+
+
+@dataclass(frozen=True)
+class AgainstControls:
+    """Scores are to be referred to the controls, and called at this cut-off if there is one."""
+
+    cutoff: float | None = None
+    probability: Probability | None = None
+    in_sample_scores: Floats | None = None  # of the target's rows, if z is to refer to these
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a model owes to an existing pattern that it was made from."""
+
+    origin: Origin
+    found: bool | None  # the origin has a say in this, beside the local test
+    privacy: Privacy | None  # of the origin's file, whose arrays are in this one too
+    held_out: pd.DataFrame  # results by row, also of the scans that the origin has seen
+    with_its_sites: Callable[[ModelStages], ModelStages]  # adds those that the origin knew
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodFit(Generic[Details]):
+    """A method's stages and their validation. `details` are the numbers that it alone has."""
+
+    cohort: Cohort
+    data: Measurements  # in the model's space
+    selection: Selection
+    preparation: Preparation
+    correction: Correction | None
+    decision: Decision
+    reference: AgainstControls | ClassReference | OutcomeReference
+    made_from: Ingredients | Inheritance  # these people's scans, or an existing pattern
+    target: Target
+    validation: CvResult
+    details: Details
+    differences: FamilyWise | None = None
+    influence: Sequence[Influence] = ()
+    variant: str | None = None
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def ingredients(self) -> Ingredients | None:
+        return self.made_from if isinstance(self.made_from, Ingredients) else None
+
+    @property
+    def inheritance(self) -> Inheritance | None:
+        return self.made_from if isinstance(self.made_from, Inheritance) else None

@@ -1,0 +1,199 @@
+"""What all patterns share: the scans as centred rows, and what a scan should look like."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.derivation.ingredients import Ingredients
+from bidsssm.derivation.site_effects import correction_of
+from bidsssm.estimators.gram import (
+    Compact,
+    combine_rows,
+    compact,
+    fill_missing,
+    is_valid,
+    transform_scans,
+)
+from bidsssm.estimators.threads import in_threads
+from bidsssm.estimators.types import Floats, Ints, Procedure
+from bidsssm.estimators.wide import column_blocks, release, wide_array
+from bidsssm.model.checks import compare_profile
+from bidsssm.model.correction import Correction
+from bidsssm.model.stages import LinearDecision, ProfileStage, Transform
+from bidsssm.validation.targets import Target
+from bidsssm.validation.task import Harmoniser, HarmoniserSettings, Task
+
+# Where the scans share little anatomy, a correlation with their mean says nothing.
+_INFORMATIVE_CORRELATION = 0.5
+_DIM_PROBE = 0.35
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`residuals` has the target's rows, transformed, less the derivation's mean `profile`.
+
+    They are corrected for sites and covariates as the saved model will correct a scan. Folds must
+    learn that for themselves, so they get the rows from before.
+    """
+
+    data: Measurements
+    stage: ProfileStage
+    target: Target
+    profile: Floats
+    residuals: Floats
+    harmonising: HarmoniserSettings
+    correction: Correction | None = None
+    uncorrected: Floats | None = None
+    harmoniser: Harmoniser | None = None
+
+    @cached_property
+    def compact(self) -> Compact:
+        return compact(self.residuals)
+
+    def task(self, learner: Callable[[Task], Procedure], **settings: Any) -> Task:
+        """For validation."""
+        rows = self.compact.rows if self.uncorrected is None else self.uncorrected
+        return Task(learner, rows, self.target, self.harmonising, **settings)
+
+    def whole(self, task: Task) -> Any:
+        """The task's procedure for fits to everyone, whose weights `pattern` takes."""
+        return replace(task, rows=self.compact.rows, harmonising=HarmoniserSettings()).procedure(
+            self.target.train
+        )
+
+    def pattern(self, weights: Floats, centred_on: Ints, intercept: float = 0) -> LinearDecision:
+        mean = np.bincount(centred_on, minlength=len(self.residuals)) / len(centred_on)
+        profile = self.profile + combine_rows(mean, self.residuals)
+        return LinearDecision(
+            profile=profile,
+            weights=self.compact.expanded(weights, self.residuals),
+            intercept=intercept,
+        )
+
+    def ingredients(self, *centred_on: Ints) -> Ingredients:
+        """Of patterns that were centred on these rows."""
+        return Ingredients(self.residuals, self.compact, self.harmoniser, centred_on)
+
+    def scores(self, weights: Floats, cohort: Cohort) -> Floats:
+        """(n, k) every scan's expression of the patterns (k, p), in sample where it derived."""
+        corrected = self.correction.for_scans(cohort.facts) if self.correction else None
+        scores = np.empty((len(cohort.scans), len(weights)))
+        scores[self.target.rows] = self.residuals_times(weights)
+        for row in np.flatnonzero(~cohort.familiar).tolist():
+            values = self.stage(self.data.rows[row])
+            scores[row] = weights @ (
+                (corrected(values, row) if corrected else values) - self.profile
+            )
+        return scores
+
+    def residuals_times(self, weights: Floats) -> Floats:
+        return np.asarray(
+            sum(block @ weights[:, place].T for place, block in column_blocks(self.residuals))
+        )
+
+
+def prepare(
+    cohort: Cohort,
+    data: Measurements,
+    stage: ProfileStage,
+    *,
+    target: Target,
+    harmonising: HarmoniserSettings,
+    keeps_columns: bool = False,
+) -> Prepared:
+    precision = np.float32 if isinstance(data.space, VoxelSpace) else np.float64
+    residuals = wide_array(len(target.rows), data.space.size, precision)
+    # Single precision is enough for differences, so the first scan is subtracted on the way in.
+    first = stage(data.rows[target.rows[target.train[0]]])
+    for number, own in enumerate(
+        in_threads(lambda row: stage(data.rows[row]) - first, target.rows)
+    ):
+        residuals[number] = own
+        release(residuals)
+    offset = combine_rows(target.fitted / target.fitted.sum(), residuals)
+    for own in residuals:
+        own -= offset
+        release(residuals)
+    profile = first + offset
+    if (harmoniser := harmonising.fit(residuals, target, target.train)) is None:
+        return Prepared(
+            data,
+            stage,
+            target,
+            profile,
+            residuals,
+            harmonising,
+            uncorrected=residuals if keeps_columns else None,
+        )
+    before = (
+        residuals
+        if keeps_columns or harmoniser.effects.scales is not None
+        else compact(residuals).rows
+    )
+    return Prepared(
+        data,
+        stage,
+        target,
+        profile,
+        harmoniser.apply(residuals, target),
+        harmonising,
+        correction_of(harmoniser, cohort, profile),
+        before,
+        harmoniser,
+    )
+
+
+def _mean_log_profile(
+    scans: Sequence[Floats] | Floats, rows: list[int], *, signed: bool = False
+) -> Floats:
+    """An empty region takes the typical value of the scans that have it."""
+    usual = None
+    if isinstance(scans, np.ndarray) and not all(
+        is_valid(scans[row], signed=signed).all() for row in rows
+    ):
+        valid = is_valid(scans[rows], signed=signed)
+        values = np.ma.array(scans[rows] if signed else np.log(np.where(valid, scans[rows], 1)))
+        values[~valid] = np.ma.masked
+        columns = values.mean(axis=0)
+        levels = (values - columns).mean(axis=1, keepdims=True)
+        usual = (values - levels).mean(axis=0).filled(0)
+
+    def centred(row: int) -> Floats:
+        scan = scans[row] if usual is None else fill_missing(scans[row], usual, signed=signed)
+        return transform_scans(scan, log=not signed)
+
+    return np.asarray(sum(in_threads(centred, rows))) / len(rows)
+
+
+def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> ProfileStage:
+    """Learn what the derivation scans look like."""
+    rows = np.flatnonzero(cohort.deriving).tolist()
+    levels = [np.nan_to_num(np.abs(data.rows[row])).mean(dtype=np.float64) for row in rows]
+    means = np.quantile(levels, (0, 0.5, 1))
+    stage = ProfileStage(
+        transform=transform,
+        typical=_mean_log_profile(data.rows, rows, signed=data.signed),
+        signed=data.signed,
+        rms=0,
+        correlation=0,
+        global_means=tuple(means),
+        coverage=None if data.coverage is None else np.median(data.coverage[rows], axis=0),
+    )
+    if data.probes is not None and not data.signed:
+        points = np.asarray(is_valid(data.probes[rows]).all(axis=0))
+        if points.any():
+            typical = _mean_log_profile(data.probes[:, points], rows)
+            points[points] = bright = typical > typical.max() + np.log(_DIM_PROBE)
+            stage = stage.changed(probe_points=points, probe_typical=typical[bright])
+    measured = np.array(list(in_threads(partial(compare_profile, stage, data), rows)))
+    rms, correlation = np.median(np.nan_to_num(measured), axis=0)
+    # If the mean profile is mostly the disease, one group correlates with it and the other not.
+    least = pd.Series(measured[:, 1]).fillna(0).groupby(cohort.labels[rows]).median().min()
+    informative = correlation if least >= _INFORMATIVE_CORRELATION else None
+    return stage.changed(rms=rms, correlation=informative).rounded()

@@ -1,0 +1,272 @@
+"""Making a model safe to send: by pooling, by evening out a pattern, and by leaving arrays out."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import SITE, Cohort, Measurements
+from bidsssm.core.features import Recipe, TemplateRecipe
+from bidsssm.core.records import Record
+from bidsssm.derivation.ingredients import SourceBuilder
+from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.norms import common_controls, fit_norms
+from bidsssm.estimators.gram import combine_rows
+from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.exposure import Sources, person_shares
+from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT, rests_on_few
+from bidsssm.model.stages import (
+    Decision,
+    DifferentialDecision,
+    LinearDecision,
+    MeasureStage,
+    Norms,
+    Preparation,
+    Reference,
+)
+
+# A margin for what the weights leave out, such as the logarithm and ComBat's shrinkage.
+_WORKING_LIMIT = 0.9 * SHARE_LIMIT
+_SAME_PATTERN = 0.95  # the least correlation of an evened pattern with the fitted one
+_EVENING_STEP, _MOST_EVENING_STEPS = 0.05, 200
+_CONTROL_FIELDS = ("ControlReference.mean_values", "Norms.coefficients", "Norms.inverse_gram")
+Mixture = tuple[Floats, float]
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What was done to a fit so that its file gives nobody away."""
+
+    sources: Sources
+    evened: tuple[str, ...] = ()  # the people whose weight in a pattern was lowered
+    likeness: float = 1  # of the stored pattern to the fitted one
+    lost_mirror_check: bool = False
+    out_of_norms: tuple[str, ...] = ()  # controls who would otherwise be in the deviation maps
+
+
+def patterns_of(decision: Decision) -> tuple[LinearDecision, ...]:
+    if isinstance(decision, DifferentialDecision):
+        return decision.patterns
+    return (decision,) if isinstance(decision, LinearDecision) else ()
+
+
+def _with_patterns(decision: Decision, patterns: list[LinearDecision]) -> Decision:
+    if isinstance(decision, DifferentialDecision):
+        return decision.changed(patterns=tuple(patterns))
+    return patterns[0] if patterns else decision
+
+
+def centred_on(decision: Decision, profile: Floats) -> Decision:
+    """The same scores, from patterns that hold this profile in place of their own."""
+    patterns = [
+        pattern.changed(profile=profile, intercept=pattern(profile))
+        for pattern in patterns_of(decision)
+    ]
+    return _with_patterns(decision, patterns)
+
+
+def _parts(fit: MethodFit[Any]) -> list[Record | None]:
+    return [*fit.cohort.recipes, fit.preparation, fit.correction, fit.decision]
+
+
+def _mixtures(fit: MethodFit[Any]) -> list[Mixture]:
+    if fit.ingredients is None:  # the pattern is not of these people
+        return [(np.zeros(len(fit.target.rows)), 0) for _ in patterns_of(fit.decision)]
+    return [fit.ingredients.mixture(one.weights, fit.target) for one in patterns_of(fit.decision)]
+
+
+def _sources(fit: MethodFit[Any], mixtures: list[Mixture]) -> Sources:
+    builder = SourceBuilder(fit.cohort, len(mixtures))
+    made = fit.ingredients
+    learnt_from = fit.cohort.deriving if made else fit.cohort.references
+    if not made and learnt_from.sum() < FEWEST_PEOPLE:  # then a calibration keeps its origin's
+        learnt_from = np.zeros_like(learnt_from)
+    return (
+        builder.of_scans(fit.data, fit.preparation, learnt_from)
+        .adding(builder.of_correction(made.harmoniser if made else None, fit.target))
+        .adding(builder.of_patterns(mixtures, made.centred_on if made else (), fit.target))
+        .adding(builder.of_reference())
+    )
+
+
+def protected(fit: MethodFit[Any]) -> tuple[MethodFit[Any], Protection]:
+    """The fit with the arrays that scoring needs made safe, if that can be done.
+
+    Each remedy is tried only if those before it were not enough.
+    """
+    mixtures = _mixtures(fit)
+
+    def largest_share(of: MethodFit[Any]) -> float:
+        return float(person_shares(_parts(of), _sources(of, mixtures)).max())
+
+    fit = _pooled(fit) if largest_share(fit) >= _WORKING_LIMIT else fit
+    lost_mirror_check = False
+    if (share := largest_share(fit)) >= _WORKING_LIMIT:
+        unsided = _without_sides(fit)
+        if lost_mirror_check := largest_share(unsided) < share - 0.01:
+            fit = unsided
+    protection = Protection(_sources(fit, mixtures), lost_mirror_check=lost_mirror_check)
+    if largest_share(fit) >= _WORKING_LIMIT:
+        return _evened(fit, mixtures, protection)
+    return fit, protection
+
+
+def _pooled(fit: MethodFit[Any]) -> MethodFit[Any]:
+    """A group's own mean, beside everyone's, gives the other group's too."""
+    made, train = fit.ingredients, fit.target.train
+    if made is None or all(len(rows) == len(train) for rows in made.centred_on):
+        return fit
+    share = np.bincount(made.centred_on[0], minlength=len(made.rows)) / len(made.centred_on[0])
+    everyone = patterns_of(fit.decision)[0].profile - combine_rows(share, made.rows)
+    return replace(
+        fit,
+        decision=centred_on(fit.decision, everyone),
+        made_from=replace(made, centred_on=[train]),
+    )
+
+
+def _without_sides(fit: MethodFit[Any]) -> MethodFit[Any]:
+    recipes = tuple(
+        cast(Recipe, recipe.changed(template=recipe.template.changed(sides=None)))
+        if isinstance(recipe, TemplateRecipe) and recipe.template
+        else recipe
+        for recipe in fit.cohort.recipes
+    )
+    return replace(fit, cohort=replace(fit.cohort, recipes=recipes))
+
+
+def _evened(
+    fit: MethodFit[Any], mixtures: list[Mixture], protection: Protection
+) -> tuple[MethodFit[Any], Protection]:
+    """With less weight on whoever dominates a pattern, provided that it stays the same pattern."""
+    if (made := fit.ingredients) is None or not mixtures:
+        return fit, protection
+    lowered = [(weights.copy(), rest) for weights, rest in mixtures]
+    evened: dict[str, None] = {}
+    for _ in range(_MOST_EVENING_STEPS):
+        sources = _sources(fit, lowered)
+        shares = person_shares(_parts(fit), sources)
+        if shares.max() < _WORKING_LIMIT:
+            break
+        evened[person := str(shares.idxmax())] = None
+        rows = fit.target.participants == person
+        for (weights, _rest), excess in zip(lowered, _own_part(sources, fit), strict=True):
+            weights[rows] -= _EVENING_STEP * excess[rows]
+    else:
+        return fit, protection
+    patterns, likeness = [], 1.0
+    for pattern, before, after in zip(patterns_of(fit.decision), mixtures, lowered, strict=True):
+        fitted = pattern.weights * made.units
+        stored = fitted + combine_rows(after[0] - before[0], made.rows)
+        stored *= np.linalg.norm(fitted) / np.linalg.norm(stored)
+        likeness = min(likeness, float(stored @ fitted / (fitted @ fitted)))
+        patterns.append(pattern.changed(weights=stored / made.units))
+    if not likeness >= _SAME_PATTERN:
+        return fit, protection
+    reference = fit.reference
+    if isinstance(reference, AgainstControls) and reference.in_sample_scores is not None:
+        scans = (fit.preparation(fit.data.rows[row]) for row in fit.target.rows)
+        before_evening = patterns_of(fit.decision)[0]
+        changes = [patterns[0](scan) - before_evening(scan) for scan in scans]
+        reference = replace(reference, in_sample_scores=reference.in_sample_scores + changes)
+    return (
+        replace(fit, decision=_with_patterns(fit.decision, patterns), reference=reference),
+        replace(protection, sources=sources, evened=tuple(evened), likeness=likeness),
+    )
+
+
+def _own_part(sources: Sources, fit: MethodFit[Any]) -> Floats:
+    """(patterns, rows of the target) the weights that the other stored arrays cannot cancel."""
+    weights = dict(sources.of_features)
+    patterns = weights.pop("LinearDecision.weights")
+    others = np.vstack(list(weights.values()))
+    left = patterns - np.linalg.lstsq(others.T, patterns.T)[0].T @ others
+    return left[:, fit.target.rows]
+
+
+@dataclass(frozen=True)
+class ControlArrays:
+    """What a model keeps of its controls beside their scores. It can do without any of it."""
+
+    controls: Bools  # the rows of the cohort that are in these
+    mean_values: Floats | None
+    norms: Norms | None
+
+
+def control_arrays(
+    fit: MethodFit[Any], reference: Reference, protection: Protection
+) -> tuple[ControlArrays, Protection]:
+    """Of as many controls as can be in them without giving anyone away."""
+    cohort = fit.cohort
+    builder = SourceBuilder(cohort, len(patterns_of(fit.decision)))
+    wanted = common_controls(cohort, cohort.references)
+    controls = common_controls(cohort, wanted & ~_beside_few(fit, wanted))
+    parts = [*_parts(fit), reference]
+    unavoidable = person_shares(parts, protection.sources)
+    allowed = (unavoidable + 1e-9).clip(lower=_WORKING_LIMIT)
+    while controls.sum() >= FEWEST_PEOPLE:
+        sources = protection.sources.adding(builder.of_norms(controls))
+        shares = person_shares(parts, sources, planned=_CONTROL_FIELDS)
+        if (shares < allowed).all():
+            break
+        controls = common_controls(cohort, controls & ~_culprits(cohort, controls, shares, allowed))
+    else:
+        controls, sources = np.zeros_like(controls), protection.sources
+    has_norms = len(cohort.groups) > 1 or fit.inheritance is not None
+    norms = None
+    if has_norms and controls.any():
+        norms = fit_norms(cohort, fit.data, fit.preparation, controls)
+    left_out = cohort.participants[wanted & ~controls] if has_norms else ()
+    return (
+        ControlArrays(controls, _mean_values(fit, controls), norms),
+        replace(protection, sources=sources, out_of_norms=tuple(left_out)),
+    )
+
+
+def _sites(cohort: Cohort) -> "pd.Series[str]":
+    return cohort.facts[SITE] if cohort.sites.names else pd.Series("", cohort.facts.index)
+
+
+def _beside_few(fit: MethodFit[Any], controls: Bools) -> Bools:
+    """Rows whose site has so few other people that its two means would give a mean of those."""
+    cohort = fit.cohort
+    if fit.ingredients is None:  # a calibration stores no mean of its patients
+        return np.zeros_like(controls)
+    is_harmonised = fit.correction is not None and bool(fit.correction.sites)
+    sites = _sites(cohort) if is_harmonised else np.zeros(len(controls))
+    others = cohort.scans["person"].where(cohort.deriving & ~controls)
+    counts = others.groupby(sites).transform("nunique")
+    return ((counts > 0) & (counts < FEWEST_PEOPLE)).to_numpy()
+
+
+def _culprits(
+    cohort: Cohort, controls: Bools, shares: "pd.Series[float]", allowed: "pd.Series[float]"
+) -> Bools:
+    """The controls to leave out next, so that the most exposed person is hidden again."""
+    exposed = cohort.participants == (shares - allowed).idxmax()
+    if (exposed & controls).any():
+        return exposed
+    if (exposed & cohort.references).any():  # left out already, and needs company
+        return cohort.participants == shares[cohort.participants[controls]].idxmax()
+    neighbours = _sites(cohort).isin(_sites(cohort)[exposed]).to_numpy()
+    return neighbours if (neighbours & controls).any() else controls
+
+
+def _mean_values(fit: MethodFit[Any], controls: Bools) -> Floats | None:
+    """It stands for every site's controls, so it must have some of each."""
+    sites = _sites(fit.cohort)
+    has_every_site = set(sites[controls]) == set(sites[fit.cohort.references])
+    if not (isinstance(fit.decision, LinearDecision) and has_every_site):
+        return None
+    mean = mean_scan(fit.preparation, fit.data, controls)
+    if isinstance(fit.preparation, MeasureStage):
+        values = fit.data.values[controls]
+        hidden = rests_on_few(values)
+        mean[hidden] = np.nanmedian(values[:, hidden], axis=0)
+    return mean
+
+
+def mean_scan(stage: Preparation, data: Measurements, among: Bools) -> Floats:
+    rows = np.flatnonzero(among).tolist()
+    return np.asarray(sum(stage(data.rows[row]) for row in rows)) / len(rows)

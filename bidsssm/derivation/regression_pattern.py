@@ -1,0 +1,187 @@
+"""A pattern that is regressed on a number: what those of an outcome and of a trend share."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Literal, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.features import FreeSurferRecipe, TableRecipe
+from bidsssm.core.records import Keyword
+from bidsssm.derivation.measure_stages import (
+    FittedStages,
+    measure_stages,
+    measure_task,
+    usable_columns,
+)
+from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
+from bidsssm.derivation.selection import Selection, choose_columns
+from bidsssm.derivation.settings import (
+    EVERYONE,
+    AnalysisSettings,
+    Bootstraps,
+    Context,
+    CvSettings,
+    Masked,
+    PcNumbers,
+    Permutations,
+)
+from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
+from bidsssm.estimators.outcome.fitting import Regression, RegressionRuleName
+from bidsssm.estimators.tabular.models import LinearFit, Scaling
+from bidsssm.estimators.types import AnyArray, Floats, Ints
+from bidsssm.model.stages import LinearDecision, Transform
+from bidsssm.validation.blocks import Loop, LoopResults
+from bidsssm.validation.cross_validation import CvPlan, bootstrap
+from bidsssm.validation.targets import Target
+from bidsssm.validation.task import Task
+
+
+class RegressionSettings(Masked, CvSettings, AnalysisSettings):
+    smallest_group: ClassVar[int] = 8
+
+    components: Keyword[RegressionRuleName] | PcNumbers = "ridge"
+    log: bool | None = None
+    centring: Keyword[Literal["none", "global"]] | None = None
+    bootstraps: Bootstraps = 200
+    permutations: Permutations = 499
+
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        return {EVERYONE: ()}
+
+    @property
+    def takes_signed_values(self) -> bool:
+        return self.log is False
+
+    @property
+    def reads_a_table_as_a_profile(self) -> bool:
+        return self.log is not None or self.centring is not None
+
+    def is_of_measures(self, cohort: Cohort) -> bool:
+        """Tables hold unlike measures, which are standardised unless a transform is asked for."""
+        is_table = any(
+            isinstance(recipe, TableRecipe | FreeSurferRecipe) for recipe in cohort.recipes
+        )
+        return len(cohort.recipes) > 1 or (is_table and not self.reads_a_table_as_a_profile)
+
+
+@dataclass(frozen=True)
+class RegressionDetails:
+    components: pd.DataFrame  # each one's variance and coefficient
+    penalty: float | None
+    stability: Stability | None
+
+
+class RegressionPlan:
+    """Of a profile of voxels or regions, or of unlike measures, which are standardised."""
+
+    def __init__(
+        self,
+        settings: RegressionSettings,
+        cohort: Cohort,
+        everything: Measurements,
+        context: Context,
+        target: Target,
+    ) -> None:
+        self.cohort = cohort
+        self.target = target
+        self.seed = context.seed
+        self.selection: Selection
+        self.prepared: Prepared | None = None
+        self.share = 1.0  # of the variance, that the compact rows hold
+        per_sd: Floats | float = 1
+        if settings.is_of_measures(cohort):
+            self.data, self.selection = usable_columns(cohort, everything)
+            learner = partial(_regression, settings, True, self.share)
+            self.task = measure_task(
+                learner, self.data, target, settings=settings, seed=self.seed, is_linear=False
+            )
+            regression = learner(self.task.on(target.train))
+            per_sd = np.nanstd(regression.rows[target.train], axis=0)
+        else:
+            self.data, self.selection = choose_columns(settings, cohort, everything)
+            takes_logs = settings.log is not False
+            transform = Transform(log=takes_logs, centring=settings.centring or "global")
+            stage = fit_profile(cohort, self.data, transform)
+            self.prepared = prepare(
+                cohort, self.data, stage, target=target, harmonising=settings.harmonising()
+            )
+            self.share = self.prepared.compact.share
+            learner = partial(_regression, settings, False, self.share)
+            self.task = self.prepared.task(learner, seed=self.seed)
+            regression = self.prepared.whole(self.task)
+        self.rows = regression.rows
+        self.whole = regression.fit(target.values, target.train)
+        self.validation = CvPlan(self.task, replace(settings.cv_options(context), shared=False))
+        refit = partial(_weights, regression, target.values)
+        self.resamples = bootstrap(partial(refit, 1), target, settings.bootstraps, self.seed)
+        self.influence = influence_loop(partial(refit, per_sd), self.task, "pattern")
+
+    @property
+    def loops(self) -> list[Loop[Any]]:
+        return [*self.validation.loops, self.resamples, self.influence]
+
+    def fit(self, results: LoopResults) -> MethodFit[RegressionDetails]:
+        stages = self._stages()
+        weights = cast(LinearDecision, stages.decision).weights
+        eigenvalues = self.whole.components.eigenvalues
+        components = {
+            "component": np.arange(len(eigenvalues)) + 1,
+            "variance_percent": 100 * self.share * eigenvalues / eigenvalues.sum(),
+            "coefficient": self.whole.coefficients[0],
+        }
+        stability = stability_of(weights, results.of(self.resamples), self.prepared)
+        rows = self.prepared.residuals if self.prepared else self.rows
+        return MethodFit(
+            cohort=stages.cohort,
+            data=stages.data,
+            selection=self.selection,
+            preparation=stages.preparation,
+            correction=stages.correction,
+            decision=stages.decision,
+            reference=AgainstControls(),
+            made_from=stages.ingredients,
+            target=self.target,
+            validation=self.validation.finish(results),
+            details=RegressionDetails(pd.DataFrame(components), self.whole.penalty, stability),
+            differences=differences_of(rows, self.target, self.seed),
+            influence=results.successes(self.influence),
+        )
+
+    def _stages(self) -> FittedStages:
+        whole = self.whole
+        if self.prepared is None:
+            count = len(whole.weights)
+            scaling = Scaling(np.arange(count), whole.centre, np.ones(count))
+            linear = LinearFit(scaling, whole.weights, whole.intercept)
+            return measure_stages(linear, self.cohort, self.data, self.task)
+        return FittedStages(
+            cohort=self.cohort,
+            data=self.data,
+            preparation=self.prepared.stage,
+            correction=self.prepared.correction,
+            decision=self.prepared.pattern(whole.weights, self.target.train, whole.intercept),
+            ingredients=self.prepared.ingredients(self.target.train),
+        )
+
+
+def _regression(
+    settings: RegressionSettings, standardise: bool, share: float, task: Task
+) -> Regression:
+    target = task.target
+    return Regression(
+        task.rows,
+        target.families,
+        settings.components,
+        target.covariates,
+        target.units if target.within_person else None,
+        standardise=standardise,
+        share=share,
+    )
+
+
+def _weights(regression: Regression, values: AnyArray, scale: Floats | float, rows: Ints) -> Floats:
+    return regression.fit(values, rows).weights * scale

@@ -1,0 +1,97 @@
+"""Which columns of a table are measures. A column has one role, so the others never are."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.core.features import known_range
+from bidsssm.core.words import words_of
+from bidsssm.derivation.settings import AnalysisSettings, Role
+from bidsssm.inputs.families import FAMILY_HEADERS
+from bidsssm.inputs.identity import SEX_HEADERS
+from bidsssm.inputs.scan_dates import is_date_column
+from bidsssm.inputs.tables.facts import SITE_HEADERS
+from bidsssm.inputs.tables.keyed import KeyedTable
+from bidsssm.inputs.tables.layout import header_key
+
+_FEWEST_COUNTED = 15
+_NUMBERS_SOMEONE = re.compile(
+    r"(subject|subj|participant|patient|case|scan|image|study|record)(id|no|nr|num|number|code)"
+)
+_WORDS_FOR_A_SERIAL_NUMBER = {
+    *("id", "rid", "eid", "uid", "loniuid", "imageuid", "mrn", "patno", "subject"),
+    *("participant", "patient", "year", "date"),
+}
+
+
+@dataclass(frozen=True)
+class OtherRoles:
+    """What the analyses that use a table read its columns as, if not as measures."""
+
+    columns: frozenset[str] = frozenset()  # as `header_key` spells them
+    group_columns: frozenset[str] = frozenset()  # likewise
+    is_a_profile: bool = False  # of one quantity, to which an age cannot belong
+
+    @classmethod
+    def of(cls, analyses: Iterable[AnalysisSettings]) -> Self:
+        analyses = list(analyses)
+        roles = [pair for settings in analyses for pair in settings.column_roles()]
+        return cls(
+            columns=frozenset(header_key(column) for column, _ in roles),
+            group_columns=frozenset(header_key(c) for c, role in roles if role is Role.TRUTH),
+            is_a_profile=any(settings.reads_a_table_as_a_profile for settings in analyses),
+        )
+
+    def check_named(self, where: str, columns: Sequence[str]) -> None:
+        if labels := [name for name in columns if header_key(name) in self.group_columns]:
+            cause = f"has the groups themselves among its measures: {listing(labels)}"
+            raise refusal(where, cause, "Take that out of `columns`.", ExitCode.USAGE)
+
+    def measures_in(self, keyed: KeyedTable, divisor: str | None) -> tuple[list[str], list[str]]:
+        """The columns that are measures where the user names none, and notes on the others."""
+        taken = {*self.columns, *FAMILY_HEADERS, *SITE_HEADERS, header_key(divisor or "")}
+        columns = [name for name in keyed.columns if header_key(name) not in taken]
+        notes = []
+        if serial := [name for name in columns if _is_a_serial_number(keyed, name)]:
+            notes.append(
+                "These columns number the people or the scans, and are left out: "
+                f"{listing(serial)}."
+            )
+        columns = [name for name in columns if name not in serial]
+        if self.is_a_profile and (personal := list(filter(_describes_the_person, columns))):
+            notes.append(
+                "These columns are no regions, and are left out unless `columns` names them: "
+                f"{listing(personal)}."
+            )
+            columns = [name for name in columns if name not in personal]
+        return columns, notes
+
+
+def _describes_the_person(column: str) -> bool:
+    is_a_scale = known_range(column) is not None
+    return is_a_scale or header_key(column) in SEX_HEADERS or is_date_column(column)
+
+
+def _is_a_serial_number(keyed: KeyedTable, column: str) -> bool:
+    """Whether it has whole numbers that count the rows, or whose header says that they identify.
+
+    Controls are often numbered first, so such a column would tell the groups apart.
+    """
+    values = np.array(keyed.table.legible(column))
+    values = values[~np.isnan(values)]
+    if not len(values) or (values % 1).any():
+        return False
+    is_distinct = len(set(values)) == len(values) >= _FEWEST_COUNTED
+    if is_distinct and np.ptp(values) < 1.5 * len(values):
+        return True
+    words = words_of(column)
+    if words and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER:
+        return True
+    if _NUMBERS_SOMEONE.fullmatch(header_key(column)):
+        return True
+    identifiers = [re.sub(r"\D", "", person).lstrip("0") for person, _ in keyed.keys]
+    return identifiers == [cell.lstrip("0") for cell in keyed.table.cells(column)]

@@ -1,0 +1,236 @@
+"""What a caller of the API holds, as a table of scans: a list of scans, or a frame of measures."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from nibabel.spatialimages import SpatialImage
+
+from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.inputs.identifiers import (
+    PARTICIPANT_HEADERS,
+    SESSION_HEADERS,
+    Key,
+    bids_id,
+    loose_form,
+)
+from bidsssm.inputs.loose.import_settings import Stated
+from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
+from bidsssm.inputs.readers.pairing import check_same_index, paired
+from bidsssm.inputs.scan_table import ScanTable
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.frame_table import FrameTable
+from bidsssm.inputs.tables.keyed import KeyedTable
+from bidsssm.inputs.tables.layout import header_key
+
+MEASURES = "measures"  # the name of the caller's frame among the tables of measures
+_PERSON_HEADERS = set(map(header_key, PARTICIPANT_HEADERS))
+_SESSION_HEADERS = set(map(header_key, SESSION_HEADERS))
+
+
+class Given(NamedTuple):
+    table: ScanTable
+    keys: list[Key]  # of the scans, in the caller's order
+
+
+def read_measures(measures: pd.DataFrame, facts: object) -> Given:
+    """`measures` has a row for each scan, and may hold its facts too."""
+    measures = _with_index_as_columns(measures)
+    keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures.index, facts)
+    keyed = keyed_frame(MEASURES, measures, keys)
+    table = ScanTable(
+        name="this site",
+        origin="the measures",
+        facts=Facts([keyed, *fact_tables]),
+        measures={MEASURES: keyed},
+    )
+    return Given(table, keys)
+
+
+def read_scans(images: object, facts: object, stated: Stated) -> Given:
+    """`images` is one scan, or several. A Series or a mapping of them has their identifiers."""
+    index = None
+    if isinstance(images, Mapping):
+        images = pd.Series(list(images.values()), pd.Index(list(images), name="participant_id"))
+    if isinstance(images, pd.Series):
+        index = images.index
+    scans = open_scans(_sources(images), stated)
+    scan_keys = [scan.named_key for scan in scans]
+    if index is not None:
+        listed = _keys_of("images", _with_index_as_columns(pd.DataFrame(index=index)))
+        if all(listed):
+            scan_keys = list(listed)
+    if not any(scan_keys):
+        scan_keys = _keys_by_file_name(scans, facts)
+    keys, fact_tables = _with_facts(scan_keys, index, facts)
+    if twice := [" ".join(key).strip() for key, count in Counter(keys).items() if count > 1]:
+        remedy = "Give each scan once, and tell a person's visits apart in a column session_id."
+        raise refusal("The scans", f"have several of {listing(twice, 5)}", remedy, ExitCode.USAGE)
+    from_headers = pd.DataFrame([scan.facts for scan in scans])
+    stated_columns = {header_key(name) for table in fact_tables for name in table.columns}
+    from_headers = from_headers[
+        [c for c in from_headers if header_key(str(c)) not in stated_columns]
+    ]
+    if len(from_headers.columns):
+        fact_tables.append(keyed_frame("the DICOM headers", from_headers, keys))
+    table = table_of_scans(
+        scans,
+        keys,
+        uris=[f"urn:scan:{'_'.join(filter(None, key))}" for key in keys],
+        facts=Facts(fact_tables),
+        stated=stated,
+    )
+    return Given(table, keys)
+
+
+def keyed_frame(name: str, frame: pd.DataFrame, keys: Sequence[Key] | None = None) -> KeyedTable:
+    """With `keys`, its rows have those, in place of any identifiers of its own."""
+    if keys is not None:
+        identifiers = [c for c in frame if header_key(str(c)) in _PERSON_HEADERS | _SESSION_HEADERS]
+        named = pd.DataFrame(keys, columns=["participant_id", "session_id"])
+        frame = pd.concat([named, frame.drop(columns=identifiers).reset_index(drop=True)], axis=1)
+    return KeyedTable(Path(name), table=FrameTable(name, frame))
+
+
+def keyed_facts(facts: object) -> KeyedTable:
+    """For a dataset, whose scans have no order that the facts could follow."""
+    if isinstance(facts, str | os.PathLike):
+        return KeyedTable(Path(facts))
+    frame = _as_frame(facts)
+    if not all(_keys_of("facts", frame)):
+        remedy = "Give it a column participant_id."
+        raise refusal("`facts`", "does not say whose each row is", remedy, ExitCode.USAGE)
+    return keyed_frame("facts", frame)
+
+
+def _sources(images: Any) -> list[Path | SpatialImage]:
+    is_one = isinstance(images, str | os.PathLike | SpatialImage) or not isinstance(
+        images, Iterable
+    )
+    sources: list[Path | SpatialImage] = []
+    for image in [images] if is_one else images:
+        if isinstance(image, str | os.PathLike):
+            sources.append(Path(image))
+        elif isinstance(image, SpatialImage):
+            sources.append(image)
+        else:
+            cause = f"holds a {type(image).__name__}, which is no path and no nibabel image"
+            remedy = "Give paths, nibabel images, or a DataFrame with a column for each measure."
+            raise refusal("`images`", cause, remedy, ExitCode.USAGE)
+    return sources
+
+
+def _with_facts(
+    scan_keys: Sequence[Key | None], index: pd.Index | None, facts: object
+) -> tuple[list[Key], list[KeyedTable]]:
+    """Each scan's key, and the facts under those keys. `index` is the scans', if they have one."""
+    if not scan_keys:
+        raise refusal("The scans", "are none", "Give at least one.", ExitCode.USAGE)
+    if facts is None:
+        return paired(scan_keys, None, None).keys, []
+    if isinstance(facts, str | os.PathLike):
+        keyed = KeyedTable(Path(facts), known=[key[0] for key in scan_keys if key])
+        return paired(scan_keys, keyed.keys, len(keyed.keys)).keys, [keyed]
+    frame = _as_frame(facts)
+    fact_keys = [key for key in _keys_of("facts", frame) if key] or None
+    if index is not None and not (fact_keys and all(scan_keys)):
+        check_same_index(index, frame.index)
+    keys, is_by_order = paired(scan_keys, fact_keys, len(frame))
+    if is_by_order and fact_keys is None:
+        keys = _with_sessions_of(frame, keys)
+    return keys, [keyed_frame("facts", frame, keys if is_by_order else None)]
+
+
+def _with_sessions_of(frame: pd.DataFrame, keys: list[Key]) -> list[Key]:
+    """Facts may give the sessions without the people. They must then agree with the scans."""
+    sessions = frame[[c for c in frame if header_key(str(c)) in _SESSION_HEADERS]]
+    people = sessions.assign(participant_id=[person for person, _ in keys])
+    listed = keyed_frame("facts", people).keys
+    if any(
+        key[1] and row[1] and loose_form(key[1]) != loose_form(row[1])
+        for key, row in zip(keys, listed, strict=True)
+    ):
+        cause = "lists the sessions in another order than the scans do"
+        raise refusal("`facts`", cause, "Give it a column participant_id.", ExitCode.USAGE)
+    return [(key[0], key[1] or row[1]) for key, row in zip(keys, listed, strict=True)]
+
+
+def _as_frame(facts: object) -> pd.DataFrame:
+    if isinstance(facts, pd.Series) and facts.name is not None:
+        facts = facts.to_frame()
+    if isinstance(facts, Mapping):
+        facts = _frame_of_columns(facts)
+    if not isinstance(facts, pd.DataFrame):
+        remedy = "Give a DataFrame with a row for each scan, a named Series, or a table's path."
+        raise refusal("`facts`", "is no table with named columns", remedy, ExitCode.USAGE)
+    return _with_index_as_columns(facts)
+
+
+def _frame_of_columns(columns: Mapping[str, Any]) -> pd.DataFrame | None:
+    """Single values are those of one scan. None if the columns differ in length."""
+    if not any(map(pd.api.types.is_list_like, columns.values())):
+        return pd.DataFrame([columns])
+    try:
+        return pd.DataFrame(dict(columns))
+    except ValueError:
+        return None
+
+
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index says who a row is, and so is never a measure.
+
+    One of plain numbers with no name says nothing, and stays as it is.
+    """
+    levels = frame.index.to_frame(index=False).set_axis(range(frame.index.nlevels), axis=1)
+    if not any(frame.index.names) and all(dtype.kind in "iuf" for dtype in levels.dtypes):
+        return frame
+    headers = {header_key(str(name)) for name in (*frame.columns, *frame.index.names) if name}
+    missing = [
+        header
+        for header, spellings in (
+            ("participant_id", _PERSON_HEADERS),
+            ("session_id", _SESSION_HEADERS),
+        )
+        if headers.isdisjoint(spellings)
+    ]
+    columns = {}
+    for number, name in enumerate(frame.index.names):
+        if header_key(str(name)) in _PERSON_HEADERS | _SESSION_HEADERS:
+            columns[str(name)] = levels[number].to_numpy()
+        elif missing and (number > 0 or missing[0] == "participant_id"):
+            columns[missing.pop(0)] = levels[number].to_numpy()
+    added = pd.DataFrame(
+        {name: columns[name] for name in columns if name not in frame}, frame.index
+    )
+    return pd.concat([added, frame], axis=1)
+
+
+def _keys_of(name: str, frame: pd.DataFrame) -> Sequence[Key | None]:
+    """Of each row. They are all None if no column has identifiers."""
+    if not any(header_key(str(column)) in _PERSON_HEADERS for column in frame):
+        return [None] * len(frame)
+    keys = keyed_frame(name, frame).keys
+    if not all(person for person, _ in keys):
+        remedy = "Give each row one, with a Latin letter or a digit."
+        raise refusal(f"`{name}`", "has a row with no identifier", remedy, ExitCode.USAGE)
+    return keys
+
+
+def _keys_by_file_name(scans: Sequence[LooseScan], facts: object) -> list[Key | None]:
+    """Files such as 007.nii are known by their names, if the facts list just those."""
+    unnamed: list[Key | None] = [None] * len(scans)
+    if facts is None:
+        return unnamed
+    if isinstance(facts, str | os.PathLike):
+        fact_keys: Sequence[Key | None] = KeyedTable(Path(facts)).keys
+    else:
+        fact_keys = _keys_of("facts", _as_frame(facts))
+    listed_as = {loose_form(key[0]): key[0] for key in fact_keys if key}
+    stems = [scan.path.name.partition(".")[0] if scan.path else "" for scan in scans]
+    labels = [loose_form(bids_id("sub", stem)) for stem in stems]
+    if len(set(labels)) < len(labels) or not all(label in listed_as for label in labels):
+        return unnamed
+    return [(listed_as[label], "") for label in labels]

@@ -1,0 +1,176 @@
+"""Scans that lie in no dataset, as a table of scans: files, DICOM folders and nibabel images."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from errno import EDQUOT, EFBIG, ENOSPC
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+from nibabel.spatialimages import SpatialImage
+
+from bidsssm.core.errors import ExitCode, Problems, refusal
+from bidsssm.images.nifti import ImageFile, LoadedImage
+from bidsssm.inputs.features.file_choice import is_among
+from bidsssm.inputs.features.tracers import settled_tracer
+from bidsssm.inputs.files import entities_in_name
+from bidsssm.inputs.identifiers import Key, bids_id
+from bidsssm.inputs.loose.images import LooseImage, open_images, sidecar_beside
+from bidsssm.inputs.loose.import_settings import IMAGE_SUFFIXES, Stated
+from bidsssm.inputs.loose.marks import Identity
+from bidsssm.inputs.scan_table import ScanFile, ScanTable
+from bidsssm.inputs.tables.facts import Facts
+
+
+@dataclass(frozen=True)
+class LooseScan:
+    """One that is open, and has no key yet."""
+
+    path: Path | None  # None for an image that was made in memory
+    image: Path | SpatialImage
+    sidecar: dict[str, Any]
+    voxel_digest: Callable[[], str] = str
+    facts: dict[str, str] = field(default_factory=dict)  # from a DICOM header
+    identity: Identity | None = None  # likewise
+
+    @property
+    def is_dicom(self) -> bool:
+        return self.identity is not None
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The entities of its file's name, if that starts as one of BIDS does."""
+        if self.path is None or self.is_dicom or not self.path.name.startswith("sub-"):
+            return {}
+        return entities_in_name(self.path.name)
+
+    @property
+    def named_key(self) -> Key | None:
+        person = bids_id("sub", self.named.get("subject", ""))
+        return (person, bids_id("ses", self.named.get("session", ""))) if person else None
+
+
+def open_scans(sources: Sequence[Path | SpatialImage], stated: Stated) -> list[LooseScan]:
+    """A NIfTI file stays where it is. Any other format is converted, and held in memory."""
+    paths = [source for source in sources if isinstance(source, Path)]
+    has_dicom = any(path.is_dir() for path in paths)
+    opened = {}
+    problems = Problems()
+    with _scratch_folder() if has_dicom else nullcontext(Path()) as scratch:
+        for path, image in zip(paths, open_images(paths, stated, scratch), strict=True):
+            with problems.collect():
+                opened[path] = _from_file(image)
+    problems.raise_any()
+    return [
+        opened[source] if isinstance(source, Path) else _from_memory(source) for source in sources
+    ]
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="bidsssm-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno not in (ENOSPC, EDQUOT, EFBIG):
+            raise
+        cause = f"has no room for a temporary copy of the scans ({error.strerror})"
+        remedy = "Free some space there, or set the variable TMPDIR to a folder that has more."
+        raise refusal(tempfile.gettempdir(), cause, remedy, ExitCode.CANNOT_WRITE) from None
+
+
+def _from_file(loose: LooseImage) -> LooseScan:
+    sidecar = loose.sidecar if loose.identity else sidecar_beside(loose.path)
+    if loose.is_plain_nifti:
+        return LooseScan(loose.path, loose.path.absolute(), sidecar, loose.voxel_digest)
+    # Through its bytes, so that the voxels are scaled just as those of a file are.
+    image = nib.Nifti1Image.from_bytes(loose.as_nifti().to_bytes())
+    digest = partial(str, loose.voxel_digest())
+    return LooseScan(loose.path, image, sidecar, digest, loose.facts, loose.identity)
+
+
+def _from_memory(image: SpatialImage) -> LooseScan:
+    """One that was loaded from a file is known by that file's name and sidecar."""
+    if (filename := image.get_filename()) is None:
+        return LooseScan(None, image, {})
+    return LooseScan(Path(filename), image, sidecar_beside(Path(filename)))
+
+
+def table_of_scans(
+    scans: Sequence[LooseScan],
+    keys: Sequence[Key],
+    *,
+    uris: Sequence[str],
+    facts: Facts,
+    stated: Stated,
+    session_order: tuple[str, ...] = (),
+) -> ScanTable:
+    files = []
+    problems = Problems()
+    for scan, key, uri in zip(scans, keys, uris, strict=True):
+        with problems.collect():
+            files.append(_scan_file(scan, key, uri, stated))
+    problems.raise_any()
+    return ScanTable(
+        name="this site", origin="the scans", facts=facts, files=files, session_order=session_order
+    )
+
+
+def _scan_file(scan: LooseScan, key: Key, uri: str, stated: Stated) -> ScanFile:
+    label = f"the scan of {' '.join(key).strip()}"
+    path = scan.path or Path(label)
+    has_bids_name = scan.named.get("suffix") in (*IMAGE_SUFFIXES, stated.entities["suffix"])
+    entities = dict(stated.entities)
+    if has_bids_name:
+        is_of_that_kind = scan.named["suffix"] == entities["suffix"]
+        entities = {"datatype": entities["datatype"]} if is_of_that_kind else {}
+        entities |= scan.named
+    entities.pop("space", None)
+    if space := _space(scan, path, stated, has_bids_name=has_bids_name):
+        entities["space"] = space
+    sidecar = dict(scan.sidecar)
+    if stated.smoothed_fwhm is not None:
+        sidecar["SmoothingFWHM"] = stated.smoothed_fwhm
+    named_tracer = entities.pop("tracer", "")
+    if stated.tracer and named_tracer and not is_among("tracer", named_tracer, stated.tracer):
+        cause = f"is of {named_tracer} by its name, and is said to be of {stated.tracer}"
+        raise refusal(path, cause, "Give scans of one tracer.")
+    if tracer := settled_tracer(path, stated.tracer or named_tracer, sidecar.get("TracerName")):
+        sidecar["TracerName"] = tracer
+    return ScanFile(
+        key=key,
+        image=_image_file(scan, label),
+        path=path,
+        name="it",
+        uri=uri,
+        entities=entities,
+        has_bids_name=has_bids_name,
+        read_sidecar=sidecar.copy,
+    )
+
+
+def _space(scan: LooseScan, path: Path, stated: Stated, *, has_bids_name: bool) -> str | None:
+    """None for a native scan. Any scan may be called that, and is then normalised here."""
+    named = scan.named.get("space")
+    if stated.is_native:
+        return None
+    if stated.space is None and not (named or has_bids_name or scan.is_dicom):
+        remedy = 'Name their template, as in space="IXI549Space", or say space="native".'
+        raise refusal("`space`", "is needed for images", remedy, ExitCode.USAGE)
+    if stated.space and named and not is_among("space", named, stated.space):
+        cause = f"is in {named} space by its name, and is said to be in {stated.space}"
+        raise refusal(path, cause, "Give scans of one space.")
+    return named or stated.space
+
+
+def _image_file(scan: LooseScan, label: str) -> ImageFile:
+    if isinstance(scan.image, Path):
+        return scan.image
+    # The cache must know a converted file again. An image in memory is never cached.
+    voxels = scan.voxel_digest() or str(id(scan.image))
+    header = scan.image.header.binaryblock if isinstance(scan.image, nib.Nifti1Image) else b""
+    return LoadedImage(label, scan.image, f"{voxels} {hashlib.sha256(header).hexdigest()}")

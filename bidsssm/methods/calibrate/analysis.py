@@ -1,0 +1,330 @@
+"""Fitting and validating an existing pattern at a new site."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements, scan_names
+from bidsssm.core.errors import listing, refusal
+from bidsssm.core.features import FileRecipe
+from bidsssm.core.spaces import MeasureSpace
+from bidsssm.derivation.build_model import AnalysisResult, build_model
+from bidsssm.derivation.method_fit import AgainstControls, Inheritance, MethodFit
+from bidsssm.derivation.patterns import fit_profile
+from bidsssm.derivation.protection import centred_on, mean_scan
+from bidsssm.derivation.settings import Context, check_sizes
+from bidsssm.estimators.gram import is_valid, transform_scans
+from bidsssm.estimators.resampling import block_means, crossed
+from bidsssm.estimators.statistics import normal_limit, pearson
+from bidsssm.estimators.types import AnyArray, Bools, Floats
+from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
+from bidsssm.methods.calibrate.settings import CalibrateSettings
+from bidsssm.model.checks import DECLINE_COVERAGE
+from bidsssm.model.privacy import FEWEST_PEOPLE
+from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
+from bidsssm.model.scoring import score_scans
+from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
+from bidsssm.validation.blocks import Loop, LoopResults
+from bidsssm.validation.change import two_groups
+from bidsssm.validation.cross_validation import CvResult
+from bidsssm.validation.folds import held_out_metric
+from bidsssm.validation.permutation import PermutationPlan
+from bidsssm.validation.task import fixed_task
+
+_LEAST_LIKENESS = 0.5
+_ENOUGH_TO_REFUTE = 10
+# The median squared difference in standard errors, which is over 0.45 in other people.
+_SAME_PEOPLE, _FEWEST_COMPARED = 0.04, 15
+
+
+@dataclass(frozen=True)
+class CalibrateDetails:
+    origin: FittedModel | LegacyPattern
+    coverage: float  # the share of the squared weight that every control has
+    least_covered: dict[str, float]
+    reused: list[str]  # scans that the origin has seen, which keep their held-out scores
+    in_sample: list[str]  # and those that have none, which do not count
+    may_overlap: bool  # the origin has no means of knowing its own people
+
+
+class CalibratePlan:
+    def __init__(
+        self,
+        settings: CalibrateSettings,
+        cohort: Cohort,
+        everything: Measurements,
+        context: Context,
+    ) -> None:
+        assert context.origin is not None
+        self.settings = settings
+        self.context = context
+        origin = self.origin = context.origin
+        whole = replace(everything.within(origin.space), signed=_takes_signed_values(origin))
+        optimism, is_in_sample = _optimism(origin, whole, cohort)
+        self.is_reused = optimism.notna().to_numpy()
+        self.in_sample = scan_names(cohort.scans[is_in_sample])
+        cohort = self.cohort = _without(cohort, is_in_sample)
+        note = f"These shaped {origin.name}: {listing(self.in_sample, 6)}."
+        check_sizes(context.name, settings, cohort.scans, note)
+        _check_confounding(origin, cohort)
+
+        # Only the controls are learnt from. A patient's scan can be declined like any new one.
+        roles = np.where(cohort.references, "derivation", "prospective")
+        controls = replace(cohort, scans=cohort.scans.assign(role=roles))
+        kept, self.coverage, self.least_covered = _shared_columns(origin, controls, whole)
+        self.data = whole.within(origin.space.subset(kept))
+        self.stage, self.pattern = _local_stages(origin, kept, controls, self.data)
+        self.may_overlap = _cannot_recognise(origin)
+        if self.may_overlap and isinstance(self.data.space, MeasureSpace):
+            _check_other_people(cast(FittedModel, origin), kept, cohort, self.data)
+        overlaps = self.may_overlap or self.is_reused.any() or is_in_sample.any()
+        if overlaps and cohort.references.sum() >= FEWEST_PEOPLE:
+            # The origin's mean and the local one would differ by whoever is in only one of them.
+            local_mean = mean_scan(self.stage, self.data, cohort.references)
+            self.pattern = cast(LinearDecision, centred_on(self.pattern, local_mean))
+
+        scores = np.array([self.pattern(self.stage(row)) for row in self.data.rows])
+        self.fair_scores = scores - optimism.fillna(0).to_numpy()
+        self.target = two_groups(cohort)
+        self.folds = self.target.split(None, 1, context.seed)
+        self.test: PermutationPlan | None = None
+        if self.target.case.sum() > 1:
+            task = fixed_task(self.fair_scores[self.target.rows], self.target)
+            self.test = PermutationPlan(
+                "permutations", task, self.folds, count=settings.permutations, seed=context.seed
+            )
+
+    @property
+    def loops(self) -> list[Loop[Any]]:
+        return [self.test.loop] if self.test else []
+
+    def finish(self, results: LoopResults) -> AnalysisResult[CalibrateDetails]:
+        cohort = self.cohort
+        target = self.target
+        cutoff_z, odds_of_z = _carried_over(self.origin, int(cohort.references.sum()))
+        if cohort.sites.names or cohort.covariates:
+            odds_of_z = None
+        z = _leave_one_out_z(self.fair_scores, cohort.families, cohort.references)
+        # The AUC is of the scores: leaving one out spreads the controls' z, and would lower it.
+        held_out = {
+            "score": self.fair_scores[np.newaxis, target.rows],
+            "called": z[np.newaxis, target.rows] > cutoff_z,
+        }
+        test = self.test.finish(results, held_out_metric(held_out, target)) if self.test else None
+        validation = CvResult(target.finished(held_out, self.folds), self.folds, test)
+        details = CalibrateDetails(
+            origin=self.origin,
+            coverage=self.coverage,
+            least_covered=self.least_covered,
+            reused=scan_names(cohort.scans[self.is_reused]),
+            in_sample=self.in_sample,
+            may_overlap=self.may_overlap,
+        )
+        fit = MethodFit(
+            cohort=cohort,
+            data=self.data,
+            selection=None,
+            preparation=self.stage,
+            correction=None,
+            decision=self.pattern,
+            reference=self._in_local_scores(cutoff_z, odds_of_z),
+            made_from=self._inheritance(z, odds_of_z, test.found if test else None),
+            target=target,
+            validation=validation,
+            details=details,
+            cautions=self.origin.cautions if isinstance(self.origin, FittedModel) else (),
+        )
+        return build_model(fit, self.settings, self.context)
+
+    def _in_local_scores(self, cutoff_z: float, odds_of_z: Probability | None) -> AgainstControls:
+        controls = self.fair_scores[self.cohort.references]
+        mean = controls.mean()
+        sd = controls.std(ddof=1)
+        cutoff = None if self.target.adjusts else float(mean + sd * cutoff_z)
+        if odds_of_z is None:
+            return AgainstControls(cutoff)
+        slope = odds_of_z.slope / sd
+        odds = odds_of_z.changed(slope=slope, intercept=odds_of_z.intercept - slope * mean)
+        return AgainstControls(cutoff, odds)
+
+    def _inheritance(
+        self, z: Floats, odds_of_z: Probability | None, is_found_here: bool | None
+    ) -> Inheritance:
+        model = self.origin if isinstance(self.origin, FittedModel) else None
+        held_out = pd.DataFrame({"score_held_out": self.fair_scores})
+        if not self.cohort.sites.names:
+            held_out["z"] = z
+        if odds_of_z is not None:
+            held_out["probability"] = odds_of_z(z)
+        is_found = is_found_here
+        # A handful of patients can confirm a pattern, but cannot refute one.
+        if not is_found_here and self.target.case.sum() < _ENOUGH_TO_REFUTE:
+            is_found = model.found if model else None
+        return Inheritance(
+            origin=_record_of(self.origin),
+            found=is_found,
+            privacy=model.privacy if model else None,
+            held_out=held_out[self.is_reused | self.cohort.familiar],
+            with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),
+        )
+
+
+def _takes_signed_values(origin: FittedModel | LegacyPattern) -> bool:
+    return isinstance(origin, FittedModel) and cast(ProfileStage, origin.preparation).signed
+
+
+def _without(cohort: Cohort, is_in_sample: Bools) -> Cohort:
+    scans = cohort.scans.copy()
+    scans.loc[is_in_sample, ["counted", "role"]] = False, "copy"
+    return replace(cohort, scans=scans)
+
+
+def _check_confounding(origin: FittedModel | LegacyPattern, cohort: Cohort) -> None:
+    patients = (cohort.labels[cohort.deriving] == 1).sum()
+    if isinstance(origin, FittedModel) and origin.sites.confounded and patients < _ENOUGH_TO_REFUTE:
+        cause = "could not tell its groups from their scanners, so its pattern may be a scanner's"
+        remedy = f"Test it here, with `case` and at least {_ENOUGH_TO_REFUTE} patients."
+        raise refusal(origin.name, cause, remedy)
+
+
+def _cannot_recognise(origin: FittedModel | LegacyPattern) -> bool:
+    """A model of tables has no fingerprints, so it needs the private file of its output folder."""
+    return isinstance(origin, FittedModel) and not origin.fingerprints and not origin.known_scans
+
+
+def _check_other_people(
+    origin: FittedModel, kept: Bools, cohort: Cohort, data: Measurements
+) -> None:
+    """Other people's mean differs from the stored one by at least its own standard error."""
+    stage = cast(ProfileStage, origin.preparation)
+    rows = data.values[cohort.deriving]
+    is_whole = is_valid(rows, signed=data.signed).all(axis=1)
+    if rows.shape[1] < _FEWEST_COMPARED or is_whole.sum() < FEWEST_PEOPLE:
+        return
+    profiles = transform_scans(rows[is_whole], log=not data.signed)
+    residuals = profiles - block_means(profiles, cohort.labels[cohort.deriving][is_whole])
+    stored = stage.typical[kept] - stage.typical[kept].mean()
+    squares = (profiles.mean(axis=0) - stored) ** 2
+    if np.median(squares * len(profiles) / residuals.var(axis=0).clip(1e-300)) < _SAME_PEOPLE:
+        cause = "was derived from these very people, as their mean profile shows"
+        remedy = (
+            "Calibrate it on other people. Or give its output folder as `model`, which has these "
+            "people's held-out scores."
+        )
+        raise refusal(origin.name, cause, remedy)
+
+
+def _weights(origin: FittedModel | LegacyPattern) -> Floats:
+    return origin.weights if isinstance(origin, LegacyPattern) else origin.patterns[0].weights
+
+
+def _record_of(origin: FittedModel | LegacyPattern) -> Origin:
+    if isinstance(origin, LegacyPattern):
+        return Origin(name=origin.name, method="legacy image", checksum=origin.checksum)
+    (recipe,) = origin.recipes
+    return Origin(
+        name=origin.name,
+        method=origin.method,
+        checksum=origin.checksum,
+        site=origin.controls.site,
+        space=recipe.space if isinstance(recipe, FileRecipe) else None,
+    )
+
+
+def _local_stages(
+    origin: FittedModel | LegacyPattern, kept: Bools, controls: Cohort, data: Measurements
+) -> tuple[ProfileStage, LinearDecision]:
+    local, weights = fit_profile(controls, data, Transform()), _weights(origin)[kept]
+    if isinstance(origin, LegacyPattern):
+        # Under z-scoring on local controls any profile cancels, so theirs will do.
+        profile = local.typical if origin.profile is None else origin.profile[kept]
+        return local, LinearDecision(profile=profile, weights=weights)
+    original = cast(ProfileStage, origin.preparation)
+    likeness = pearson(local.typical, original.typical[kept]).value
+    if original.correlation and likeness < _LEAST_LIKENESS * original.correlation:
+        cause = (
+            f"do not look like the scans of {origin.name}: the mean images correlate at "
+            f"{likeness:.2f}"
+        )
+        raise refusal("The controls", cause, "Check their alignment, orientation and tracer.")
+    region = original.transform.reference
+    # Controls vary less than patients, so the looser of the two sites' limits applies.
+    local = local.changed(
+        transform=original.transform.changed(reference=None if region is None else region[kept]),
+        rms=max(local.rms, original.rms),
+        correlation=local.correlation and min(local.correlation, original.correlation or 1),
+    )
+    if controls.deriving.sum() < FEWEST_PEOPLE:  # too few for their mean to be stored
+        local = local.changed(
+            typical=original.typical[kept],
+            probe_points=original.probe_points,
+            probe_typical=original.probe_typical,
+            coverage=None,
+        )
+    (pattern,) = origin.patterns
+    return local, pattern.changed(profile=pattern.profile[kept], weights=weights)
+
+
+def _carried_over(
+    origin: FittedModel | LegacyPattern, n_controls: int
+) -> tuple[float, Probability | None]:
+    """The origin's cut-off and log-odds in units of z, which is what two sites have in common."""
+    reference = origin.controls if isinstance(origin, FittedModel) else None
+    if reference is None or reference.cutoff is None or not reference.sd or reference.sites:
+        return normal_limit(n_controls), None
+    mean, sd, odds = reference.mean, reference.sd, reference.probability
+    odds = odds and odds.changed(
+        slope=odds.slope * sd, intercept=odds.intercept + odds.slope * mean
+    )
+    return (reference.cutoff - mean) / sd, odds
+
+
+def _optimism(
+    origin: FittedModel | LegacyPattern, data: Measurements, cohort: Cohort
+) -> tuple[pd.Series, Bools]:
+    """In-sample less held-out score of the scans that the origin has seen; NaN for the others.
+
+    Also gives the scans that it has seen without having their held-out score.
+    """
+    rows = pd.RangeIndex(len(data.rows))
+    if isinstance(origin, LegacyPattern):
+        return pd.Series(np.nan, index=rows), np.zeros(len(rows), dtype=bool)
+    scores = score_scans(origin, data, pd.DataFrame(index=rows), participants=cohort.participants)
+    optimism = scores["score"] - scores["score_held_out"]
+    return optimism, (
+        (scores["role"] != "prospective") & optimism.isna() & scores["score"].notna()
+    ).to_numpy()
+
+
+def _shared_columns(
+    origin: FittedModel | LegacyPattern, cohort: Cohort, data: Measurements
+) -> tuple[Bools, float, dict[str, float]]:
+    """The pattern's columns that every control has."""
+    rows, weight = np.flatnonzero(cohort.deriving).tolist(), _weights(origin) ** 2
+    valid = np.array([is_valid(data.rows[row], signed=data.signed) for row in rows])
+    kept = valid.sum(axis=0) == len(valid)
+    share = weight[kept].sum() / weight.sum()
+    names = np.array(scan_names(cohort.scans[cohort.deriving]))
+    own = np.array([weight[row].sum() for row in valid]) / weight.sum()
+    least = {names[at]: own[at] for at in np.argsort(own)[:3] if own[at] < 1}
+    if share < DECLINE_COVERAGE:
+        worst = listing(f"{name} ({part:.0%})" for name, part in least.items())
+        words = f"together cover {share:.1%} of the squared weight of {origin.name}; least: {worst}"
+        remedy = (
+            f"{DECLINE_COVERAGE:.0%} is needed. Check the pattern's space and mask. If a scan is "
+            "at fault, correct it or leave it out with `exclude`."
+        )
+        raise refusal("The controls", words, remedy)
+    return kept, share, least
+
+
+def _leave_one_out_z(scores: Floats, families: AnyArray, controls: Bools) -> Floats:
+    family, centred = crossed(families), scores - scores[controls].mean()
+    count, total, squares = (
+        own.sum() - np.bincount(family, own)[family]
+        for own in (controls * centred**power for power in range(3))
+    )
+    return (centred - total / count) / np.sqrt((squares - total**2 / count) / (count - 1))

@@ -1,0 +1,67 @@
+"""A calibrated model keeps the sites that its origin knew, where that changes no z."""
+
+import numpy as np
+
+from bidsssm.core.cohort import SITE
+from bidsssm.core.features import TemplateRecipe
+from bidsssm.core.sites import Site, Sites
+from bidsssm.core.spaces import positions
+from bidsssm.model.schema import FittedModel, LegacyPattern, ModelStages
+from bidsssm.model.stages import SiteReference
+
+_SAME_PATTERN = 0.999  # of the squared weight
+
+
+def with_earlier_sites(
+    origin: FittedModel | LegacyPattern, coverage: float, local: ModelStages
+) -> ModelStages:
+    """`coverage` is the share of the origin's pattern that the local stages have."""
+    if not isinstance(origin, FittedModel) or coverage < _SAME_PATTERN:
+        return local
+    if _aligns_by_components(origin) or local.covariates or origin.covariates:
+        return local
+    kept = [site for site in origin.sites.known if _is_another(site, local.sites)]
+    if not (local.sites.known and kept and origin.controls.sd and local.controls.sd):
+        return local
+    names = [site.name for site in kept]
+    told_by = dict.fromkeys([*local.sites.recorded, *origin.sites.recorded])
+    correction = None
+    if origin.correction:
+        columns = np.isin(np.arange(origin.space.size), positions(local.space, origin.space))
+        correction = origin.correction.subset(columns)
+        effects = tuple(effect for effect in correction.sites if effect.name in names)
+        correction = correction.changed(sites=effects)
+    norms = local.norms
+    if norms and not norms.levels:  # deviation maps are of the local controls alone
+        norms = norms.changed(levels={SITE: (local.sites.known[0].name,)})
+    references = {name: _references(origin)[name] for name in names} | _references(local)
+    return local.changed(
+        sites=Sites(known=(*local.sites.known, *kept), told_by=tuple(told_by)),
+        correction=correction,
+        norms=norms,
+        reference=local.controls.changed(sites=references),
+    )
+
+
+def _is_another(site: Site, local: Sites) -> bool:
+    """Whether no local site has its name, and no local scanner could be taken for it."""
+    alone = Sites(known=(site,))
+    return all(
+        other.name != site.name and all(alone.of(scanner) is None for scanner in other.signatures)
+        for other in local.known
+    )
+
+
+def _references(model: ModelStages) -> dict[str, SiteReference]:
+    controls = model.controls
+    if controls.sites:
+        return controls.sites
+    figures = controls.model_dump(include=set(SiteReference.model_fields))
+    return {model.sites.known[0].name: SiteReference(**figures)}
+
+
+def _aligns_by_components(model: FittedModel) -> bool:
+    """As one of format 2 may. Its calibrated copy does not, and so scores a little otherwise."""
+    (recipe,) = model.recipes
+    template = recipe.template if isinstance(recipe, TemplateRecipe) else None
+    return template is not None and template.modes is not None and bool(template.modes.any())

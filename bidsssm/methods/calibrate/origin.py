@@ -1,0 +1,147 @@
+"""The existing pattern that an analysis calibrates."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.core.features import (
+    FileRecipe,
+    FreeSurferRecipe,
+    ImageRecipe,
+    Recipe,
+    SegmentationRecipe,
+    TableRecipe,
+    TemplateRecipe,
+    VoxelRecipe,
+)
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.images.nifti import read_volume
+from bidsssm.images.preparation import resample
+from bidsssm.inputs.features.tracers import tracer_key
+from bidsssm.inputs.masks_and_atlases import read_mask
+from bidsssm.methods.calibrate.settings import CalibrateSettings
+from bidsssm.model.file import find_models, read_model
+from bidsssm.model.schema import FittedModel, LegacyPattern
+
+
+def read_origin(
+    where: str, settings: CalibrateSettings, local: Recipe
+) -> tuple[FittedModel | LegacyPattern, Recipe]:
+    """The pattern to calibrate, and the recipe that prepares local scans for it."""
+    if settings.weights:
+        if not isinstance(local, VoxelRecipe):
+            raise refusal(
+                where, "a pattern image needs voxels", 'Use kind = "voxels".', ExitCode.USAGE
+            )
+        legacy = _read_legacy(settings)
+        return legacy, local.changed(grid=legacy.space.grid)
+    paths = find_models([Path(settings.model or "")])
+    if len(paths) > 1:
+        cause = f"holds several models: {listing(paths)}"
+        raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
+    model = read_model(paths[0])
+    if len(model.patterns) != 1:
+        cause = f"is a {model.method} model, and only a single pattern can be calibrated"
+        raise refusal(paths[0], cause, "Derive this kind of model on local data.", ExitCode.USAGE)
+    (original,) = model.recipes
+    if isinstance(original, TemplateRecipe) and original.template:
+        # Format 2 has components that may be one person. The local controls absorb their lack.
+        original = original.changed(template=original.template.changed(modes=None, leftover=None))
+    if original.source != local.source:
+        cause = f"is of {original.source} features, not {local.source}"
+        raise refusal(paths[0], cause, "Give features of its kind.")
+    if isinstance(original, FileRecipe) and isinstance(local, FileRecipe):
+        return model, cast(Recipe, _for_local_files(original, local, paths[0]))
+    assert isinstance(local, TableRecipe | FreeSurferRecipe)
+    return model, original.changed(table_names=local.table_names)
+
+
+def _for_local_files(original: FileRecipe, local: FileRecipe, path: Path) -> FileRecipe:
+    """The measures are the model's. What describes the files, and any stated preparation, is
+    local."""
+    tracers = {tracer_key(recipe.tracer) for recipe in (original, local) if recipe.tracer}
+    spaces = {(recipe.space or "").lower() for recipe in (original, local)}
+    for differs, what, remedy in (
+        (
+            len(tracers) > 1,
+            f"is of the tracer {original.tracer}, not {local.tracer}",
+            "A pattern does not carry over to another tracer.",
+        ),
+        (
+            original.entities.get("suffix") != local.entities.get("suffix"),
+            "is of another kind of image",
+            "Select its kind.",
+        ),
+        (
+            len(spaces) > 1 and not (original.in_mni and local.in_mni),
+            f"is in {original.space}, not {local.space}",
+            "Only MNI variants can stand for each other.",
+        ),
+    ):
+        if differs:
+            raise refusal(path, what, remedy)
+    if original.window and local.window not in (None, original.window):
+        start, end = original.window
+        cause = f"is of minutes {start:g} to {end:g}, and the features average others"
+        remedy = f"Give the features `window` = [{start:g}, {end:g}]."
+        raise refusal(path, cause, remedy, ExitCode.USAGE)
+    names = [
+        "entities",
+        "described",
+        "fully_described",
+        "datatype",
+        "space",
+        "units",
+        "static_window",
+    ]
+    if local.tracer:
+        names.append("tracer")
+    if local.window and not original.window:
+        names += ["window", "window_from_injection"]
+    if (
+        isinstance(local, TemplateRecipe)
+        and isinstance(original, TemplateRecipe)
+        and local.from_native
+    ):
+        if original.template is None:
+            names += ["template", "learns_template", "from_native"]
+        else:
+            # They are normalised and smoothed as any new scan would be.
+            kept = {name: getattr(local, name) for name in names if name != "space"}
+            return original.changed(**kept, from_native=True, sharp_edge=False)
+    if isinstance(local, SegmentationRecipe):
+        names += ["segmentation", "segment_names"]
+    if isinstance(local, ImageRecipe) and isinstance(original, ImageRecipe):
+        # Local controls absorb a known difference in smoothing, so their widths are accepted too.
+        known = [fwhm for fwhm in local.prior_fwhm if fwhm is not None]
+        original = original.changed(
+            prior_fwhm=tuple(dict.fromkeys([*known, *original.prior_fwhm])), sharp_edge=False
+        )
+        if local.smooth_fwhm:
+            names += ["smooth_fwhm", "total_fwhm", "prior_fwhm", "blurs_edge"]
+    return original.changed(**{name: getattr(local, name) for name in names})
+
+
+def _read_legacy(settings: CalibrateSettings) -> LegacyPattern:
+    path = Path(settings.weights or "")
+    weights, grid = read_volume(path)
+    mask = np.isfinite(weights) & (weights != 0)
+    if settings.mask:
+        mask &= read_mask(Path(settings.mask), grid)
+    if mask.sum() < 3 or np.ptp(weights[mask]) == 0:
+        raise refusal(path, "holds no pattern: its weights do not vary", "Give the weights' image.")
+    values, counts = np.unique(weights[mask], return_counts=True)
+    if not settings.mask and mask.all() and counts.max() > 0.2 * mask.size:
+        # A z-scored image turns its background into one constant.
+        mask &= weights != values[counts.argmax()]
+    profile = None
+    if settings.mean_profile:
+        volume, own = read_volume(Path(settings.mean_profile))
+        profile = np.nan_to_num(resample(np.where(volume == 0, np.nan, volume), own, grid)[mask])
+    name = re.sub(r"\.nii(\.gz)?$", "", path.name)
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    return LegacyPattern(name, checksum, VoxelSpace(grid=grid, mask=mask), weights[mask], profile)

@@ -1,0 +1,38 @@
+"""The keys of an existing pattern at a new site."""
+
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+
+from bidsssm.core.records import FileName
+from bidsssm.derivation.settings import Permutations, TwoGroupSettings
+from bidsssm.model.privacy import FEWEST_PEOPLE
+
+
+class CalibrateSettings(TwoGroupSettings):
+    needs_both_groups: ClassVar[bool] = False
+    learns_pattern: ClassVar[bool] = False
+
+    model: FileName | None = None
+    weights: FileName | None = None
+    mean_profile: FileName | None = None
+    mask: FileName | None = None
+    permutations: Permutations = 1000
+
+    def fewest_people(self) -> list[int]:
+        # A pattern image has no mean profile to fall back on, so the controls' own is stored.
+        return [FEWEST_PEOPLE if self.weights else self.smallest_group, 0][: len(self.groups())]
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.model) == bool(self.weights):
+            raise ValueError("give either `model` or `weights`")
+        if self.model and (self.mean_profile or self.mask):
+            raise ValueError("`mean_profile` and `mask` go with `weights`; a model has its own")
+        if self.case and not self.control:
+            raise ValueError("calibration needs `control`")
+        if self.remove_covariates:
+            raise ValueError(
+                "`remove_covariates` would change the pattern, which calibration keeps"
+            )
+        return self

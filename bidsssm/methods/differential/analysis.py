@@ -1,0 +1,241 @@
+"""Fitting and validating a differential diagnosis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.derivation.build_model import AnalysisResult, build_model
+from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
+from bidsssm.derivation.method_fit import MethodFit
+from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.selection import choose_columns
+from bidsssm.derivation.settings import Context
+from bidsssm.derivation.stability import differences_of, influence_loop
+from bidsssm.estimators.discriminant.second_stage import fit_second_stage
+from bidsssm.estimators.discriminant.tuning import Discriminant, DiscriminantFit
+from bidsssm.estimators.discriminant.two_stages import TwoStages
+from bidsssm.estimators.family_wise import FamilyWise
+from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
+from bidsssm.estimators.statistics import Estimate, youden_cutoff
+from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
+from bidsssm.methods.differential.settings import DifferentialSettings
+from bidsssm.model.schema import Discrimination
+from bidsssm.model.stages import (
+    ClassReference,
+    DifferentialDecision,
+    Ellipse,
+    Transform,
+)
+from bidsssm.validation.blocks import Loop, LoopResults
+from bidsssm.validation.classes import Classes
+from bidsssm.validation.cross_validation import CvPlan
+from bidsssm.validation.performance import (
+    Assessment,
+    Outcomes,
+    assess_two_groups,
+    auc_difference,
+)
+from bidsssm.validation.targets import Target
+from bidsssm.validation.task import Task
+
+
+@dataclass(frozen=True)
+class DifferentialDetails:
+    pairs: pd.DataFrame  # the held-out AUC of each two classes, among their scans alone
+    differences: list[FamilyWise]  # of each disease from the controls; p allows for them all
+    contests: list["PairContest"]
+
+
+@dataclass(frozen=True)
+class PairContest:
+    """Two classes, told apart by the two stages and by one classifier of them alone."""
+
+    groups: tuple[str, str]
+    two_stage: Assessment
+    direct: Assessment
+    difference: Estimate  # of the AUCs, direct less two-stage
+
+
+@dataclass(frozen=True)
+class _Direct:
+    """For each pair of classes, a classifier's score and then its call, as 0 or 1."""
+
+    procedure: Procedure
+    pairs: list[tuple[int, int]]
+
+    def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
+        columns = []
+        for pair in self.pairs:
+            own = train[np.isin(labels[train], pair)]
+            said = self.procedure((labels == pair[1]).astype(np.int64), own, test)
+            columns += [said.test, said.test > youden_cutoff(said.train, labels[own] == pair[1])]
+        return FoldScores(np.zeros(0), np.column_stack(columns))
+
+
+def _first_stage(settings: DifferentialSettings, task: Task) -> Ssm | Discriminant:
+    if settings.classifier == "ssm":
+        return Ssm(task.rows, settings.components)
+    return tuned(settings.classifier, task)
+
+
+def _two_stages(settings: DifferentialSettings, task: Task) -> TwoStages:
+    return TwoStages([_first_stage(settings, task)] * len(settings.cases), settings.priors())
+
+
+def _direct(settings: DifferentialSettings, task: Task) -> _Direct:
+    pairs = list(combinations(range(len(settings.groups())), 2))
+    return _Direct(_first_stage(settings, task), pairs)
+
+
+def _against_controls(target: Classes, disease: int) -> Classes:
+    """One disease and the controls, as two groups."""
+    values = (target.values == disease).astype(int)
+    fitted = target.fitted & np.isin(target.values, (0, disease))
+    return replace(target, values=values, fitted=fitted)
+
+
+class DifferentialPlan:
+    def __init__(
+        self,
+        settings: DifferentialSettings,
+        cohort: Cohort,
+        everything: Measurements,
+        context: Context,
+    ) -> None:
+        self.settings = settings
+        self.cohort = cohort
+        self.context = context
+        data, self.selection = choose_columns(settings, cohort, everything)
+        self.target = Classes.of(
+            cohort, groups=cohort.groups, threshold=settings.threshold, priors=settings.priors()
+        )
+        transform = Transform() if settings.classifier == "ssm" else UNIT_LENGTH
+        stage = fit_profile(cohort, data, transform)
+        self.prepared = prepare(
+            cohort, data, stage, target=self.target, harmonising=settings.harmonising()
+        )
+        task = self.prepared.task(
+            partial(_two_stages, settings), inner_folds=settings.inner_folds, seed=context.seed
+        )
+        first: Ssm | Discriminant = self.prepared.whole(task).procedures[0]
+        self.pairs = [_against_controls(self.target, k) for k in range(1, len(cohort.groups))]
+        self.patterns = []
+        self.influence = []
+        for disease, pair in zip(cohort.groups[1:], self.pairs, strict=True):
+            whole = first.fit(pair.values, pair.train)
+            self.patterns.append(self.prepared.pattern(whole.weights, pair.train))
+            refit = partial(_refit, first, whole, pair.values)
+            pair_task = replace(task, target=pair)
+            self.influence.append(
+                influence_loop(refit, pair_task, "pattern", f"{disease}: influence")
+            )
+        options = replace(settings.cv_options(context), shared=False)
+        self.validation = CvPlan(task, options)
+        # A plain target of the same people has the same folds and resamples.
+        direct_task = replace(task, target=Target.of(cohort), learner=partial(_direct, settings))
+        self.direct = CvPlan(direct_task, options.for_a_rival(), "direct")
+
+    @property
+    def loops(self) -> list[Loop[Any]]:
+        return [*self.validation.loops, *self.influence, *self.direct.loops]
+
+    def finish(self, results: LoopResults) -> AnalysisResult[DifferentialDetails]:
+        prepared = self.prepared
+        priors = self.settings.priors()
+        validation = self.validation.finish(results)
+        held_out = validation.outcomes(self.target)
+        expression = held_out.scores[..., : len(self.pairs)]
+        second = fit_second_stage(expression, held_out.truth, priors)
+        decision = DifferentialDecision(
+            patterns=tuple(self.patterns),
+            matrix=second.weights,
+            offsets=second.offsets,
+            threshold=self.settings.threshold,
+            prevalence=None if priors is None else tuple(priors),
+        )
+        group_scores = {
+            group: Ellipse.of(expression.mean(axis=0)[held_out.truth == label])
+            for label, group in enumerate(self.cohort.groups)
+        }
+        direct = self.direct.finish(results).outcomes(self.direct.target)
+        fit = MethodFit(
+            cohort=self.cohort,
+            data=prepared.data,
+            selection=self.selection,
+            preparation=prepared.stage,
+            correction=prepared.correction,
+            decision=decision,
+            reference=ClassReference(group_scores=group_scores),
+            made_from=prepared.ingredients(*(pair.train for pair in self.pairs)),
+            target=self.target,
+            validation=validation,
+            details=_details(self.target, held_out, direct, self._differences(), self.context.seed),
+            influence=[person for loop in self.influence for person in results.successes(loop)],
+            variant=self.settings.classifier,
+        )
+        return build_model(fit, self.settings, self.context)
+
+    def _differences(self) -> list[FamilyWise]:
+        """Of each disease from the controls, with p corrected for the number of diseases."""
+        seed = self.context.seed
+        tests = [differences_of(self.prepared.residuals, pair, seed) for pair in self.pairs]
+        return [test._replace(p=(test.p * len(tests)).clip(max=1)) for test in tests]
+
+
+def _details(
+    target: Classes, two_stage: Outcomes, direct: Outcomes, differences: list[FamilyWise], seed: int
+) -> DifferentialDetails:
+    def between(
+        pair: tuple[int, int], said: Callable[[Floats], tuple[Floats, Bools]], of: Outcomes
+    ) -> Outcomes:
+        at = np.isin(of.truth, pair)
+        again = of.resampled and tuple(one and between(pair, said, one) for one in of.resampled)
+        return Outcomes(
+            *said(of.scores[:, at]),
+            of.truth[at] == pair[1],
+            of.families[at],
+            resampled=again,
+            resampled_share=of.resampled_share,
+        )
+
+    def by_odds(pair: tuple[int, int], scores: Floats) -> tuple[Floats, Bools]:
+        logs = np.log(target.probabilities(scores) + 1e-300)
+        return (odds := logs[..., pair[1]] - logs[..., pair[0]]), odds > 0
+
+    def by_own_classifier(number: int, scores: Floats) -> tuple[Floats, Bools]:
+        return scores[..., 2 * number], scores[..., 2 * number + 1] > 0
+
+    contests, rows = [], []
+    for number, pair in enumerate(combinations(range(len(target.groups)), 2)):
+        staged = between(pair, partial(by_odds, pair), two_stage)
+        alone = between(pair, partial(by_own_classifier, number), direct)
+        groups = target.groups[pair[0]], target.groups[pair[1]]
+        contests.append(
+            PairContest(
+                groups,
+                assess_two_groups(staged, seed),
+                assess_two_groups(alone, seed),
+                auc_difference(alone, staged),
+            )
+        )
+        found = cast(Discrimination, contests[-1].two_stage.summary)
+        rows.append((*groups, found.auc, *found.auc_interval))
+    return DifferentialDetails(
+        pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"]),
+        differences,
+        contests,
+    )
+
+
+def _refit(
+    first: Ssm | Discriminant, whole: SsmFit | DiscriminantFit, labels: Ints, train: Ints
+) -> Floats:
+    if isinstance(first, Discriminant) and isinstance(whole, DiscriminantFit):
+        return first.refit(labels, train, whole.setting)
+    return first.fit(labels, train).weights

@@ -1,0 +1,237 @@
+"""How well a differential diagnosis does: by class, by pair of classes, and on average."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.estimators.types import Ints
+from bidsssm.methods.differential.analysis import DifferentialDetails
+from bidsssm.methods.differential.settings import DifferentialSettings
+from bidsssm.model.schema import Discrimination, Figures, FittedModel
+from bidsssm.model.scoring import INDETERMINATE
+from bidsssm.model.stages import DifferentialDecision
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    Panel,
+    ReportPart,
+    ResultMap,
+    ResultTable,
+    Section,
+    section_of,
+)
+from bidsssm.report.sections.class_scores import score_panels
+from bidsssm.report.sections.common import framed
+from bidsssm.report.sections.headline import figure_text, headline, testing_part
+from bidsssm.report.sections.pattern import (
+    difference_blocks,
+    maps_side_by_side,
+    pattern_blocks,
+    standardised,
+)
+from bidsssm.report.sections.performance_tables import (
+    differences_table,
+    fold_warnings,
+    performance_table,
+    roc_panel,
+    split_text,
+)
+from bidsssm.report.wording import CLASSIFIER_NAMES, class_priors_text, with_interval
+from bidsssm.validation.classes import CLASS_MEASURES
+from bidsssm.validation.performance import APPARENT, HELD_OUT
+
+
+def describe(
+    result: AnalysisResult[DifferentialDetails], settings: DifferentialSettings
+) -> ReportPart:
+    controls, *diseases = result.model.groups
+    own = ReportPart(warnings=fold_warnings(result.fit, settings), methods=[_methods(settings)])
+    maps = {
+        name: ResultMap("", "", standardised(one.weights))
+        for name, one in zip(diseases, result.model.patterns, strict=True)
+    }
+    caption = f"z-scored weights. Red is relatively higher than in {controls}, and blue lower."
+    own += section_of(
+        "The patterns", maps_side_by_side("The patterns", caption, maps, result), is_main=True
+    )
+    own += _direct_against_two_stage(result)
+    for name, pattern, differences in zip(
+        diseases, result.model.patterns, result.details.differences, strict=True
+    ):
+        own += section_of(
+            f"The {name} pattern",
+            pattern_blocks(pattern, result, f"in {name} than in {controls}", name),
+        )
+        own += section_of(f"Where {name} differs", difference_blocks(differences, result, name))
+    return framed(result, settings, findings=_findings(result), particular=own)
+
+
+def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
+    contests, rows, panels = result.details.contests, dict[str, Figures](), []
+    for number, one in enumerate(contests):
+        name, ways = (
+            " against ".join(one.groups[::-1]),
+            {"two-stage": one.two_stage, "direct": one.direct},
+        )
+        rows |= {f"{name}, {way}": own.summary for way, own in ways.items()}
+        if result.model.groups[0] not in one.groups:
+            roc = roc_panel(
+                f"directroc{number + 1}", {way: own.curves[""] for way, own in ways.items()}
+            )
+            panels.append(replace(roc, title=name))
+    description = (
+        "Held out, on the same folds. Direct is the same classifier, trained on the two classes "
+        "alone. Two-stage is the odds of the two classes from the disease patterns' scores."
+    )
+    differences = {
+        (f"{name}, direct", f"{name}, two-stage"): one.difference
+        for one in contests
+        if (name := " against ".join(one.groups[::-1]))
+    }
+    methods = (
+        "Each two classes were also told apart directly by the same classifier, on the same folds."
+    )
+    return ReportPart(methods=[methods]) + section_of(
+        "Direct against two-stage diagnosis",
+        [
+            Chart("Direct against two-stage diagnosis", description, tuple(panels)),
+            performance_table(
+                "direct", "Each pair of classes, in both ways", description, rows, "classes"
+            ),
+            differences_table("directdifferences", differences),
+        ],
+    )
+
+
+def _with_boundaries(
+    model: FittedModel, panels: tuple[Panel, ...], points: pd.DataFrame
+) -> Iterator[Panel]:
+    """Shade each panel by the likeliest class, with any other score at its mean."""
+    decision, columns = (
+        cast(DifferentialDecision, model.decision),
+        [f"score_{g}" for g in model.groups[1:]],
+    )
+    for number, panel in enumerate(panels, start=1):
+        low, high = points[[panel.x, panel.y]].min(), points[[panel.x, panel.y]].max()
+        axes = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 80)
+        grid = pd.MultiIndex.from_product(axes.T.tolist(), names=[panel.x, panel.y]).to_frame(
+            index=False
+        )
+        scores = grid.reindex(columns=columns).fillna(points[columns].mean()).to_numpy()
+        grid["group"] = np.array(model.groups)[
+            (scores @ decision.matrix.T + decision.offsets).argmax(axis=1)
+        ]
+        yield replace(
+            panel,
+            backdrop=ResultTable(
+                f"boundary{number}",
+                "Boundaries",
+                "The likeliest class on a grid of scores.",
+                grid,
+                0,
+            ),
+        )
+
+
+def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
+    model, cohort, groups = result.model, result.cohort, list(result.model.groups)
+    priors = class_priors_text(model.groups, cast(DifferentialDecision, model.decision).prevalence)
+    by_class = [
+        cast(pd.DataFrame, own.by_class).assign(set=name)
+        for name, own in result.assessments.items()
+    ]
+    confusion = [
+        _confusion(own.called, own.truth, groups, name)
+        for name, own in result.outcomes.items()
+        if name != APPARENT
+    ]
+    points = result.scores[
+        ["participant_id", "session_id", *(f"score_{g}" for g in groups[1:])]
+    ].assign(group=cohort.group_names)
+    points = points[cohort.deriving].iloc[np.argsort(cohort.labels[cohort.deriving], kind="stable")]
+    cloud = ResultTable("groups", "Scores", "Held-out expression scores.", points, shown=0)
+    counts = "Scans of each class by decision; held-out counts are means over the repeats."
+    pairs = "Held-out AUC of the odds of one class over the other, among their scans alone."
+    roc = roc_panel("roc", result.assessments[HELD_OUT].curves)
+    blocks: list[Block] = [
+        _class_table(pd.concat(by_class), priors),
+        ResultTable("confusion", "Confusion matrix", counts, pd.concat(confusion)),
+        Chart(
+            "Score against score",
+            "Each derivation scan's held-out expression of the patterns. The shading is the "
+            "likeliest class, with any other score at its mean.",
+            tuple(_with_boundaries(model, score_panels(model, cloud), points)),
+        ),
+        Chart("ROC curves", "Each class against all others, by its held-out probability.", (roc,)),
+        ResultTable("pairs", "Each pair of classes", pairs, result.details.pairs),
+    ]
+    tables, methods = testing_part(result, f"{split_text(result.fit)} of both stages together")
+    section = Section("Performance", [*blocks, *tables], is_main=True)
+    return headline(result) + ReportPart(
+        _in_words(model, by_class[0]),
+        [],
+        [section],
+        [*methods, f"Probabilities and predictive values assume {priors}."],
+    )
+
+
+def _confusion(decisions: Ints, labels: Ints, groups: list[str], name: str) -> pd.DataFrame:
+    counts = np.zeros((len(groups), len(groups) + 1))
+    np.add.at(counts, (labels, decisions), 1 / len(decisions))
+    frame = pd.DataFrame(counts.round(9), columns=[f"called {g}" for g in groups] + [INDETERMINATE])
+    return pd.concat([pd.DataFrame({"set": name, "class": groups}), frame], axis=1)
+
+
+def _class_table(frame: pd.DataFrame, priors: str) -> ResultTable:
+    frame = frame[["set", *frame.columns.drop("set")]].reset_index(drop=True)
+    display = frame[["set", "class", "scans", "auc"]].copy()
+    for name in CLASS_MEASURES[:3]:
+        rows = frame[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
+        display[name] = [
+            None if np.isnan(row[0]) else with_interval(row[0], row[1:]) for row in rows
+        ]
+    display[INDETERMINATE] = frame[INDETERMINATE]
+    description = (
+        "Each class against the rest, with 95% intervals. An indeterminate scan counts as missed. "
+        f"Specificity and predictive value assume {priors}. Apparent figures are in sample, and "
+        "flatter."
+    )
+    return ResultTable(
+        "performance", "Performance by class", description, frame, 60, display=display
+    )
+
+
+def _in_words(model: FittedModel, classes: pd.DataFrame) -> list[str]:
+    right = cast(Discrimination, model.performance.held_out).accuracy
+    unsure = np.average(classes[INDETERMINATE], weights=classes["scans"])
+    summary = [
+        f"Held-out decisions were right for {right:.0%} of scans, wrong for "
+        f"{max(0, 1 - right - unsure):.0%} and indeterminate for {unsure:.0%}."
+    ]
+    if isinstance(new := model.performance.prospective, Discrimination):
+        summary.append(f"In {new.cases + new.controls} other people there is a {figure_text(new)}.")
+    return summary
+
+
+def _methods(settings: DifferentialSettings) -> str:
+    first = (
+        "SSM/PCA of the log-transformed, double-centred scans (component rule: "
+        f"{settings.components})"
+        if settings.classifier == "ssm"
+        else f"{CLASSIFIER_NAMES[settings.classifier]}, tuned in an inner loop, on demeaned scans "
+        "of "
+        "unit length"
+    )
+    return (
+        f"A pattern of each disease against the controls was derived by {first}. A multinomial "
+        "logistic regression on out-of-fold expression scores gave a probability for each class, "
+        "controls included, after the published method [@Devrome2018]; a scan was indeterminate "
+        f"if none reached {settings.threshold:g}. Each feature was also tested alone, with "
+        "family-wise control by "
+        "permutation of the largest |t| [@Winkler2014], and by Bonferroni's correction over "
+        "the diseases."
+    )

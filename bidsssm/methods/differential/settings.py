@@ -1,0 +1,57 @@
+"""The keys of a differential diagnosis."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from bidsssm.core.records import Keyword, Label, OneOrMore
+from bidsssm.derivation.settings import AnalysisSettings, Masked, NestedCvSettings
+from bidsssm.estimators.discriminant.two_stages import FEWEST_FOLDS
+from bidsssm.estimators.ssm.fitting import RuleName
+from bidsssm.estimators.types import Floats
+from bidsssm.model.scoring import INDETERMINATE
+from bidsssm.validation.task import HarmoniserSettings
+
+
+class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
+    smallest_group: ClassVar[int] = 5
+
+    control: OneOrMore[Label] = Field(min_length=1)
+    cases: tuple[Annotated[OneOrMore[Label], Field(min_length=1)], ...] = Field(min_length=2)
+    classifier: Keyword[Literal["ssm", "pca-lr", "pca-svm", "svm"]] = "pca-svm"
+    components: Keyword[RuleName] = "variance"
+    threshold: float = Field(0.75, ge=0, le=1)
+    prevalence: dict[str, Annotated[float, Field(gt=0)]] | None = None
+    folds: int = Field(10, ge=FEWEST_FOLDS)
+
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        return {"+".join(labels): labels for labels in (self.control, *self.cases)}
+
+    @property
+    def takes_signed_values(self) -> bool:
+        return self.classifier != "ssm"
+
+    def harmonising(self, *, own_units: bool = False) -> HarmoniserSettings:
+        """There is no one score to adjust, so covariates are always taken out of the features."""
+        return HarmoniserSettings(self.harmonise, removes_covariates=True)
+
+    def idle(self) -> dict[str, str]:
+        return {"inner_folds": "on SSM, which tunes nothing"} if self.classifier == "ssm" else {}
+
+    def priors(self) -> Floats | None:
+        if self.prevalence is None:
+            return None
+        shares = np.array([self.prevalence[name] for name in self.groups()])
+        return shares / shares.sum()
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        names = list(self.groups())
+        if len(names) <= len(self.cases) or INDETERMINATE in names:
+            raise ValueError(f"each class needs its own label, other than '{INDETERMINATE}'")
+        if self.prevalence is not None and set(self.prevalence) != set(names):
+            raise ValueError(f"`prevalence` needs a share for each of {', '.join(names)}")
+        if self.components != "variance" and self.classifier != "ssm":
+            raise ValueError('`components` applies only to classifier = "ssm"')
+        return self

@@ -1,0 +1,173 @@
+"""Fitting and validating sparse networks of regions, whose signed centrality is the pattern."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.derivation.build_model import AnalysisResult, build_model
+from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.selection import usable_regions
+from bidsssm.derivation.settings import Context
+from bidsssm.derivation.stability import differences_of, influence_loop
+from bidsssm.estimators.networks.bootstrap import (
+    MAIN_HUBS,
+)
+from bidsssm.estimators.networks.glasso import RESAMPLING_TOLERANCE, TOLERANCE
+from bidsssm.estimators.networks.graphs import (
+    centrality_pattern,
+    centrality_procedure,
+    signed_centrality,
+)
+from bidsssm.estimators.types import AnyArray, Floats, Ints, Procedure
+from bidsssm.methods.network.group_graphs import (
+    GroupGraph,
+    centrality_rows,
+    group_graphs,
+    separation_table,
+)
+from bidsssm.methods.network.resampled_graphs import (
+    ResampledGraph,
+    correlation_curve,
+    group_tests,
+    permuted_measures,
+    resampled_graphs,
+    resampled_paths,
+)
+from bidsssm.methods.network.settings import NetworkSettings
+from bidsssm.model.stages import LinearDecision, Transform
+from bidsssm.validation.blocks import Loop, LoopResults
+from bidsssm.validation.change import two_groups
+from bidsssm.validation.cross_validation import CvPlan
+from bidsssm.validation.task import Task
+
+
+@dataclass(frozen=True)
+class NetworkDetails:
+    graphs: list[GroupGraph]
+    disease: GroupGraph
+    centrality: pd.DataFrame  # its correlation with each PC, in each graph
+    resampled: list[ResampledGraph]
+    curves: pd.DataFrame  # that correlation by sparsity, over the resamples
+    separation: pd.DataFrame
+    components: pd.DataFrame  # both groups' leading PCs, by region
+    group_tests: pd.DataFrame  # of each graph measure
+
+
+class NetworkPlan:
+    def __init__(
+        self, settings: NetworkSettings, cohort: Cohort, everything: Measurements, context: Context
+    ) -> None:
+        self.settings = settings
+        self.cohort = cohort
+        self.context = context
+        data, self.selection = usable_regions(cohort, everything)
+        target = two_groups(cohort)
+        self.target = target
+        self.prepared = prepare(
+            cohort,
+            data,
+            fit_profile(cohort, data, Transform()),
+            target=target,
+            harmonising=settings.harmonising(),
+            keeps_columns=True,
+        )
+        rows = self.prepared.residuals
+        sparsity = settings.sparsity
+        self.whole = centrality_pattern(rows[target.train], target.values[target.train], sparsity)
+        self.graphs, self.components = group_graphs(self.prepared, cohort, settings, context.seed)
+        (self.disease,) = [
+            graph
+            for graph in self.graphs
+            if graph.label == 1 and graph.component == self.whole.component
+        ]
+        leading = [f"{group} PC{number}" for group in cohort.groups for number in (1, 2)]
+        is_compared = self.components.columns.isin([*leading, self.disease.title])
+        self.compared = self.components.loc[:, is_compared]
+        task = self.prepared.task(partial(_centrality, sparsity), seed=context.seed)
+        self.validation = CvPlan(task, settings.cv_options(context))
+        hubs = partial(_main_hubs, rows, target.values, sparsity, np.array(data.regions[0]))
+        self.influence = influence_loop(hubs, task, "hubs")
+        self.permuted = permuted_measures(rows, target, settings, context.seed)
+        # Both whole-brain graphs, and the cases' partitions.
+        self.paths = {
+            graph: resampled_paths(
+                graph,
+                rows,
+                self.compared,
+                target=target,
+                count=settings.bootstraps,
+                seed=context.seed,
+            )
+            for graph in self.graphs
+            if settings.bootstraps and (graph.label or not graph.key)
+        }
+
+    @property
+    def loops(self) -> list[Loop[Any]]:
+        return [*self.validation.loops, self.influence, self.permuted, *self.paths.values()]
+
+    def finish(self, results: LoopResults) -> AnalysisResult[NetworkDetails]:
+        prepared = self.prepared
+        target = self.target
+        in_sample = self.whole.scores(prepared.residuals[target.train])
+        fit = MethodFit(
+            cohort=self.cohort,
+            data=prepared.data,
+            selection=self.selection,
+            preparation=prepared.stage,
+            correction=prepared.correction,
+            decision=LinearDecision(profile=prepared.profile, weights=self.whole.weights),
+            reference=AgainstControls(*target.operating_point(in_sample, target.train)),
+            made_from=prepared.ingredients(target.train),
+            target=target,
+            validation=self.validation.finish(results),
+            details=self._details(results),
+            differences=differences_of(prepared.residuals, target, self.context.seed),
+            influence=results.successes(self.influence),
+        )
+        return build_model(fit, self.settings, self.context)
+
+    def _details(self, results: LoopResults) -> NetworkDetails:
+        resampled: list[ResampledGraph] = []
+        for graph, loop in self.paths.items():
+            paths = results.successes(loop)
+            resampled += resampled_graphs(graph, paths, self.compared, self.context.seed)
+        composites = {}
+        curves = []
+        for composite in resampled:
+            stable = composite.run.bands[-1].composite
+            if stable is not None:
+                composites[composite.title] = signed_centrality(stable, composite.graph.weights)
+            if not composite.is_fixed:
+                curve = correlation_curve(composite.run, list(self.compared.columns))
+                curves.append(curve.assign(graph=composite.graph.title))
+        separation = separation_table(
+            self.graphs, self.components, composites, prepared=self.prepared, cohort=self.cohort
+        )
+        return NetworkDetails(
+            graphs=self.graphs,
+            disease=self.disease,
+            centrality=pd.DataFrame(centrality_rows(self.graphs, self.components)),
+            resampled=resampled,
+            curves=pd.concat(curves or [pd.DataFrame()]),
+            separation=separation,
+            components=self.components,
+            group_tests=group_tests(results.successes(self.permuted)),
+        )
+
+
+def _centrality(sparsity: float | None, task: Task) -> Procedure:
+    tolerance = RESAMPLING_TOLERANCE if task.is_quick else TOLERANCE
+    return centrality_procedure(task.rows, sparsity, tolerance)
+
+
+def _main_hubs(
+    rows: Floats, labels: Ints, sparsity: float | None, names: AnyArray, train: Ints
+) -> AnyArray:
+    weights = centrality_pattern(rows[train], labels[train], sparsity).weights
+    return names[np.argsort(-np.abs(weights).round(10), kind="stable")[:MAIN_HUBS]]

@@ -1,0 +1,148 @@
+"""Each group's graphs, and how their centrality compares with its PCs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.derivation.patterns import Prepared
+from bidsssm.estimators.networks.graph_measures import (
+    GraphMeasures,
+    centrality_correlations,
+    graph_measures,
+)
+from bidsssm.estimators.networks.graphs import (
+    CANDIDATE_COMPONENTS,
+    Decomposition,
+    Network,
+    closest_component,
+    decompose,
+    partition_network,
+    separation,
+    signed_centrality,
+    toward_cases,
+    whole_network,
+)
+from bidsssm.estimators.statistics import auc, group_p
+from bidsssm.estimators.types import Floats
+from bidsssm.methods.network.settings import NetworkSettings
+from bidsssm.model.checks import unscorable
+from bidsssm.validation.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class GroupGraph:
+    label: int
+    group: str
+    component: int | None  # from 0; None for the whole covariance
+    decomposition: Decomposition
+    network: Network
+    measures: GraphMeasures
+    weights: Floats  # of the PC that colours it, signed so that cases score higher
+    regions: pd.DataFrame  # names and places
+
+    @property
+    def key(self) -> str:
+        return "" if self.component is None else f"PC{self.component + 1}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.group} {self.key or 'whole brain'}"
+
+
+def group_graphs(
+    prepared: Prepared, cohort: Cohort, settings: NetworkSettings, seed: int
+) -> tuple[list[GroupGraph], pd.DataFrame]:
+    """The graphs, cases first, and both groups' leading PCs as columns."""
+    target, atlas, sparsity = Target.of(cohort), prepared.data.atlas, settings.sparsity
+    rows, labels = prepared.residuals[target.train], target.values[target.train]
+    regions = pd.DataFrame({"region": prepared.data.regions[0]})
+    if atlas is not None:
+        centres = pd.DataFrame(
+            atlas.centres(), index=atlas.regions, columns=["x_mm", "y_mm", "z_mm"]
+        )
+        regions = regions.join(centres, on="region")
+    graphs, columns = [], dict[str, Floats]()
+    for label in (1, 0):
+        name, own = cohort.groups[label], decompose(rows[labels == label])
+        signed = toward_cases(rows, labels, own.components[:CANDIDATE_COMPONENTS])
+        columns |= {f"{name} PC{number + 1}": weights for number, weights in enumerate(signed)}
+        best = int(separation(rows, labels, signed).argmax())
+        for component in (None, *sorted({*range(min(settings.partitions, len(signed))), best})):
+            network = (
+                whole_network(own, sparsity)
+                if component is None
+                else partition_network(own, component, sparsity)
+            )
+            adjacency = network.graph.adjacency
+            weights = signed[
+                closest_component(adjacency, signed) if component is None else component
+            ]
+            graphs.append(
+                GroupGraph(
+                    label,
+                    name,
+                    component,
+                    own,
+                    network,
+                    graph_measures(adjacency, seed),
+                    weights,
+                    regions,
+                )
+            )
+    return graphs, pd.DataFrame(columns)
+
+
+def centrality_rows(
+    graphs: list[GroupGraph], components: pd.DataFrame
+) -> Iterator[dict[str, object]]:
+    for graph in (graph for graph in graphs if graph.network.graph.converged):
+        both = centrality_correlations(
+            graph.measures.centrality, graph.measures.connected, components.to_numpy().T
+        )
+        for name, absolute, signed in zip(components.columns, *both, strict=True):
+            row = {"graph": graph.title, "pc": name, "r_absolute": absolute, "r_signed": signed}
+            yield row | {"by_construction": name == graph.title}
+
+
+def separation_table(
+    graphs: list[GroupGraph],
+    components: pd.DataFrame,
+    composites: dict[str, Floats],
+    *,
+    prepared: Prepared,
+    cohort: Cohort,
+) -> pd.DataFrame:
+    patterns = {name: column.to_numpy() for name, column in components.items()}
+    patterns |= {
+        f"{graph.title}, signed centrality": signed_centrality(
+            graph.network.graph.adjacency, graph.weights
+        )
+        for graph in graphs
+        if graph.network.graph.converged
+    }
+    data, patterns = prepared.data, patterns | composites
+    every = prepared.scores(np.array(list(patterns.values())), cohort)
+    sets = {
+        "apparent": cohort.deriving,
+        "prospective": cohort.independent & ~unscorable(prepared.stage, data),
+    }
+    results = []
+    for (name, weights), scores in zip(patterns.items(), every.T, strict=True):
+        row: dict[str, object] = {
+            "pattern": name,
+            "has_edges": weights.any(),
+        }
+        own, is_case = scores[cohort.deriving], cohort.labels[cohort.deriving] == 1
+        scores = -scores if own[is_case].mean() < own[~is_case].mean() else scores
+        for kind, among in sets.items():
+            case = cohort.labels[among] == 1
+            if weights.any() and min(case.sum(), (~case).sum()) > 1:
+                row |= {
+                    f"auc_{kind}": float(auc(scores[among], case)),
+                    f"p_{kind}": group_p(scores[among, None], case, cohort.participants[among])[0],
+                }
+        results.append(row)
+    return pd.DataFrame(results)

@@ -1,0 +1,254 @@
+"""The ranked SVM's tables and figures."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import listing
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.estimators.tabular.ranking import MOST_FITTED, MOST_TUNED_ON
+from bidsssm.methods.ranked_svm.analysis import PROTOCOL_MEASURES, RankedSvmDetails
+from bidsssm.methods.ranked_svm.settings import RankedSvmSettings
+from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section
+from bidsssm.report.region_names import side_of
+from bidsssm.report.sections.common import framed
+from bidsssm.report.sections.pattern import measures_on_a_brain
+from bidsssm.report.sections.performance_tables import (
+    baseline_name,
+    differences_table,
+    gain_text,
+    validated_findings,
+)
+from bidsssm.report.wording import joined, prior_text, with_interval
+
+_OPTIMISTIC = "ranked on all scans (optimistic)"
+_FDR = 0.05
+_MOST_DRAWN = 20
+
+
+def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettings) -> ReportPart:
+    details = result.details
+    ranking = pd.DataFrame(
+        {"rank": np.arange(len(details.ranking)) + 1, "feature": details.ranking}
+    )
+    ranking["in_the_model"] = ranking["rank"] <= details.used
+    blocks: list[Block] = [
+        _protocol_table(
+            dict(zip(("nested", _OPTIMISTIC), details.protocols, strict=True)), settings.prevalence
+        ),
+        ResultTable(
+            "ranking",
+            "Ranking",
+            "Features by falling |t| between the groups.",
+            ranking,
+            max(10, details.used),
+        ),
+        _error_curve(details),
+        *_decision_space(result),
+    ]
+    nested, optimistic = (frame["accuracy"].mean() for frame in details.protocols)
+    kernel = (
+        f"an RBF SVM (sigma {settings.sigma:g}, " if settings.kernel == "rbf" else "a linear SVM ("
+    )
+    summary = (
+        f"The model uses {listing(details.ranking[: details.used], 15)}. Its nested accuracy is "
+        f"{nested:.0%}; "
+        f"ranking the features on all scans, which is optimistic, gives {optimistic:.0%}."
+    )
+    gains: list[Block] = []
+    if details.gain:
+        summary += f" {gain_text(details.gain, settings)}"
+        pair = ("all features", baseline_name(settings))
+        gains.append(differences_table("modeldifferences", {pair: details.gain}))
+    methods = (
+        "Features were ranked by Student's t-test and added one at a time, up to "
+        f"{settings.max_features}, to "
+        f"{kernel}C = {settings.cost:g}, balanced classes); an inner loop of up to "
+        f"{settings.inner_folds} folds "
+        "chose their number [@Zhou2014]."
+    )
+    if result.cohort.deriving.sum() > MOST_TUNED_ON:
+        methods += (
+            f" An inner fit used at most {MOST_TUNED_ON} evenly spaced scans, and a final fit at "
+            f"most {MOST_FITTED:,}."
+        )
+    sections = [
+        Section("Ranked features", blocks, is_main=True),
+        Section("Feature sets", [_feature_sets(details.feature_sets), *gains]),
+        _univariate(result),
+    ]
+    learnt = "the imputation, the scaling, the ranking, the number of features, the probability"
+    findings = validated_findings(result, settings, learnt)
+    return framed(
+        result,
+        settings,
+        findings=findings,
+        particular=ReportPart([summary], [], sections, [methods]),
+    )
+
+
+def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None) -> ResultTable:
+    numbers, words = [], []
+    for name, repeats in protocols.items():
+        summary = repeats[PROTOCOL_MEASURES].agg(["mean", "min", "max"])
+        numbers.append(
+            {"protocol": name}
+            | {f"{m}_{s}": summary.at[s, m] for m in PROTOCOL_MEASURES for s in summary.index}
+        )
+        words.append(
+            {"protocol": name}
+            | {m: with_interval(summary[m].iloc[0], summary[m].iloc[1:]) for m in PROTOCOL_MEASURES}
+        )
+    description = (
+        "Means and ranges over the repeats; a range is not a confidence interval. Ranking "
+        "and counting the features on all scans makes even noise look good. Precision assumes "
+        f"{prior_text(prevalence)}."
+    )
+    return ResultTable(
+        "protocols",
+        "Ranking inside the folds, and outside",
+        description,
+        pd.DataFrame(numbers),
+        display=pd.DataFrame(words),
+    )
+
+
+def _error_curve(details: RankedSvmDetails) -> Chart:
+    curves = {"ranked inside the folds": details.errors[0], _OPTIMISTIC: details.errors[1]}
+    frame = pd.concat(
+        pd.DataFrame({"protocol": name, "features": np.arange(len(errors)) + 1, "error": errors})
+        for name, errors in curves.items()
+    )
+    table = ResultTable(
+        "errors", "Error curve", "Balanced error against the number of features.", frame, 0
+    )
+    chosen = {"chosen": float(details.used)}
+    panel = Panel(
+        "line",
+        table,
+        "features",
+        "error",
+        "Top-ranked features",
+        "Balanced error",
+        "protocol",
+        x_lines=chosen,
+    )
+    return Chart(
+        "Incremental error analysis", "Cross-validated error as features are added.", (panel,)
+    )
+
+
+def _decision_space(result: AnalysisResult[RankedSvmDetails]) -> list[Block]:
+    if result.details.top_two is None:
+        return []
+    space, points, grid = result.details.top_two
+    divisors = {recipe.name: recipe.normalise_by for recipe in result.model.recipes}
+    x_label, y_label = (
+        f"{label} / {by.replace('icv', 'intracranial volume')}"
+        if (by := divisors[owner])
+        else label
+        for label, owner in zip(space.labels, space.sets, strict=True)
+    )
+    description = f"x is {x_label} and y is {y_label}."
+    scans = ResultTable("space", "Top two features", description, points, shown=0)
+    shades = ResultTable("spacecalls", "The model's call on a grid", description, grid, shown=0)
+    caption = (
+        "The two top-ranked features. The shading is the model's call, with any others at their "
+        "means."
+    )
+    return [
+        Chart(
+            "Decision space",
+            caption,
+            (Panel("points", scans, "x", "y", x_label, y_label, by="group", backdrop=shades),),
+        )
+    ]
+
+
+def _feature_sets(sets: pd.DataFrame) -> ResultTable:
+    frame = sets.assign(
+        features=sets["features"].map(" + ".join),
+        divided_by=[
+            joined(
+                dict.fromkeys(w.replace("icv", "intracranial volume") for w in ways if w != "raw")
+                or ["nothing"]
+            )
+            for ways in sets["divided_by"]
+        ],
+    )
+    description = (
+        "Means and ranges over up to ten repeats of nested validation on the same folds; the file "
+        "has the SDs. The last column ranks the "
+        "features "
+        "on all scans. A dash marks features with no usable column. Choosing the best row "
+        "would make its figures optimistic."
+    )
+    display = frame.filter(["features", "divided_by"])
+    for name in frame.columns.intersection(PROTOCOL_MEASURES):
+        rows = frame[[name, f"{name}_min", f"{name}_max"]].to_numpy()
+        display[name] = [
+            None if np.isnan(row[0]) else with_interval(row[0], row[1:]) for row in rows
+        ]
+    display = display.join(frame.filter(["optimistic_accuracy"]))
+    return ResultTable(
+        "featuresets",
+        "Each set alone and combined, raw and normalised",
+        description,
+        frame,
+        50,
+        display=display,
+    )
+
+
+def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
+    frame, cohort, pairs = result.details.univariate.copy(), result.cohort, result.details.pairs
+    used = {recipe.name: recipe.normalise_by or "raw" for recipe in cohort.recipes}
+    significant = (frame["q"] < _FDR) & (frame["normalisation"] == frame["features"].map(used))
+    frame["drawn"] = significant & (significant.cumsum() <= _MOST_DRAWN)
+    test = f"The paired t-test ({pairs} pairs)" if pairs else "Student’s t-test"
+    description = (
+        f"{test} of cases less controls in the "
+        "derivation, and q, the Benjamini-Hochberg FDR within each set and normalisation."
+    )
+    tested = ResultTable("univariate", "Univariate tests", description, frame, shown=0)
+    blocks: list[Block] = [
+        tested,
+        ResultTable("sides", "Left beside right", description, _by_side(frame), 20),
+    ]
+    if significant.any():
+        caption = (
+            f"The strongest of the {significant.sum()} features that differ at an FDR of "
+            f"{_FDR:.0%}, "
+            f"as the model gets them. Red is higher in {cohort.groups[1]}, and blue lower."
+        )
+        panel = Panel("ranking", tested, "t", "feature", "t", "", where={"drawn": True})
+        blocks.append(Chart("Significant regions", caption, (panel,)))
+        for name, own in frame[significant].groupby("features"):
+            words = f"The measures of {name} that differ at an FDR of {_FDR:.0%}."
+            blocks += measures_on_a_brain(
+                f"Significant regions of {name}", words, own.set_index("feature")["t"], "t"
+            )
+    else:
+        blocks.append(f"No feature differs between the groups at an FDR of {_FDR:.0%}.")
+    return Section("Each feature alone", blocks)
+
+
+def _by_side(frame: pd.DataFrame) -> pd.DataFrame:
+    rows: dict[tuple[str, str, str], dict[str, float]] = {}
+    for test in cast(Iterable[Any], frame.itertuples()):
+        region, side = side_of(test.feature)
+        ending = "" if side == "none" else f"_{side}"
+        if f"p{ending}" in rows.get((test.features, region, test.normalisation), {}):
+            region = test.feature
+        row = rows.setdefault((test.features, region, test.normalisation), {})
+        row |= {f"p{ending}": test.p, f"q{ending}": test.q}
+    names = ["features", "region", "normalisation"]
+    columns = ["p_left", "p_right", "q_left", "q_right", "p", "q"]
+    wide = pd.DataFrame(
+        [dict(zip(names, key, strict=True)) | row for key, row in rows.items()],
+        columns=names + columns,
+    )
+    first_seen = wide.groupby(names[:2], sort=False).ngroup()
+    return wide.iloc[np.lexsort((wide["normalisation"] != "raw", first_seen))]

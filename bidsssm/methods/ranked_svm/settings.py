@@ -1,0 +1,31 @@
+"""The keys of an SVM of ranked features."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from bidsssm.core.records import Keyword
+from bidsssm.derivation.measure_stages import (
+    MeasureSettings,
+)
+
+
+class RankedSvmSettings(MeasureSettings):
+    kernel: Keyword[Literal["rbf", "linear"]] = "rbf"
+    sigma: float = Field(3, gt=0)
+    cost: float = Field(1, gt=0)
+    max_features: int = Field(15, ge=1)
+    folds: int = Field(5, ge=2)
+    repeats: int = Field(50, ge=1, le=1000)
+    inner_folds: int = Field(5, ge=2)
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | (
+            {"sigma": "with a linear kernel"} if self.kernel == "linear" else {}
+        )
+
+    def changes_since_format_1(self) -> list[str]:
+        changes = super().changes_since_format_1()
+        if self.kernel == "rbf":
+            changes.append("an RBF model stores a stand-in for its support vectors")
+        return changes

@@ -1,0 +1,29 @@
+"""The keys of a logistic regression that selects its features."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from bidsssm.core.records import Keyword
+from bidsssm.derivation.measure_stages import (
+    MeasureSettings,
+)
+from bidsssm.estimators.tabular.sparse_logistic import (
+    Penalty,
+    PenaltyName,
+)
+
+
+class SparseLogisticSettings(MeasureSettings):
+    penalty: Keyword[PenaltyName] = "mcp"
+    concavity: float | None = Field(None, gt=1)
+    ridge: float = Field(1e-3, gt=0)
+    subsamples: int = Field(50, ge=0, le=10_000)
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | ({"concavity": "on the lasso"} if self.penalty == "lasso" else {})
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        Penalty(self.penalty, self.concavity, self.ridge)
+        return self

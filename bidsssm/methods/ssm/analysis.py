@@ -1,0 +1,214 @@
+"""Fitting and validating an SSM pattern."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.reasons import reason
+from bidsssm.derivation.build_model import AnalysisResult, build_model
+from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.selection import choose_columns
+from bidsssm.derivation.settings import (
+    Context,
+)
+from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
+from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
+from bidsssm.estimators.statistics import auc, group_p, pearson
+from bidsssm.estimators.types import AnyArray, Floats, Ints
+from bidsssm.methods.ssm.components import LeadingComponents, leading_components
+from bidsssm.methods.ssm.sensitivity import Sensitivity, sensitivity_of
+from bidsssm.methods.ssm.settings import SsmSettings
+from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
+from bidsssm.validation.blocks import Loop, LoopResults, run_loops
+from bidsssm.validation.change import two_groups
+from bidsssm.validation.cross_validation import CvPlan, bootstrap
+from bidsssm.validation.performance import APPARENT, PROSPECTIVE
+from bidsssm.validation.targets import Target, TwoGroups
+
+
+@dataclass(frozen=True)
+class SsmDetails:
+    components: pd.DataFrame  # each one's variance, weight and, with two groups, p
+    candidates: int  # that the rule could choose from
+    fell_back: bool  # none qualified, so the best was taken
+    separated: bool  # the weights are Firth's
+    in_sample_p: float | None
+    stability: Stability | None
+    is_pooled: bool = False  # the rule's own pattern would have shown one person
+    # These need to know which scans the model declines.
+    sensitivity: Sensitivity | None = None
+    leading: LeadingComponents | None = None
+    halves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+class SsmPlan:
+    def __init__(
+        self, settings: SsmSettings, cohort: Cohort, everything: Measurements, context: Context
+    ) -> None:
+        self.settings = settings
+        self.cohort = cohort
+        self.context = context
+        self.everything = everything
+        data, self.selection = choose_columns(settings, cohort, everything)
+        options = settings.cv_options(context)
+        target: Target
+        if len(cohort.groups) == 2:
+            target = two_groups(cohort)
+        else:
+            target = Target.of(cohort)
+            options = replace(options, permutations=0, shared=False)
+        stage = fit_profile(cohort, data, ssm_transform(settings, cohort, data))
+        self.prepared = prepare(
+            cohort, data, stage, target=target, harmonising=settings.harmonising()
+        )
+        task = ssm_task(settings, self.prepared, context.seed)
+        ssm: Ssm = self.prepared.whole(task)
+        self.whole = ssm.fit(target.values, target.train)
+        refit = partial(_weights, ssm, target.values)
+        self.validation = CvPlan(task, options)
+        self.resamples = bootstrap(refit, target, settings.bootstraps, context.seed)
+        self.influence = influence_loop(refit, task, "pattern")
+
+    @property
+    def loops(self) -> list[Loop[Any]]:
+        return [*self.validation.loops, self.resamples, self.influence]
+
+    def finish(self, results: LoopResults) -> AnalysisResult[SsmDetails]:
+        result = build_model(self._fit(results), self.settings, self.context)
+        if not result.model.is_safe_to_send and self.settings.can_be_pooled:
+            pooled = self._pooled()
+            if pooled.model.is_safe_to_send:
+                return pooled
+        is_new = self.cohort.independent & result.scores["score"].notna().to_numpy()
+        sensitivity = None
+        if self.settings.sensitivity:
+            sensitivity = sensitivity_of(
+                self.settings,
+                self.cohort,
+                self.everything,
+                main=self.prepared,
+                new=is_new,
+                seed=self.context.seed,
+            )
+        details = replace(
+            result.details,
+            leading=leading_components(self.whole, self.prepared, self.cohort, is_new),
+            halves=_halves(self.cohort, result.scores),
+            subgroups=_subgroups(self.cohort, result.scores),
+            sensitivity=sensitivity,
+        )
+        return result.with_details(details)
+
+    def _fit(self, results: LoopResults) -> MethodFit[SsmDetails]:
+        prepared = self.prepared
+        target = prepared.target
+        whole = self.whole
+        pattern = prepared.pattern(whole.weights, whole.rows)
+        # The fit saw a paired design's scans less each person's mean. A score is of the scan.
+        rows = prepared.compact.rows
+        in_sample = (rows - rows[whole.rows].mean(axis=0)) @ whole.weights
+        reference = AgainstControls()
+        in_sample_p = None
+        differences = None
+        cautions: tuple[str, ...] = ()
+        if isinstance(target, TwoGroups):
+            scores = in_sample[target.fitted]
+            people = target.participants[target.fitted]
+            reference = AgainstControls(*target.operating_point(scores, target.train))
+            in_sample_p = float(group_p(scores[:, np.newaxis], target.case, people)[0])
+            differences = differences_of(prepared.residuals, target, self.context.seed)
+        else:
+            caution = reason("one_group", name=self.context.name, component=self.settings.rule[0])
+            cautions = (str(caution),)
+        if self.settings.z_reference == "derivation":
+            reference = replace(reference, in_sample_scores=in_sample)
+        details = SsmDetails(
+            components=_components(whole, target, prepared.compact.share),
+            candidates=whole.combination.weights.shape[1],
+            fell_back=bool(whole.combination.fell_back[0]),
+            separated=bool(whole.combination.separated[0]),
+            in_sample_p=in_sample_p,
+            stability=stability_of(pattern.weights, results.of(self.resamples), prepared),
+        )
+        return MethodFit(
+            cohort=self.cohort,
+            data=prepared.data,
+            selection=self.selection,
+            preparation=prepared.stage,
+            correction=prepared.correction,
+            decision=pattern,
+            reference=reference,
+            made_from=prepared.ingredients(whole.rows),
+            target=target,
+            validation=self.validation.finish(results),
+            details=details,
+            differences=differences,
+            influence=results.successes(self.influence),
+            cautions=cautions,
+        )
+
+    def _pooled(self) -> AnalysisResult[SsmDetails]:
+        """The difference between the groups' means, in which everyone weighs the same."""
+        settings = self.settings.model_copy(update={"components": "difference"})
+        plan = SsmPlan(settings, self.cohort, self.everything, self.context)
+        result = plan.finish(run_loops(plan.loops))
+        return result.with_details(replace(result.details, is_pooled=True))
+
+
+def _weights(ssm: Ssm, labels: AnyArray, rows: Ints) -> Floats:
+    return ssm.fit(labels, rows).weights
+
+
+def _subgroups(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
+    """z and the global mean under each label of the group column, one scan a person."""
+    frame = scores.assign(is_control=cohort.labels == 0).dropna(subset=["group", "z"])
+    frame, rows = frame[frame["role"] != "copy"].drop_duplicates(["participant_id", "group"]), []
+    for label, own in sorted(
+        frame.groupby("group", sort=False), key=lambda pair: not pair[1]["is_control"].any()
+    ):
+        row = {"label": label, "people": len(own)}
+        both = pd.concat([own, frame[frame["is_control"] & (frame["group"] != label)]])
+        for name in ("z", "global_mean"):
+            row |= {name: own[name].mean(), f"{name}_sd": own[name].std()}
+        if min(len(own), len(both) - len(own)) > 1 and not own["is_control"].any():
+            is_own = np.arange(len(both)) < len(own)
+            row["global_mean_p"] = group_p(
+                both[["global_mean"]].to_numpy(), is_own, both["participant_id"].to_numpy(dtype=str)
+            )[0]
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _components(fit: SsmFit, target: Target, held: float) -> pd.DataFrame:
+    share = 100 * held * fit.components.eigenvalues / fit.components.eigenvalues.sum()
+    weights = np.pad(fit.combination.weights[0], (0, len(share) - fit.combination.weights.shape[1]))
+    frame = pd.DataFrame({"component": np.arange(len(share)) + 1, "variance_percent": share})
+    frame["cumulative_percent"] = share.cumsum()
+    if isinstance(target, TwoGroups):
+        scores, case = fit.components.scores[target.fitted], target.case
+        frame["p"] = group_p(scores, case, target.participants[target.fitted])
+        # Signed so that cases score higher on every component, as on the pattern.
+        weights *= np.where(scores[case].mean(axis=0) < scores[~case].mean(axis=0), -1, 1)
+    return frame.assign(weight=weights + 0.0, selected=weights != 0)
+
+
+def _halves(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
+    """Whether each half of the pattern, and the global mean, tells the groups apart."""
+    rows, measures = [], ["score", "score_positive", "score_negative", "global_mean"]
+    others = cohort.independent & scores["score"].notna().to_numpy()
+    for name, among in ((APPARENT, cohort.deriving), (PROSPECTIVE, others)):
+        case, values = cohort.labels[among] == 1, scores.loc[among, measures].to_numpy()
+        if min(case.sum(), (~case).sum()) < 2:
+            continue
+        tests = group_p(values, case, cohort.participants[among])
+        for measure, column, p in zip(measures, values.T, tests, strict=True):
+            row = {"set": name, "measure": measure, "mean_cases": column[case].mean()}
+            row |= {"mean_controls": column[~case].mean(), "auc": float(auc(column, case)), "p": p}
+            rows.append(row | {"r2_with_score": pearson(column, values[:, 0]).value ** 2})
+    return pd.DataFrame(rows)

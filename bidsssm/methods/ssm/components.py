@@ -1,0 +1,49 @@
+"""The leading principal components of an SSM fit, each as a pattern of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.derivation.patterns import Prepared
+from bidsssm.estimators.ssm.fitting import LEADING, SsmFit
+from bidsssm.estimators.statistics import auc, group_p
+from bidsssm.estimators.types import Bools, Floats
+
+
+@dataclass(frozen=True)
+class LeadingComponents:
+    weights: Floats  # (k, p), signed so that cases score higher
+    scores: Floats  # (n, k) of every scan
+    tests: pd.DataFrame  # a row for each
+
+
+def separation_of(scores: Floats, cohort: Cohort, new: Bools) -> pd.DataFrame:
+    """For each column of the scores (n, k), the t-test in sample, and the AUC and t-test among the
+    `new` people, where there are both groups."""
+    columns = {}
+    for ending, among in (("", cohort.deriving), ("_prospective", new)):
+        case = cohort.labels[among] == 1
+        if min(case.sum(), (~case).sum()) > 1:
+            columns[f"p{ending}"] = group_p(scores[among], case, cohort.participants[among])
+            columns |= {"auc_prospective": auc(scores[among].T, case)} if ending else {}
+    return pd.DataFrame(columns, index=range(scores.shape[1]))
+
+
+def leading_components(
+    fit: SsmFit, prepared: Prepared, cohort: Cohort, new: Bools
+) -> LeadingComponents:
+    weights = prepared.compact.expanded(fit.components.axes[:, :LEADING].T, prepared.residuals)
+    scores, case = prepared.scores(weights, cohort), cohort.labels[cohort.deriving] == 1
+    if case.any():
+        own = scores[cohort.deriving]
+        signs = np.where(own[case].mean(axis=0) < own[~case].mean(axis=0), -1, 1)
+        weights, scores = weights * signs[:, np.newaxis], scores * signs
+    shares = (
+        100 * prepared.compact.share * fit.components.eigenvalues / fit.components.eigenvalues.sum()
+    )
+    tests = pd.DataFrame(
+        {"component": np.arange(len(weights)) + 1, "variance_percent": shares[:LEADING]}
+    )
+    return LeadingComponents(weights, scores, tests.join(separation_of(scores, cohort, new)))

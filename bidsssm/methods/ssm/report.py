@@ -1,0 +1,331 @@
+"""What only SSM has: its components, its halves, the global mean, and its variants."""
+
+import re
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.estimators.ssm.fitting import ALPHA, LEADING, OF_EVERY_COMPONENT
+from bidsssm.methods.ssm.analysis import SsmDetails
+from bidsssm.methods.ssm.components import LeadingComponents
+from bidsssm.methods.ssm.sensitivity import Sensitivity
+from bidsssm.methods.ssm.settings import SsmSettings
+from bidsssm.model.stages import ProfileStage, Transform
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    Panel,
+    ReportPart,
+    ResultMap,
+    ResultTable,
+    Section,
+    section_of,
+)
+from bidsssm.report.sections.common import framed
+from bidsssm.report.sections.pattern import (
+    maps_side_by_side,
+    pattern_part,
+    stability_part,
+    standardised,
+    transform_text,
+)
+from bidsssm.report.sections.performance_tables import validated_findings
+from bidsssm.report.wording import joined, p_text
+
+_PAPER_CRITERION = 0.001
+_PCS_DRAWN = 3
+_LEFT_OUT = ("left out",)
+_RULES = {
+    "variance": (
+        "Of the components needed to reach 50% of the variance, those with p < 0.05 were kept"
+    ),
+    "best": "Of the first ten components, the one that best separated the groups was kept",
+    "significant": "Of the first ten components, those with p < 0.05 were kept",
+    "aic": "Of the first ten components, those chosen by forward selection on the AIC were kept",
+    "scree": "The components before the elbow of the scree plot were kept",
+    "shrinkage": "Every component was weighted by its group difference over the sum of its own "
+    "and the first eigenvalue",
+    "difference": "The pattern was the difference between the groups' mean residual profiles",
+}
+
+
+def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> ReportPart:
+    details = result.details
+    if details.is_pooled:
+        settings = settings.model_copy(update={"components": "difference"})
+    own = (
+        pattern_part(result)
+        + _components(details, settings, cast(ProfileStage, result.model.preparation).transform)
+        + _leading(result)
+        + stability_part(details.stability, result)
+    )
+    if len(result.model.groups) == 1:
+        own += ReportPart(summary=list(result.model.cautions[-1:]))
+    if details.sensitivity:
+        own += _sensitivity(details.sensitivity, settings, result)
+    if result.fit.target.within_person and settings.pca_on == "both":
+        own += ReportPart(
+            methods=[
+                "In this paired design, components were found and chosen from the changes within "
+                "each person."
+            ]
+        )
+    findings = validated_findings(
+        result, settings, "the mean profile, the PCA, the choice of components"
+    )
+    return framed(
+        result,
+        settings,
+        findings=findings,
+        particular=own + _halves(result),
+        plots_global_mean=True,
+    )
+
+
+def _components(details: SsmDetails, settings: SsmSettings, transform: Transform) -> ReportPart:
+    frame, shrunk = details.components.copy(), settings.rule in OF_EVERY_COMPONENT
+    chosen = frame[frame["selected"]]
+    frame["leading"] = frame["component"] <= (
+        LEADING if shrunk else max(LEADING, *chosen["component"])
+    )
+    frame["use"] = np.where(frame["selected"], "in the pattern", _LEFT_OUT[0])
+    used = "every component" if shrunk else joined(f"PC{n}" for n in chosen["component"])
+    description = (
+        "Each component's share of the variance, Student's t-test between the groups in sample, "
+        "and its weight in the pattern."
+    )
+    table = ResultTable("components", "Components", description, frame, shown=0)
+    bars = Panel(
+        "bars",
+        table,
+        "component",
+        "variance_percent",
+        "Component",
+        "Variance (%)",
+        by="use",
+        where={"leading": True},
+        muted=_LEFT_OUT,
+    )
+    panels, summary, warnings, caption = [bars], [], [], "The leading components."
+    if (p := details.in_sample_p) is not None:
+        share = "" if shrunk else f", with {chosen['variance_percent'].sum():.1f}% of the variance"
+        summary.append(
+            f"The pattern is made of {used}{share}. In sample it "
+            f"{'meets' if p <= _PAPER_CRITERION else 'misses'} the published "
+            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is a lenient test."
+        )
+        panels.append(
+            replace(
+                bars, kind="points", y="p", y_label="p", y_lines={f"p = {ALPHA}": ALPHA}, log_y=True
+            )
+        )
+        caption += " p is from a t-test in sample, which is paired in a paired design."
+    if details.fell_back:
+        warnings.append(_fallback(settings, frame, details.candidates, used))
+    if details.is_pooled:
+        warnings.append(
+            "The chosen components rested so much on one person that the model's file would have "
+            "shown their scan. The pattern is therefore the difference between the groups' means, "
+            "and every figure here is of that pattern."
+        )
+    if details.separated:
+        warnings.append(
+            "The components separate the groups completely, so their weights are Firth's."
+        )
+    section = Section(
+        "Components", [Chart("Variance and group difference", caption, tuple(panels))]
+    )
+    return ReportPart(summary, warnings, [section], _methods(settings, details, used, transform))
+
+
+def _fallback(settings: SsmSettings, frame: pd.DataFrame, candidates: int, used: str) -> str:
+    which = "its only candidate" if candidates == 1 else f"the best of its {candidates} candidates"
+    text = f"No component met the rule '{settings.rule}', so {used}, {which}, was taken."
+    later = frame["p"].iloc[candidates:LEADING]
+    if later.min() < ALPHA / LEADING:
+        text += (
+            f" PC{candidates + int(later.argmin()) + 1}, which the rule does not consider, differs "
+            "more between "
+            "the "
+            f'groups ({p_text(later.min())}). `components` = "best" would consider it, but a rule '
+            "that is chosen after seeing the results makes the held-out figures optimistic."
+        )
+    return text
+
+
+def _methods(
+    settings: SsmSettings, details: SsmDetails, used: str, transform: Transform
+) -> list[str]:
+    whose = {"both": "", "case": " of the cases alone", "control": " of the controls alone"}
+    rule = settings.rule
+    choice = _RULES[rule] if isinstance(rule, str) else "The components were fixed beforehand"
+    if details.fell_back:
+        choice += ", or the best of them if none was"
+    if rule not in OF_EVERY_COMPONENT:
+        regression = (
+            "penalised logistic regression [@Firth1993]"
+            if details.separated
+            else "logistic regression"
+        )
+        choice += f" ({used})"
+        if details.components["selected"].sum() > 1:
+            choice += f" and combined by {regression}"
+    return [
+        f"{transform_text(transform)}; the group mean profile{whose[settings.pca_on]} was "
+        "subtracted and the residuals were decomposed by PCA [@Spetsieris2011].",
+        f"{choice}. A score is a scan's residual profile times the unit-length pattern.",
+    ]
+
+
+def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
+    cohort, scores, halves = result.cohort, result.scores, result.details.halves
+    frame = scores[["participant_id", "session_id", "global_mean", "score"]].assign(
+        group=np.array(cohort.groups)[cohort.labels], label=cohort.labels
+    )
+    frame = frame[cohort.deriving].sort_values("label", kind="stable").drop(columns="label")
+    means = ResultTable(
+        "globalmean", "Global mean", "Each derivation scan's mean in the mask.", frame, 0
+    )
+    wide = bool(frame["global_mean"].max() > 20 * frame["global_mean"].min())
+    panels = (
+        Panel("strip", means, "group", "global_mean", "", "Global mean", by="group", log_y=wide),
+        Panel("points", means, "global_mean", "score", "Global mean", "Score", "group", log_x=wide),
+    )
+    description = (
+        "Scores from the pattern's positive weights alone and from its negative ones, which sum "
+        "to the score, and the global mean in the scans' own units. p is from a t-test, paired in "
+        "a paired design."
+    )
+    caption = (
+        "The derivation scans, in their own units. The score should not follow the global mean."
+    )
+    blocks: list[Block] = (
+        [ResultTable("halves", "Halves and global mean", description, halves)]
+        if len(halves)
+        else []
+    )
+    blocks += [Chart("Global mean", caption, panels), *_subgroups(result)]
+    return section_of("Halves, global mean and subgroups", blocks)
+
+
+def _subgroups(result: AnalysisResult[SsmDetails]) -> list[Block]:
+    if len(labels := result.details.subgroups) < 2:
+        return []
+    description = (
+        "Every label of the group column, whether or not it derived: the mean and SD of z and of "
+        "the global mean, and a t-test of that against the controls. The global mean can be "
+        "compared only between scans in the same units."
+    )
+    table = ResultTable("subgroups", "Subgroups", description, labels)
+    frame = result.scores[["participant_id", "session_id", "group", "z", "global_mean"]].dropna()
+    frame = frame.iloc[
+        np.argsort(pd.Index(labels["label"]).get_indexer(pd.Index(frame["group"])), kind="stable")
+    ]
+    scans = ResultTable(
+        "subgroupvalues", "Subgroups", "Each labelled scan's z and global mean.", frame, 0
+    )
+    panels = tuple(
+        Panel("strip", scans, "group", y, "", name, by="group")
+        for y, name in (("z", "z"), ("global_mean", "Global mean"))
+    )
+    return (
+        [table, Chart("Subgroups", "Each point is a scan; bars are medians.", panels)]
+        if len(labels) > 2
+        else [table]
+    )
+
+
+def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
+    leading, selected = (
+        cast(LeadingComponents, result.details.leading),
+        result.details.components["selected"],
+    )
+    names = [f"PC{number}" for number in leading.tests["component"]]
+    scores = pd.concat(
+        [
+            result.scores[["participant_id", "session_id", "group", "role"]],
+            pd.DataFrame(leading.scores, columns=names).where(result.scores["score"].notna()),
+        ],
+        axis=1,
+    )
+    description = (
+        "Each component alone, signed so that cases score higher: a t-test in the derivation, and "
+        "the AUC and t-test in other people. p is not corrected for the number of components."
+    )
+    maps = {
+        f"{name}, {share:.1f}% of the variance": ResultMap(
+            name.lower(), f"{name}, z-scored.", standardised(weights)
+        )
+        for at, (name, weights, share) in enumerate(
+            zip(names, leading.weights, leading.tests["variance_percent"], strict=True)
+        )
+        if at < _PCS_DRAWN or (selected[at] and not selected.all())
+    }
+    return section_of(
+        "Leading components",
+        [
+            ResultTable("leading", "The leading components", description, leading.tests),
+            ResultTable(
+                "pcscores",
+                "Scores on the components",
+                "Each scan's score on each leading component.",
+                scores,
+                0,
+            ),
+            *maps_side_by_side(
+                "Leading components",
+                "The first components, and those in the pattern.",
+                maps,
+                result,
+            ),
+        ],
+    )
+
+
+def _sensitivity(
+    found: Sensitivity, settings: SsmSettings, result: AnalysisResult[SsmDetails]
+) -> ReportPart:
+    description = (
+        "The derivation and its validation, repeated on the same folds with one setting changed. "
+        "R² is with the reported pattern, over what both masks hold, and over in-sample scores. "
+        "Choosing the best row would make its AUC optimistic."
+    )
+    if not isinstance(settings.rule, str):
+        description += " The positive half has other PCs, so it takes the rule 'variance'."
+    table = ResultTable("sensitivity", "Sensitivity to the settings", description, found.variants)
+    skipped = [f"Not possible here: {name} ({why})." for name, why in found.impossible.items()]
+    methods = "Masks, component rules and transforms were varied in a sensitivity analysis."
+    maps = {}
+    for name, weights in found.weights.items() if found.canvas else ():
+        known, z = ~np.isnan(weights), np.zeros(len(weights))
+        z[known] = standardised(weights[known])
+        key = "variant" + "".join(map(str.capitalize, re.findall("[a-z0-9]+", name.lower())))
+        maps[name] = ResultMap(key, f"The z-scored pattern: {name}.", z, canvas=found.canvas)
+    components = (
+        "The leading components under each transform, with R² to the reported pattern and of "
+        "their scores to the log of the global mean."
+    )
+    blocks: list[Block] = [
+        table,
+        *skipped,
+        *maps_side_by_side("Variants", "The pattern with one setting changed.", maps, result),
+        ResultTable(
+            "variantcomponents",
+            "Components of the variants",
+            components,
+            found.components,
+            60,
+            display=found.components[found.components["component"] <= 3],
+        ),
+        ResultTable(
+            "variantpairs",
+            "Each two variants",
+            "R² over what both masks hold, and over in-sample scores.",
+            found.pairs,
+            10,
+        ),
+    ]
+    return ReportPart(sections=[Section("Sensitivity", blocks)], methods=[methods])

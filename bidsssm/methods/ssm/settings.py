@@ -1,0 +1,85 @@
+"""The keys of an SSM pattern."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from bidsssm.core.records import Keyword
+from bidsssm.derivation.settings import (
+    Bootstraps,
+    CvSettings,
+    Masked,
+    PcNumbers,
+    Permutations,
+    Region,
+    TwoGroupSettings,
+)
+from bidsssm.estimators.gram import Baseline
+from bidsssm.estimators.ssm.fitting import PcaGroup, Rule, RuleName
+from bidsssm.model.privacy import FEWEST_PEOPLE
+
+CEREBELLUM = ("*cerebellum*",)
+
+
+class SsmSettings(Masked, CvSettings, TwoGroupSettings):
+    needs_both_groups: ClassVar[bool] = False
+
+    components: Keyword[RuleName] | PcNumbers = "variance"
+    pca_on: Keyword[PcaGroup] = "both"
+    log: bool = True
+    scaling: Keyword[Baseline] = "none"
+    centring: Keyword[Baseline] = "global"
+    reference_region: Region = CEREBELLUM
+    z_reference: Keyword[Literal["held-out", "derivation"]] = "held-out"
+    bootstraps: Bootstraps = 1000
+    permutations: Permutations = 1000
+    sensitivity: bool = False
+
+    @property
+    def uses_reference(self) -> bool:
+        return "reference" in (self.scaling, self.centring)
+
+    @property
+    def rule(self) -> Rule:
+        """One group alone has no difference to select by, so it takes PC1 unless told."""
+        alone = len(self.groups()) == 1
+        return (1,) if alone and isinstance(self.components, str) else self.components
+
+    @property
+    def can_be_pooled(self) -> bool:
+        """Into the difference of the groups' means, in which everyone weighs the same."""
+        is_chosen_by_rule = isinstance(self.rule, str) and self.rule != "difference"
+        return is_chosen_by_rule and self.pca_on == "both"
+
+    @property
+    def takes_signed_values(self) -> bool:
+        return not self.log and self.scaling == "none"
+
+    def fewest_people(self) -> list[int]:
+        """The model stores the mean profile of those who are decomposed."""
+        if len(self.groups()) == 1:
+            return [FEWEST_PEOPLE]
+        return [
+            FEWEST_PEOPLE if self.pca_on == g else self.smallest_group for g in ("control", "case")
+        ]
+
+    def regions(self) -> list[str | tuple[str, ...]]:
+        asked = self.uses_reference or self.reference_region != CEREBELLUM
+        return [*super().regions(), self.reference_region] if asked else super().regions()
+
+    def idle(self) -> dict[str, str]:
+        idle = {"permutations": "with one group alone"} if len(self.groups()) == 1 else {}
+        if not (self.uses_reference or self.sensitivity):
+            idle["reference_region"] = 'unless `scaling` or `centring` is "reference"'
+        return idle
+
+    @model_validator(mode="after")
+    def _possible_for_one_group(self) -> Self:
+        if len(self.groups()) == 2:
+            return self
+        one_number = not isinstance(self.components, str) and len(self.components) == 1
+        if not one_number and self.components != "variance":
+            raise ValueError("with one group alone, `components` is a single PC number")
+        if self.sensitivity or self.pca_on != "both":
+            raise ValueError("`sensitivity` and `pca_on` need both `case` and `control`")
+        return self

@@ -1,0 +1,103 @@
+"""One analysis in its three parts: `plan`, any number of `run_block`, and `finish`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from bidsssm.core.errors import refusal
+from bidsssm.core.spaces import Canvas
+from bidsssm.derivation.comparison import Comparable
+from bidsssm.derivation.measure_stages import usable_columns
+from bidsssm.derivation.selection import Selection, choose_columns, usable_regions
+from bidsssm.derivation.settings import AnalysisSettings, Context, CvSettings, Masked
+from bidsssm.estimators.types import CannotFitError, NotConvergedError
+from bidsssm.images.preparation import ScanStore
+from bidsssm.methods.registry import Plan
+from bidsssm.model.schema import FittedModel
+from bidsssm.pipeline.cohorts import AnalysisInputs
+from bidsssm.pipeline.screening import screened
+from bidsssm.report.parts import ReportPart
+from bidsssm.report.sections.common import copy_warnings, selection_part, set_aside_warnings
+from bidsssm.validation import blocks
+from bidsssm.validation.blocks import Block, Loop, LoopResults
+
+
+@dataclass(frozen=True)
+class PlannedAnalysis:
+    settings: AnalysisSettings  # with the defaults that suit the size of its data
+    plan: Plan[Any]
+
+
+@dataclass(frozen=True)
+class FinishedAnalysis:
+    """All that its files, its report and the API show. It holds none of the scans."""
+
+    model: FittedModel
+    scores: pd.DataFrame
+    facts: pd.DataFrame  # a row for each of the scores
+    canvas: Canvas | None
+    report: ReportPart
+    comparable: Comparable | None  # if its study has other analyses
+
+
+def plan(inputs: AnalysisInputs, context: Context, store: ScanStore) -> PlannedAnalysis:
+    """Screen the cohort, and fit to everyone. The store must have the scans."""
+    cohort, data = screened(inputs, store)
+    settings = inputs.settings
+    if isinstance(settings, CvSettings):
+        settings = settings.with_repeats(len(set(cohort.families[cohort.deriving])))
+    settings = settings.for_size(len(set(cohort.participants[cohort.deriving])), data.space.size)
+    with _explained(inputs.name):
+        return PlannedAnalysis(settings, inputs.method.plan(settings, cohort, data, context))
+
+
+def run_block(name: str, loops: Sequence[Loop[Any]], number: int = 0, count: int = 1) -> Block:
+    """One of `count` equal parts of the resampling of the analysis `name`."""
+    with _explained(name):
+        return blocks.run_block(loops, number, count)
+
+
+def finish(
+    inputs: AnalysisInputs, context: Context, planned: PlannedAnalysis, done: Iterable[Block]
+) -> FinishedAnalysis:
+    with _explained(inputs.name):
+        result = planned.plan.finish(LoopResults(done))
+    return FinishedAnalysis(
+        model=result.model,
+        scores=result.scores,
+        facts=result.cohort.facts,
+        canvas=result.fit.data.canvas,
+        report=inputs.method.describe(result, planned.settings),
+        comparable=Comparable.of(result) if context.compared else None,
+    )
+
+
+def check_tables(inputs: AnalysisInputs) -> list[str]:
+    """What `plan` would refuse or warn of, in features that need no image to be read."""
+    cohort, data = screened(inputs, ScanStore())
+    settings = inputs.settings
+    selection: Selection = None
+    if settings.is_of_measures(cohort):
+        with _explained(inputs.name):
+            data, selection = usable_columns(cohort, data)
+    elif isinstance(settings, Masked):
+        data, selection = choose_columns(settings, cohort, data)
+    elif inputs.origin is None:
+        data, selection = usable_regions(cohort, data)
+    of_screening = set_aside_warnings(cohort) + copy_warnings(cohort)
+    return of_screening + selection_part(selection, settings, cohort, data).warnings
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except NotConvergedError as error:
+        remedy = "Look for extreme values in the features, or choose a less extreme setting."
+        raise refusal(f"analyses.{name}", str(error), remedy) from None
+    except CannotFitError as error:
+        remedy = "Folds hold fewer scans than the cohort. Add some, or simplify the settings."
+        raise refusal(f"analyses.{name}", f"cannot be fitted: {error}", remedy) from None

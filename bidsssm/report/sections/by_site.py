@@ -1,0 +1,133 @@
+"""Who was scanned where, what was done about it, and how the model does at each site."""
+
+from typing import Any
+
+import pandas as pd
+
+from bidsssm.core.cohort import SCANNER, SITE
+from bidsssm.core.sites import Sites
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.settings import AnalysisSettings
+from bidsssm.derivation.site_effects import SitePerformance
+from bidsssm.inputs.site_assignment import FEWEST_AT_A_SITE, FEWEST_CONTROLS
+from bidsssm.model.schema import Discrimination
+from bidsssm.report.parts import Block, ReportPart, ResultTable, section_of
+from bidsssm.report.sections.performance_tables import performance_table
+from bidsssm.report.wording import joined
+
+_HOW = {
+    "mean": (
+        "Each site's mean was removed from every feature inside the folds, keeping the differences "
+        "that go with the groups, the outcome or the covariates."
+    ),
+    "combat": (
+        "The features were harmonised inside the folds by ComBat [@Johnson2007], keeping "
+        "the differences that go with the groups, the outcome or the covariates."
+    ),
+    "none": "The features were not harmonised.",
+}
+
+
+def sites_line(sites: Sites) -> str:
+    """For the log and the report: which source was chosen."""
+    count = f"{len(sites.known)} sites are" if sites.names else "The sites are"
+    return (
+        f"{count} told apart by {joined(sites.told_by)}. Set `site_column` to choose another "
+        "column, or to false for none."
+    )
+
+
+def sites_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> ReportPart:
+    cohort, sites = result.cohort, result.model.sites
+    if not cohort.sites.told_by:
+        return ReportPart()
+    people = cohort.facts.loc[cohort.deriving, [SITE, SCANNER]].assign(
+        group=cohort.group_names[cohort.deriving]
+    )
+    counts = (
+        people.value_counts()
+        .unstack(fill_value=0)
+        .reindex(columns=list(cohort.groups), fill_value=0)
+        .sort_index()
+    )
+    frame = counts.rename_axis(index=["site", "recorded_as"], columns=None).reset_index(
+        allow_duplicates=True
+    )
+    if sites.confounded or (frame["site"] == frame["recorded_as"]).all():
+        frame = frame.drop(columns="site").rename(columns={"recorded_as": "site"})
+    rule = (
+        f"A site with fewer than {FEWEST_AT_A_SITE} people or {FEWEST_CONTROLS} controls is pooled "
+        "with the other small ones, and one with no control is left out."
+    )
+    blocks: list[Block] = [
+        sites_line(cohort.sites),
+        ResultTable("sites", "Derivation scans by site", rule, frame),
+    ]
+    if sites.confounded:
+        return section_of("Sites", blocks, is_main=True)
+    summary = []
+    if found := result.sites:
+        for key, title, rows, description in (
+            (
+                "bysite",
+                "Performance at each site",
+                found.held_out,
+                "Held-out results among each site's own people.",
+            ),
+            (
+                "siteleftout",
+                "Performance with the site left out",
+                found.left_out,
+                "From a model that saw nobody of that site, referred to its own controls where "
+                "there are groups. This is what to expect elsewhere, after calibration.",
+            ),
+        ):
+            if rows:
+                blocks.append(
+                    performance_table(
+                        key, title, f"{description} The scores are taken as given.", rows, "site"
+                    )
+                )
+        summary = _in_words(found)
+        if found.q2:
+            frame = pd.DataFrame(found.q2.items(), columns=["prediction", "q2"])
+            blocks.append(
+                ResultTable(
+                    "siteq2",
+                    "How much is site",
+                    "Held-out Q² from each site's mean alone, of the differences within sites, and "
+                    "with each site left out.",
+                    frame,
+                )
+            )
+    how = _HOW[
+        settings.harmonise if result.fit.correction and result.fit.correction.sites else "none"
+    ]
+    methods = (
+        f"The scans came from {len(cohort.sites.known)} sites, by which folds were stratified. "
+        f"{how}"
+    )
+    return ReportPart(summary=summary, methods=[methods]) + section_of(
+        "Sites", blocks, is_main=True
+    )
+
+
+def _in_words(found: SitePerformance) -> list[str]:
+    if q2 := found.q2:
+        elsewhere = (
+            f" With each site left out in turn it is {q2['each site left out']:z.2f}."
+            if "each site left out" in q2
+            else ""
+        )
+        return [
+            f"The site alone predicts the outcome with a Q² of {q2['site alone']:z.2f}. Within "
+            "sites, where it cannot help, the pattern's Q² is "
+            f"{q2['within sites']:z.2f}.{elsewhere}"
+        ]
+    areas = [one.auc for one in found.left_out.values() if isinstance(one, Discrimination)]
+    if not areas:
+        return []
+    return [
+        f"With each site left out in turn, the AUC there is {min(areas):.2f} to {max(areas):.2f}, "
+        "which is what to expect at a new site."
+    ]

@@ -1,0 +1,211 @@
+"""Scores against covariates and clinical measures, and from one session to the next."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import scan_names
+from bidsssm.core.errors import listing
+from bidsssm.derivation.associations import Balance, long_format
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role, TwoGroupSettings
+from bidsssm.model.schema import Discrimination
+from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section, section_of
+from bidsssm.report.sections.performance_tables import performance_table
+from bidsssm.report.wording import joined, p_text, so_many, with_interval
+from bidsssm.validation.permutation import SIGNIFICANCE
+
+
+def associations_part(
+    result: AnalysisResult[Any], settings: AnalysisSettings, *, plots_global_mean: bool
+) -> ReportPart:
+    covariates = _covariates(result, can_adjust=isinstance(settings, TwoGroupSettings))
+    return covariates + _clinical(result, settings.columns_of(Role.CLINICAL), plots_global_mean)
+
+
+def _balance(found: list[Balance], control: str) -> tuple[list[Block], list[str]]:
+    rows, warnings = [], []
+    for one in found:
+        if np.isnan(one.difference):
+            cases, controls = (
+                listing(so_many(int(n), k) for k, n in own.items())
+                for own in (one.cases, one.controls)
+            )
+            gap = "is distributed differently"
+        else:
+            decimals = max(
+                1,
+                -int(
+                    np.floor(
+                        np.log10(
+                            max(one.cases["sd"], one.controls["sd"], abs(one.difference) / 2) / 3
+                        )
+                    )
+                ),
+            )
+            cases, controls = (
+                f"{own['mean']:.{decimals}f} ± {own['sd']:.{decimals}f}"
+                for own in (one.cases, one.controls)
+            )
+            gap = (
+                f"is {abs(one.difference):.3g} {'higher' if one.difference > 0 else 'lower'} on "
+                "average"
+            )
+        rows.append(vars(one) | {"cases": cases, "controls": controls})
+        if one.p < SIGNIFICANCE:
+            warnings.append(
+                f"The groups are not matched: {one.covariate} {gap} in {one.group} ({cases}) than "
+                "in "
+                f"{control} ({controls}; {p_text(one.p)}). Part of what separates them "
+                f"may be {one.covariate} and not the disease."
+            )
+    description = (
+        "The derivation's groups: mean ± SD with a t-test, paired in a paired design, or counts "
+        "with Pearson's chi-squared test, or Fisher's exact test for a small 2 × 2 table."
+    )
+    table = ResultTable("balance", "Balance of the groups", description, pd.DataFrame(rows))
+    return [table] if rows else [], warnings
+
+
+def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
+    adjustment, scores = result.model.adjustment, result.scores
+    blocks, warnings = _balance(result.associations.balance, result.model.groups[0])
+    if adjustment is None:
+        advice = " Set `covariates` to get adjusted z-scores." if can_adjust else ""
+        return ReportPart(warnings=[w + advice for w in warnings]) + section_of(
+            "Covariates", blocks
+        )
+    names, summary = result.cohort.covariates, []
+    if lacking := scan_names(scores[scores["z"].notna() & scores["z_adjusted"].isna()]):
+        warnings.append(
+            "These scans lack a covariate, or have a value unlike any control's, so they have "
+            f"no adjusted z: {listing(lacking)}."
+        )
+    if rows := result.associations.covariates:
+        description = (
+            "A cross-validated logistic regression on the covariates alone, and the z-score before "
+            "adjustment, called at its normal limit."
+        )
+        blocks.append(
+            performance_table("covariates", "Covariates against the score", description, rows)
+        )
+        summary.append(_in_words(names, rows))
+    if numbers := tuple(adjustment.ranges):
+        frame = long_format(result.cohort, scores, numbers)
+        table = ResultTable(
+            "covariatevalues", "Covariates", "Each scan's z and covariates.", frame, shown=0
+        )
+        caption = (
+            "Unadjusted z against each numeric covariate, with each group's least-squares line."
+        )
+        blocks.append(Chart("Score against the covariates", caption, _scatter(table, numbers)))
+    methods = (
+        f"Adjusted z-scores are residuals from a linear regression on {joined(names)} in the "
+        "controls, in units of its residual SD."
+    )
+    if result.model.correction and result.model.correction.slopes:
+        methods += " Their effects were also removed from every feature, inside the folds."
+    return ReportPart(summary, warnings, [], [methods]) + section_of("Covariates", blocks)
+
+
+def _scatter(table: ResultTable, names: tuple[str, ...]) -> tuple[Panel, ...]:
+    return tuple(
+        Panel(
+            "points", table, "value", "z", name, "z", by="group", where={"column": name}, fit=True
+        )
+        for name in names
+    )
+
+
+def _in_words(names: tuple[str, ...], rows: dict[str, Discrimination]) -> str:
+    auc = {name: with_interval(row.auc, row.auc_interval) for name, row in rows.items()}
+    sentence = f"Performance is that of the z adjusted for {joined(names)}."
+    if unadjusted := auc.get("unadjusted z, held-out"):
+        sentence += f" Unadjusted it is {unadjusted}."
+    if alone := auc.get("covariates alone"):
+        sentence += f" From {joined(names)} alone it is {alone}."
+    return sentence
+
+
+def _clinical(
+    result: AnalysisResult[Any], columns: tuple[str, ...], plots_global_mean: bool
+) -> ReportPart:
+    if not columns:
+        return ReportPart()
+    if result.associations.clinical.empty:
+        return ReportPart(warnings=["No scored participant has a value in the `clinical` columns."])
+    description = (
+        "Pearson's r with its 95% interval, and Spearman's, within each group: across groups they "
+        "would only restate the diagnosis. One scan a person; p is not corrected for multiplicity."
+    )
+    values = long_format(result.cohort, result.scores, columns)
+    points = ResultTable(
+        "clinicalvalues", "Clinical values", "Each scan's z and values.", values, shown=0
+    )
+    blocks: list[Block] = [
+        ResultTable(
+            "clinical",
+            "Correlation with clinical measures",
+            description,
+            result.associations.clinical,
+        ),
+        Chart(
+            "Score against clinical measures",
+            "Each group has its least-squares line.",
+            _scatter(points, columns),
+        ),
+    ]
+    if plots_global_mean:
+        panels = tuple(
+            replace(panel, y="global_mean", y_label="Global mean")
+            for panel in _scatter(points, columns)
+        )
+        blocks.append(
+            Chart("Global mean against clinical measures", "In the scans' own units.", panels)
+        )
+    features = {name.casefold() for name in getattr(result.model.space, "names", ())}
+    warnings = [
+        f"The score is computed from {name}, so its correlation with that is circular."
+        for name in columns
+        if name.casefold() in features
+    ]
+    methods = ["z was correlated with clinical measures within each group."]
+    return ReportPart([], warnings, [Section("Clinical measures", blocks)], methods)
+
+
+def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
+    pairs, retest, scores = result.associations.changes, result.associations.retest, result.scores
+    if pairs.empty:
+        return ReportPart()
+    summary = []
+    for row in retest.to_dict("records"):
+        who = "people" if row["group"] == EVERYONE else f"people of group {row['group']}"
+        test = "" if np.isnan(row["p"]) else f" ({p_text(row['p'])})"
+        icc = with_interval(row["icc"], (row["icc_lower"], row["icc_upper"]))
+        summary.append(
+            f"From {row['first']} to {row['later']}, z changed by {row['mean_change']:+.2f} on "
+            f"average in {row['n']} "
+            f"{who}{test}, with an ICC of {icc}."
+        )
+    repeated = scores["participant_id"].isin(pairs["participant_id"]) & scores["z"].notna()
+    frame = scores.loc[repeated, ["participant_id", "session_id", "z"]]
+    paths = ResultTable("sessionvalues", "Sessions", "z of each repeated scan.", frame, shown=0)
+    panel = Panel("paths", paths, "session_id", "z", "Session", "z", path="participant_id")
+    caption = "One line a person. All scans of a derivation participant are held out together."
+    blocks: list[Block] = [
+        Chart("z from session to session", caption, (panel,)),
+        ResultTable("change", "Each person's change", "Later z less the first z.", pairs, shown=0),
+    ]
+    if retest.empty:
+        return section_of("Repeated sessions", blocks)
+    description = (
+        "Mean change in z with a paired t-test, and the absolute-agreement ICC(A,1), with 95% "
+        "intervals. The ICC is test-retest reliability only if nothing should have changed, "
+        "and over all groups it also counts the difference between them. Sessions that shaped the "
+        "pattern get no t-test, which would not hold."
+    )
+    blocks.insert(0, ResultTable("retest", "Change and agreement", description, retest))
+    methods = ["Agreement between sessions is the two-way, single-measure ICC(A,1)."]
+    return ReportPart(summary[:3], [], [Section("Repeated sessions", blocks)], methods)

@@ -1,0 +1,275 @@
+"""How well a model performs, in words, tables and figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.derivation.associations import unseen
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.measure_stages import MeasureSettings
+from bidsssm.derivation.method_fit import MethodFit
+from bidsssm.derivation.settings import CvSettings
+from bidsssm.estimators.statistics import Estimate
+from bidsssm.estimators.types import Floats
+from bidsssm.model.schema import Discrimination, Figures, FittedModel
+from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section, section_of
+from bidsssm.report.sections.headline import figure_text, headline, testing_part
+from bidsssm.report.wording import (
+    difference_text,
+    joined,
+    p_text,
+    prior_text,
+    so_many,
+    with_interval,
+)
+from bidsssm.validation.performance import APPARENT
+
+SETS = (
+    "Held-out: {how}. Prospective: other people, scored by the saved model. Apparent: the "
+    "derivation scans in sample, which tends to flatter."
+)
+
+
+def performance_table(
+    key: str, title: str, description: str, rows: Mapping[str, Figures], first: str = "set"
+) -> ResultTable:
+    numbers, words = [], []
+    for name, result in rows.items():
+        row: dict[str, object] = {first: name} | result.model_dump(
+            include={"cases", "controls", "people"}
+        )
+        worded, pairs = dict(row), getattr(result, "within_person", None)
+        for figures in filter(None, (pairs, result)):
+            for measure in (
+                name.removesuffix("_interval") for name, _ in figures if name.endswith("_interval")
+            ):
+                value, interval = getattr(figures, measure), getattr(figures, f"{measure}_interval")
+                row |= {
+                    measure: value,
+                    f"{measure}_lower": interval[0],
+                    f"{measure}_upper": interval[1],
+                }
+                worded[measure] = with_interval(value, interval)
+        at_limit = result.model_dump(
+            include={"sensitivity_at_limit", "specificity_at_limit"}, exclude_none=True
+        )
+        numbers.append(row | result.model_dump(include={"accuracy"}) | at_limit)
+        words.append(worded | at_limit)
+    return ResultTable(
+        key,
+        title,
+        f"{description} Intervals are 95%.".strip(),
+        pd.DataFrame(numbers),
+        display=pd.DataFrame(words),
+    )
+
+
+def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> Panel:
+    labels = {name: f"{name}, AUC {area:.2f}" for name, (*_, area) in curves.items()}
+    x, y = "false_positive_rate", "sensitivity"
+    frame = pd.concat(
+        pd.DataFrame({"curve": labels[name], x: false, y: true})
+        for name, (false, true, _) in curves.items()
+    )
+    description = "ROC curves, averaged over the repeats of the validation where it has several."
+    table = ResultTable(key, "ROC curves", description, frame, shown=0)
+    muted = (labels[APPARENT],) if APPARENT in labels else ()
+    return Panel(
+        "line", table, x, y, "1 − specificity", "Sensitivity", by="curve", muted=muted, roc=True
+    )
+
+
+def limit_name(model: FittedModel) -> str:
+    """The group of a one-group pattern need not be healthy."""
+    return "95% limit" if len(model.groups) == 1 and model.origin is None else "normal limit"
+
+
+def split_text(fit: MethodFit[Any]) -> str:
+    folds = fit.validation.folds
+    if fit.target.leaves_one_out(folds):
+        unit = "family" if fit.cohort.family_column else "participant"
+        return f"leave-one-{unit}-out cross-validation"
+    times = f"{len(folds)} × " if len(folds) > 1 else ""
+    return f"{times}{folds.max() + 1}-fold stratified cross-validation"
+
+
+def fold_warnings(fit: MethodFit[Any], settings: CvSettings) -> list[str]:
+    folds, asked = fit.validation.folds, settings.folds
+    if len(folds) < settings.repeats:
+        return ["`repeats` has no effect on leaving one out. Set `folds` too."]
+    if asked is None or folds.max() + 1 >= asked:
+        return []
+    return [
+        f"The smallest group is too small for {asked} folds, so validation used {folds.max() + 1}."
+    ]
+
+
+def validated_findings(
+    result: AnalysisResult[Any], settings: CvSettings, learnt: str
+) -> ReportPart:
+    how = f"{split_text(result.fit)}, with {learnt} and the cut-off all learnt inside each fold"
+    return findings_part(result, how, "Youden's cut-off") + ReportPart(
+        warnings=fold_warnings(result.fit, settings)
+    )
+
+
+def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> ReportPart:
+    model = result.model
+    reference = model.controls
+    panels, blocks = [_scores_panel(result)], list[Block]()
+    if found := result.assessments:
+        description = SETS.format(how=how)
+        if reference.sd and reference.cutoff is not None:
+            z = (reference.cutoff - reference.mean) / reference.sd
+            description += (
+                f" Sensitivity and specificity are at {cutoff_name} (z = {z:.2f} in the saved "
+                "model), and then at the normal limit."
+            )
+        elif reference.sd:
+            description += (
+                " Scores are referred to the controls' sites and covariates, and called at the "
+                "normal limit."
+            )
+        rows = {name: own.summary for name, own in found.items()}
+        blocks.append(performance_table("performance", "Performance", description, rows))
+        panels.append(roc_panel("roc", {name: own.curves[""] for name, own in found.items()}))
+    caption = "Each point is a scan; bars are medians."
+    if reference.sd and reference.held_out:
+        caption += (
+            f" Derivation scans have their held-out z. 5% of new {model.groups[0]} scans are "
+            f"expected above the {limit_name(model)}."
+        )
+    elif reference.sd:
+        caption += (
+            " Derivation scans have their in-sample z, so more than 5% of new controls may exceed "
+            f"the {limit_name(model)}."
+        )
+    chart = Chart("Scores by group" + (", and ROC curves" if found else ""), caption, tuple(panels))
+    tables, methods = testing_part(result, how)
+    section = Section("Performance", [chart, *blocks, *tables], is_main=True)
+    return headline(result) + ReportPart(_summary(result), [], [section], methods + _methods(model))
+
+
+def _at_the_limit(figures: Discrimination) -> str:
+    return (
+        f"sensitivity is {figures.sensitivity_at_limit:.0%} and specificity "
+        f"{figures.specificity_at_limit:.0%}"
+    )
+
+
+def _summary(result: AnalysisResult[Any]) -> list[str]:
+    model, cohort, scores, summary = result.model, result.cohort, result.scores, []
+    held_out, new = model.performance.held_out, model.performance.prospective
+    if not model.controls.sd or model.sites.confounded:
+        return []
+    if (
+        isinstance(held_out, Discrimination)
+        and not held_out.within_person
+        and model.found is not False
+    ):
+        summary.append(
+            "At the normal limit, by which a person's report judges, held-out "
+            f"{_at_the_limit(held_out)}."
+        )
+    others = unseen(cohort, scores) & scores["z"].notna().to_numpy()
+    if isinstance(new, Discrimination):
+        summary.append(
+            f"In {joined(map(so_many, (new.cases, new.controls), model.groups[::-1]))} scans of "
+            "other people, which played no part in it, there is "
+            f"{'a' if new.within_person else 'an'} "
+            f"{figure_text(new, is_adjusted=bool(model.covariates))}; at the limit, "
+            f"{_at_the_limit(new)}."
+        )
+    elif others.any():
+        above = (scores["z"] > scores["normal_limit"]).to_numpy()
+        counts = joined(
+            f"{above[at].sum()} of {so_many(at.sum(), name)}"
+            for label, name in enumerate(cohort.groups)
+            if (at := others & (cohort.labels == label)).any()
+        )
+        summary.append(f"Of the other people, {counts} exceed the {limit_name(model)}.")
+    return summary
+
+
+def _methods(model: FittedModel) -> list[str]:
+    methods, reference = [], model.controls
+    if reference.sd:
+        limit = "for each site" if reference.sites else f"z = {reference.normal_limit:.2f}"
+        methods.append(
+            f"z-scores refer to the {'held-out ' if reference.held_out else ''}scores of the "
+            f"{reference.count} {model.groups[0]} scans, and the limit is their one-sided 95% "
+            f"prediction limit, {limit}."
+        )
+    if reference.probability is not None:
+        methods.append(
+            "Out-of-fold scores were calibrated by Platt scaling with shrinkage. Probabilities "
+            "assume "
+            f"{prior_text(reference.probability.prevalence)}."
+        )
+    return methods
+
+
+def _scores_panel(result: AnalysisResult[Any]) -> Panel:
+    model, reference, cohort, scores = (
+        result.model,
+        result.model.controls,
+        result.cohort,
+        result.scores,
+    )
+    y, name = ("z", "z-score") if reference.sd else ("score", "score")
+    if reference.adjustment:
+        y, name = "z_adjusted", "adjusted z-score"
+    frame = scores[["participant_id", "session_id", y]].assign(group=cohort.group_names)
+    frame["set"] = frame["group"] + np.where(cohort.deriving, ", derivation", ", prospective")
+    others_last = cohort.labels % (len(cohort.groups) + 1)
+    frame = frame.iloc[np.lexsort((cohort.group_names, others_last, ~cohort.deriving))]
+    description = f"Each scan's {name}, group and role."
+    table = ResultTable("groups", "Scores by group", description, frame.dropna(subset=y), shown=0)
+    usual = scores["z_adjusted_limit" if reference.adjustment else "normal_limit"].median()
+    limit = {limit_name(model): usual} if reference.sd else {}
+    if reference.sd and reference.cutoff is not None:
+        cutoff = (reference.cutoff - reference.mean) / reference.sd
+        limit |= {} if np.isclose(cutoff, reference.normal_limit) else {"cut-off": cutoff}
+    return Panel("strip", table, "set", y, "", f"{model.name} {name}", by="group", y_lines=limit)
+
+
+def model_part(model: FittedModel) -> ReportPart:
+    """What a model file says of itself."""
+    rows = {name.replace("_", "-"): found for name, found in model.performance if found}
+    table = performance_table("performance", "Performance", "", rows)
+    return ReportPart(warnings=list(model.cautions)) + section_of("", [table], is_main=True)
+
+
+def differences_table(key: str, differences: Mapping[tuple[str, str], Estimate]) -> ResultTable:
+    frame = pd.DataFrame(
+        [(*pair, *own) for pair, own in differences.items()],
+        columns=["first", "second", "auc_difference", "lower", "upper", "p"],
+    )
+    description = (
+        "The first AUC less the second. The 95% interval and p come from repeating both "
+        "validations in the same resamples of participants, "
+        "and are not corrected for the number of pairs."
+    )
+    words = [difference_text(own) for own in differences.values()]
+    return ResultTable(
+        key,
+        "Paired differences",
+        description,
+        frame,
+        45,
+        display=frame.drop(columns=["lower", "upper"]).assign(auc_difference=words),
+    )
+
+
+def baseline_name(settings: MeasureSettings) -> str:
+    return f"{joined(settings.baseline) if settings.baseline else 'the clinical measures'} alone"
+
+
+def gain_text(gain: Estimate, settings: MeasureSettings) -> str:
+    verdict = "add to" if gain.lower > 0 else "were not shown to add anything to"
+    return (
+        f"The other features {verdict} {baseline_name(settings)}: the difference in AUC is "
+        f"{difference_text(gain)}, {p_text(gain.p)}."
+    )

@@ -1,0 +1,71 @@
+"""The performance and the components of a pattern that is regressed on a number."""
+
+from typing import Any
+
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.regression_pattern import RegressionDetails, RegressionSettings
+from bidsssm.model.stages import ProfileStage
+from bidsssm.report.parts import Block, Chart, ReportPart, ResultTable, Section, section_of
+from bidsssm.report.sections.headline import headline, testing_part
+from bidsssm.report.sections.pattern import pattern_part, stability_part, transform_text
+from bidsssm.report.sections.performance_tables import (
+    SETS,
+    fold_warnings,
+    performance_table,
+    split_text,
+)
+from bidsssm.report.wording import joined
+
+
+def regression_findings(
+    result: AnalysisResult[Any], settings: RegressionSettings, chart: Chart
+) -> ReportPart:
+    how = (
+        f"{split_text(result.fit)}, with the PCA and the choice or shrinkage of components learnt "
+        "inside each fold"
+    )
+    tables, methods = testing_part(result, how)
+    rows = {name: own.summary for name, own in result.assessments.items()}
+    blocks: list[Block] = [
+        chart,
+        performance_table("performance", "Performance", SETS.format(how=how), rows),
+        *tables,
+    ]
+    return headline(result) + ReportPart(
+        [],
+        fold_warnings(result.fit, settings),
+        [Section("Performance", blocks, is_main=True)],
+        methods,
+    )
+
+
+def regression_part(
+    result: AnalysisResult[Any], settings: RegressionSettings, what: str
+) -> ReportPart:
+    details: RegressionDetails = result.details
+    used = details.components.loc[details.components["coefficient"] != 0, "component"]
+    choice = "by ridge regression, whose penalty was chosen by leaving each person out"
+    if details.penalty is None:
+        choice = (
+            f"by least squares on {joined(f'PC{number}' for number in used)} (component rule: "
+            f"{settings.components})"
+        )
+    stage = result.model.preparation
+    prepared = (
+        transform_text(stage.transform)
+        if isinstance(stage, ProfileStage)
+        else "The measures were standardised"
+    )
+    table = ResultTable(
+        "components",
+        "Components",
+        "Each component's share of the variance, and its coefficient.",
+        details.components,
+        10,
+    )
+    return (
+        ReportPart(methods=[f"{prepared}, and {what} {choice}."])
+        + pattern_part(result)
+        + stability_part(details.stability, result)
+        + section_of("Components", [table])
+    )

@@ -1,0 +1,91 @@
+"""A number as the target, and how well it is predicted."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from bidsssm.estimators.resampling import block_means, bootstrap_counts, crossed
+from bidsssm.estimators.types import AnyArray, Floats, Ints
+from bidsssm.model.reference import predictions
+from bidsssm.model.schema import ModelStages, Prediction
+from bidsssm.model.stages import OutcomeReference
+from bidsssm.validation.performance import Assessment, Outcomes
+from bidsssm.validation.targets import Continuous, HeldOut
+
+_FEWEST, _RESAMPLES = 5, 400
+
+
+def q_squared(predicted: Floats, observed: Floats, known: Floats | None = None) -> Floats:
+    """1 - mean squared error / variance, along the last axis.
+
+    With `known` columns (n, q), the variance is what a regression on those leaves.
+    """
+    design = np.ones((observed.shape[-1], 1))
+    basis = scipy.linalg.orth(design if known is None else np.column_stack([design, known]))
+    left = observed - observed @ basis @ basis.T
+    variance = (left**2).sum(axis=-1) / max(1, len(basis) - basis.shape[1] + 1)
+    return 1 - ((predicted - observed) ** 2).mean(axis=-1) / variance.clip(1e-300)
+
+
+def _figures(outcomes: Outcomes, rows: Ints | slice = slice(None)) -> Floats:
+    """Q², r and the mean absolute error, each averaged over the repeats."""
+    predicted, observed = outcomes.scores[:, rows], outcomes.truth[rows]
+    known = None if outcomes.covariates is None else outcomes.covariates[rows]
+    a, b = predicted - predicted.mean(axis=1, keepdims=True), observed - observed.mean()
+    r = a @ b / (np.linalg.norm(a, axis=1) * np.linalg.norm(b)).clip(1e-300)
+    return np.array(
+        [
+            q_squared(predicted, observed, known).mean(),
+            r.mean(),
+            np.abs(predicted - observed).mean(),
+        ]
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Continuous):
+    """A score is a prediction, in the outcome's units."""
+
+    def metric(self, scores: Floats, values: AnyArray) -> Floats:
+        known = None if self.covariates is None else self.covariates[self.judged]
+        scores, values = scores[..., self.judged], values[..., self.judged]
+        if self.sites is not None:  # what differs between sites is no evidence of a pattern
+            at = crossed(self.sites[self.judged])
+            scores, values = (own - block_means(own.T, at).T for own in (scores, values))
+        return q_squared(scores, values, known)
+
+    def score_columns(self, held_out: HeldOut) -> pd.DataFrame:
+        return pd.DataFrame({"predicted": held_out["score"].mean(axis=0)}, index=self.rows)
+
+    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
+        return {
+            "score": predictions(cast(OutcomeReference, model.reference), said, facts)[np.newaxis]
+        }
+
+    def assess(self, outcomes: Outcomes, seed: int) -> Assessment | None:
+        size = len(outcomes.truth)
+        if size < _FEWEST or np.ptp(outcomes.truth) == 0:
+            return None
+        values = _figures(outcomes)
+        counts = bootstrap_counts(np.zeros(size), outcomes.families, _RESAMPLES, seed)
+        draws = [np.repeat(np.arange(size), times) for times in counts]
+        fixed = np.percentile([_figures(outcomes, rows) for rows in draws], [2.5, 97.5], axis=0)
+        again = np.reshape([_figures(one) for one in outcomes.resampled or () if one], (-1, 3))
+        ranges = ((-np.inf, 1), (-1, 1), (0, np.inf))
+        q2, r, mae = (
+            outcomes.widened(values[at], tuple(fixed[:, at]), again[:, at], ranges[at])
+            for at in range(3)
+        )
+        summary = Prediction(
+            q2=values[0],
+            q2_interval=q2,
+            r=values[1],
+            r_interval=r,
+            mae=values[2],
+            mae_interval=mae,
+            people=size,
+        )
+        return Assessment(summary, {})
