@@ -1,6 +1,6 @@
 """MCP, SCAD and lasso logistic regression along a path, by local linear approximation."""
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,12 @@ _MAX_REWEIGHTINGS = 10_000
 _SHORTLIST = 200
 _REMEMBERED = 32
 
-# lambda, plateau, decay, ridge
-_Penalty: TypeAlias = tuple[float, float, float, float]
+
+class _Penalty(NamedTuple):
+    strength: float  # lambda
+    plateau: float
+    decay: float
+    ridge: float
 
 
 @compiled
@@ -41,14 +45,17 @@ def concave_path(
     Returns coefficients (l, p), intercepts (l,), and whether every fit converged.
     """
     p, n = columns.shape
-    path, intercepts = np.zeros((len(strengths), p)), np.zeros(len(strengths))
+    path = np.zeros((len(strengths), p))
+    intercepts = np.zeros(len(strengths))
     # A fit is its p coefficients and then its intercept.
-    lasso, pull = np.zeros(p + 1), np.empty(p)
+    lasso = np.zeros(p + 1)
+    pull = np.empty(p)
     lasso[p] = np.log(labels.sum() / (n - labels.sum()))
     _fill_pull(columns, labels, lasso, pull)
     memory = np.full((_REMEMBERED, p + 1), np.nan)
     for step, strength in enumerate(strengths):
-        convex, concave = (strength, plateau, 0.0, ridge), (strength, plateau, decay, ridge)
+        convex = _Penalty(strength, plateau, 0.0, ridge)
+        concave = _Penalty(strength, plateau, decay, ridge)
         converged = _fit(columns, labels, convex, tolerance, lasso, pull, memory[:0])
         fit = lasso.copy()
         if converged and decay > 0.0:
@@ -80,7 +87,8 @@ def _fit(
         _fill_pull(columns, labels, fit, pull)
         violators = 0
         for j in range(len(pull)):
-            violators += fit[j] == 0.0 and not pull[j] <= penalty[0] + 2.0 * tolerance
+            if fit[j] == 0.0 and not pull[j] <= penalty.strength + 2.0 * tolerance:
+                violators += 1
         if violators == 0:
             return True
     return False
@@ -102,18 +110,24 @@ def _reweight(
     same step of the previous lambda, kept in `memory`, which is nearer than the step before.
     """
     strength, plateau, decay, ridge = penalty
-    k, n = len(chosen), len(labels)
-    block, values = np.empty((k, n)), np.empty(k)
+    k = len(chosen)
+    n = len(labels)
+    block = np.empty((k, n))
+    values = np.empty(k)
     for m, j in enumerate(chosen):
         for i in range(n):
             block[m, i] = columns[j, i]
-    l1, weights = np.full(k, np.inf), np.full(n, 1.0 / n)
+    l1 = np.full(k, np.inf)
+    weights = np.full(n, 1.0 / n)
     for step in range(_MAX_REWEIGHTINGS):
-        start = memory[step] if step < len(memory) and not np.isnan(memory[step, -1]) else fit
+        is_remembered = step < len(memory) and not np.isnan(memory[step, -1])
+        start = memory[step] if is_remembered else fit
         moved = 0.0
         for m, j in enumerate(chosen):
             slope = max(0.0, strength - decay * max(0.0, abs(fit[j]) - plateau * strength))
-            moved, l1[m], values[m] = max(moved, abs(slope - l1[m])), slope, start[j]
+            moved = max(moved, abs(slope - l1[m]))
+            l1[m] = slope
+            values[m] = start[j]
         if step > 0 and moved <= tolerance:
             return True
         intercept, converged = solve_logistic(
@@ -145,14 +159,21 @@ def _fill_pull(columns: Floats, labels: Floats, fit: Floats, pull: Floats) -> No
 def _shortlist(fit: Floats, pull: Floats) -> Ints:
     """The support, and at least the `_SHORTLIST` other features of strongest pull."""
     p = len(pull)
-    bar, above = 0.0, pull.max()
+    bar = 0.0
+    above = pull.max()
     if p > _SHORTLIST:
         for _ in range(12):
-            middle, count = (bar + above) / 2, 0
+            middle = (bar + above) / 2
+            count = 0
             for j in range(p):
-                count += (fit[j] == 0.0) & (pull[j] >= middle)
-            bar, above = (middle, above) if count >= _SHORTLIST else (bar, middle)
-    chosen, k = np.empty(p, dtype=np.int64), 0
+                if (fit[j] == 0.0) & (pull[j] >= middle):
+                    count += 1
+            if count >= _SHORTLIST:
+                bar = middle
+            else:
+                above = middle
+    chosen = np.empty(p, dtype=np.int64)
+    k = 0
     for j in range(p):
         if fit[j] != 0.0 or not pull[j] < bar:
             chosen[k] = j

@@ -25,7 +25,9 @@ def ascend(sample: Floats, dual: Floats, slopes: Floats, settled: float, max_swe
     non-zero entries are the active set that the next sweep starts from.
     """
     size = len(sample)
-    factor, active, work = np.empty((size, size)), np.empty(size, np.intp), np.empty((3, size))
+    factor = np.empty((size, size))
+    active = np.empty(size, np.intp)
+    work = np.empty((3, size))
     column = np.empty(size)
     for sweep in range(max_sweeps):
         unsettled = 0
@@ -33,7 +35,8 @@ def ascend(sample: Floats, dual: Floats, slopes: Floats, settled: float, max_swe
             _lasso(dual, sample[node], node, slopes[node], column, factor, active, work)
             column[node] = dual[node, node]
             for other in range(size):
-                unsettled += abs(column[other] - dual[node, other]) >= settled
+                if abs(column[other] - dual[node, other]) >= settled:
+                    unsettled += 1
             for other in range(size):
                 dual[node, other] = dual[other, node] = column[other]
         if not unsettled:
@@ -54,11 +57,14 @@ def _lasso(
 ) -> None:
     """Minimise b'Wb / 2 - s'b + |b|_1 with b[node] = 0, leaving b in `slope` and Wb in `column`."""
     size = len(sample)
-    signs, forward, goal = work[0], work[1], work[2]
+    signs = work[0]
+    forward = work[1]
+    goal = work[2]
     count = 0
     for other in range(size):
         if slope[other] != 0:
-            active[count], signs[count] = other, np.sign(slope[other])
+            active[count] = other
+            signs[count] = np.sign(slope[other])
             count += 1
     factored = 0
     for _ in range(_STEPS_PER_NODE * size):
@@ -70,7 +76,8 @@ def _lasso(
         if leaving >= 0:
             count -= 1
             for row in range(leaving, count):
-                active[row], signs[row] = active[row + 1], signs[row + 1]
+                active[row] = active[row + 1]
+                signs[row] = signs[row + 1]
             factored = leaving
             continue
         column[:] = 0.0
@@ -82,17 +89,21 @@ def _lasso(
         # Counting vectorises, and searching does not.
         breaches = 0
         for other in range(size):
-            breaches += (abs(sample[other] - column[other]) > 1 + _SLACK) & (other != node)
+            if (abs(sample[other] - column[other]) > 1 + _SLACK) & (other != node):
+                breaches += 1
         if not breaches:
             return
-        entering, worst = -1, 1 + _SLACK
+        entering = -1
+        worst = 1 + _SLACK
         for other in range(size):
             gap = abs(sample[other] - column[other])
             if gap > worst and other != node and slope[other] == 0:
-                entering, worst = other, gap
+                entering = other
+                worst = gap
         if entering < 0:
             return
-        active[count], signs[count] = entering, np.sign(sample[entering] - column[entering])
+        active[count] = entering
+        signs[count] = np.sign(sample[entering] - column[entering])
         count += 1
 
 
@@ -120,6 +131,7 @@ def _extend_factor(
 
 @compiled
 def _back_substitute(factor: Floats, forward: Floats, count: int, goal: Floats) -> None:
+    """Solve L'x = `forward` in its first `count` entries, leaving x in `goal`."""
     for row in range(count):
         goal[row] = forward[row]
     for row in range(count - 1, -1, -1):
@@ -132,12 +144,14 @@ def _back_substitute(factor: Floats, forward: Floats, count: int, goal: Floats) 
 @compiled
 def _advance(slope: Floats, goal: Floats, signs: Floats, active: Ints, count: int) -> int:
     """Move toward `goal` until a sign would change; return that position in `active`, or -1."""
-    step, leaving = 1.0, -1
+    step = 1.0
+    leaving = -1
     for row in range(count):
         if goal[row] * signs[row] < 0:
             crossing = slope[active[row]] / (slope[active[row]] - goal[row])
             if crossing <= step:
-                step, leaving = crossing, row
+                step = crossing
+                leaving = row
     for row in range(count):
         slope[active[row]] += step * (goal[row] - slope[active[row]])
     if leaving >= 0:

@@ -20,9 +20,13 @@ def incremental_svm(
     Returns the decisions (k - first + 1, n - m) on the other rows, the last fit's signed dual
     coefficients (m,) and intercept, and whether every fit converged.
     """
-    (k, n), m = columns.shape, len(signs)
-    sums, kernel = np.zeros((n, m)), np.empty((n, m))
-    alpha, dual, intercept = np.zeros(m), np.zeros(m), 0.0
+    k, n = columns.shape
+    m = len(signs)
+    sums = np.zeros((n, m))
+    kernel = np.empty((n, m))
+    alpha = np.zeros(m)
+    dual = np.zeros(m)
+    intercept = 0.0
     decisions = np.zeros((k - first + 1, n - m))
     for j in range(k):
         column = columns[j]

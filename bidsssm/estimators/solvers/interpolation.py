@@ -10,16 +10,23 @@ from bidsssm.estimators.types import Floats
 def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
     """The volume at `to_voxels` (3, 4) of each point (n, 3); NaN unless most of it is measured."""
     values = np.empty(len(points), dtype=np.float32)
-    (nx, ny, nz), flat = volume.shape, volume.ravel()
-    (xa, xb, xc, x0), (ya, yb, yc, y0), (za, zb, zc, z0) = to_voxels[0], to_voxels[1], to_voxels[2]
+    nx, ny, nz = volume.shape
+    flat = volume.ravel()
+    xa, xb, xc, x0 = to_voxels[0]
+    ya, yb, yc, y0 = to_voxels[1]
+    za, zb, zc, z0 = to_voxels[2]
     for n in range(len(points)):
-        a, b, c = points[n, 0], points[n, 1], points[n, 2]
+        a = points[n, 0]
+        b = points[n, 1]
+        c = points[n, 2]
         x = xa * a + xb * b + xc * c + x0
         y = ya * a + yb * b + yc * c + y0
         z = za * a + zb * b + zc * c + z0
         total = weight = 0.0
         if -1 < x < nx and -1 < y < ny and -1 < z < nz:
-            (i, u), (j, v), (k, w) = _neighbours(x, nx), _neighbours(y, ny), _neighbours(z, nz)
+            i, u = _neighbours(x, nx)
+            j, v = _neighbours(y, ny)
+            k, w = _neighbours(z, nz)
             for p in range(2):
                 for q in range(2):
                     for r in range(2):
@@ -36,11 +43,14 @@ def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
 def _neighbours(at: float, size: int) -> tuple[tuple[int, int], tuple[float, float]]:
     """The two voxels around a place on one axis, and their shares. One outside has no share."""
     below = int(at + 1) - 1
-    shares = (below + 1 - at) * (below >= 0), (at - below) * (below + 1 < size)
-    return (max(below, 0), min(below + 1, size - 1)), shares
+    above = below + 1
+    share_below = above - at if below >= 0 else 0.0
+    share_above = at - below if above < size else 0.0
+    return (max(below, 0), min(above, size - 1)), (share_below, share_above)
 
 
 def warm_up_interpolation() -> None:
+    """Compile `trilinear` for the kinds of array that it will be given."""
     for is_writeable in (True, False):  # the scan store's volumes are read-only
         volume = np.ones((2, 2, 2), dtype=np.float32)
         volume.flags.writeable = is_writeable

@@ -34,8 +34,10 @@ def solve_logistic(
     intercept, and whether every stationarity condition holds within `tolerance`.
     """
     p, n = columns.shape
-    logits, gradient = np.empty(n), np.empty(p)
-    residuals, curvature = np.empty(n), np.empty(n)
+    logits = np.empty(n)
+    gradient = np.empty(p)
+    residuals = np.empty(n)
+    curvature = np.empty(n)
     fill_logits(columns, coefficients, intercept, logits)
     for _ in range(_MAX_NEWTON_STEPS):
         for i in range(n):
@@ -54,10 +56,15 @@ def solve_logistic(
         working = _working_set(gradient, coefficients, l1)
         k = len(working)
         # The intercept is the last coordinate, with no penalty.
-        start, slope, penalty = np.empty(k + 1), np.empty(k + 1), np.zeros(k + 1)
-        start[k], slope[k] = intercept, residuals.sum()
+        start = np.empty(k + 1)
+        slope = np.empty(k + 1)
+        penalty = np.zeros(k + 1)
+        start[k] = intercept
+        slope[k] = residuals.sum()
         for m, j in enumerate(working):
-            start[m], slope[m], penalty[m] = coefficients[j], gradient[j], l1[j]
+            start[m] = coefficients[j]
+            slope[m] = gradient[j]
+            penalty[m] = l1[j]
         hessian = _hessian(columns, working, curvature, ridge)
         accuracy = max(0.1 * tolerance, min(0.01, worst) * worst)
         step = minimise_quadratic(hessian, slope, penalty, start, accuracy)
@@ -90,22 +97,28 @@ def fill_logits(columns: Floats, coefficients: Floats, intercept: float, logits:
 @compiled
 def _working_set(gradient: Floats, coefficients: Floats, l1: Floats) -> Ints:
     """The support and the worst violators: a cold start on wide data must not admit them all."""
-    support, violators, largest = 0, 0, 0.0
+    support = 0
+    violators = 0
+    largest = 0.0
     for j in range(len(l1)):
         if coefficients[j] != 0.0:
             support += 1
         elif abs(gradient[j]) > l1[j]:
             violators += 1
             largest = max(largest, abs(gradient[j]) - l1[j])
-    bar, gap = 0.0, largest
+    bar = 0.0
+    gap = largest
     for _ in range(_MAX_HALVINGS):
         if violators <= max(_MIN_ENTRANTS, support):
             break
         gap *= 0.7
-        bar, violators = largest - gap, 0
+        bar = largest - gap
+        violators = 0
         for j in range(len(l1)):
-            violators += coefficients[j] == 0.0 and abs(gradient[j]) - l1[j] > bar
-    working, k = np.empty(len(l1), dtype=np.int64), 0
+            if coefficients[j] == 0.0 and abs(gradient[j]) - l1[j] > bar:
+                violators += 1
+    working = np.empty(len(l1), dtype=np.int64)
+    k = 0
     for j in range(len(l1)):
         if coefficients[j] != 0.0 or abs(gradient[j]) - l1[j] > bar:
             working[k] = j
@@ -115,8 +128,10 @@ def _working_set(gradient: Floats, coefficients: Floats, l1: Floats) -> Ints:
 
 @compiled
 def _hessian(columns: Floats, working: Ints, curvature: Floats, ridge: float) -> Floats:
+    """(k + 1, k + 1) for the k `working` features, and then the intercept."""
     k = len(working)
-    hessian, weighted = np.empty((k + 1, k + 1)), np.empty(len(curvature))
+    hessian = np.empty((k + 1, k + 1))
+    weighted = np.empty(len(curvature))
     hessian[k, k] = curvature.sum()
     for m in range(k):
         for i in range(len(curvature)):
@@ -141,7 +156,8 @@ def _step_size(
     ridge: float,
 ) -> float:
     """Armijo backtracking; 0 if no step lowers the objective."""
-    reach, promised = 0.0, 0.0
+    reach = 0.0
+    promised = 0.0
     for i in range(len(shift)):
         if weights[i] > 0.0:
             reach = max(reach, abs(shift[i]))

@@ -36,7 +36,8 @@ def minimise_quadratic(
     separable groups, so once a sweep changes no sign the support is solved for directly.
     """
     k = len(slope)
-    point, gradient = start.copy(), slope.copy()
+    point = start.copy()
+    gradient = slope.copy()
     for _ in range(_MAX_SWEEPS):
         settled = True
         for j in range(k):
@@ -58,6 +59,7 @@ def minimise_quadratic(
 
 @compiled
 def _worst(gradient: Floats, point: Floats, penalty: Floats) -> float:
+    """The largest `violation` of any coordinate."""
     worst = 0.0
     for j in range(len(point)):
         worst = max(worst, violation(gradient[j], point[j], penalty[j]))
@@ -66,6 +68,7 @@ def _worst(gradient: Floats, point: Floats, penalty: Floats) -> float:
 
 @compiled
 def _move(hessian: Floats, point: Floats, gradient: Floats, j: int, value: float) -> None:
+    """Set coordinate j of `point` to `value`, and keep `gradient` in step."""
     change = value - point[j]
     if change != 0.0:
         point[j] = value
@@ -76,12 +79,15 @@ def _move(hessian: Floats, point: Floats, gradient: Floats, j: int, value: float
 @compiled
 def _solve_support(hessian: Floats, penalty: Floats, point: Floats, gradient: Floats) -> None:
     """Go towards the minimum at the present signs, as far as the first change of sign."""
-    support, size = np.empty(len(point), dtype=np.int64), 0
-    factor, step = np.empty((len(point), len(point))), np.empty(len(point))
+    support = np.empty(len(point), dtype=np.int64)
+    size = 0
+    factor = np.empty((len(point), len(point)))
+    step = np.empty(len(point))
     for j in range(len(point)):
         if point[j] == 0.0 and penalty[j] > 0.0:
             continue
-        row, pivot = factor[size], hessian[j, j]
+        row = factor[size]
+        pivot = hessian[j, j]
         pull = -gradient[j] - np.sign(point[j]) * penalty[j]
         for m in range(size):
             entry = hessian[j, support[m]]
@@ -93,16 +99,20 @@ def _solve_support(hessian: Floats, penalty: Floats, point: Floats, gradient: Fl
         # A coordinate that depends on the earlier ones is left to coordinate descent.
         if pivot > _MIN_PIVOT * hessian[j, j]:
             row[size] = np.sqrt(pivot)
-            support[size], step[size] = j, pull / row[size]
+            support[size] = j
+            step[size] = pull / row[size]
             size += 1
-    share, blocker = 1.0, -1
+    share = 1.0
+    blocker = -1
     for m in range(size - 1, -1, -1):
         step[m] /= factor[m, m]
         for earlier in range(m):
             step[earlier] -= step[m] * factor[m, earlier]
         j = support[m]
         if penalty[j] > 0.0 and point[j] * (point[j] + share * step[m]) < 0.0:
-            share, blocker = -point[j] / step[m], j
+            share = -point[j] / step[m]
+            blocker = j
     for m in range(size):
         j = support[m]
-        _move(hessian, point, gradient, j, 0.0 if j == blocker else point[j] + share * step[m])
+        value = 0.0 if j == blocker else point[j] + share * step[m]
+        _move(hessian, point, gradient, j, value)

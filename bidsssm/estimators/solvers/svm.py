@@ -7,7 +7,8 @@ from bidsssm.estimators.types import Floats
 
 _MAX_STEPS = 1_000_000
 # On a kernel of low rank the last digits can take for ever, so libsvm's own tolerance must do.
-_PATIENCE, _LIBSVM_TOLERANCE = 50_000, 1e-3
+_PATIENCE = 50_000
+_LIBSVM_TOLERANCE = 1e-3
 _MIN_CURVATURE = 1e-12
 
 
@@ -39,25 +40,34 @@ def solve_svm(
             for k in range(n):
                 residual[k] -= weight[i] * kernel[i, k]
 
-    highest, lowest = -np.inf, np.inf
+    highest = -np.inf
+    lowest = np.inf
     for steps in range(_MAX_STEPS):
         if steps == _PATIENCE:
             tolerance = max(tolerance, _LIBSVM_TOLERANCE)
-        up, highest = 0, -np.inf
+        up = 0
+        highest = -np.inf
         for k in range(n):
             if residual[k] > highest and weight[k] < ceiling[k]:
-                up, highest = k, residual[k]
-        down, lowest, best_square, best_curvature = -1, np.inf, 0.0, 1.0
+                up = k
+                highest = residual[k]
+        down = -1
+        lowest = np.inf
+        best_square = 0.0
+        best_curvature = 1.0
         for k in range(n):
             if weight[k] > floor[k]:
                 lowest = min(lowest, residual[k])
                 gap = max(highest - residual[k], 0.0)
                 curvature = max(diagonal[up] + diagonal[k] - 2.0 * kernel[up, k], _MIN_CURVATURE)
                 if gap * gap * best_curvature > best_square * curvature:
-                    down, best_square, best_curvature = k, gap * gap, curvature
+                    down = k
+                    best_square = gap * gap
+                    best_curvature = curvature
         if down < 0 or highest - lowest < tolerance:
             break
-        headroom, legroom = ceiling[up] - weight[up], weight[down] - floor[down]
+        headroom = ceiling[up] - weight[up]
+        legroom = weight[down] - floor[down]
         step = min((highest - residual[down]) / best_curvature, headroom, legroom)
         weight[up] = ceiling[up] if step == headroom else weight[up] + step
         weight[down] = floor[down] if step == legroom else weight[down] - step
@@ -92,7 +102,8 @@ def _make_feasible(signs: Floats, bounds: Floats, alpha: Floats) -> None:
 @compiled
 def _midpoint(residual: Floats, signs: Floats, bounds: Floats, alpha: Floats) -> float:
     """The middle of the intercepts that are optimal when no sample lies on the margin."""
-    lower, upper = -np.inf, np.inf
+    lower = -np.inf
+    upper = np.inf
     for k in range(len(alpha)):
         if bounds[k] > 0.0:
             if (signs[k] > 0) == (alpha[k] < bounds[k] / 2):
@@ -107,7 +118,8 @@ def solve_costs(
     kernel: Floats, signs: Floats, weights: Floats, costs: Floats, tolerance: float
 ) -> tuple[Floats, Floats, bool]:
     """Signed duals (g, m) and intercepts (g,), each cost starting from the one before."""
-    duals, intercepts = np.zeros((len(costs), len(signs))), np.zeros(len(costs))
+    duals = np.zeros((len(costs), len(signs)))
+    intercepts = np.zeros(len(costs))
     alpha = costs[0] * weights
     for g in range(len(costs)):
         if g > 0:
