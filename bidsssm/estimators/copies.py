@@ -22,12 +22,16 @@ SAME = 2e-3  # a closeness that saving a file again can leave
 
 def distances(these: Floats, those: Floats) -> Floats:
     """(m, n) RMS differences over the columns that both rows have; infinite if those are few."""
-    has, other_has = (~np.isnan(rows) for rows in (these, those))
-    a, b = np.nan_to_num(these), np.nan_to_num(those)
+    has = ~np.isnan(these)
+    other_has = ~np.isnan(those)
+    a = np.nan_to_num(these)
+    b = np.nan_to_num(those)
     if has.all() and other_has.all():
-        squares, shared = np.add.outer((a**2).sum(axis=1), (b**2).sum(axis=1)), a.shape[1]
+        squares = np.add.outer((a**2).sum(axis=1), (b**2).sum(axis=1))
+        shared = a.shape[1]
     else:
-        squares, shared = a**2 @ other_has.T + has @ (b**2).T, 1.0 * has @ other_has.T
+        squares = a**2 @ other_has.T + has @ (b**2).T
+        shared = has.astype(float) @ other_has.T
     mean = (squares - 2 * a @ b.T).clip(0) / np.maximum(shared, 1)
     return np.where(shared >= _LEAST_SHARED * a.shape[1], np.sqrt(mean), np.inf)
 
@@ -58,7 +62,7 @@ def distinctness(values: Floats) -> Distinctness:
         common = levels[counts > max(2, _COMMON_SHARE * counts.sum())]
         is_uncommon = ~np.isnan(column) & ~np.isin(column, common)
         log_chance += is_uncommon * np.log(_chance_of_a_tie(levels, counts, common))
-        uncommon += is_uncommon
+        uncommon[is_uncommon] += 1
         varying += 1
     pairs = max(1, len(values) * (len(values) - 1) / 2)
     is_flat = np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)
@@ -87,54 +91,76 @@ class Copies:
 
 def find_copies(rows: Floats, people: Ints) -> Copies:
     """The pairs among `rows` (n, p) that are closer than strangers come."""
-    found = [_search(rows, people, most) for most in _MOST_COPIES if most < max(7, len(rows) / 4)]
-    pairs = {(a, b): closeness for search in found[::-1] for a, b, closeness in search.pairs}
-    return Copies(
-        [(a, b, closeness) for (a, b), closeness in sorted(pairs.items())], found[0].limit
-    )
+    allowances = [most for most in _MOST_COPIES if most < max(7, len(rows) / 4)]
+    searches = [_search(rows, people, most) for most in allowances]
+    closeness_of = {}
+    for search in reversed(searches):  # so that the finest has the last word
+        for earlier, later, closeness in search.pairs:
+            closeness_of[earlier, later] = closeness
+    pairs = [(*pair, closeness) for pair, closeness in sorted(closeness_of.items())]
+    return Copies(pairs, searches[0].limit)
 
 
 def _search(rows: Floats, people: Ints, most: int) -> Copies:
-    """The number of pairs within a closeness r grows as r^d, for the dimension d that rows fill.
-
-    That is measured among pairs too many to all be copies, and followed down to where strangers
-    would hardly ever be, or would be a small share of the pairs that are there.
-    """
+    """The copies among `rows`, if no row has more than `most` of them."""
     blocks = [slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(rows), _ROWS_PER_BLOCK)]
-    root = np.sqrt(np.concatenate([neighbourhood(distances(rows[b], rows), most) for b in blocks]))
-    root[np.isinf(root)] = np.nan
-    if not np.isnan(root).all():
-        # Rows that share a fault are far from all others, which does not make them near.
-        root = np.minimum(root, np.sqrt(_LARGEST_NEIGHBOURHOOD) * np.nanmedian(root))
-    number, near = np.arange(len(rows)), most * len(rows) // 2
-    nearest, pairs, strangers = np.zeros(0), [], 0
+    root = _root_neighbourhoods(rows, blocks, most)
+    number = np.arange(len(rows))
+    near = most * len(rows) // 2
+    nearest: Floats = np.zeros(0)
+    candidates = []
+    n_stranger_pairs = 0
     for block in blocks:
         closeness = distances(rows[block], rows) / np.outer(root[block], root)
         later = number[block, np.newaxis] < number
         for first, second in np.argwhere(later & (closeness <= _NEVER_BEYOND)).tolist():
-            pairs.append((block.start + first, second, float(closeness[first, second])))
-        found = closeness[later & (people[block, np.newaxis] != people) & np.isfinite(closeness)]
-        strangers += len(found)
-        nearest = np.concatenate([nearest, found])
-        nearest = (
-            np.sort(np.partition(nearest, min(3 * near, len(nearest) - 1))[: 3 * near + 1])
-            if len(nearest)
-            else nearest
-        )
-    near, limit = min(near, strangers // 4), SAME
+            candidates.append((block.start + first, second, float(closeness[first, second])))
+        are_strangers = people[block, np.newaxis] != people
+        of_strangers = closeness[later & are_strangers & np.isfinite(closeness)]
+        n_stranger_pairs += len(of_strangers)
+        nearest = _smallest(np.concatenate([nearest, of_strangers]), 3 * near + 1)
+    limit = _closeness_limit(nearest, min(near, n_stranger_pairs // 4))
+    return Copies([(a, b, apart) for a, b, apart in candidates if apart <= limit], limit)
+
+
+def _root_neighbourhoods(rows: Floats, blocks: list[slice], most: int) -> Floats:
+    """(n,) the square root of each row's neighbourhood; NaN for a row that has none."""
+    by_block = [neighbourhood(distances(rows[block], rows), most) for block in blocks]
+    root = np.sqrt(np.concatenate(by_block))
+    root[np.isinf(root)] = np.nan
+    if np.isnan(root).all():
+        return root
+    # Rows that share a fault are far from all others, which does not make them near.
+    return np.minimum(root, np.sqrt(_LARGEST_NEIGHBOURHOOD) * np.nanmedian(root))
+
+
+def _smallest(values: Floats, count: int) -> Floats:
+    """The `count` smallest values, or all if there are fewer, in rising order."""
+    if len(values) > count:
+        values = np.partition(values, count - 1)[:count]
+    return np.sort(values)
+
+
+def _closeness_limit(nearest: Floats, near: int) -> float:
+    """The number of pairs within a closeness r grows as r^d, for the dimension d that rows fill.
+
+    That is measured among pairs too many to all be copies, from rank `near` to 3 `near` of the
+    strangers' `nearest`. It is followed down to where strangers would hardly ever be, or would
+    be a small share of the pairs that are there.
+    """
+    limit = SAME
     if near >= 3 and nearest[near] > 0:
         dimension = np.log(3) / max(np.log(nearest[3 * near] / nearest[near]), 1e-9)
         count = np.arange(1, near + 1)
         tolerated = np.where(count >= 10, _MISTAKEN_SHARE * count, _MISTAKES_PER_COHORT)
         limits = nearest[near] * (tolerated / near) ** (1 / dimension)
-        limit = max(limits[0], nearest[:near][nearest[:near] <= limits].max(initial=0))
-    limit = float(np.clip(limit, _ROUNDING, _NEVER_BEYOND))
-    return Copies([pair for pair in pairs if pair[2] <= limit], limit)
+        too_close = nearest[:near][nearest[:near] <= limits]
+        limit = max(limits[0], too_close.max(initial=0))
+    return float(np.clip(limit, _ROUNDING, _NEVER_BEYOND))
 
 
 def less_shared_variation(rows: Floats) -> Floats:
-    """Without the leading PCs, which hold whatever was done alike to many copies, such as a
-    shift."""
+    """Without the leading PCs, which hold what was done to many copies, such as a shift."""
     centred = np.nan_to_num(rows - np.nanmean(rows, axis=0))
     count = min(8, len(rows) // 6)
     axes = np.linalg.svd(centred[:: 1 + len(rows) // 200], full_matrices=False).Vh[:count]

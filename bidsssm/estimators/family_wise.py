@@ -36,31 +36,34 @@ def family_wise_test(
         values = within_blocks(values)
         return values - basis @ (basis.T @ values)
 
-    own = residual(predictor.astype(float))
-    contrasts = residual(np.column_stack([own, own[orders].T])).T
-    contrasts = (contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True).clip(1e-12)).astype(
-        rows.dtype
-    )
+    observed = residual(predictor.astype(float))
+    contrasts = residual(np.column_stack([observed, observed[orders].T])).T
+    norms = np.linalg.norm(contrasts, axis=1, keepdims=True).clip(1e-12)
+    contrasts = (contrasts / norms).astype(rows.dtype)
     member = scipy.sparse.csr_array(
         (np.bincount(blocks)[blocks] ** -0.5, (blocks, np.arange(len(blocks))))
     )
 
     def correlate(block: tuple[slice, Floats]) -> tuple[Floats, Floats]:
         """Each column's own correlation, and each contrast's largest."""
-        exact = block[1].astype(np.float64)
-        total, *explained = (
-            np.einsum("ij,ij->j", one, one) for one in (exact, member @ exact, basis.T @ exact)
-        )
-        left = total - sum(explained)
+        _, columns = block
+        exact = columns.astype(np.float64)
+        total = _column_squares(exact)
+        explained = _column_squares(member @ exact) + _column_squares(basis.T @ exact)
+        left = total - explained
         lengths = np.where(left > 1e-12 * total, np.sqrt(left.clip(0)), np.inf)
-        found = contrasts @ (block[1] / lengths.astype(rows.dtype))
-        return found[0].astype(float), np.maximum(found.max(axis=1), -found.min(axis=1))
+        correlations = contrasts @ (columns / lengths.astype(rows.dtype))
+        strongest = np.maximum(correlations.max(axis=1), -correlations.min(axis=1))
+        return correlations[0].astype(float), strongest
 
     by_block = list(in_threads(correlate, column_blocks(rows, _COLUMNS_PER_BLOCK)))
-    r = np.concatenate([found for found, _ in by_block])
-    largest = np.max([found for _, found in by_block], axis=0).astype(float)
+    r = np.concatenate([of_columns for of_columns, _ in by_block])
+    largest = np.max([of_contrasts for _, of_contrasts in by_block], axis=0).astype(float)
     degrees = len(rows) - member.shape[0] - basis.shape[1] - 1
     reached = len(orders) - np.searchsorted(np.sort(largest[1:]), np.abs(r) - 1e-6)
-    return FamilyWise(
-        r * np.sqrt(max(degrees, 0) / (1 - r**2).clip(1e-12)), (1 + reached) / (1 + len(orders))
-    )
+    t = r * np.sqrt(max(degrees, 0) / (1 - r**2).clip(1e-12))
+    return FamilyWise(t, (1 + reached) / (1 + len(orders)))
+
+
+def _column_squares(values: Floats) -> Floats:
+    return np.einsum("ij,ij->j", values, values)

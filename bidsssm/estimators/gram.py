@@ -60,8 +60,9 @@ def fill_missing(scan: Floats, typical: Floats, *, signed: bool = False) -> Floa
     valid = is_valid(scan, signed=signed)
     if valid.all():
         return scan
-    own = scan[valid] if signed else np.log(scan[valid], dtype=np.float64)
-    expected = typical + (np.mean(own - typical[valid]) if valid.any() else 0)
+    profile = scan[valid] if signed else np.log(scan[valid], dtype=np.float64)
+    gain = np.mean(profile - typical[valid]) if valid.any() else 0
+    expected = typical + gain
     return np.where(valid, scan, expected if signed else np.exp(expected))
 
 
@@ -71,13 +72,17 @@ def resemblance(scan: Floats, typical: Floats, *, signed: bool = False) -> tuple
     if valid.sum() < 2:
         return np.nan, np.nan
     if not valid.all():
-        scan, typical = scan[valid], typical[valid]
-    own, other = transform_scans(scan, log=not signed), typical - typical.mean()
-    own_square, other_square, product = own @ own, other @ other, own @ other
-    rms = np.sqrt(max(0, own_square + other_square - 2 * product) / len(own))
-    if own_square <= 1e-12 * (other_square if signed else len(own)):
+        scan = scan[valid]
+        typical = typical[valid]
+    profile = transform_scans(scan, log=not signed)
+    typical = typical - typical.mean()
+    profile_square = profile @ profile
+    typical_square = typical @ typical
+    product = profile @ typical
+    rms = np.sqrt(max(0, profile_square + typical_square - 2 * product) / len(profile))
+    if profile_square <= 1e-12 * (typical_square if signed else len(profile)):
         return float(rms), np.nan
-    return float(rms), float(product / np.sqrt(own_square * other_square or 1))
+    return float(rms), float(product / np.sqrt(profile_square * typical_square or 1))
 
 
 def gram_matrix(rows: Floats) -> Floats:
@@ -115,11 +120,14 @@ def compact(wide: Floats) -> Compact:
     if wide.shape[1] <= size:
         return Compact(wide.astype(np.float64), None)
     gram = gram_matrix(wide)
-    total, leading = gram.trace(), (max(0, size - MOST_AXES), size - 1)
+    total = gram.trace()
+    leading = (max(0, size - MOST_AXES), size - 1)
     variances, vectors = scipy.linalg.eigh(gram, subset_by_index=leading, overwrite_a=True)
-    if not (kept := variances > _ROUNDING * total).any():
+    kept = variances > _ROUNDING * total
+    if not kept.any():
         raise CannotFitError("the scans do not differ from one another")
-    lengths, vectors = np.sqrt(variances[kept]), vectors[:, kept]
+    lengths = np.sqrt(variances[kept])
+    vectors = vectors[:, kept]
     return Compact(vectors * lengths, (vectors / lengths).T, min(1, variances.sum() / total))
 
 
@@ -140,14 +148,20 @@ def principal_components(rows: Floats, train: Ints) -> Components:
     counts = np.bincount(train, minlength=len(rows))
     used = np.flatnonzero(counts)
     centred = rows - counts @ rows / len(train)
-    own = centred[used] * np.sqrt(counts[used, np.newaxis])
-    is_wide = own.shape[1] > len(own)
-    eigenvalues, vectors = np.linalg.eigh(own @ own.T if is_wide else own.T @ own)
+    weighted = centred[used] * np.sqrt(counts[used, np.newaxis])
+    is_wide = weighted.shape[1] > len(weighted)
+    eigenvalues, vectors = np.linalg.eigh(
+        weighted @ weighted.T if is_wide else weighted.T @ weighted
+    )
     scale = np.einsum("ij,ij->i", rows, rows)[used].max()
-    if not len(kept := np.flatnonzero(eigenvalues > _RANK_TOLERANCE * scale)[::-1]):
+    kept = np.flatnonzero(eigenvalues > _RANK_TOLERANCE * scale)[::-1]
+    if not len(kept):
         raise CannotFitError("the scans do not differ from one another")
-    axes = own.T @ (vectors[:, kept] / np.sqrt(eigenvalues[kept])) if is_wide else vectors[:, kept]
+    axes = vectors[:, kept]
+    if is_wide:
+        axes = weighted.T @ (axes / np.sqrt(eigenvalues[kept]))
     scores = centred @ axes
     # An eigenvector's sign is arbitrary; fixing it keeps results the same on every machine.
-    signs = np.sign(scores[used[np.abs(scores[used]).argmax(axis=0)], np.arange(len(kept))])
+    farthest = used[np.abs(scores[used]).argmax(axis=0)]
+    signs = np.sign(scores[farthest, np.arange(len(kept))])
     return Components(eigenvalues[kept], axes * signs, scores * signs)

@@ -59,54 +59,74 @@ def fit_effects(
     by the share of their squared length that exceeds noise. With `own_units`, features weigh by
     their precision in that share. `combat` is that of Johnson et al. (2007).
     """
-    rows, present = with_column_means(rows), np.unique(sites)
+    rows = with_column_means(rows)
+    present = np.unique(sites)
     member = sites[:, np.newaxis] == present
     design = np.column_stack([member, protected])
     inverse = np.linalg.pinv(design)
     fitted = combine_rows(inverse, rows)
     slopes = fitted[len(present) :]
-    squares = np.concatenate(
-        [np.einsum("ij,ij->j", b, b, dtype=np.float64) for _, b in column_blocks(rows)]
-    )
-    squares = (squares - (fitted * (design.T @ design @ fitted)).sum(axis=0)).clip(
-        1e-12 * squares + 1e-300
-    )
+    squares = _residual_squares(rows, design, fitted)
     variance = squares / max(1, len(rows) - design.shape[1])
     weight = 1 / variance if own_units else np.ones(len(variance))
     noise = (inverse[len(present) :] ** 2).sum(axis=1) * (weight @ variance)
     doubt = np.minimum(1, noise / (slopes**2 @ weight + 1e-300))[:doubted]
-    # What the doubted effects lose goes to the sites and the other columns.
-    is_doubted = np.isin(np.arange(design.shape[1]), len(present) + np.arange(doubted))
+    shares = _reassignment(design, len(present), doubt)
+    means, kept_slopes = np.split(shares @ fitted, [len(present)])
+    mean_weights, slope_weights = np.split(shares @ inverse, [len(present)])
+    centre = member.mean(axis=0) @ means
+    offsets = np.zeros((site_count, rows.shape[1]))
+    scales = None
+    offsets[present] = means - centre
+    offset_weights = np.zeros((site_count, len(rows)))
+    offset_weights[present] = mean_weights - member.mean(axis=0) @ mean_weights
+    if combat:
+        scales = np.ones_like(offsets)
+        sd = np.sqrt(squares / len(rows))
+        for number, (site, at_site) in enumerate(zip(present, member.T, strict=True)):
+            size = int(at_site.sum())
+            if size > 1 and rows.shape[1] > 1:
+                spread = ((rows[at_site] - protected[at_site] @ slopes) / sd).var(axis=0, ddof=1)
+                shift, spread = _empirical_bayes((means[number] - centre) / sd, spread, size)
+                offsets[site] = shift * sd
+                scales[site] = np.sqrt(spread)
+    return Effects(centre, offsets, scales, kept_slopes, offset_weights, slope_weights)
+
+
+def _residual_squares(rows: Floats, design: Floats, fitted: Floats) -> Floats:
+    """(p,) sums of squares of `rows - design @ fitted`, which is never held. All are positive."""
+    by_block = [
+        np.einsum("ij,ij->j", block, block, dtype=np.float64) for _, block in column_blocks(rows)
+    ]
+    total = np.concatenate(by_block)
+    explained = (fitted * (design.T @ design @ fitted)).sum(axis=0)
+    return (total - explained).clip(1e-12 * total + 1e-300)
+
+
+def _reassignment(design: Floats, first: int, doubt: Floats) -> Floats:
+    """A matrix (d, d) that takes the shares `doubt` off the effects from number `first` on.
+
+    What they lose goes to the other columns of the design (n, d).
+    """
+    is_doubted = np.isin(np.arange(design.shape[1]), first + np.arange(len(doubt)))
     shares = np.eye(design.shape[1])
     shares[is_doubted, is_doubted] -= doubt
     shares[np.ix_(~is_doubted, is_doubted)] = (
         np.linalg.pinv(design[:, ~is_doubted]) @ design[:, is_doubted] * doubt
     )
-    means, kept_slopes = np.split(shares @ fitted, [len(present)])
-    mean_weights, slope_weights = np.split(shares @ inverse, [len(present)])
-    centre = member.mean(axis=0) @ means
-    offsets, scales = np.zeros((site_count, rows.shape[1])), None
-    offsets[present] = means - centre
-    offset_weights = np.zeros((site_count, len(rows)))
-    offset_weights[present] = mean_weights - member.mean(axis=0) @ mean_weights
-    if combat:
-        scales, sd = np.ones_like(offsets), np.sqrt(squares / len(rows))
-        for number, (site, own) in enumerate(zip(present, member.T, strict=True)):
-            if own.sum() > 1 and rows.shape[1] > 1:
-                spread = ((rows[own] - protected[own] @ slopes) / sd).var(axis=0, ddof=1)
-                shift, spread = _empirical_bayes(
-                    (means[number] - centre) / sd, spread, int(own.sum())
-                )
-                offsets[site], scales[site] = shift * sd, np.sqrt(spread)
-    return Effects(centre, offsets, scales, kept_slopes, offset_weights, slope_weights)
+    return shares
 
 
 def _empirical_bayes(means: Floats, variances: Floats, size: int) -> tuple[Floats, Floats]:
     """One site's standardised means and variances (p,), shrunk toward their own average."""
-    prior_mean, prior_variance = means.mean(), means.var(ddof=1)
-    level, spread = variances.mean(), variances.var(ddof=1) + 1e-12
-    shape, rate = 2 + level**2 / spread, level + level**3 / spread
-    shrunk, scale = means, variances.clip(1e-12)
+    prior_mean = means.mean()
+    prior_variance = means.var(ddof=1)
+    level = variances.mean()
+    spread = variances.var(ddof=1) + 1e-12
+    shape = 2 + level**2 / spread
+    rate = level + level**3 / spread
+    shrunk = means
+    scale = variances.clip(1e-12)
     for _ in range(1000):
         before = scale
         shrunk = (prior_variance * size * means + scale * prior_mean) / (

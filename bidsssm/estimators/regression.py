@@ -10,7 +10,8 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats
 
 _TOLERANCE = 1e-8
 # Set on simulated cohorts of 20 + 20, whose scores were tuned and so flatter a little.
-_SOFTENING, _CHANCE_RATIO = 0.2, 15.0
+_SOFTENING = 0.2
+_CHANCE_RATIO = 15.0
 _NEWTON_STEPS = 30
 _FIRTH_STEPS = 300
 _LONGEST_FIRTH_STEP = 2.0
@@ -51,33 +52,45 @@ def _jitter(size: int) -> Floats:
 
 
 def _information(design: Floats, probability: Floats) -> Floats:
+    """Fisher's information (B, k, k) of a design (B, m, k) at probabilities (B, m)."""
     weighted = design * (probability * (1 - probability))[..., np.newaxis]
     return weighted.mT @ design + _jitter(design.shape[2])
 
 
 def _maximum_likelihood(design: Floats, labels: Bools) -> tuple[Floats, Bools]:
+    """Coefficients (B, k) by Newton's method, and which problems (B,) have no maximum."""
     coefficients = np.zeros((len(design), design.shape[2]))
     separated = np.ones(len(design), dtype=bool)
-    active, x, y, own = np.arange(len(design)), design, labels, coefficients
+    active = np.arange(len(design))
+    x = design
+    y = labels
+    current = coefficients
     for _ in range(_NEWTON_STEPS):
-        probability = expit(_linear(x, own))
+        probability = expit(_linear(x, current))
         misses = y - probability
         step = np.linalg.solve(_information(x, probability), x.mT @ misses[..., np.newaxis])[..., 0]
-        coefficients[active] = own = own + step
+        current = current + step
+        coefficients[active] = current
         perfect = np.abs(misses).max(axis=1) < 0.5 - _TOLERANCE
-        if (ended := perfect | (np.abs(step).max(axis=1) < _TOLERANCE)).any():
+        ended = perfect | (np.abs(step).max(axis=1) < _TOLERANCE)
+        if ended.any():
             separated[active[ended & ~perfect]] = False
             if ended.all():
                 break
-            active, x, y, own = active[~ended], x[~ended], y[~ended], own[~ended]
+            active = active[~ended]
+            x = x[~ended]
+            y = y[~ended]
+            current = current[~ended]
     return coefficients, separated
 
 
 def _firth(design: Floats, labels: Bools) -> Floats:
+    """Firth's coefficients (B, k) for a design (B, m, k)."""
     coefficients = np.zeros((len(design), design.shape[2]))
     active = np.arange(len(design))
     for _ in range(_FIRTH_STEPS):
-        x, y = design[active], labels[active]
+        x = design[active]
+        y = labels[active]
         probability = expit(_linear(x, coefficients[active]))
         variance = probability * (1 - probability)
         reach = ((x @ np.linalg.inv(_information(x, probability))) * x).sum(axis=2)
@@ -103,16 +116,31 @@ def fit_calibration(scores: Floats, labels: AnyArray) -> tuple[float, float]:
     smaller the likelihood ratio is (after van Houwelingen and le Cessie 1990).
     """
     repeats = scores.size // len(labels)  # of the same people, so they add no certainty
-    scores, case = scores.ravel(), np.tile(np.asarray(labels, dtype=bool), repeats)
+    scores = scores.ravel()
+    case = np.tile(np.asarray(labels, dtype=bool), repeats)
     if np.ptp(scores) == 0 or scores[case].mean() <= scores[~case].mean():
         return 0.0, 0.0
-    n_cases, n_controls = case.sum() / repeats, (~case).sum() / repeats
+    n_cases = case.sum() / repeats
+    n_controls = (~case).sum() / repeats
     weight = np.where(case, 0.5 / n_cases, 0.5 / n_controls) / repeats
     doubt = _SOFTENING / (2 / (1 / n_cases + 1 / n_controls) + 2)
     target = np.where(case, 1 - doubt, doubt)
-    centre, spread = weight @ scores, scores.std()
+    centre = weight @ scores
+    spread = scores.std()
     design = np.column_stack([(scores - centre) / spread, np.ones(len(scores))])
-    coefficients = np.zeros(2)
+    coefficients = _weighted_logistic(design, target, weight)
+    logits = design @ coefficients
+    gain = np.log(2) - weight @ np.logaddexp(0, np.where(case, -logits, logits))
+    likelihood_ratio = 8 * gain / (1 / n_cases + 1 / n_controls)
+    shrinkage = likelihood_ratio / (likelihood_ratio + _CHANCE_RATIO) if gain > 0 else 0
+    coefficients *= shrinkage
+    slope = coefficients[0] / spread
+    return float(slope), float(coefficients[1] - slope * centre)
+
+
+def _weighted_logistic(design: Floats, target: Floats, weight: Floats) -> Floats:
+    """Coefficients (k,) of a design (n, k) for target probabilities (n,), by Newton's method."""
+    coefficients = np.zeros(design.shape[1])
     for _ in range(100):
         probability = expit(design @ coefficients)
         curvature = (design.T * (weight * probability * (1 - probability))) @ design
@@ -120,9 +148,4 @@ def fit_calibration(scores: Floats, labels: AnyArray) -> tuple[float, float]:
         coefficients += step / max(1, np.abs(step).max())
         if np.abs(step).max() < 1e-10:
             break
-    logits = design @ coefficients
-    gain = np.log(2) - weight @ np.logaddexp(0, np.where(case, -logits, logits))
-    likelihood_ratio = 8 * gain / (1 / n_cases + 1 / n_controls)
-    coefficients *= likelihood_ratio / (likelihood_ratio + _CHANCE_RATIO) if gain > 0 else 0
-    slope = coefficients[0] / spread
-    return float(slope), float(coefficients[1] - slope * centre)
+    return coefficients

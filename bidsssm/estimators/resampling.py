@@ -68,9 +68,12 @@ def thinned(rows: Ints, labels: AnyArray, most: int) -> Ints:
     """The `rows` if they are at most `most`, or else evenly spaced ones of each class."""
     if len(rows) <= most:
         return rows
-    classes = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
-    sizes = [min(len(own), most // len(classes)) for own in classes]
-    spaced = [own[np.arange(n) * len(own) // n] for own, n in zip(classes, sizes, strict=True)]
+    classes = np.unique(labels[rows])
+    spaced = []
+    for label in classes:
+        members = rows[labels[rows] == label]
+        size = min(len(members), most // len(classes))
+        spaced.append(members[np.arange(size) * len(members) // size])
     return np.sort(np.concatenate(spaced))
 
 
@@ -121,7 +124,9 @@ def permuted_families(families: Ints, blocks: Ints, scanners: Ints, count: int, 
     family_blocks = np.empty(len(sizes), dtype=np.int64)
     for family, rows in enumerate(np.split(members, starts[1:])):
         used = scanners[rows].tolist()
-        kind = (int(blocks[rows[0]]), *(used if len(set(used)) > 1 else used[:1]))
+        if len(set(used)) == 1:
+            used = used[:1]
+        kind = (int(blocks[rows[0]]), *used)
         family_blocks[family] = kinds.setdefault(kind, len(kinds))
     donors = permuted_rows(family_blocks, count, seed)[:, families]
     taken = members[starts[donors] + place % sizes[donors]]
@@ -132,13 +137,14 @@ def permuted_families(families: Ints, blocks: Ints, scanners: Ints, count: int, 
 def linked(size: int, first: Ints, second: Ints) -> Ints:
     """For each of `size` items, the lowest one that the pairs (first, second) join it to."""
     links = coo_array((np.ones(len(first)), (first, second)), shape=(size, size))
-    cluster = connected_components(links, directed=False)[1]
-    return np.unique(cluster, return_index=True)[1][cluster]
+    _, cluster = connected_components(links, directed=False)
+    _, lowest = np.unique(cluster, return_index=True)
+    return lowest[cluster]
 
 
 def crossed(*factors: AnyArray | None) -> Ints:
     """A number for each combination of the factors (n,) that occurs. None is no factor."""
-    codes = [np.unique(one, return_inverse=True)[1] for one in factors if one is not None]
+    codes = [np.unique(factor, return_inverse=True)[1] for factor in factors if factor is not None]
     combined = np.ravel_multi_index(codes, [code.max() + 1 for code in codes])
     return np.unique(combined, return_inverse=True)[1]
 
@@ -166,10 +172,12 @@ def pattern_stability(coefficients: Floats, rows: Floats) -> WeightSpread:
     count = len(coefficients)
     transposed = np.ascontiguousarray(coefficients.T, dtype=rows.dtype)
     position = np.array([0.025, 0.975]) * (count - 1)
-    below, ones = position.astype(int), np.ones(count, rows.dtype)
+    below = position.astype(int)
+    ones = np.ones(count, rows.dtype)
 
     def summary(block: tuple[slice, Floats]) -> Floats:
-        patterns = block[1].T @ transposed
+        _, columns = block
+        patterns = columns.T @ transposed
         patterns.sort(axis=1)
         gap = patterns[:, below + 1] - patterns[:, below]
         limits = patterns[:, below] + gap * (position - below)

@@ -24,12 +24,14 @@ def student_t(scores: Floats, labels: Bools) -> tuple[Floats, Floats]:
 
 
 def two_sided_p(t: Floats | float, degrees: float) -> Floats:
+    """The two-sided p-value of Student's t."""
     return 2 * stdtr(degrees, -np.abs(t))
 
 
 def student_p(values: Floats, case: Bools) -> Floats:
     """(k,) p-values of Student's two-sample t-test on the columns of (n, k) values."""
-    return two_sided_p(student_t(values, case[np.newaxis])[1][0], len(values) - 2)
+    _, t = student_t(values, case[np.newaxis])
+    return two_sided_p(t[0], len(values) - 2)
 
 
 def is_paired(case: Bools, participants: AnyArray) -> bool:
@@ -59,14 +61,14 @@ def z_interval(z: Floats, n_controls: Floats | float) -> tuple[Floats, Floats]:
 
     z sqrt(n) is a noncentral t, whose noncentrality is inverted (Crawford and Garthwaite).
     """
-    root, degrees = np.sqrt(n_controls), n_controls - 1
+    root = np.sqrt(n_controls)
+    degrees = n_controls - 1
     # The inversion takes ever longer as t grows. There, only the SD's uncertainty matters.
     huge = np.abs(z) * root > _HUGE_T
     limits = np.sort([z * np.sqrt(chdtri(degrees, p) / degrees) for p in (0.975, 0.025)], axis=0)
-    lower, upper = (
-        np.where(huge, limit, nctdtrinc(degrees, p, np.where(huge, 0, z * root)) / root)
-        for p, limit in zip((0.975, 0.025), limits, strict=True)
-    )
+    moderate_t = np.where(huge, 0, z * root)
+    lower = np.where(huge, limits[0], nctdtrinc(degrees, 0.975, moderate_t) / root)
+    upper = np.where(huge, limits[1], nctdtrinc(degrees, 0.025, moderate_t) / root)
     return lower, upper
 
 
@@ -89,7 +91,8 @@ def pearson(x: Floats, y: Floats) -> Estimate:
 
 def mean_change(change: Floats) -> Estimate:
     """Mean of paired differences, with its 95% interval and paired t-test."""
-    mean, error = change.mean(), change.std(ddof=1) / np.sqrt(len(change))
+    mean = change.mean()
+    error = change.std(ddof=1) / np.sqrt(len(change))
     margin = stdtrit(len(change) - 1, 0.975) * error
     p = two_sided_p(mean / error, len(change) - 1) if error > 0 else np.nan
     return Estimate(float(mean), float(mean - margin), float(mean + margin), float(p))
@@ -101,8 +104,10 @@ def agreement_icc(ratings: Floats) -> tuple[float, float, float]:
     ICC = (MSR - MSE) / (MSR + (k - 1) MSE + k (MSC - MSE) / n).
     """
     n, k = ratings.shape
-    people, sessions = ratings.mean(axis=1), ratings.mean(axis=0)
-    msr, msc = k * people.var(ddof=1), n * sessions.var(ddof=1)
+    people = ratings.mean(axis=1)
+    sessions = ratings.mean(axis=0)
+    msr = k * people.var(ddof=1)
+    msc = n * sessions.var(ddof=1)
     residual = ratings - people[:, np.newaxis] - sessions + ratings.mean()
     mse = (residual**2).sum() / ((n - 1) * (k - 1))
     if mse + msc <= 1e-12 * msr:
@@ -113,7 +118,8 @@ def agreement_icc(ratings: Floats) -> tuple[float, float, float]:
     degrees = (a * msc + b * mse) ** 2 / (
         (a * msc) ** 2 / (k - 1) + (b * mse) ** 2 / ((n - 1) * (k - 1))
     )
-    low, high = fdtri(n - 1, degrees, 0.975), fdtri(degrees, n - 1, 0.975)
+    low = fdtri(n - 1, degrees, 0.975)
+    high = fdtri(degrees, n - 1, 0.975)
     spread = k * msc + (k * n - k - n) * mse
     lower = n * (msr - low * mse) / (low * spread + n * msr)
     upper = n * (high * msr - mse) / (spread + n * high * msr)
@@ -125,7 +131,8 @@ def rv_coefficient(first: Floats, second: Floats) -> float:
 
     For one column each, (n,), it is Pearson's r squared.
     """
-    a, b = ((each - each.mean(axis=0)).reshape(len(each), -1) for each in (first, second))
+    a = (first - first.mean(axis=0)).reshape(len(first), -1)
+    b = (second - second.mean(axis=0)).reshape(len(second), -1)
     norm = np.linalg.norm
     return float(norm(a.T @ b) ** 2 / (norm(a.T @ a) * norm(b.T @ b)))
 
@@ -151,16 +158,23 @@ def resampled_auc(scores: Floats, case: Bools, participants: AnyArray, counts: F
     Nobody is compared with themselves: each extra draw of a person would add such pairs, which
     are easier than two strangers. A resample of one person alone gives NaN.
     """
-    cases, controls = counts[:, case], counts[:, ~case]
-    _, own, other = np.intersect1d(participants[case], participants[~case], return_indices=True)
-    with_self, won = cases[:, own] * controls[:, other], np.zeros(len(counts))
+    cases = counts[:, case]
+    controls = counts[:, ~case]
+    _, as_case, as_control = np.intersect1d(
+        participants[case], participants[~case], return_indices=True
+    )
+    with_self = cases[:, as_case] * controls[:, as_control]
+    won = np.zeros(len(counts))
     for repeat in scores:
-        order = np.argsort(repeat[~case])
+        case_scores = repeat[case]
+        control_scores = repeat[~case]
+        order = np.argsort(control_scores)
         below = np.pad(controls[:, order].cumsum(axis=1), ((0, 0), (1, 0)))
         for side in ("left", "right"):
-            beaten = below[:, np.searchsorted(repeat[~case][order], repeat[case], side)]
+            beaten = below[:, np.searchsorted(control_scores[order], case_scores, side)]
             won += (cases * beaten).sum(axis=1) / 2
-        won -= with_self @ ((np.sign(repeat[case][own] - repeat[~case][other]) + 1) / 2)
+        beats_self = (np.sign(case_scores[as_case] - control_scores[as_control]) + 1) / 2
+        won -= with_self @ beats_self
     pairs = cases.sum(axis=1) * controls.sum(axis=1) - with_self.sum(axis=1)
     return won / len(scores) / np.where(pairs > 0, pairs, np.nan)
 

@@ -14,6 +14,7 @@ _THREADS = ContextVar("threads", default=1)
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
+    """Let `in_threads` use `count` threads inside the block."""
     token = _THREADS.set(count)
     try:
         yield
@@ -23,7 +24,8 @@ def using_threads(count: int) -> Iterator[None]:
 
 def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """Like `map`. Only a few items are taken ahead, as each may be a block of voxels."""
-    if (count := _THREADS.get()) == 1:
+    count = _THREADS.get()
+    if count == 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(count) as pool:

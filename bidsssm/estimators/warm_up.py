@@ -9,6 +9,7 @@ from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedS
 
 
 def warm_up() -> None:
+    """Fit a small table with each solver, which leaves its machine code on disk."""
     labels = np.arange(16) % 2
     values = np.random.default_rng(0).normal(size=(16, 4)) + labels[:, None]
     for estimator in (

@@ -1,5 +1,6 @@
 """Matrices of scans by voxels, which stay on disk when they are large and are read in blocks."""
 
+import math
 import mmap
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from numpy.typing import DTypeLike
 from bidsssm.estimators.types import Floats
 
 MOST_BYTES_HELD = 2**28
-_COLUMNS_PER_BLOCK, _ROWS_MAPPED = 8192, 256
+_COLUMNS_PER_BLOCK = 8192
+_ROWS_MAPPED = 256
 
 
 def wide_array(rows: int, columns: int, dtype: DTypeLike) -> Floats:
@@ -34,12 +36,13 @@ def release(rows: Floats) -> None:
 
 def column_blocks(rows: Floats, width: int = _COLUMNS_PER_BLOCK) -> Iterator[tuple[slice, Floats]]:
     """Each block's place among the columns, and its values, which are only for reading."""
-    fetched = width * -(-_COLUMNS_PER_BLOCK // width)
+    fetched = width * math.ceil(_COLUMNS_PER_BLOCK / width)
     for first in range(0, rows.shape[1], fetched):
         part = rows[:, first : first + fetched]
         if isinstance(rows.base, mmap.mmap):
             # The system maps far more than is touched, so a whole column would bring in the file.
-            mapped, part = part, np.empty(part.shape, part.dtype)
+            mapped = part
+            part = np.empty(part.shape, part.dtype)
             for row in range(0, len(rows), _ROWS_MAPPED):
                 part[row : row + _ROWS_MAPPED] = mapped[row : row + _ROWS_MAPPED]
                 release(rows)
