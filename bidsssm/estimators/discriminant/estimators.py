@@ -44,8 +44,11 @@ class _DiscriminantPattern(BinaryClassifier):
             self.n_inner_folds,
             self.random_state,
         ).fit(labels, np.arange(len(scans)))
-        self.profile_, self.pattern_ = profile, small.expanded(fit.weights, scans)
-        self.scale_, self.intercept_, self.setting_ = fit.scale, fit.intercept, fit.setting
+        self.profile_ = profile
+        self.pattern_ = small.expanded(fit.weights, scans)
+        self.scale_ = fit.scale
+        self.intercept_ = fit.intercept
+        self.setting_ = fit.setting
         self.calibration_ = fit_calibration(fit.inner_scores, labels)
         return self
 

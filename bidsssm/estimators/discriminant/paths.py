@@ -67,11 +67,13 @@ def pca_logistic(
     Scores share one unit, the RMS length of a centred scan: standardising each PC would amplify
     noise. lambda is `penalty` times the smallest value at which w = 0, so no fit is empty.
     """
-    ratios, fractions = _axis("l1_ratios", l1_ratios, 1), _axis("penalties", penalties, 1)
+    ratios = _axis("l1_ratios", l1_ratios, 1)
+    fractions = _axis("penalties", penalties, 1)
     return Classifier(_logistic_path, {"l1_ratio": ratios, "penalty": fractions[::-1]})
 
 
 def _axis(name: str, values: Sequence[float], limit: float) -> list[float]:
+    """One setting's values in rising order, checked to lie between 0 and `limit`."""
     ordered = np.unique(values).tolist()
     if not ordered or not all(0 < value < limit for value in ordered):
         raise ValueError(f"{name} must be numbers above 0 and below {limit}, not {values}.")
@@ -79,6 +81,7 @@ def _axis(name: str, values: Sequence[float], limit: float) -> list[float]:
 
 
 def _balanced(signs: Floats) -> Floats:
+    """(m,) each scan's weight, m / (2 * the size of its class)."""
     return 1 / (1 + signs * (signs.sum() / len(signs)))
 
 
@@ -93,14 +96,15 @@ def _pca_svm_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
     scores, loadings = _kernel_components(kernel)
     total = np.trace(kernel)
     counts = [int(min(k, scores.shape[1])) for k in grid["n_components"]]
-    fits = {}
+    coefficients = {}
+    intercepts = {}
     for k in set(counts):
-        own = scores[:, :k]
-        duals, intercepts = _svm_duals(own @ own.T / total, signs, grid["cost"])
-        fits[k] = loadings[:, :k] @ (duals @ own).T / total, intercepts
+        leading = scores[:, :k]
+        duals, intercepts[k] = _svm_duals(leading @ leading.T / total, signs, grid["cost"])
+        coefficients[k] = loadings[:, :k] @ (duals @ leading).T / total
     return FitPath(
-        np.hstack([fits[k][0] for k in counts]),
-        np.concatenate([fits[k][1] for k in counts]),
+        np.hstack([coefficients[k] for k in counts]),
+        np.concatenate([intercepts[k] for k in counts]),
         [{"n_components": k, "cost": cost} for k in counts for cost in grid["cost"]],
     )
 
@@ -115,13 +119,18 @@ def _logistic_on_scores(scores: Floats, signs: Floats, grid: SettingGrid) -> Fit
     """Its coefficients are those of the PCs."""
     unit = np.sqrt(np.vdot(scores, scores) / len(signs))
     columns = np.ascontiguousarray(scores.T) / unit
-    labels, weights = (signs + 1) / 2, _balanced(signs) / len(signs)
+    labels = (signs + 1) / 2
+    weights = _balanced(signs) / len(signs)
     largest = np.abs(columns @ (weights * signs)).max() / 2
-    fits, intercepts, settings = [], [], []
+    fits = []
+    intercepts = []
+    settings = []
     for ratio in grid["l1_ratio"]:
-        fit, intercept = np.zeros(len(columns)), 0.0
+        fit = np.zeros(len(columns))
+        intercept = 0.0
         for penalty in grid["penalty"]:
-            l1, ridge = np.full(len(fit), penalty * largest), penalty * largest * (1 / ratio - 1)
+            l1 = np.full(len(fit), penalty * largest)
+            ridge = penalty * largest * (1 / ratio - 1)
             intercept, converged = solve_logistic(
                 columns, labels, weights, l1, ridge, fit, intercept, _TOLERANCE
             )

@@ -42,23 +42,32 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
         raise ValueError("The expression scores are not all finite.")
     rows = scores.reshape(-1, scores.shape[-1])
     classes = np.broadcast_to(labels, scores.shape[:-1]).ravel()
-    mean, spread = rows.mean(axis=0), rows.std(axis=0)
+    mean = rows.mean(axis=0)
+    spread = rows.std(axis=0)
     spread[np.ptp(rows, axis=0) == 0] = np.inf
     weight = len(labels) / (len(counts) * np.bincount(classes)[classes])
-    # With two classes scikit-learn fits the one difference of their weights, of twice the variance.
-    cost = (2 if len(counts) == 2 else 1) / _RIDGE
-    fit = LogisticRegression(C=cost, solver="newton-cholesky", tol=1e-8)
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        fit.fit((rows - mean) / spread, classes, sample_weight=weight)
-    halves = np.array([-0.5, 0.5]) if len(counts) == 2 else np.ones(len(counts))
-    weights = halves[:, np.newaxis] * fit.coef_ / spread
-    offsets = halves * fit.intercept_ - weights @ mean
+    slopes, intercepts = _multinomial((rows - mean) / spread, classes, weight, len(counts))
+    weights = slopes / spread
+    offsets = intercepts - weights @ mean
     right = log_softmax(rows @ weights.T + offsets, axis=1)[np.arange(len(rows)), classes]
     likelihood_ratio = max(0, 2 * weight @ (right + np.log(len(counts))))
     degrees = rows.shape[1] * (len(counts) - 1)
     shrinkage = likelihood_ratio / (likelihood_ratio + 2 * degrees)
     offsets = shrinkage * offsets + np.log(_priors(prevalence, len(counts)))
     return SecondStage(shrinkage * weights, offsets - offsets.mean())
+
+
+def _multinomial(
+    rows: Floats, classes: Ints, weight: Floats, n_classes: int
+) -> tuple[Floats, Floats]:
+    """Slopes (k, d) and intercepts (k,) of a ridge logistic regression on weighted rows (m, d)."""
+    # With two classes scikit-learn fits the one difference of their weights, of twice the variance.
+    cost = (2 if n_classes == 2 else 1) / _RIDGE
+    fit = LogisticRegression(C=cost, solver="newton-cholesky", tol=1e-8)
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        fit.fit(rows, classes, sample_weight=weight)
+    halves = np.array([-0.5, 0.5]) if n_classes == 2 else np.ones(n_classes)
+    return halves[:, np.newaxis] * fit.coef_, halves * fit.intercept_
 
 
 @dataclass(frozen=True)
@@ -90,13 +99,14 @@ def class_performance(
     confusion /= len(repeats)
     rates = confusion / counts[:, np.newaxis]
     joint = priors[:, np.newaxis] * rates[:, :-1]
-    right, named = np.diag(joint), joint.sum(axis=0)
+    right = np.diag(joint)
+    named = joint.sum(axis=0)
     return ClassPerformance(
-        confusion,
-        np.diag(rates).copy(),
-        1 - (named - right) / (1 - priors),
-        right / np.where(named > 0, named, np.nan),
-        rates[:, -1],
+        confusion=confusion,
+        sensitivity=np.diag(rates).copy(),
+        specificity=1 - (named - right) / (1 - priors),
+        predictive_value=right / np.where(named > 0, named, np.nan),
+        indeterminate=rates[:, -1],
     )
 
 

@@ -13,7 +13,8 @@ from bidsssm.estimators.types import AnyArray, CannotFitError, Floats, FoldScore
 
 _NEGLIGIBLE = 1e-12
 # The most rows that an inner fit sees, and that a final fit takes through their Gram matrix.
-MOST_TUNED_ON, _MOST_IN_A_KERNEL = 200, 500
+MOST_TUNED_ON = 200
+_MOST_IN_A_KERNEL = 500
 
 
 def normalise_scans(scans: Floats) -> Floats:
@@ -74,12 +75,12 @@ class Discriminant:
                 "Tuning needs cases and controls in every inner training set: "
                 "one group has too few participants."
             )
-        own = self.rows[train]
+        training = self.rows[train]
         candidates = list(product(*self.classifier.grid.values()))
         held_out = np.empty((len(train), len(candidates)))
         for fitted, left_out in inner:
             fitted = thinned(fitted, signs, MOST_TUNED_ON)
-            cross = _centred_products(own, fitted)
+            cross = _centred_products(training, fitted)
             path = self.classifier.path(cross[fitted], signs[fitted], self.classifier.grid)
             decisions = cross @ path.coefficients
             lengths = _lengths(path.coefficients, decisions[fitted])
@@ -93,7 +94,8 @@ class Discriminant:
         Copies of a participant share an inner fold. A sample that drew too few participants of
         one group to be split takes the simplest setting.
         """
-        if self._inner_splits(labels, rows)[1]:
+        _, inner = self._inner_splits(labels, rows)
+        if inner:
             return self.fit(labels, rows).weights
         simplest = {name: values[0] for name, values in self.classifier.grid.items()}
         return self.refit(labels, rows, simplest)
@@ -112,23 +114,25 @@ class Discriminant:
             )
         fold = stratified_folds(known, self.participants[train], self.n_inner_folds, 1, self.seed)
         usable = all(len(np.unique(fold[0, known == group])) > 1 for group in (0, 1))
-        return 2.0 * known - 1.0, list(splits(fold[0])) if usable else []
+        inner = list(splits(fold[0])) if usable else []
+        return 2.0 * known - 1.0, inner
 
     def _fit_candidate(
         self, signs: Floats, train: Ints, candidate: tuple[float, ...], inner_scores: Floats
     ) -> DiscriminantFit:
         grid = {name: [value] for name, value in zip(self.classifier.grid, candidate, strict=True)}
-        own = self.rows[train]
-        mean = own.mean(axis=0)
-        if len(own) > _MOST_IN_A_KERNEL:
-            weights, intercept, setting = fit_tall(own - mean, signs, grid)
+        training = self.rows[train]
+        mean = training.mean(axis=0)
+        if len(training) > _MOST_IN_A_KERNEL:
+            weights, intercept, setting = fit_tall(training - mean, signs, grid)
             scale = float(np.linalg.norm(weights))
         else:
-            kernel = _centred_products(own, np.arange(len(train)))
+            kernel = _centred_products(training, np.arange(len(train)))
             path = self.classifier.path(kernel, signs, grid)
             scale = float(_lengths(path.coefficients, kernel @ path.coefficients)[0])
-            weights = path.coefficients[:, 0] @ (own - mean)
-            intercept, setting = float(path.intercepts[0]), path.settings[0]
+            weights = path.coefficients[:, 0] @ (training - mean)
+            intercept = float(path.intercepts[0])
+            setting = path.settings[0]
         if scale == 0:
             raise CannotFitError("The two groups have the same mean, so no pattern separates them.")
         weights = weights / scale
@@ -144,10 +148,10 @@ class Discriminant:
 
 def _centred_products(rows: Floats, train: Ints) -> Floats:
     """Inner products (n, m) of every row with the training rows, about the training mean."""
-    own = rows[train]
-    centred = rows - own.sum(axis=0) / len(own)
+    training = rows[train]
+    centred = rows - training.sum(axis=0) / len(training)
     cross = centred @ centred[train].T
-    if not cross[train].trace() > _NEGLIGIBLE * np.vdot(own, own):
+    if not cross[train].trace() > _NEGLIGIBLE * np.vdot(training, training):
         raise CannotFitError("The training scans are all the same, or are not finite.")
     return cross
 

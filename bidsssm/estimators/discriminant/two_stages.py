@@ -54,8 +54,9 @@ class TwoStages:
         return FoldScores(seen[train], np.hstack([scores, stage.probabilities(scores)]))
 
     def _expression(self, labels: Ints, train: Ints, test: Ints) -> Floats:
+        """(len(test), d) scores on the pattern of each of the d diseases."""
         columns = []
         for disease, procedure in enumerate(self.procedures, start=1):
-            own = train[np.isin(labels[train], (0, disease))]
-            columns.append(procedure((labels == disease).astype(np.int64), own, test).test)
+            rows = train[np.isin(labels[train], (0, disease))]
+            columns.append(procedure((labels == disease).astype(np.int64), rows, test).test)
         return np.column_stack(columns)

@@ -64,11 +64,13 @@ class NetworkBootstrap:
         """(p,) how often a node is among the most central, in each resample's nearest graph."""
         gaps = np.nan_to_num(np.abs(self.whole_sparsity - sparsity), nan=np.inf)
         order = np.lexsort((gaps, self.resample))
-        nearest = order[np.unique(self.resample[order], return_index=True)[1]]
+        _, first_of_each = np.unique(self.resample[order], return_index=True)
+        nearest = order[first_of_each]
         central = self.centrality[nearest[self.converged[nearest]]].round(10)
         # Nodes that tie share the places.
         last = np.sort(central, axis=1)[:, -min(MAIN_HUBS, central.shape[1]), np.newaxis]
-        above, tied = central > last, central == last
+        above = central > last
+        tied = central == last
         places = (MAIN_HUBS - above.sum(axis=1)) / tied.sum(axis=1)
         return (above + tied * places[:, np.newaxis].clip(max=1)).mean(axis=0)
 
@@ -121,43 +123,66 @@ def fixed_component_network(
 
 
 def _path(covariance: Floats, patterns: Floats, spacing: float) -> list[PathFit]:
-    fits, nodes = [], len(covariance)
-    for graph in sparsity_path(PathSolver(covariance), min(BANDS)[0], spacing):
+    fits = []
+    nodes = len(covariance)
+    lowest = min(lower for lower, _ in BANDS)
+    for graph in sparsity_path(PathSolver(covariance), lowest, spacing):
         adjacency = graph.adjacency & graph.converged
         centrality, connected = eigenvector_centrality(adjacency)
         edges = np.flatnonzero(adjacency).astype(np.int32)
         whole = sparsity_of(len(edges) // 2, nodes) if graph.converged else np.nan
         within = connected_sparsity(adjacency, connected)
-        correlations = centrality_correlations(centrality, connected, patterns)
+        absolute, signed = centrality_correlations(centrality, connected, patterns)
         fits.append(
-            PathFit(graph.penalty, graph.converged, whole, within, *correlations, centrality, edges)
+            PathFit(
+                penalty=graph.penalty,
+                converged=graph.converged,
+                whole_sparsity=whole,
+                connected_sparsity=within,
+                absolute_correlation=absolute,
+                signed_correlation=signed,
+                centrality=centrality,
+                edges=edges,
+            )
         )
     return fits
 
 
 def tally(paths: Sequence[list[PathFit]]) -> NetworkBootstrap:
     """Of one path for each resample."""
-    resample = np.repeat(np.arange(len(paths)), list(map(len, paths)))
-    columns = map(np.array, zip(*(fit[:-1] for path in paths for fit in path), strict=True))
+    fits = [fit for path in paths for fit in path]
     return NetworkBootstrap(
-        len(paths), tuple(_band(paths, *ends) for ends in BANDS), resample, *columns
+        resamples=len(paths),
+        bands=tuple(_band(paths, lowest, highest) for lowest, highest in BANDS),
+        resample=np.repeat(np.arange(len(paths)), [len(path) for path in paths]),
+        penalty=np.array([fit.penalty for fit in fits]),
+        converged=np.array([fit.converged for fit in fits]),
+        whole_sparsity=np.array([fit.whole_sparsity for fit in fits]),
+        connected_sparsity=np.array([fit.connected_sparsity for fit in fits]),
+        absolute_correlation=np.array([fit.absolute_correlation for fit in fits]),
+        signed_correlation=np.array([fit.signed_correlation for fit in fits]),
+        centrality=np.array([fit.centrality for fit in fits]),
     )
 
 
 def _band(paths: Sequence[list[PathFit]], lowest: float, highest: float) -> Band:
     nodes = len(paths[0][0].centrality)
-    inside = [
-        own
-        for path in paths
-        if (own := [fit for fit in path if lowest <= fit.whole_sparsity < highest])
-    ]
-    edges, centrality = np.zeros(nodes**2), np.zeros(nodes)
-    for own in inside:
-        for fit in own:
-            edges[fit.edges] += 1 / len(own)
-            centrality += fit.centrality / len(own)
+    inside = []
+    for path in paths:
+        in_band = [fit for fit in path if lowest <= fit.whole_sparsity < highest]
+        if in_band:
+            inside.append(in_band)
+    edges = np.zeros(nodes**2)
+    centrality = np.zeros(nodes)
+    for in_band in inside:
+        for fit in in_band:
+            edges[fit.edges] += 1 / len(in_band)
+            centrality += fit.centrality / len(in_band)
     count = len(inside) or np.nan
     frequency = edges.reshape(nodes, nodes) / count
+    composite = None
+    if 2 * len(inside) >= len(paths):
+        composite = frequency.round(12) >= COMPOSITE_FREQUENCY
     return Band(
         lowest=lowest,
         highest=highest,
@@ -165,7 +190,5 @@ def _band(paths: Sequence[list[PathFit]], lowest: float, highest: float) -> Band
         mean_centrality=centrality / count,
         graphs=sum(map(len, inside)),
         resamples=len(inside),
-        composite=frequency.round(12) >= COMPOSITE_FREQUENCY
-        if 2 * len(inside) >= len(paths)
-        else None,
+        composite=composite,
     )

@@ -60,15 +60,21 @@ class GraphicalLasso(BaseEstimator):
         if self.sparsity is not None:
             graph, reached = fit_at_sparsity(solver, self.sparsity)
         elif self.penalty is not None:
-            graph, reached = solver.fit(self.penalty), True
+            graph = solver.fit(self.penalty)
+            reached = True
         else:
-            graph, reached = solver.fit(connected_penalty(solver.covariance)), True
+            graph = solver.fit(connected_penalty(solver.covariance))
+            reached = True
 
         self.location_ = np.zeros(X.shape[1]) if self.precomputed else X.mean(axis=0)
-        self.precision_, self.covariance_ = graph.precision, graph.covariance
-        self.adjacency_, self.partial_correlation_ = graph.adjacency, graph.partial_correlation
-        self.penalty_, self.sparsity_ = graph.penalty, sparsity_of(graph.edges, X.shape[1])
-        self.residual_, self.converged_ = graph.residual, graph.converged
+        self.precision_ = graph.precision
+        self.covariance_ = graph.covariance
+        self.adjacency_ = graph.adjacency
+        self.partial_correlation_ = graph.partial_correlation
+        self.penalty_ = graph.penalty
+        self.sparsity_ = sparsity_of(graph.edges, X.shape[1])
+        self.residual_ = graph.residual
+        self.converged_ = graph.converged
         self.n_iter_ = graph.sweeps
         if not graph.converged:
             message = f"the optimality residual is {graph.residual:.2g} after {graph.sweeps} sweeps"

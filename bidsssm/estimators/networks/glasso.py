@@ -53,7 +53,8 @@ class GraphSolver:
         if not 0 < tolerance < 1 or max_sweeps < 1:
             raise ValueError("tolerance must lie between 0 and 1, and max_sweeps be at least 1")
         self.covariance = _checked(covariance)
-        self.tolerance, self.max_sweeps = tolerance, max_sweeps
+        self.tolerance = tolerance
+        self.max_sweeps = max_sweeps
         self._strongest = np.abs(self.covariance - np.diag(self.covariance.diagonal())).max(axis=1)
         self.largest_penalty = float(self._strongest.max())  # from here up, there is no edge
 
@@ -95,7 +96,8 @@ class GraphSolver:
 
     def _converge(self, sample: Floats, dual: Floats, slopes: Floats) -> tuple[Floats, float, int]:
         """Small steps only suggest convergence; the optimality conditions decide."""
-        settled, sweeps = self.tolerance, 0
+        settled = self.tolerance
+        sweeps = 0
         while True:
             sweeps += ascend(sample, dual, slopes, settled, self.max_sweeps - sweeps)
             precision = precision_of(dual, slopes)
@@ -131,9 +133,10 @@ def optimality_residual(covariance: Floats, precision: Floats, penalty: float) -
     factor, failed = lapack.dpotrf(precision)
     if failed or not np.isfinite(precision).all():
         return np.inf
-    half_inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
+    half_inverse, _ = lapack.dtrtri(factor, overwrite_c=True)
     gradient = (half_inverse @ half_inverse.T - covariance) / penalty
-    return float((np.abs(gradient - np.sign(precision)) - (precision == 0)).max())
+    allowed = np.where(precision == 0, 1.0, 0.0)
+    return float((np.abs(gradient - np.sign(precision)) - allowed).max())
 
 
 def _checked(covariance: Floats) -> Floats:
@@ -145,6 +148,8 @@ def _checked(covariance: Floats) -> Floats:
     allowance = _ROUNDING * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > allowance:
         raise ValueError("covariance must be symmetric")
-    if allowance and lapack.dpotrf(matrix / allowance + len(matrix) * np.eye(len(matrix)))[1]:
-        raise ValueError("covariance must be positive semi-definite")
+    if allowance:
+        _, failed = lapack.dpotrf(matrix / allowance + len(matrix) * np.eye(len(matrix)))
+        if failed:
+            raise ValueError("covariance must be positive semi-definite")
     return np.ascontiguousarray(matrix + matrix.T) / 2

@@ -70,15 +70,18 @@ def graph_measures(adjacency: Bools, seed: int = 0) -> GraphMeasures:
         raise ValueError("adjacency must be symmetric, with an empty diagonal")
     adjacency = adjacency.astype(bool)
     centrality, connected = eigenvector_centrality(adjacency)
-    degree, inside = adjacency.sum(axis=1), np.flatnonzero(connected)
+    degree = adjacency.sum(axis=1)
+    inside = np.flatnonzero(connected)
     betweenness, clustering, degree_z, centrality_z = np.zeros((4, len(adjacency)))
     mean_clustering = path_length = small_worldness = np.nan
     if len(inside):
         links = adjacency[np.ix_(inside, inside)].astype(np.float64)
         betweenness[inside] = list(nx.betweenness_centrality(nx.from_numpy_array(links)).values())
         clustering[inside] = _clustering(links)
-        degree_z[inside], centrality_z[inside] = _z(links.sum(axis=1)), _z(centrality[inside])
-        mean_clustering, path_length = clustering[inside].mean(), _path_length(links)
+        degree_z[inside] = _z(links.sum(axis=1))
+        centrality_z[inside] = _z(centrality[inside])
+        mean_clustering = clustering[inside].mean()
+        path_length = _path_length(links)
         small_worldness = mean_clustering / path_length * _random_path_per_clustering(links, seed)
         inside = inside[_fiedler_order(links)]
     edges = int(degree.sum()) // 2
@@ -111,10 +114,12 @@ GLOBAL_MEASURES = (
 
 def global_measures(adjacency: Bools, seed: int = 0) -> Floats:
     """Those of `GLOBAL_MEASURES`, quickly: small-worldness is against five random graphs."""
-    if not (connected := eigenvector_centrality(adjacency)[1]).any():
-        return np.array([1, *[np.nan] * 4])
+    _, connected = eigenvector_centrality(adjacency)
+    if not connected.any():
+        return np.array([1, np.nan, np.nan, np.nan, np.nan])
     links = adjacency[np.ix_(connected, connected)].astype(np.float64)
-    clustering, length = _clustering(links).mean(), _path_length(links)
+    clustering = _clustering(links).mean()
+    length = _path_length(links)
     whole = sparsity_of(int(adjacency.sum()) // 2, len(adjacency))
     small = clustering / length * _random_path_per_clustering(links, seed, 5)
     return np.array([whole, connected_sparsity(adjacency, connected), clustering, length, small])
@@ -129,11 +134,13 @@ def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
     if not adjacency.any():
         return centrality, centrality > 0
     component = _components(adjacency)
-    sizes, links = np.bincount(component), np.bincount(component, adjacency.sum(axis=1))
+    sizes = np.bincount(component)
+    links = np.bincount(component, adjacency.sum(axis=1))
     connected = component == np.lexsort((-links, -sizes))[0]
     block = adjacency[connected][:, connected].astype(np.float64)
     last = len(block)
-    centrality[connected] = np.abs(lapack.dsyevr(block, range="I", il=last, iu=last)[1][:, 0])
+    _, vectors, *_ = lapack.dsyevr(block, range="I", il=last, iu=last)
+    centrality[connected] = np.abs(vectors[:, 0])
     return centrality, connected
 
 
@@ -148,6 +155,7 @@ def _components(adjacency: Bools) -> Ints:
 
 
 def connected_sparsity(adjacency: Bools, connected: Bools) -> float:
+    """The share of absent edges among the `connected` nodes (p,)."""
     return sparsity_of(int(adjacency[connected].sum()) // 2, int(connected.sum()))
 
 
@@ -171,24 +179,35 @@ def centrality_correlations(
 
 def edge_kinds(adjacency: Bools, centrality_z: Floats, weights: Floats) -> Ints:
     """An `EdgeKind` for each pair (p, p), from centrality and the signs of a pattern (p,)."""
-    central = np.add.outer(*[(centrality_z >= 1).astype(int)] * 2)
-    positive = np.add.outer(*[(weights > 0).astype(int)] * 2)
-    by_sign = np.array([EdgeKind.NEGATIVE, EdgeKind.OPPOSITE, EdgeKind.POSITIVE])[positive]
-    kinds = np.choose(central, [EdgeKind.PERIPHERAL, EdgeKind.SPOKE, by_sign])
+    central_ends = _ends_that_are(centrality_z >= 1)
+    positive_ends = _ends_that_are(weights > 0)
+    by_sign = np.array([EdgeKind.NEGATIVE, EdgeKind.OPPOSITE, EdgeKind.POSITIVE])[positive_ends]
+    kinds = np.choose(central_ends, [EdgeKind.PERIPHERAL, EdgeKind.SPOKE, by_sign])
     return np.where(adjacency, kinds, EdgeKind.ABSENT)
+
+
+def _ends_that_are(marked: Bools) -> Ints:
+    """(p, p) how many of each pair's two nodes are `marked` (p,)."""
+    counts = marked.astype(int)
+    return np.add.outer(counts, counts)
 
 
 def _path_length(links: Floats) -> float:
     """The mean over the pairs that are connected, by a search from all nodes at once."""
-    single, total, steps = links.astype(np.float32), 0, 0
+    single = links.astype(np.float32)
+    total = 0
+    steps = 0
     reached = frontier = np.eye(len(links), dtype=bool)
     while frontier.any():
-        frontier, steps = (frontier @ single > 0) & ~reached, steps + 1
-        reached, total = reached | frontier, total + steps * int(frontier.sum())
+        frontier = (frontier @ single > 0) & ~reached
+        steps += 1
+        reached = reached | frontier
+        total += steps * int(frontier.sum())
     return total / (int(reached.sum()) - len(links))
 
 
 def _clustering(links: Floats) -> Floats:
+    """(p,) the share of the pairs of each node's neighbours that are linked."""
     degree = links.sum(axis=1)
     return ((links @ links) * links).sum(axis=1) / np.maximum(degree * (degree - 1), 1)
 
@@ -198,7 +217,8 @@ def _random_path_per_clustering(links: Floats, seed: int, count: int = _RANDOM_G
 
     Keeping the degrees too would be no test for a partition: they all but fix its graph.
     """
-    rng, upper = np.random.default_rng(seed), np.triu_indices(len(links), 1)
+    rng = np.random.default_rng(seed)
+    upper = np.triu_indices(len(links), 1)
     path_length = clustering = 0.0
     for _ in range(count):
         random = np.zeros_like(links)
@@ -210,7 +230,8 @@ def _random_path_per_clustering(links: Floats, seed: int, count: int = _RANDOM_G
 
 def _fiedler_order(links: Floats) -> Ints:
     """Sorted by the Laplacian's second eigenvector, or by one of them if its eigenvalue repeats."""
-    fiedler = np.linalg.eigh(np.diag(links.sum(axis=1)) - links)[1][:, 1].round(10)
+    laplacian = np.diag(links.sum(axis=1)) - links
+    fiedler = np.linalg.eigh(laplacian).eigenvectors[:, 1].round(10)
     return np.argsort(fiedler * np.sign(fiedler[np.abs(fiedler).argmax()]), kind="stable")
 
 

@@ -114,7 +114,8 @@ def partition_network(
 
 def separation(rows: Floats, labels: Ints, patterns: Floats) -> Floats:
     """Student's t, cases (1) less controls (0), of the scores on each pattern of (k, p)."""
-    return student_t(rows @ patterns.T, labels[np.newaxis] == 1)[1][0]
+    _, t = student_t(rows @ patterns.T, labels[np.newaxis] == 1)
+    return t[0]
 
 
 def toward_cases(rows: Floats, labels: Ints, patterns: Floats) -> Floats:
@@ -126,7 +127,8 @@ def toward_cases(rows: Floats, labels: Ints, patterns: Floats) -> Floats:
 
 def signed_centrality(adjacency: Bools, weights: Floats) -> Floats:
     """Eigenvector centrality with the signs of a PC (p,). All zero if the graph has no edge."""
-    return np.copysign(eigenvector_centrality(adjacency)[0], weights) + 0.0  # no negative zeros
+    centrality, _ = eigenvector_centrality(adjacency)
+    return np.copysign(centrality, weights) + 0.0  # no negative zeros
 
 
 def closest_component(adjacency: Bools, components: Floats) -> int:
@@ -147,7 +149,8 @@ def centrality_pattern(
     The paper looks at two, and finds it to be the first. A graph that failed or has no edge
     raises `UnsolvedGraphError`, since a model cannot do without it.
     """
-    group = decompose(_groups(rows, labels)[0])
+    cases, _ = _groups(rows, labels)
+    group = decompose(cases)
     candidates = toward_cases(rows, labels, group.components[:CANDIDATE_COMPONENTS])
     component = int(separation(rows, labels, candidates).argmax())
     network = partition_network(group, component, sparsity, tolerance)
@@ -181,7 +184,8 @@ def centrality_procedure(
 def _groups(rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
     if not np.isfinite(rows).all():
         raise ValueError("regional values must be finite")
-    cases, controls = rows[labels == 1], rows[labels == 0]
+    cases = rows[labels == 1]
+    controls = rows[labels == 0]
     if not len(cases) or not len(controls) or len(cases) + len(controls) != len(rows):
         raise ValueError("labels must be 1 for cases and 0 for controls, and include both")
     return cases, controls

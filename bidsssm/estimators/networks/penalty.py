@@ -48,10 +48,12 @@ def fit_at_sparsity(solver: GraphSolver, sparsity: float) -> tuple[SparseGraph, 
     nodes = len(solver.covariance)
     wanted = round((1 - sparsity) * nodes * (nodes - 1) / 2)
     sparser = nearest = solver.fit(solver.largest_penalty)
-    too_small, bisections = 0.0, 0
+    too_small = 0.0
+    bisections = 0
     while nearest.edges != wanted and bisections < _BISECTIONS:
         if too_small:
-            penalty, bisections = too_small * np.sqrt(sparser.penalty / too_small), bisections + 1
+            penalty = too_small * np.sqrt(sparser.penalty / too_small)
+            bisections += 1
         elif sparser.penalty > _SEARCH_FLOOR * solver.largest_penalty:
             penalty = sparser.penalty * np.exp(-_LONGEST_STEP)
         else:
@@ -74,11 +76,14 @@ def sparsity_path(solver: GraphSolver, lowest: float, spacing: float) -> Iterato
     Each step in log penalty is scaled by what the one before it gained, because a fixed grid
     crowds into some sparsities and steps over others. Failed fits are yielded too.
     """
-    graph, reached, step = solver.fit(solver.largest_penalty), 1.0, 20 * spacing
+    graph = solver.fit(solver.largest_penalty)
+    reached = 1.0
+    step = 20 * spacing
     while reached >= lowest and graph.penalty > _PATH_FLOOR * solver.largest_penalty:
         graph = solver.fit(float(graph.penalty * np.exp(-step)), graph)
         yield graph
         if graph.converged:
-            before, reached = reached, sparsity_of(graph.edges, len(solver.covariance))
+            before = reached
+            reached = sparsity_of(graph.edges, len(solver.covariance))
             gained = max(before - reached, spacing / 1.5)
             step = min(max(step * spacing / gained, spacing), _LONGEST_STEP)

@@ -44,7 +44,8 @@ class _RegressionPattern(TransformerMixin, BaseEstimator):
             share=small.share,
         )
         fit = regression.fit(wanted, np.arange(len(rows)))
-        self.coef_, self.penalty_ = small.expanded(fit.weights, rows), fit.penalty
+        self.coef_ = small.expanded(fit.weights, rows)
+        self.penalty_ = fit.penalty
         self.pattern_ = self.coef_ / (np.linalg.norm(self.coef_) or 1)
         return fit
 

@@ -26,8 +26,10 @@ RIDGE_PENALTIES = np.geomspace(1e3, 1e-3, 25)
 
 @dataclass(frozen=True)
 class RegressionFit:
-    """prediction = (row - centre) @ weights + covariates @ slopes + intercept, for the first
-    set."""
+    """For the first set, prediction = (row - centre) @ weights + covariates @ slopes + intercept.
+
+    Only `coefficients` and `predictions` are of all P sets.
+    """
 
     components: Components  # of the rows less what the covariates explain
     coefficients: Floats  # (P, r) of the components
@@ -67,53 +69,70 @@ class Regression:
         scaling = learn_scaling(self.rows[train])
         scales = scaling.scales if self.standardise else np.ones(len(scaling.columns))
         rows = np.nan_to_num((self.rows[:, scaling.columns] - scaling.means) / scales)
-        known = np.ones((len(rows), 1))
-        if self.covariates is not None:
-            known = np.column_stack([known, with_column_means(self.covariates)])
-        learnt, wanted = rows[train], np.atleast_2d(values)[:, train].T.astype(float)
-        lost = known.shape[1]
-        if self.units is not None:
-            units = crossed(self.units[train])
-            learnt, wanted, lost = (
-                learnt - block_means(learnt, units),
-                wanted - block_means(wanted, units),
-                units.max() + 1,
-            )
+        known = self._known_columns()
+        learnt, wanted, degrees = self._training_set(rows, values, train, known.shape[1])
         inverse = np.linalg.pinv(known[train])
-        of_rows, of_values = inverse @ learnt, inverse @ wanted
+        of_rows = inverse @ learnt
+        of_values = inverse @ wanted
         components = principal_components(learnt - known[train] @ of_rows, np.arange(len(train)))
-        lengths, residuals = np.sqrt(components.eigenvalues), wanted - known[train] @ of_values
+        eigenvalues = components.eigenvalues
+        lengths = np.sqrt(eigenvalues)
+        residuals = wanted - known[train] @ of_values
         directions = components.scores / lengths
-        along, penalty = (directions.T @ residuals).T, None
+        along = (directions.T @ residuals).T
+        penalty = None
         if self.rule == "ridge":
-            fixed = scipy.linalg.orth(known[train]) if self.units is None else known[train, :0]
-            penalties = RIDGE_PENALTIES * components.eigenvalues.mean()
-            kept = components.eigenvalues / np.add.outer(penalties, components.eigenvalues)
-            best = _held_out_errors(
-                residuals, directions, kept, fixed, crossed(self.participants[train])
-            ).argmin(axis=0)
-            factors, penalty = kept[best], float(penalties[best[0]])
+            factors, penalty = self._shrunk(eigenvalues, directions, residuals, known, train)
         else:
-            factors = self._selected(
-                components.eigenvalues, along, (residuals**2).sum(axis=0), len(train) - lost
-            )
+            factors = self._selected(eigenvalues, along, (residuals**2).sum(axis=0), degrees)
         coefficients = along * factors / lengths
         patterns = components.axes @ coefficients.T
         if self.units is not None:  # a trend's score is that of a unit pattern, as SSM's is
             patterns /= np.linalg.norm(patterns, axis=0).clip(1e-300)
         rest = of_values - of_rows @ patterns
         centre, weights = np.zeros((2, self.rows.shape[1]))
-        centre[scaling.columns], weights[scaling.columns] = scaling.means, patterns[:, 0] / scales
+        centre[scaling.columns] = scaling.means
+        weights[scaling.columns] = patterns[:, 0] / scales
         return RegressionFit(
-            components,
-            coefficients,
-            penalty,
-            centre,
-            weights,
-            rest[1:, 0],
-            float(rest[0, 0]),
-            (rows @ patterns + known @ rest).T,
+            components=components,
+            coefficients=coefficients,
+            penalty=penalty,
+            centre=centre,
+            weights=weights,
+            slopes=rest[1:, 0],
+            intercept=float(rest[0, 0]),
+            predictions=(rows @ patterns + known @ rest).T,
         )
+
+    def _known_columns(self) -> Floats:
+        """(n, 1 + q) a column of ones, and the covariates."""
+        ones = np.ones((len(self.rows), 1))
+        if self.covariates is None:
+            return ones
+        return np.column_stack([ones, with_column_means(self.covariates)])
+
+    def _training_set(
+        self, rows: Floats, values: Floats, train: Ints, n_known: int
+    ) -> tuple[Floats, Floats, int]:
+        """The rows (m, k) and values (m, P) to learn from, and their degrees of freedom."""
+        learnt = rows[train]
+        wanted = np.atleast_2d(values)[:, train].T.astype(float)
+        if self.units is None:
+            return learnt, wanted, len(train) - n_known
+        units = crossed(self.units[train])
+        degrees = len(train) - (units.max() + 1)
+        return learnt - block_means(learnt, units), wanted - block_means(wanted, units), degrees
+
+    def _shrunk(
+        self, eigenvalues: Floats, directions: Floats, residuals: Floats, known: Floats, train: Ints
+    ) -> tuple[Floats, float]:
+        """(P, r) the share of each component that ridge keeps, and the first set's penalty."""
+        fixed = scipy.linalg.orth(known[train]) if self.units is None else known[train, :0]
+        penalties = RIDGE_PENALTIES * eigenvalues.mean()
+        kept = eigenvalues / np.add.outer(penalties, eigenvalues)
+        people = crossed(self.participants[train])
+        best = _held_out_errors(residuals, directions, kept, fixed, people).argmin(axis=0)
+        return kept[best], float(penalties[best[0]])
 
     def _selected(self, eigenvalues: Floats, along: Floats, total: Floats, degrees: int) -> Floats:
         """(P, r) 1 for each component that the rule keeps, or for the best if it keeps none."""
@@ -146,12 +165,15 @@ def _held_out_errors(
     """
     basis = np.column_stack([fixed, directions])
     factors = np.hstack([np.ones((len(kept), fixed.shape[1])), kept])
-    along, errors = basis.T @ values, np.zeros((len(kept), values.shape[1]))
-    order, sizes = np.argsort(people, kind="stable"), np.bincount(people)
+    along = basis.T @ values
+    errors = np.zeros((len(kept), values.shape[1]))
+    order = np.argsort(people, kind="stable")
+    sizes = np.bincount(people)
     for size in np.unique(sizes):
         rows = order[sizes[people[order]] == size].reshape(-1, size)
         # All penalties at once, unless many permutations would make that large.
-        for at in np.array_split(np.arange(len(kept)), len(kept) if values.size > 5000 else 1):
+        n_batches = len(kept) if values.size > 5000 else 1
+        for at in np.array_split(np.arange(len(kept)), n_batches):
             weighted = basis[rows] * factors[at, np.newaxis, np.newaxis]
             left = (1 + 1e-10) * np.eye(size) - weighted @ basis[rows].mT
             fitted = weighted.reshape(-1, basis.shape[1]) @ along

@@ -1,1 +1,1 @@
-"""The Scaled Subprofile FittedModel."""
+"""The Scaled Subprofile Model."""

@@ -4,9 +4,7 @@ from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from bidsssm.estimators.classifier import BinaryClassifier
 from bidsssm.estimators.gram import Baseline, compact, transform_scans
@@ -40,14 +38,12 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, BinaryClassifier):
         self.profile_ = residuals.mean(axis=0)
         residuals -= self.profile_
         small = compact(residuals)
-        fit = Ssm(small.rows, self.components, share=small.share).fit(
-            labels, np.arange(len(labels))
-        )
+        ssm = Ssm(small.rows, self.components, share=small.share)
+        fit = ssm.fit(labels, np.arange(len(labels)))
         self.pattern_ = small.expanded(fit.weights, residuals)
         self.component_weights_ = fit.combination.weights[0]
-        self.explained_variance_ratio_ = (
-            small.share * (variances := fit.components.eigenvalues) / variances.sum()
-        )
+        variances = fit.components.eigenvalues
+        self.explained_variance_ratio_ = small.share * variances / variances.sum()
         self.cutoff_ = youden_cutoff(fit.scores[0], labels == 1)
         self._n_features_out = 1
         return self
@@ -68,7 +64,8 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, BinaryClassifier):
         return transform_scans(values, log=self.log, centring=centring)
 
     def _check_rule(self) -> None:
-        rule, names = self.components, get_args(RuleName)
+        rule = self.components
+        names = get_args(RuleName)
         listed = isinstance(rule, list | tuple) and len(rule) > 0 and min(rule) >= 1
         if not listed and rule not in names:
             raise ValueError(f"components={rule!r} must be one of {names} or PC numbers from 1.")

@@ -52,24 +52,17 @@ def combine_components(
     candidates = candidate_components(eigenvalues, rule, share)
     scores = scores[:, : len(candidates)]
     difference, t = student_t(scores, labels)
-    copies = 2 if paired else 1
     fell_back, separated = np.zeros((2, len(labels)), dtype=bool)
     if rule == "shrinkage":
         weights = difference / (eigenvalues + eigenvalues[0])
     elif rule == "difference":
         weights = difference.copy()
     else:
-        selected = np.broadcast_to(candidates, t.shape).copy()
-        if rule in ("variance", "significant"):
-            degrees = len(scores) / 2 - 1 if paired else len(scores) - 2
-            selected &= np.abs(t) > np.sqrt(copies) * stdtrit(degrees, 1 - ALPHA / 2)
-        elif rule == "aic":
-            selected = _forward_stepwise(scores, labels, 2 * copies)
-        elif rule == "best":
-            selected[:] = False
+        selected = _qualifying(scores, labels, t, candidates, rule, paired=paired)
         empty = selected.sum(axis=1) == 0
         selected[empty, np.abs(t[empty]).argmax(axis=1)] = True
-        fell_back = empty & (rule != "best")
+        if rule != "best":
+            fell_back = empty
         weights, separated = _logistic_weights(scores, labels, selected)
     weights[~weights.any(axis=1), 0] = 1
     weights *= np.where((weights * difference).sum(axis=1, keepdims=True) < 0, -1, 1)
@@ -97,6 +90,21 @@ def candidate_components(eigenvalues: Floats, rule: Rule, share: float) -> Bools
     return np.ones(count, dtype=bool)
 
 
+def _qualifying(
+    scores: Floats, labels: Bools, t: Floats, candidates: Bools, rule: Rule, *, paired: bool
+) -> Bools:
+    """(P, k) the candidates that pass the rule's test, of which there may be none."""
+    copies = 2 if paired else 1
+    if rule in ("variance", "significant"):
+        degrees = len(scores) / 2 - 1 if paired else len(scores) - 2
+        return candidates & (np.abs(t) > np.sqrt(copies) * stdtrit(degrees, 1 - ALPHA / 2))
+    if rule == "aic":
+        return _forward_stepwise(scores, labels, 2 * copies)
+    if rule == "best":
+        return np.zeros(t.shape, dtype=bool)
+    return np.broadcast_to(candidates, t.shape).copy()
+
+
 def _gather(scores: Floats, selected: Bools) -> Floats:
     """(B, m, s) scores for B selections of s components each."""
     columns = np.nonzero(selected)[1].reshape(len(selected), -1)
@@ -104,6 +112,7 @@ def _gather(scores: Floats, selected: Bools) -> Floats:
 
 
 def _logistic_weights(scores: Floats, labels: Bools, selected: Bools) -> tuple[Floats, Bools]:
+    """Slopes (P, k) of the selected components, and which sets of labels (P,) they separate."""
     weights = selected.astype(np.float64)
     separated = np.zeros(len(labels), dtype=bool)
     sizes = selected.sum(axis=1)
@@ -131,7 +140,8 @@ def _forward_stepwise(scores: Floats, labels: Bools, cost: float) -> Bools:
                 fits = fit_logistic(_gather(scores, widened), labels[active[free]], firth=False)
                 trial[free, column] = fits.deviance
         improves = trial.min(axis=1) + cost < deviance[active]
-        active, trial = active[improves], trial[improves]
+        active = active[improves]
+        trial = trial[improves]
         selected[active, trial.argmin(axis=1)] = True
         deviance[active] = trial.min(axis=1)
     return selected
@@ -169,8 +179,12 @@ class Ssm:
     def fit(self, labels: Ints, train: Ints) -> SsmFit:
         """`labels` is (n,), or (P, n) when the PCA is of both groups. 1 marks a case."""
         case = np.atleast_2d(labels)[:, train] == 1
-        own = train if self.pca_on == "both" else train[case[0] == (self.pca_on == "case")]
-        components = principal_components(self.rows, own)
+        decomposed = train
+        if self.pca_on == "case":
+            decomposed = train[case[0]]
+        elif self.pca_on == "control":
+            decomposed = train[~case[0]]
+        components = principal_components(self.rows, decomposed)
         combination = combine_components(
             components.eigenvalues,
             components.scores[train],
@@ -179,7 +193,7 @@ class Ssm:
             share=self.share,
             paired=self.paired,
         )
-        return SsmFit(own, components, combination)
+        return SsmFit(decomposed, components, combination)
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
         scores = self.fit(labels, train).scores[0]
@@ -188,7 +202,7 @@ class Ssm:
     def permuted(self, labels: Ints, train: Ints, test: Ints) -> Floats:
         """(P, len(test)) scores for P sets of labels, which share the PCA where they can."""
         if self.pca_on != "both":
-            return np.array([self(one, train, test).test for one in labels])
+            return np.array([self(labelling, train, test).test for labelling in labels])
         fit = self.fit(labels, train)
         weights = fit.combination.weights
         return weights @ fit.components.scores[test, : weights.shape[1]].T
@@ -205,11 +219,10 @@ class SingleComponent(Ssm):
 
     def fit(self, labels: Ints, train: Ints) -> SsmFit:
         components = principal_components(self.rows, train)
-        weights = candidate_components(components.eigenvalues, self.rule, 1)[np.newaxis] * 1.0
-        if (
-            self.like is not None
-            and self.like[train] @ components.scores[train, weights.size - 1] < 0
-        ):
+        candidates = candidate_components(components.eigenvalues, self.rule, 1)
+        weights = candidates[np.newaxis].astype(float)
+        scores = components.scores[train, len(candidates) - 1]
+        if self.like is not None and self.like[train] @ scores < 0:
             weights = -weights
         never = np.zeros(1, dtype=bool)
         return SsmFit(train, components, Combination(weights, never, never))

@@ -90,8 +90,10 @@ class RankedSVM(_TableClassifier):
             self.n_inner_folds,
             self.random_state,
         ).fit(labels, np.arange(len(table)))
-        self.model_, self.selected_ = fit.model, fit.model.scaling.columns
-        self.ranking_, self.inner_errors_ = fit.ranking, fit.inner_errors
+        self.model_ = fit.model
+        self.selected_ = fit.model.scaling.columns
+        self.ranking_ = fit.ranking
+        self.inner_errors_ = fit.inner_errors
         self.calibration_ = fit_calibration(fit.inner_scores, labels)
         return self
 
@@ -135,9 +137,11 @@ class FoldedConcaveLogistic(_TableClassifier):
         ).fit(labels, np.arange(len(table)))
         scaling = fit.model.scaling
         slopes = fit.model.coefficients / scaling.scales
-        self.model_, self.selected_ = fit.model, scaling.columns
+        self.model_ = fit.model
+        self.selected_ = scaling.columns
         self.calibration_ = fit_calibration(fit.inner_scores, labels)
-        self.strength_, self.separated_ = fit.strength, separable(scaling.apply(table), labels)
+        self.strength_ = fit.strength
+        self.separated_ = separable(scaling.apply(table), labels)
         self.coef_ = np.zeros((1, table.shape[1]))
         self.coef_[0, scaling.columns] = slopes
         self.intercept_ = np.array([fit.model.intercept - slopes @ scaling.means])

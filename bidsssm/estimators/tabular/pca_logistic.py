@@ -31,10 +31,13 @@ class PCALogistic:
             raise ValueError(f"n_components must be at least 1, not {self.n_components}.")
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
-        sparse, size = self.sparse, self.n_components
-        table, known = sparse.features[train], training_labels(labels, train)
+        sparse = self.sparse
+        size = self.n_components
+        table = sparse.features[train]
+        known = training_labels(labels, train)
         require_variation(table)
-        inner, people = np.empty(len(train)), sparse.participants[train]
+        inner = np.empty(len(train))
+        people = sparse.participants[train]
         for fitted, left_out in inner_splits(known, people, sparse.n_inner_folds, sparse.seed):
             model = self._fit(table[fitted], known[fitted], size)
             inner[left_out] = model.decision(table[left_out])

@@ -22,7 +22,8 @@ Kernel: TypeAlias = Literal["rbf", "linear"]
 
 _TOLERANCE = 1e-5
 # An SVM's cost grows with the square of its rows. The ranking always sees all of them.
-MOST_TUNED_ON, MOST_FITTED = 300, 2000
+MOST_TUNED_ON = 300
+MOST_FITTED = 2000
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,14 @@ class RankedSelection:
     def __post_init__(self) -> None:
         if self.kernel not in ("rbf", "linear"):
             raise ValueError(f"kernel must be 'rbf' or 'linear', not {self.kernel!r}.")
-        for name, floor in {"sigma": 0, "cost": 0, "max_features": 0, "n_inner_folds": 1}.items():
-            if not floor < getattr(self, name) < np.inf:
-                raise ValueError(f"{name} must exceed {floor}, not {getattr(self, name)}.")
+        for name, value, floor in (
+            ("sigma", self.sigma, 0),
+            ("cost", self.cost, 0),
+            ("max_features", self.max_features, 0),
+            ("n_inner_folds", self.n_inner_folds, 1),
+        ):
+            if not floor < value < np.inf:
+                raise ValueError(f"{name} must exceed {floor}, not {value}.")
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
         fit = self.fit(labels, train)
@@ -81,7 +87,8 @@ class RankedSelection:
         The choice is the lowest balanced error, and the fewest features among ties. Unlike the
         paper, each inner fold ranks the features afresh, and the groups count equally.
         """
-        table, known = self.features[train], training_labels(labels, train)
+        table = self.features[train]
+        known = training_labels(labels, train)
         require_variation(table)
         ranked = rank_features(table, known)
         held_out = np.empty((min(self.max_features, len(ranked.columns)), len(train)))
@@ -98,14 +105,16 @@ class RankedSelection:
 
     def paper_protocol(self, labels: Ints, rows: Ints, folds: Ints) -> PaperProtocol:
         """Rank on all m `rows`, validate each size on `folds` (repeats, m), and keep the best."""
-        table, known = self.features[rows], training_labels(labels, rows)
+        table = self.features[rows]
+        known = training_labels(labels, rows)
         require_variation(table)
         ranking = rank_features(table, known).columns
         table = table[:, ranking[: self.max_features]]
         scores = np.empty((len(folds), table.shape[1], len(rows)))
         for repeat, fold in zip(scores, folds, strict=True):
             for fitted, left_out in splits(fold):
-                seen, groups = table[fitted], training_labels(known, fitted)
+                seen = table[fitted]
+                groups = training_labels(known, fitted)
                 repeat[:, left_out] = self._curve(
                     learn_scaling(seen), seen, groups, table[left_out], len(repeat)
                 )
@@ -126,11 +135,13 @@ class RankedSelection:
             return np.zeros((most, len(unseen)))
         some = thinned(np.arange(len(table)), known, MOST_TUNED_ON)
         values = scaling.subset(np.arange(usable)).apply(np.vstack([table[some], unseen]))
-        return self._solve(values, known[some], 1)[0][np.minimum(np.arange(most), usable - 1)]
+        decisions, _, _ = self._solve(values, known[some], 1)
+        return decisions[np.minimum(np.arange(most), usable - 1)]
 
     def _model(self, scaling: Scaling, table: Floats, known: Ints) -> RadialFit | LinearFit:
         some = thinned(np.arange(len(table)), known, MOST_FITTED)
-        values, known = scaling.apply(table[some]), known[some]
+        values = scaling.apply(table[some])
+        known = known[some]
         # Sorted before solving, so that neither the order nor the weights tell of row order.
         order = np.lexsort((known, *values.T))
         values = values[order]
@@ -161,8 +172,11 @@ def rank_features(features: Floats, labels: Ints) -> Scaling:
 
 def _balanced_error(scores: Floats, labels: Ints) -> Floats:
     """1 - (sensitivity + specificity) / 2 over the last axis, calling scores above zero cases."""
-    return ((scores > 0) != labels) @ (0.5 / np.bincount(labels)[labels])
+    is_wrong = (scores > 0) != labels
+    weights = 0.5 / np.bincount(labels)[labels]
+    return is_wrong @ weights
 
 
 def _fewest(errors: Floats) -> int:
+    """The fewest features with the lowest error, given the errors of 1, 2, ... features."""
     return int(np.argmax(errors <= errors.min() + 1e-12)) + 1

@@ -25,16 +25,16 @@ class CorrelatedPair(NamedTuple):
 def half_samples(
     labels: Ints, participants: AnyArray, rows: Ints, *, count: int, seed: int
 ) -> list[Ints]:
-    """Subsamples of `rows`, each with the paper's share of each group, 36 of 65, and at least
-    two."""
+    """Subsamples of `rows`, each with the paper's share of a group, 36 of 65, and at least 2."""
     person, stratum = strata(labels[rows], participants[rows])
     members = [np.flatnonzero(stratum == number) for number in np.unique(stratum)]
     rng = np.random.default_rng(seed)
-    drawn = (
-        [rng.permutation(group)[: max(2, round(36 / 65 * len(group)))] for group in members]
-        for _ in range(count)
-    )
-    return [rows[np.isin(person, np.concatenate(people))] for people in drawn]
+    sizes = [max(2, round(36 / 65 * len(group))) for group in members]
+    samples = []
+    for _ in range(count):
+        drawn = [rng.permutation(group)[:size] for group, size in zip(members, sizes, strict=True)]
+        samples.append(rows[np.isin(person, np.concatenate(drawn))])
+    return samples
 
 
 def forward_order(features: Floats, labels: Ints, scaling: Scaling, ridge: float) -> ForwardOrder:
@@ -43,7 +43,8 @@ def forward_order(features: Floats, labels: Ints, scaling: Scaling, ridge: float
     `features` (m, p) and `labels` (m,) are the training rows, and `scaling` is the model's. The
     deviance, -2 log likelihood, is in-sample. Submodels have no L1 penalty but keep the ridge.
     """
-    values, unpenalised = scaling.apply(features), Penalty("lasso", ridge=ridge)
+    values = scaling.apply(features)
+    unpenalised = Penalty("lasso", ridge=ridge)
 
     def deviance(positions: list[int]) -> float:
         path, intercepts = unpenalised.path(values[:, positions], labels, np.zeros(1))
@@ -51,7 +52,8 @@ def forward_order(features: Floats, labels: Ints, scaling: Scaling, ridge: float
         return float(2 * np.logaddexp(0, (1 - 2 * labels) * logits).sum())
 
     order: list[int] = []
-    deviances, waiting = [], list(range(values.shape[1]))
+    deviances = []
+    waiting = list(range(values.shape[1]))
     while waiting:
         lowest, best = min((deviance([*order, position]), position) for position in waiting)
         waiting.remove(best)
@@ -76,9 +78,8 @@ def correlated_pairs(
     pairs = []
     for position in np.flatnonzero(chosen):
         r = np.clip(values[:, position] @ values / len(values), -1, 1)
-        pairs += [
-            CorrelatedPair(int(scaling.columns[position]), int(scaling.columns[k]), float(r[k]))
-            for k in np.flatnonzero(np.abs(r) >= threshold)
-            if k > position or not chosen[k]
-        ]
+        column = int(scaling.columns[position])
+        for other in np.flatnonzero(np.abs(r) >= threshold):
+            if other > position or not chosen[other]:
+                pairs.append(CorrelatedPair(column, int(scaling.columns[other]), float(r[other])))
     return sorted(pairs, key=lambda pair: -abs(pair.correlation))

@@ -46,11 +46,14 @@ class Penalty:
     def path(self, values: Floats, labels: Ints, strengths: Floats) -> tuple[Floats, Floats]:
         """Coefficients (l, p) and intercepts (l,) for standardised `values` (n, p) at l lambdas."""
         if self.name == "mcp":
-            plateau, decay = 0.0, 1 / (self.concavity or 3.0)
+            plateau = 0.0
+            decay = 1 / (self.concavity or 3.0)
         elif self.name == "scad":
-            plateau, decay = 1.0, 1 / ((self.concavity or 3.7) - 1)
+            plateau = 1.0
+            decay = 1 / ((self.concavity or 3.7) - 1)
         else:
-            plateau, decay = 0.0, 0.0
+            plateau = 0.0
+            decay = 0.0
         coefficients, intercepts, converged = concave_path(
             np.ascontiguousarray(values.T, dtype=np.float64),
             labels.astype(np.float64),
@@ -72,7 +75,6 @@ class SparseFit:
     model: LinearFit  # the selected columns alone, of which there may be none; equal priors
     strength: float  # the chosen lambda
     strengths: Floats  # (l,)
-    inner_deviance: Floats  # (l,) per row, out of fold
     inner_scores: Floats  # (m,) out of fold, at the chosen lambda and on the model's scale
 
 
@@ -92,9 +94,12 @@ class SparseLogistic:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("n_strengths", "n_inner_folds"):
-            if getattr(self, name) < 2:
-                raise ValueError(f"{name} must be at least 2, not {getattr(self, name)}.")
+        for name, count in (
+            ("n_strengths", self.n_strengths),
+            ("n_inner_folds", self.n_inner_folds),
+        ):
+            if count < 2:
+                raise ValueError(f"{name} must be at least 2, not {count}.")
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
         fit = self.fit(labels, train)
@@ -107,47 +112,53 @@ class SparseLogistic:
         smallest lambda that selects nothing to 1% of it, or 5% with more columns than rows. Each
         inner fold finds that starting point, like its means and SDs, from its own rows.
         """
-        table, known = self.features[train], training_labels(labels, train)
+        table = self.features[train]
+        known = training_labels(labels, train)
         require_variation(table)
         scaling = learn_scaling(table)
         values = scaling.apply(table)
         shares = np.geomspace(1, 0.05 if values.shape[1] > len(train) else 0.01, self.n_strengths)
-        logits, priors = np.zeros((len(train), len(shares))), np.empty((len(train), 1))
-        spreads = np.ones_like(logits)
-        people = self.participants[train]
-        for fitted, left_out in inner_splits(known, people, self.n_inner_folds, self.seed):
-            said = self._said(table[fitted], known[fitted], table, shares)
-            logits[left_out], spreads[left_out] = said[left_out], said[fitted].std(axis=0)
-            priors[left_out] = log_odds(known[fitted])
-        losses = np.logaddexp(0, (1 - 2 * known[:, np.newaxis]) * (logits + priors))
-        deviance = 2 * losses.mean(axis=0)
-        best = int(np.argmax(deviance <= deviance.min() + _TIED_DEVIANCE))
-
+        best, inner_logits, spreads = self._tune(table, known, self.participants[train], shares)
         strengths = shares * entry_strength(values, known)
-        model = self.refit(labels, train, float(strengths[best]))
+        strength = float(strengths[best])
+        model = self.refit(labels, train, strength)
         # The size of the coefficients jumps from fit to fit, so each fold's are scaled to the
         # model's.
-        scale = model.decision(table).std() / np.where(
-            spreads[:, best] > 0, spreads[:, best], np.inf
-        )
-        return SparseFit(
-            model,
-            float(strengths[best]),
-            strengths,
-            deviance,
-            logits[:, best] * scale,
-        )
+        scale = model.decision(table).std() / np.where(spreads > 0, spreads, np.inf)
+        return SparseFit(model, strength, strengths, inner_logits * scale)
 
     def refit(self, labels: Ints, train: Ints, strength: float) -> LinearFit:
         """The model at a given lambda."""
-        scaling = learn_scaling(table := self.features[train])
+        table = self.features[train]
+        scaling = learn_scaling(table)
         path, intercepts = self._equal_prior_path(
             scaling.apply(table), labels[train], np.array([strength])
         )
         selected = np.flatnonzero(path[0])
         return LinearFit(scaling.subset(selected), path[0, selected], float(intercepts[0]))
 
-    def _said(self, table: Floats, known: Ints, unseen: Floats, shares: Floats) -> Floats:
+    def _tune(
+        self, table: Floats, known: Ints, people: AnyArray, shares: Floats
+    ) -> tuple[int, Floats, Floats]:
+        """The position of the best of `shares`, and two arrays (m,) at that share.
+
+        They are each row's out-of-fold logit, and the SD of its fold's in-sample logits.
+        """
+        logits = np.zeros((len(table), len(shares)))
+        spreads = np.ones_like(logits)
+        priors = np.empty((len(table), 1))
+        for fitted, left_out in inner_splits(known, people, self.n_inner_folds, self.seed):
+            fold_logits = self._path_logits(table[fitted], known[fitted], table, shares)
+            logits[left_out] = fold_logits[left_out]
+            spreads[left_out] = fold_logits[fitted].std(axis=0)
+            priors[left_out] = log_odds(known[fitted])
+        losses = np.logaddexp(0, (1 - 2 * known[:, np.newaxis]) * (logits + priors))
+        deviance = 2 * losses.mean(axis=0)
+        best = int(np.argmax(deviance <= deviance.min() + _TIED_DEVIANCE))
+        return best, logits[:, best], spreads[:, best]
+
+    def _path_logits(self, table: Floats, known: Ints, unseen: Floats, shares: Floats) -> Floats:
+        """(len(unseen), l) equal-prior logits of the models of `table` at l shares of lambda."""
         scaling = learn_scaling(table)
         if not len(scaling.columns):
             return np.zeros((len(unseen), len(shares)))

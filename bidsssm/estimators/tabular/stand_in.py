@@ -13,6 +13,7 @@ _JITTER = 0.4  # in SDs of the features
 
 
 def radial_basis(points: Floats, centres: Floats, gamma: float) -> Floats:
+    """(n, m) exp(-gamma |x - c|^2) for points (n, k) and centres (m, k)."""
     return np.exp(-gamma * cdist(points, centres, "sqeuclidean"))
 
 
@@ -25,16 +26,19 @@ def fit_stand_in(
     `rows` (n, k). There are as few as bring the RMS error near the rows under `tolerance`: a
     more faithful copy could be solved for the support vectors.
     """
-    rng, (count, width) = np.random.default_rng(0), rows.shape
+    rng = np.random.default_rng(0)
+    count, width = rows.shape
     covariance = np.atleast_2d(np.cov(rows.T)).round(1) + 0.3 * np.eye(width)
     probes = rows[rng.integers(count, size=_PROBES)]
     probes = probes + rng.normal(size=probes.shape) * rng.uniform(0.1, 2 * _JITTER, (_PROBES, 1))
-    wanted, at_rows = exact(probes), exact(rows)
+    wanted = exact(probes)
+    at_rows = exact(rows)
     draws = rng.multivariate_normal(
         np.zeros(width), covariance, max(_SIZES) + 1, check_valid="ignore"
     )
     for size in _SIZES:
-        centres = draws[: size + (size == count)].round(2)
+        n_centres = size + 1 if size == count else size  # never as many as there are people
+        centres = draws[:n_centres].round(2)
         basis = radial_basis(probes, centres, gamma)
         centred = basis - basis.mean(axis=0)
         inner = centred.T @ centred
