@@ -31,28 +31,35 @@ def slopes(scores: Floats, times: AnyArray, units: Ints) -> Floats:
 
 def _rising(outcomes: Outcomes) -> Floats:
     """(people,) the share of the repeats in which each person's score rises. A tie counts half."""
-    own = slopes(outcomes.scores, outcomes.truth, cast(Ints, outcomes.units))
-    return (np.sign(own[:, ~np.isnan(own[0])].round(12)).mean(axis=0) + 1) / 2
+    changes = slopes(outcomes.scores, outcomes.truth, cast(Ints, outcomes.units))
+    changes = changes[:, ~np.isnan(changes[0])]
+    return (np.sign(changes.round(12)).mean(axis=0) + 1) / 2
 
 
 def _metric(target: Target, scores: Floats, values: AnyArray) -> Floats:
     """The share of people whose score rises. It is coarse, so the size of the rises breaks ties."""
-    own = slopes(scores[:, target.fitted], values[..., target.fitted], target.units[target.fitted])
-    if not (own := own[:, ~np.isnan(own[0])]).size:
+    fitted = target.fitted
+    changes = slopes(scores[:, fitted], values[..., fitted], target.units[fitted])
+    changes = changes[:, ~np.isnan(changes[0])]
+    if not changes.size:
         raise CannotFitError("nobody has two scans to compare")
-    size = own.mean(axis=1) / np.sqrt((own**2).mean(axis=1)).clip(1e-300)
-    return (np.sign(own).mean(axis=1) + 1) / 2 + 1e-6 * size
+    size = changes.mean(axis=1) / np.sqrt((changes**2).mean(axis=1)).clip(1e-300)
+    return (np.sign(changes).mean(axis=1) + 1) / 2 + 1e-6 * size
 
 
 def right_way(outcomes: Outcomes) -> Change | None:
-    if not len(rising := _rising(outcomes)):
+    """The share of people whose score rises. None if nobody has two scans to compare."""
+    rising = _rising(outcomes)
+    if not len(rising):
         return None
-    share, people = float(rising.mean()), len(rising)
+    share = float(rising.mean())
+    people = len(rising)
     hits = share * people
     # Clopper and Pearson's.
     lower = betaincinv(hits, people - hits + 1, 0.025) if share > 0 else 0
     upper = betaincinv(hits + 1, people - hits, 0.975) if share < 1 else 1
-    again = [own.mean() for one in outcomes.resampled or () if one and len(own := _rising(one))]
+    resampled = [_rising(resample) for resample in outcomes.refitted]
+    again = [shares.mean() for shares in resampled if len(shares)]
     return Change(
         right_way=share,
         right_way_interval=outcomes.widened(share, (lower, upper), again),
@@ -70,11 +77,11 @@ class Pairs(TwoGroups):
         return _metric(self, scores, values)
 
     def assess(self, outcomes: Outcomes, seed: int) -> Assessment | None:
-        found = super().assess(outcomes, seed)
-        return found and replace(
-            found,
-            summary=cast(Discrimination, found.summary).changed(within_person=right_way(outcomes)),
-        )
+        assessment = super().assess(outcomes, seed)
+        if assessment is None:
+            return None
+        summary = cast(Discrimination, assessment.summary)
+        return replace(assessment, summary=summary.changed(within_person=right_way(outcomes)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +94,8 @@ class Visits(Continuous):
         return _metric(self, scores, values)
 
     def assess(self, outcomes: Outcomes, seed: int) -> Assessment | None:
-        found = right_way(outcomes)
-        return Assessment(found, {}) if found else None
+        change = right_way(outcomes)
+        return Assessment(change, {}) if change else None
 
 
 def two_groups(

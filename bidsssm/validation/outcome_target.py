@@ -15,7 +15,8 @@ from bidsssm.model.stages import OutcomeReference
 from bidsssm.validation.performance import Assessment, Outcomes
 from bidsssm.validation.targets import Continuous, HeldOut
 
-_FEWEST, _RESAMPLES = 5, 400
+_FEWEST = 5
+_RESAMPLES = 400
 
 
 def q_squared(predicted: Floats, observed: Floats, known: Floats | None = None) -> Floats:
@@ -32,9 +33,11 @@ def q_squared(predicted: Floats, observed: Floats, known: Floats | None = None) 
 
 def _figures(outcomes: Outcomes, rows: Ints | slice = slice(None)) -> Floats:
     """Q², r and the mean absolute error, each averaged over the repeats."""
-    predicted, observed = outcomes.scores[:, rows], outcomes.truth[rows]
+    predicted = outcomes.scores[:, rows]
+    observed = outcomes.truth[rows]
     known = None if outcomes.covariates is None else outcomes.covariates[rows]
-    a, b = predicted - predicted.mean(axis=1, keepdims=True), observed - observed.mean()
+    a = predicted - predicted.mean(axis=1, keepdims=True)
+    b = observed - observed.mean()
     r = a @ b / (np.linalg.norm(a, axis=1) * np.linalg.norm(b)).clip(1e-300)
     return np.array(
         [
@@ -51,41 +54,39 @@ class Outcome(Continuous):
 
     def metric(self, scores: Floats, values: AnyArray) -> Floats:
         known = None if self.covariates is None else self.covariates[self.judged]
-        scores, values = scores[..., self.judged], values[..., self.judged]
+        scores = scores[..., self.judged]
+        values = values[..., self.judged]
         if self.sites is not None:  # what differs between sites is no evidence of a pattern
             at = crossed(self.sites[self.judged])
-            scores, values = (own - block_means(own.T, at).T for own in (scores, values))
+            scores = scores - block_means(scores.T, at).T
+            values = values - block_means(values.T, at).T
         return q_squared(scores, values, known)
 
     def score_columns(self, held_out: HeldOut) -> pd.DataFrame:
         return pd.DataFrame({"predicted": held_out["score"].mean(axis=0)}, index=self.rows)
 
-    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
-        return {
-            "score": predictions(cast(OutcomeReference, model.reference), said, facts)[np.newaxis]
-        }
+    def as_held_out(self, model: ModelStages, decisions: Floats, facts: pd.DataFrame) -> HeldOut:
+        predicted = predictions(cast(OutcomeReference, model.reference), decisions, facts)
+        return {"score": predicted[np.newaxis]}
 
     def assess(self, outcomes: Outcomes, seed: int) -> Assessment | None:
         size = len(outcomes.truth)
         if size < _FEWEST or np.ptp(outcomes.truth) == 0:
             return None
-        values = _figures(outcomes)
+        q2, r, mae = _figures(outcomes)
         counts = bootstrap_counts(np.zeros(size), outcomes.families, _RESAMPLES, seed)
         draws = [np.repeat(np.arange(size), times) for times in counts]
-        fixed = np.percentile([_figures(outcomes, rows) for rows in draws], [2.5, 97.5], axis=0)
-        again = np.reshape([_figures(one) for one in outcomes.resampled or () if one], (-1, 3))
-        ranges = ((-np.inf, 1), (-1, 1), (0, np.inf))
-        q2, r, mae = (
-            outcomes.widened(values[at], tuple(fixed[:, at]), again[:, at], ranges[at])
-            for at in range(3)
-        )
+        resampled = [_figures(outcomes, rows) for rows in draws]
+        fixed_q2, fixed_r, fixed_mae = np.percentile(resampled, [2.5, 97.5], axis=0).T
+        refitted = [_figures(refit) for refit in outcomes.refitted]
+        again_q2, again_r, again_mae = np.reshape(refitted, (-1, 3)).T
         summary = Prediction(
-            q2=values[0],
-            q2_interval=q2,
-            r=values[1],
-            r_interval=r,
-            mae=values[2],
-            mae_interval=mae,
+            q2=q2,
+            q2_interval=outcomes.widened(q2, tuple(fixed_q2), again_q2, (-np.inf, 1)),
+            r=r,
+            r_interval=outcomes.widened(r, tuple(fixed_r), again_r, (-1, 1)),
+            mae=mae,
+            mae_interval=outcomes.widened(mae, tuple(fixed_mae), again_mae, (0, np.inf)),
             people=size,
         )
         return Assessment(summary, {})

@@ -23,7 +23,9 @@ from bidsssm.model.schema import Discrimination, Figures, Interval
 
 _MOST_RESAMPLES = 2000
 _FEWEST_RESAMPLES = 10
-APPARENT, HELD_OUT, PROSPECTIVE = "apparent", "held-out", "prospective"
+APPARENT = "apparent"
+HELD_OUT = "held-out"
+PROSPECTIVE = "prospective"
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Outcomes:
         return float(lower), float(upper)
 
     @property
+    def refitted(self) -> list["Outcomes"]:
+        """Those of the resamples that could be fitted."""
+        return [resample for resample in self.resampled or () if resample is not None]
+
+    @property
     def case(self) -> Bools:
         return self.truth == 1
 
@@ -75,14 +82,17 @@ class Outcomes:
 
     def per_repeat(self, prevalence: float | None = None) -> pd.DataFrame:
         """Precision is under equal priors or the given prevalence, not the recruitment ratio."""
-        right, share = self.called == self.case, prevalence or 0.5
+        right = self.called == self.case
+        share = prevalence or 0.5
         frame = pd.DataFrame({"auc": auc(self.scores, self.case), "accuracy": right.mean(axis=1)})
         frame["sensitivity"] = right[:, self.case].mean(axis=1)
         frame["specificity"] = right[:, ~self.case].mean(axis=1)
-        true, false = share * frame["sensitivity"], (1 - share) * (1 - frame["specificity"])
-        return frame.assign(precision=true / (true + false))
+        hits = share * frame["sensitivity"]
+        false_calls = (1 - share) * (1 - frame["specificity"])
+        return frame.assign(precision=hits / (hits + false_calls))
 
     def draws(self, seed: int) -> Floats:
+        """(resamples, n) how often each scan is drawn, in whole families."""
         count = int(np.clip(1e6 // len(self.truth), 200, _MOST_RESAMPLES))
         return bootstrap_counts(self.truth, self.families, count, seed).astype(float)
 
@@ -102,6 +112,7 @@ def _no_tighter_than_perfect(resampled: Floats, bound: float) -> Interval:
 
 
 def share_interval(resampled: Floats, size: float) -> Interval:
+    """The 95% interval of a share of `size` scans, from its values in resamples."""
     return _no_tighter_than_perfect(resampled, perfect_share_bound(size))
 
 
@@ -117,28 +128,26 @@ def _share_with_interval(hits: Floats, among: Bools, draws: Floats) -> tuple[flo
 
 
 def discrimination(outcomes: Outcomes, seed: int) -> Discrimination:
-    case, draws = outcomes.case, outcomes.draws(seed)
+    """The AUC, sensitivity and specificity of two groups, each with its interval."""
+    case = outcomes.case
+    draws = outcomes.draws(seed)
     correct = (outcomes.called == case).mean(axis=0)
-    sensitivity = _share_with_interval(correct, case, draws)
-    specificity = _share_with_interval(correct, ~case, draws)
+    sensitivity, sensitivity_interval = _share_with_interval(correct, case, draws)
+    specificity, specificity_interval = _share_with_interval(correct, ~case, draws)
     area = outcomes.auc
     resampled = resampled_auc(outcomes.scores, case, outcomes.families, draws)
-    again = [one for one in outcomes.resampled or () if one and one.has_both_groups]
+    area_interval = auc_interval(area, resampled, int(case.sum()), int((~case).sum()))
+    refits = [refit for refit in outcomes.refitted if refit.has_both_groups]
+    hits = [refit.called[:, refit.case].mean() for refit in refits]
+    false_calls = [refit.called[:, ~refit.case].mean() for refit in refits]
     return Discrimination(
         auc=area,
-        auc_interval=outcomes.widened(
-            area,
-            auc_interval(area, resampled, int(case.sum()), int((~case).sum())),
-            [one.auc for one in again],
-        ),
-        sensitivity=sensitivity[0],
-        sensitivity_interval=outcomes.widened(
-            *sensitivity, [one.called[:, one.case].mean() for one in again]
-        ),
-        specificity=specificity[0],
-        specificity_interval=outcomes.widened(
-            *specificity, [one.called[:, ~one.case].mean() for one in again]
-        ),
+        auc_interval=outcomes.widened(area, area_interval, [refit.auc for refit in refits]),
+        sensitivity=sensitivity,
+        sensitivity_interval=outcomes.widened(sensitivity, sensitivity_interval, hits),
+        specificity=specificity,
+        # Only the spread counts, and that of the false calls is the specificity's.
+        specificity_interval=outcomes.widened(specificity, specificity_interval, false_calls),
         accuracy=float(correct.mean()),
         cases=int(case.sum()),
         controls=int((~case).sum()),
@@ -168,10 +177,13 @@ def training_margin(again: Sequence[float] | Floats, share: float) -> float | No
 def auc_difference(first: Outcomes, second: Outcomes) -> Estimate:
     """Of two procedures that had the same folds and resamples, with a t-test on its SD over
     those."""
-    pairs = zip(first.resampled or (), second.resampled or (), strict=False)
-    again = [a.auc - b.auc for a, b in pairs if a and b and a.has_both_groups and b.has_both_groups]
+    again = []
+    for a, b in zip(first.resampled or (), second.resampled or (), strict=False):
+        if a and b and a.has_both_groups and b.has_both_groups:
+            again.append(a.auc - b.auc)
     difference = first.auc - second.auc
-    if (margin := training_margin(again, first.resampled_share)) is None:
+    margin = training_margin(again, first.resampled_share)
+    if margin is None:
         return Estimate(difference, np.nan, np.nan, np.nan)
     bound = perfect_auc_bound(int(first.case.sum()), int((~first.case).sum()))
     if max(first.auc, second.auc) > bound:  # then resamples hardly vary, though the truth may
@@ -193,15 +205,17 @@ class Calibration:
 def calibration_of(probabilities: Floats, truth: Bools, weights: Floats) -> Calibration | None:
     """For arrays of one shape. The `weights` give the groups their assumed priors."""
     known = ~np.isnan(probabilities)
-    chances, truth = probabilities[known], np.broadcast_to(truth, known.shape)[known]
+    chances = probabilities[known]
+    truth = np.broadcast_to(truth, known.shape)[known]
     weights = np.broadcast_to(weights, known.shape)[known]
     if not len(chances) or np.ptp(chances) < 1e-6:
         return None
     odds = logit(chances.clip(1e-9, 1 - 1e-9))
     fit = fit_logistic(odds[np.newaxis, :, np.newaxis], truth[np.newaxis], firth=False)
     fifth = np.argsort(np.argsort(chances, kind="stable")) * 5 // len(chances)
+    totals = np.bincount(fifth, weights)
     bins = {
-        name: np.bincount(fifth, weights * own) / np.bincount(fifth, weights)
-        for name, own in (("probability", chances), ("observed", truth))
+        "probability": np.bincount(fifth, weights * chances) / totals,
+        "observed": np.bincount(fifth, weights * truth) / totals,
     }
     return Calibration(np.nan if fit.separated[0] else float(fit.slopes[0, 0]), pd.DataFrame(bins))

@@ -102,7 +102,14 @@ def _is_settled(observed: float, count: int, null: list[Floats | None]) -> bool:
 
 def _as_good(null: Sequence[Floats | None], observed: float) -> int:
     """A permutation that cannot be fitted counts against the finding."""
-    return sum(1 if batch is None else int((~(batch < observed - 1e-12)).sum()) for batch in null)
+    count = 0
+    for batch in null:
+        if batch is None:
+            count += 1
+        else:
+            is_worse = batch < observed - 1e-12  # which NaN is not
+            count += int((~is_worse).sum())
+    return count
 
 
 def _quick_metric(task: Task, order: Ints | None = None) -> Floats:

@@ -1,6 +1,6 @@
 """What an analysis predicts. A target owns its strata, permutations, metric and score columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias, cast
 
@@ -61,10 +61,11 @@ class Target:
     covariates: Floats | None = None  # (n, q), NaN where missing
 
     @classmethod
-    def of(cls, cohort: Cohort, among: Bools | None = None, **own: Any) -> Self:
+    def of(cls, cohort: Cohort, among: Bools | None = None, **particulars: Any) -> Self:
         """Of the derivation, or of the scans `among`, which then all count."""
         rows = np.flatnonzero(cohort.familiar if among is None else among)
-        facts, given = cohort.facts.iloc[rows], dict[str, Any]()
+        facts = cohort.facts.iloc[rows]
+        given: dict[str, Any] = {}
         if names := cohort.sites.names:
             given["sites"] = pd.Index(names).get_indexer(pd.Index(facts[SITE]))
             given["scanners"] = crossed(facts[SCANNER].to_numpy(dtype=str))
@@ -72,11 +73,8 @@ class Target:
             levels = usable_levels(cohort.facts.loc[cohort.references, list(cohort.covariates)])
             design = covariate_matrix(levels, facts)
             given["covariates"] = design[:, 1:] * design[:, :1]
-        values = (
-            cohort.scans["value"].to_numpy()
-            if cohort.scans["value"].notna().any()
-            else cohort.labels
-        )
+        has_numbers = cohort.scans["value"].notna().any()
+        values = cohort.scans["value"].to_numpy() if has_numbers else cohort.labels
         fitted = cohort.deriving[rows] if among is None else np.ones(len(rows), dtype=bool)
         return cls(
             rows=rows,
@@ -84,7 +82,7 @@ class Target:
             participants=cohort.participants[rows],
             families=cohort.families[rows],
             fitted=fitted,
-            **given | own,
+            **given | particulars,
         )
 
     def among(self, cohort: Cohort, among: Bools) -> Self:
@@ -96,10 +94,11 @@ class Target:
 
     def take(self, rows: Ints) -> Self:
         """The target of some of the rows, which may repeat."""
-        arrays = {
-            name: vars(self)[name] for name in Target.__dataclass_fields__ if name in vars(self)
-        }
-        taken: dict[str, Any] = {name: own[rows] for name, own in arrays.items() if own is not None}
+        taken: dict[str, Any] = {}
+        for field in fields(Target):
+            by_row = getattr(self, field.name)
+            if by_row is not None:
+                taken[field.name] = by_row[rows]
         return replace(self, **taken)
 
     @cached_property
@@ -109,11 +108,9 @@ class Target:
     @cached_property
     def judged(self) -> Bools:
         """The rows that performance is of: those fitted, if they have their covariates."""
-        return (
-            self.fitted
-            if self.covariates is None
-            else self.fitted & ~np.isnan(self.covariates).any(axis=1)
-        )
+        if self.covariates is None:
+            return self.fitted
+        return self.fitted & ~np.isnan(self.covariates).any(axis=1)
 
     @cached_property
     def units(self) -> Ints:
@@ -144,6 +141,7 @@ class Target:
         return folds[:, first_scan[crossed(self.families)]]
 
     def fold_rows(self, fold: Ints) -> list[tuple[Ints, Ints]]:
+        """The training rows and the test rows of each fold of the split `fold` (n,)."""
         return [(train[self.fitted[train]], test) for train, test in splits(fold)]
 
     def leaves_one_out(self, folds: Ints) -> bool:
@@ -196,9 +194,9 @@ class Target:
         """How well (R, n) held-out scores predict (n,) or (R, n) values; higher is better."""
         return np.full(len(scores), np.nan)
 
-    def fold_results(self, said: FoldScores, train: Ints) -> HeldOut:
+    def fold_results(self, scores: FoldScores, train: Ints) -> HeldOut:
         """What one fold says of its test scans."""
-        return {"score": said.test}
+        return {"score": scores.test}
 
     def finished(self, held_out: HeldOut, folds: Ints) -> HeldOut:
         """With what can be said only once every fold has spoken."""
@@ -212,9 +210,11 @@ class Target:
         return pd.DataFrame(columns, index=self.rows)
 
     def outcomes(self, held_out: HeldOut, among: Bools | None = None) -> Outcomes:
+        """Of the judged rows that have a score, and are `among` these if that is given."""
         scores = held_out.get("adjusted", held_out["score"])
         at = self.judged & ~np.isnan(scores[0]).reshape(len(self.rows), -1).any(axis=1)
-        at = at if among is None else at & among
+        if among is not None:
+            at = at & among
         return Outcomes(
             scores[:, at],
             held_out.get("called", scores)[:, at],
@@ -224,10 +224,10 @@ class Target:
             covariates=None if self.covariates is None else self.covariates[at],
         )
 
-    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
+    def as_held_out(self, model: ModelStages, decisions: Floats, facts: pd.DataFrame) -> HeldOut:
         """What the saved model's decision function said of these rows, in the form of one
         repeat."""
-        return {"score": said[np.newaxis]}
+        return {"score": decisions[np.newaxis]}
 
     def calibration(self, held_out: HeldOut) -> Calibration | None:
         return None
@@ -285,10 +285,8 @@ class TwoGroups(Target):
 
     def metric(self, scores: Floats, values: AnyArray) -> Floats:
         if self.adjusts:
-            each = np.broadcast_to(values, scores.shape)
-            scores = np.vstack(
-                [self.adjusted(one[np.newaxis], own) for one, own in zip(scores, each, strict=True)]
-            )
+            repeats = zip(scores, np.broadcast_to(values, scores.shape), strict=True)
+            scores = np.vstack([self.adjusted(row[np.newaxis], truth) for row, truth in repeats])
         return auc(scores[..., self.judged], values[..., self.judged] == 1)
 
     def operating_point(
@@ -309,10 +307,12 @@ class TwoGroups(Target):
             slope=slope, intercept=intercept, prevalence=self.prevalence, of_adjusted=self.adjusts
         )
 
-    def fold_results(self, said: FoldScores, train: Ints) -> HeldOut:
-        cutoff, odds = self.operating_point(said.train, train)
-        results = {"score": said.test, "called": said.test > (cutoff or 0)}
-        return results | {"probability": odds(said.test)} if odds else results
+    def fold_results(self, scores: FoldScores, train: Ints) -> HeldOut:
+        cutoff, odds = self.operating_point(scores.train, train)
+        results = {"score": scores.test, "called": scores.test > (cutoff or 0)}
+        if odds:
+            results["probability"] = odds(scores.test)
+        return results
 
     def finished(self, held_out: HeldOut, folds: Ints) -> HeldOut:
         if not self.adjusts:
@@ -320,29 +320,36 @@ class TwoGroups(Target):
         adjusted = self.adjusted(held_out["score"], self.values)
         held_out = held_out | {"adjusted": adjusted, "called": adjusted > 1}
         if self.has_probability:
-            held_out["probability"] = np.full(adjusted.shape, np.nan)
-            for repeat, fold in enumerate(folds):
-                for train, test in self.fold_rows(fold):
-                    train = train[self.judged[train]]
-                    if len(set(self.values[train])) == 2 and (
-                        odds := self.probability(adjusted[repeat, train], train)
-                    ):
-                        held_out["probability"][repeat, test] = odds(adjusted[repeat, test])
+            held_out["probability"] = self._held_out_probabilities(adjusted, folds)
         return held_out
 
-    def as_held_out(self, model: ModelStages, said: Floats, facts: pd.DataFrame) -> HeldOut:
+    def _held_out_probabilities(self, adjusted: Floats, folds: Ints) -> Floats:
+        """(R, n) each from a calibration on the adjusted scores of the other folds."""
+        probabilities = np.full(adjusted.shape, np.nan)
+        for repeat, fold in enumerate(folds):
+            for train, test in self.fold_rows(fold):
+                judged = train[self.judged[train]]
+                if len(set(self.values[judged])) != 2:
+                    continue
+                odds = self.probability(adjusted[repeat, judged], judged)
+                if odds:
+                    probabilities[repeat, test] = odds(adjusted[repeat, test])
+        return probabilities
+
+    def as_held_out(self, model: ModelStages, decisions: Floats, facts: pd.DataFrame) -> HeldOut:
         if not self.adjusts:
             return {
-                "score": said[np.newaxis],
-                "called": said[np.newaxis] > cast(float, model.controls.cutoff),
+                "score": decisions[np.newaxis],
+                "called": decisions[np.newaxis] > cast(float, model.controls.cutoff),
             }
-        adjusted = over_limit(model.controls, said, facts)[np.newaxis]
-        return {"score": said[np.newaxis], "adjusted": adjusted, "called": adjusted > 1}
+        adjusted = over_limit(model.controls, decisions, facts)[np.newaxis]
+        return {"score": decisions[np.newaxis], "adjusted": adjusted, "called": adjusted > 1}
 
     def calibration(self, held_out: HeldOut) -> Calibration | None:
         if "probability" not in held_out:
             return None
-        case, share = self.case, self.prevalence or 0.5
+        case = self.case
+        share = self.prevalence or 0.5
         return calibration_of(
             held_out["probability"][:, self.fitted],
             case,

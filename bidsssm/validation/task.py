@@ -103,19 +103,19 @@ class Task:
         if harmoniser := self.harmonising.fit(rows, self.target, train):
             rows = harmoniser.apply(rows, self.target)
         elif self.centres_people and self.target.within_person:
-            rows, own = rows.copy(), rows[train]
-            rows[train] += block_means(own, 0 * train) - block_means(own, self.target.units[train])
+            training = rows[train]
+            everyones_mean = block_means(training, np.zeros_like(train))
+            rows = rows.copy()
+            rows[train] += everyones_mean - block_means(training, self.target.units[train])
         if rows.shape[1] > _WIDE and not self.harmonising.own_units:
             rows = compact(rows).rows
-        return (
-            self
-            if rows is self.rows
-            else replace(self, rows=rows, harmonising=HarmoniserSettings(), centres_people=False)
-        )
+        if rows is self.rows:
+            return self
+        return replace(self, rows=rows, harmonising=HarmoniserSettings(), centres_people=False)
 
     def procedure(self, train: Ints) -> Procedure:
-        own = self.on(train)
-        return own.learner(own)
+        fold_task = self.on(train)
+        return fold_task.learner(fold_task)
 
     def quick(self) -> Self:
         """For permutations and resamples, which need hundreds of fits."""
