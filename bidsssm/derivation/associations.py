@@ -12,7 +12,7 @@ from bidsssm.core.cohort import SCANNER, SITE, Cohort
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role
 from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import agreement_icc, group_p, mean_change, pearson
-from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints
+from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
 from bidsssm.model.covariates import covariate_levels, covariate_matrix
 from bidsssm.model.schema import Discrimination, ModelStages
 from bidsssm.validation.cross_validation import CvOptions, shared_split, validate
@@ -56,29 +56,29 @@ def associations_of(
     settings: AnalysisSettings,
     seed: int,
 ) -> Associations:
-    covariates = cohort.covariates
+    """How the `scores`, a row for each scan of the cohort, go with its other facts."""
     pairs = _changes(scores.assign(group=cohort.group_names)) if "z" in scores else pd.DataFrame()
+    retest = _retest(model, cohort, scores, pairs)
+    balance = list(_balance(cohort, cohort.covariates))
+    covariates = {}
+    if model.adjustment and len(cohort.groups) == 2:
+        covariates = _with_and_without(cohort, scores, seed)
+    clinical = _correlations(cohort, scores, settings.columns_of(Role.CLINICAL))
+    return Associations(balance, covariates, clinical, pairs, retest)
+
+
+def _retest(
+    model: ModelStages, cohort: Cohort, scores: pd.DataFrame, pairs: pd.DataFrame
+) -> pd.DataFrame:
+    """How well z agrees between each two sessions."""
     retest = pd.DataFrame(_agreement(pairs) if len(pairs) else ())
-    if len(retest):
+    if len(retest) and model.origin is None:
         # Where the sessions shaped the pattern, held-out changes depend on one another.
-        derived = scores[
-            cohort.deriving & scores["participant_id"].where(cohort.deriving).duplicated(keep=False)
-        ]
-        shaped = (
-            retest["first"].isin(derived["session_id"])
-            & retest["later"].isin(derived["session_id"])
-            & (model.origin is None)
-        )
+        is_repeated = scores["participant_id"].where(cohort.deriving).duplicated(keep=False)
+        sessions = scores.loc[cohort.deriving & is_repeated, "session_id"]
+        shaped = retest["first"].isin(sessions) & retest["later"].isin(sessions)
         retest.loc[shaped, ["change_lower", "change_upper", "p"]] = np.nan
-    return Associations(
-        list(_balance(cohort, covariates)),
-        _with_and_without(cohort, scores, seed)
-        if model.adjustment and len(cohort.groups) == 2
-        else {},
-        _correlations(cohort, scores, settings.columns_of(Role.CLINICAL)),
-        pairs,
-        retest,
-    )
+    return retest
 
 
 def unseen(cohort: Cohort, scores: pd.DataFrame) -> Bools:
@@ -89,35 +89,35 @@ def unseen(cohort: Cohort, scores: pd.DataFrame) -> Bools:
 
 def _balance(cohort: Cohort, covariates: tuple[str, ...]) -> Iterator[Balance]:
     names = [
-        n
-        for n in cohort.facts.columns.drop([SITE, SCANNER], errors="ignore")
-        if n in covariates or n.lower() in ALWAYS_COMPARED
+        column
+        for column in cohort.facts.columns.drop([SITE, SCANNER], errors="ignore")
+        if column in covariates or column.lower() in ALWAYS_COMPARED
     ]
     for label, group in enumerate(cohort.groups[1:], start=1):
         among = cohort.deriving & np.isin(cohort.labels, (0, label))
         for name in names:
             at = among & cohort.facts[name].notna().to_numpy()
-            values, case = cohort.facts[name][at], cohort.labels[at] == label
+            values = cohort.facts[name][at]
+            case = cohort.labels[at] == label
             if min(case.sum(), (~case).sum()) < 2 or values.nunique() < 2:
                 continue
             if values.dtype.kind == "f":
-                cases, controls = (
-                    {"mean": v.mean(), "sd": v.std()} for v in (values[case], values[~case])
-                )
+                cases = {"mean": values[case].mean(), "sd": values[case].std()}
+                controls = {"mean": values[~case].mean(), "sd": values[~case].std()}
                 difference = cases["mean"] - controls["mean"]
                 p = group_p(values.to_numpy()[:, np.newaxis], case, cohort.participants[at])[0]
             else:
                 counts = pd.crosstab(~case, values.to_numpy(dtype=str))
-                cases, controls = (
-                    {str(k): v for k, v in row.items()} for _, row in counts.iterrows()
-                )
-                difference, p = np.nan, _independence_p(counts.to_numpy())
-            yield Balance(
-                name, group, cases, controls, difference, float(p), int((among & ~at).sum())
-            )
+                cases = {str(level): count for level, count in counts.iloc[0].items()}
+                controls = {str(level): count for level, count in counts.iloc[1].items()}
+                difference = np.nan
+                p = _independence_p(counts.to_numpy())
+            missing = int((among & ~at).sum())
+            yield Balance(name, group, cases, controls, difference, float(p), missing)
 
 
 def _independence_p(counts: Ints) -> float:
+    """Of (2, k) counts: the chi-squared test, or Fisher's for two sparse categories."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     if counts.shape[1] == 2 and expected.min() < _FEWEST_EXPECTED:
         return scipy.stats.fisher_exact(counts).pvalue
@@ -135,29 +135,30 @@ def _covariates_alone(cohort: Cohort, names: list[str], seed: int) -> Outcomes |
         values=cohort.labels[rows],
         participants=cohort.participants[rows],
         families=cohort.families[rows],
-        fitted=rows >= 0,
+        fitted=np.ones(len(rows), dtype=bool),
     )
     features = covariate_matrix(covariate_levels(facts.iloc[rows]), facts.iloc[rows])[:, 1:]
-
-    def procedure(features: Floats, labels: Ints, train: Ints, test: Ints) -> FoldScores:
-        slopes = fit_logistic(features[train][np.newaxis], labels[train][np.newaxis] == 1).slopes[0]
-        # No intercept and a unit SD: pooling folds' own logits would bias the AUC downward.
-        scores = (features - features[train].mean(axis=0)) @ slopes
-        scores /= scores[train].std() or 1
-        return FoldScores(scores[train], scores[test])
-
-    task = Task(lambda own: partial(procedure, own.rows), features, target, seed=seed)
+    task = Task(_logistic_learner, features, target, seed=seed)
     return validate(task, CvOptions(*shared_split(target.people), seed=seed)).outcomes(target)
+
+
+def _logistic_learner(task: Task) -> Procedure:
+    return partial(_logistic_scores, task.rows)
+
+
+def _logistic_scores(features: Floats, labels: Ints, train: Ints, test: Ints) -> FoldScores:
+    slopes = fit_logistic(features[train][np.newaxis], labels[train][np.newaxis] == 1).slopes[0]
+    # No intercept and a unit SD: pooling folds' own logits would bias the AUC downward.
+    scores = (features - features[train].mean(axis=0)) @ slopes
+    scores /= scores[train].std() or 1
+    return FoldScores(scores[train], scores[test])
 
 
 def _with_and_without(cohort: Cohort, scores: pd.DataFrame, seed: int) -> dict[str, Discrimination]:
     alone = _covariates_alone(cohort, list(cohort.covariates), seed)
     rows = {} if alone is None else {"covariates alone": discrimination(alone, seed)}
-    z = (
-        scores["z"]
-        .where(scores["is_held_out"] | ~cohort.deriving, scores["score_held_out"])
-        .to_numpy()
-    )
+    is_fair = scores["is_held_out"] | ~cohort.deriving
+    z = scores["z"].where(is_fair, scores["score_held_out"]).to_numpy()
     above = (scores["z"] > scores["normal_limit"]).to_numpy()
     for name, among in (("held-out", cohort.deriving), ("prospective", unseen(cohort, scores))):
         at = among & ~np.isnan(z)
@@ -188,14 +189,23 @@ def _correlations(cohort: Cohort, scores: pd.DataFrame, columns: tuple[str, ...]
     if not columns:
         return pd.DataFrame()
     rows = []
-    for (column, group), part in long_format(cohort, scores, columns).groupby(
-        ["column", "group"], sort=False
-    ):
+    table = long_format(cohort, scores, columns)
+    for (column, group), part in table.groupby(["column", "group"], sort=False):
         linear = pearson(part["value"].to_numpy(), part["z"].to_numpy())
         ranked = pearson(part["value"].rank().to_numpy(), part["z"].rank().to_numpy())
-        row = {"column": column, "group": group, "n": len(part), "r": linear.value}
-        row |= {"r_lower": linear.lower, "r_upper": linear.upper, "p": linear.p}
-        rows.append(row | {"spearman": ranked.value, "spearman_p": ranked.p})
+        rows.append(
+            {
+                "column": column,
+                "group": group,
+                "n": len(part),
+                "r": linear.value,
+                "r_lower": linear.lower,
+                "r_upper": linear.upper,
+                "p": linear.p,
+                "spearman": ranked.value,
+                "spearman_p": ranked.p,
+            }
+        )
     return pd.DataFrame(rows)
 
 
@@ -213,13 +223,23 @@ def _agreement(pairs: pd.DataFrame) -> Iterator[dict[str, object]]:
     """For each two sessions everyone, and then each group if there are several."""
     for (first, later), part in pairs.groupby(["session_id_first", "session_id_later"]):
         groups = list(part.groupby("group_first"))
-        for group, own in [(EVERYONE, part), *(groups if len(groups) > 1 else [])]:
-            if len(own) >= _FEWEST_PAIRS:
-                change = mean_change(own["change"].to_numpy())
-                icc, lower, upper = agreement_icc(own[["z_first", "z_later"]].to_numpy())
-                yield (
-                    {"first": first, "later": later, "group": group, "n": len(own)}
-                    | {"mean_change": change.value, "change_lower": change.lower}
-                    | {"change_upper": change.upper, "p": change.p}
-                    | {"icc": icc, "icc_lower": lower, "icc_upper": upper}
-                )
+        if len(groups) <= 1:
+            groups = []
+        for group, members in [(EVERYONE, part), *groups]:
+            if len(members) < _FEWEST_PAIRS:
+                continue
+            change = mean_change(members["change"].to_numpy())
+            icc, lower, upper = agreement_icc(members[["z_first", "z_later"]].to_numpy())
+            yield {
+                "first": first,
+                "later": later,
+                "group": group,
+                "n": len(members),
+                "mean_change": change.value,
+                "change_lower": change.lower,
+                "change_upper": change.upper,
+                "p": change.p,
+                "icc": icc,
+                "icc_lower": lower,
+                "icc_upper": upper,
+            }

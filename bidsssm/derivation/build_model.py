@@ -61,6 +61,7 @@ class AnalysisResult(Generic[Details]):
 def build_model(
     fit: MethodFit[Details], settings: AnalysisSettings, context: Context
 ) -> AnalysisResult[Details]:
+    """The model that can be saved, with everyone's scores and how well they perform."""
     fit, protection = protected(fit)
     cohort = fit.cohort
     reference = _reference(fit)
@@ -142,7 +143,7 @@ def _held_out(fit: MethodFit[Any], of_controls: ControlArrays) -> pd.DataFrame:
         held_out = fit.target.score_columns(fit.validation.held_out)
     return held_out.assign(
         deriving=fit.cohort.deriving[held_out.index],
-        is_control=1.0 * of_controls.controls[held_out.index],
+        is_control=of_controls.controls[held_out.index].astype(float),
     )
 
 
@@ -171,8 +172,8 @@ def _assessments(
         assessment = fit.target.assess(of_set, seed)
         if assessment is None:
             continue
-        if isinstance(fit.target, TwoGroups) and (sd := stages.controls.sd):
-            limit = stages.controls.mean + stages.controls.normal_limit * sd
+        if isinstance(fit.target, TwoGroups) and stages.controls.sd:
+            limit = stages.controls.mean + stages.controls.normal_limit * stages.controls.sd
             # Adjusted scores are already divided by each person's own limit.
             assessment = _at_limit(assessment, of_set, 1 if fit.target.adjusts else limit)
         assessments[name] = assessment

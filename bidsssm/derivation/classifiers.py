@@ -16,6 +16,7 @@ _CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
 
 
 def tuned(name: str, task: Task) -> Discriminant:
+    """The classifier of this name, which tunes itself in the task's inner folds."""
     return Discriminant(
         task.rows, task.target.families, _CLASSIFIERS[name](), task.inner_folds, task.seed
     )

@@ -1,7 +1,7 @@
 """The analyses of one study against each other."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, Self
 
 import numpy as np
@@ -32,26 +32,33 @@ class Comparable:
 
     @classmethod
     def of(cls, result: AnalysisResult[Any]) -> Self:
-        model, scores, fit = result.model, result.scores, result.fit
-        if len(model.patterns) > 1:
-            own = {f"{model.name} ({name})": scores[f"score_{name}"] for name in model.groups[1:]}
-        else:
-            own = {
-                model.name: scores["predicted"]
-                if "predicted" in scores
-                else scores["score_held_out"].fillna(scores["score"])
-            }
+        model = result.model
+        fit = result.fit
+        columns = _score_columns(result)
+        patterns = zip(columns, model.patterns, strict=False)
+        shared = None
+        if fit.validation.shared is not None:
+            shared = fit.validation.outcomes(fit.target, shared=True)
         return cls(
             name=model.name,
             case=model.groups[-1],
             space=model.space,
-            patterns={name: one.weights for name, one in zip(own, model.patterns, strict=False)},
-            scores=pd.DataFrame(own).set_axis(scan_names(scores)),
-            scans=tuple(scan_names(scores[fit.cohort.deriving])),
-            shared=None
-            if fit.validation.shared is None
-            else fit.validation.outcomes(fit.target, shared=True),
+            patterns={name: pattern.weights for name, pattern in patterns},
+            scores=pd.DataFrame(columns).set_axis(scan_names(result.scores)),
+            scans=tuple(scan_names(result.scores[fit.cohort.deriving])),
+            shared=shared,
         )
+
+
+def _score_columns(result: AnalysisResult[Any]) -> dict[str, pd.Series]:
+    """Every scan's score on each pattern, by the name that the comparison gives the pattern."""
+    model = result.model
+    scores = result.scores
+    if len(model.patterns) > 1:
+        return {f"{model.name} ({name})": scores[f"score_{name}"] for name in model.groups[1:]}
+    if "predicted" in scores:
+        return {model.name: scores["predicted"]}
+    return {model.name: scores["score_held_out"].fillna(scores["score"])}
 
 
 @dataclass(frozen=True)
@@ -73,33 +80,40 @@ class Comparison:
 
 
 def compare(analyses: list[Comparable], seed: int) -> Comparison:
+    """Set analyses of the same scans against each other, and correlate every two."""
     alike: dict[tuple[object, ...], list[Comparable]] = {}
     for analysis in analyses:
-        if (shared := analysis.shared) is not None:
+        shared = analysis.shared
+        if shared is not None:
             # Swapping which group is the case changes neither the folds nor the AUC.
-            alike.setdefault(
-                (analysis.scans, *shared.families, *(shared.truth == shared.truth[0])), []
-            ).append(analysis)
+            design = (analysis.scans, *shared.families, *(shared.truth == shared.truth[0]))
+            alike.setdefault(design, []).append(analysis)
     rows = [row for pair in combinations(analyses, 2) for row in _similarities(*pair)]
     return Comparison(
         [_contest(rivals, seed) for rivals in alike.values() if len(rivals) > 1],
         [rivals[0].name for rivals in alike.values() if len(rivals) == 1],
         pd.DataFrame(rows).dropna(axis=1, how="all"),
-        [
-            (first.name, second.name, count)
-            for first, second in combinations(analyses, 2)
-            if 0 < (count := len(set(first.scans) ^ set(second.scans))) < FEWEST_PEOPLE
-        ],
+        _revealing(analyses),
     )
+
+
+def _revealing(analyses: list[Comparable]) -> list[tuple[str, str, int]]:
+    """The pairs that differ by so few scans that their two models would give those away."""
+    pairs = []
+    for first, second in combinations(analyses, 2):
+        count = len(set(first.scans) ^ set(second.scans))
+        if 0 < count < FEWEST_PEOPLE:
+            pairs.append((first.name, second.name, count))
+    return pairs
 
 
 def _contest(rivals: list[Comparable], seed: int) -> Contest:
     outcomes = {rival.name: rival.shared for rival in rivals if rival.shared is not None}
-    assessments = {name: assess_two_groups(own, seed) for name, own in outcomes.items()}
+    assessments = {name: assess_two_groups(held_out, seed) for name, held_out in outcomes.items()}
     return Contest(
         [rival.case for rival in rivals],
         assessments,
-        pd.DataFrame([own.per_repeat().std() for own in outcomes.values()]),
+        pd.DataFrame([held_out.per_repeat().std() for held_out in outcomes.values()]),
         {(a, b): auc_difference(outcomes[a], outcomes[b]) for a, b in combinations(outcomes, 2)},
     )
 
@@ -110,24 +124,30 @@ def _similarities(first: Comparable, second: Comparable) -> list[dict[str, objec
     if len(a) >= _FEWEST_SHARED and min(a.shape[1], b.shape[1]) > 1:
         rv = rv_coefficient(a.to_numpy(), b.to_numpy())
         rows.append({"first": first.name, "second": second.name, "scans": len(a), "rv_scores": rv})
-    for one in a:
-        for other in b:
-            weights = np.nan
-            if one in first.patterns and other in second.patterns:
-                both = _overlap(
-                    first.space, first.patterns[one], second.space, second.patterns[other]
-                )
-                weights = pearson(*both).value
-            scores = pearson(a[one].to_numpy(), b[other].to_numpy()).value
-            if not (np.isnan(weights) and np.isnan(scores)):
-                row = {"first": one, "second": other, "scans": len(a), "r_pattern": weights}
-                rows.append(
-                    row | {"r2_pattern": weights**2, "r_scores": scores, "r2_scores": scores**2}
-                )
+    for name, other in product(a.columns, b.columns):
+        r_pattern = np.nan
+        if name in first.patterns and other in second.patterns:
+            both = _overlap(first.space, first.patterns[name], second.space, second.patterns[other])
+            r_pattern = pearson(*both).value
+        r_scores = pearson(a[name].to_numpy(), b[other].to_numpy()).value
+        if np.isnan(r_pattern) and np.isnan(r_scores):
+            continue
+        rows.append(
+            {
+                "first": name,
+                "second": other,
+                "scans": len(a),
+                "r_pattern": r_pattern,
+                "r2_pattern": r_pattern**2,
+                "r_scores": r_scores,
+                "r2_scores": r_scores**2,
+            }
+        )
     return rows
 
 
 def _overlap(a: FeatureSpace, on_a: Floats, b: FeatureSpace, on_b: Floats) -> tuple[Floats, Floats]:
+    """The weights of two patterns at the columns that both spaces have."""
     if isinstance(a, VoxelSpace) and isinstance(b, VoxelSpace) and a.grid == b.grid:
         return on_a[b.mask[a.mask]], on_b[a.mask[b.mask]]
     if isinstance(a, MeasureSpace) and isinstance(b, MeasureSpace):

@@ -20,6 +20,7 @@ _FEWEST_RESAMPLES = 10
 
 
 def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlReference:
+    """The mean and SD of the controls' scores, which turn a score into z."""
     cohort = fit.cohort
     target = fit.target
     is_held_out = calls.in_sample_scores is None
@@ -57,10 +58,9 @@ def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlRef
 
 def _errors(fit: MethodFit[Any]) -> tuple[float, float] | None:
     """How much the controls' mean and SD move when the whole model is made anew."""
-    resampled = [
-        held_out["score"][0, fit.cohort.references[target.rows]]
-        for target, held_out in filter(None, fit.validation.resampled or ())
-    ]
+    resampled = []
+    for target, held_out in filter(None, fit.validation.resampled or ()):
+        resampled.append(held_out["score"][0, fit.cohort.references[target.rows]])
     varying = [scores for scores in resampled if scores.std() > 1e-9]
     if len(varying) < _FEWEST_RESAMPLES:
         return None

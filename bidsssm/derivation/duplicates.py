@@ -30,7 +30,8 @@ def without_copies(cohort: Cohort, data: Measurements) -> tuple[Cohort, Measurem
     unchanged = [(a, b) for a, b in of_one_person if is_counted[a] and is_counted[b]]
     cohort, data = _with_unchanged_visits(cohort, data, unchanged)
     # One row of a table may serve all of a person's sessions.
-    pairs = [pair for pair in pairs if pair not in (of_one_person if data.is_table else unchanged)]
+    explained = of_one_person if data.is_table else unchanged
+    pairs = [pair for pair in pairs if pair not in explained]
     if not pairs:
         return cohort, data
     scans = cohort.scans.copy()
@@ -102,14 +103,16 @@ def _processed_again(sketch: Floats, family: Ints) -> list[Pair]:
 
 
 def _copied_rows(table: Floats, family: Ints) -> list[Pair]:
+    """Pairs of rows of (n, p) that are equal, near, or the same on another scale."""
     distinct = distinctness(table)
     _, first, kind = np.unique(
         np.nan_to_num(table, nan=np.inf), axis=0, return_index=True, return_inverse=True
     )
     equal = [(first[kind[row]], row) for row in np.flatnonzero(distinct.if_equal)]
     rows = np.flatnonzero(distinct.if_near)
-    near = _near_pairs(_standardised(_relative(table[rows])), family[rows]) if len(rows) else []
+    near = []
     if len(rows):
+        near = _near_pairs(_standardised(_relative(table[rows])), family[rows])
         profiles = _profiles(table[rows])
         near += _near_pairs(profiles, family[rows])
         if profiles.shape[1] >= _FEWEST_BEYOND_SHARED:
@@ -133,6 +136,7 @@ def _relative(table: Floats) -> Floats:
 
 
 def _standardised(table: Floats) -> Floats:
+    """The columns that vary, each with a mean of 0 and an SD of 1."""
     table = table[:, np.fmax.reduce(table) > np.fmin.reduce(table)]
     return (table - np.nanmean(table, axis=0)) / np.nanstd(table, axis=0)
 

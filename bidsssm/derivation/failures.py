@@ -4,8 +4,6 @@ No rule here sees a label. Each asks for more than severe disease does to a scan
 off, blank, misaligned, in other units, or unlike a brain's profile altogether.
 """
 
-import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -17,36 +15,45 @@ from bidsssm.core.errors import Problems, listing
 from bidsssm.core.features import MAY_BE_EMPTY, FreeSurferRecipe, TableRecipe
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.spaces import MeasureSpace, VoxelSpace
+from bidsssm.derivation.odd_values import (
+    LEVEL_SDS,
+    SD_PER_MAD,
+    TENFOLD,
+    Failures,
+    impossible_sizes,
+    in_other_units,
+    log_residuals,
+    low_values,
+    out_of_proportion,
+    robust_sds,
+    slips,
+)
 from bidsssm.derivation.patterns import fit_profile
-from bidsssm.derivation.selection import bright_voxels, chosen_columns, stays_clear_of_zero
+from bidsssm.derivation.selection import bright_voxels, chosen_columns
 from bidsssm.derivation.settings import AnalysisSettings, Masked
 from bidsssm.estimators.gram import is_valid
-from bidsssm.estimators.types import Bools, Floats, Ints
+from bidsssm.estimators.types import Bools, Ints
 from bidsssm.model.checks import (
     compare_profile,
     covered_columns,
     has_usual_shape,
     is_bounded,
     judge_profile,
-    judge_regions,
-    named_cells,
     stated_ranges,
 )
 from bidsssm.model.registration_qc import fitted_sets, judge_fit
 from bidsssm.model.stages import Transform
 
-MOST_FAILED, IMBALANCE_P = 0.05, 0.01
+MOST_FAILED = 0.05
+IMBALANCE_P = 0.01
 _LEAST_BRAIN_COVERED = 0.85
 _VOXELS_SAMPLED = 60_000
-_FEWEST_FOR_A_PROFILE, _FEWEST_FOR_A_PATTERN = 10, 3
-_FEWEST_FOR_UNITS, _TENFOLD = 6, 8.0
-_LEVEL_SDS, _LEVEL_FACTOR = 6, 1.4  # the worst atrophy thins the whole cortex by about a quarter
+_FEWEST_FOR_A_PROFILE = 10
+_FEWEST_FOR_A_PATTERN = 3
+_LEVEL_FACTOR = 1.4  # the worst atrophy thins the whole cortex by about a quarter
 _FEW_ROWS = 15
-_SLIP_SDS = 15
-_MOST_EMPTY = 0.05
 _WIDEST_IN_A_PROFILE = 0.5  # the SD of a logarithm
 _ANATOMICAL_CORRELATION = 0.75
-Failures = dict[int, Reason]  # by row
 
 
 def with_failures(settings: AnalysisSettings, cohort: Cohort, data: Measurements) -> Measurements:
@@ -55,9 +62,8 @@ def with_failures(settings: AnalysisSettings, cohort: Cohort, data: Measurements
     is_pattern = not settings.is_of_measures(cohort)
     chosen = data
     if is_pattern and isinstance(settings, Masked):
-        chosen = data.within(
-            data.space.subset(_sampled(chosen_columns(settings, cohort, data), data))
-        )
+        columns = _sampled(chosen_columns(settings, cohort, data), data)
+        chosen = data.within(data.space.subset(columns))
     elif isinstance(data.space, VoxelSpace):
         chosen = data.within(data.space.subset(_sampled(np.ones(data.space.size, bool), data)))
     if isinstance(chosen.space, VoxelSpace):
@@ -72,16 +78,8 @@ def with_failures(settings: AnalysisSettings, cohort: Cohort, data: Measurements
 def check_failures(cohort: Cohort, failures: Failures, among: Bools) -> None:
     """Stop where setting the failed scans aside would change who the cohort stands for."""
     failed = np.isin(np.arange(len(among)), list(failures)) & among
-    if failed.sum() > MOST_FAILED * among.sum():
-        cause = f"{failed.sum()} of {among.sum()} fail, and at most {MOST_FAILED:.0%} are set aside"
-    elif (p := _imbalance_p(failed[among], cohort.labels[among])) < IMBALANCE_P:
-        shares = listing(
-            f"{(failed & members).sum()} of {members.sum()} {group}"
-            for label, group in enumerate(cohort.groups)
-            if (members := among & (cohort.labels == label)).any()
-        )
-        cause = f"fail more often in one group ({shares}; p = {p:.2g}), which could bias the result"
-    else:
+    cause = _why_none_is_set_aside(cohort, failed, among)
+    if cause is None:
         return
     problems = Problems()
     names = np.array(scan_names(cohort.scans))
@@ -93,25 +91,45 @@ def check_failures(cohort: Cohort, failures: Failures, among: Bools) -> None:
     problems.raise_any()
 
 
+def _why_none_is_set_aside(cohort: Cohort, failed: Bools, among: Bools) -> str | None:
+    """The failures may be too many, or mostly in one group. None if they are neither."""
+    if failed.sum() > MOST_FAILED * among.sum():
+        return f"{failed.sum()} of {among.sum()} fail, and at most {MOST_FAILED:.0%} are set aside"
+    p = _imbalance_p(failed[among], cohort.labels[among])
+    if p < IMBALANCE_P:
+        counts = []
+        for label, group in enumerate(cohort.groups):
+            members = among & (cohort.labels == label)
+            if members.any():
+                counts.append(f"{(failed & members).sum()} of {members.sum()} {group}")
+        shares = listing(counts)
+        return f"fail more often in one group ({shares}; p = {p:.2g}), which could bias the result"
+    return None
+
+
 def _imbalance_p(failed: Bools, labels: Ints) -> float:
     """Fisher's exact test of each group against the rest, corrected for their number."""
     groups = np.unique(labels)
     if len(groups) < 2 or not failed.any():
         return 1
     tested = groups[1:] if len(groups) == 2 else groups
-    tables = (
-        np.bincount(2 * (labels == group) + failed, minlength=4).reshape(2, 2) for group in tested
-    )
-    return len(tested) * min(scipy.stats.fisher_exact(table).pvalue for table in tables)
+    p_values = []
+    for group in tested:
+        members = labels == group
+        table = [np.bincount(failed[rows], minlength=2) for rows in (~members, members)]
+        p_values.append(scipy.stats.fisher_exact(table).pvalue)
+    return len(tested) * min(p_values)
 
 
 def _misfits(cohort: Cohort, data: Measurements) -> Failures:
-    verdicts = (
-        (row, judge_fit(template, fits, row))
-        for _, template, fits in fitted_sets(cohort.recipes, data)
-        for row in np.flatnonzero(cohort.deriving).tolist()
-    )
-    return {row: verdict.reasons[0] for row, verdict in verdicts if verdict.is_declined}
+    """The scans that could not be aligned to their template."""
+    failures = {}
+    for _, template, fits in fitted_sets(cohort.recipes, data):
+        for row in np.flatnonzero(cohort.deriving).tolist():
+            verdict = judge_fit(template, fits, row)
+            if verdict.is_declined:
+                failures[row] = verdict.reasons[0]
+    return failures
 
 
 def _sampled(columns: Bools, data: Measurements) -> Bools:
@@ -141,7 +159,8 @@ def _failed_images(
     times_valid = np.zeros(data.space.size, dtype=int)
     for row in rows:
         valid = is_valid(data.rows[row], signed=data.signed)
-        if (covered := valid[brain].mean()) < _LEAST_BRAIN_COVERED:
+        covered = valid[brain].mean()
+        if covered < _LEAST_BRAIN_COVERED:
             failures[row] = reason("too_little_brain", coverage=covered)
         else:
             times_valid += valid
@@ -206,7 +225,8 @@ def _profile_columns(
         usual &= ~_may_be_empty(data)
     else:
         # A laboratory value can be many times the usual one in someone who is ill.
-        spreads = 1.48 * _median(np.abs(_log_residuals(values)[0]), 0)
+        residuals, _ = log_residuals(values)
+        spreads = robust_sds(residuals)
         usual &= _free_columns(cohort, data) & (spreads < _WIDEST_IN_A_PROFILE)
     if usual.sum() < (_FEWEST_FOR_A_PATTERN if is_pattern else _FEWEST_FOR_A_PROFILE):
         return None
@@ -220,7 +240,7 @@ def _failed_rows(cohort: Cohort, data: Measurements, *, is_pattern: bool) -> Fai
     failures: Failures = {}
     if not is_pattern:
         free = _free_columns(cohort, data)
-        failures = _in_other_units(
+        failures = in_other_units(
             data.values[rows][:, free], list(compress(data.space.labels, free)), rows
         )
     if profile is None:
@@ -228,63 +248,15 @@ def _failed_rows(cohort: Cohort, data: Measurements, *, is_pattern: bool) -> Fai
     assert isinstance(profile.space, MeasureSpace)
     if not profile.signed:
         names = profile.space.labels
-        residuals, levels = _log_residuals(profile.values[rows])
-        failures = _slips(residuals, profile.values[rows], names, rows) | failures
+        residuals, levels = log_residuals(profile.values[rows])
+        failures = slips(residuals, profile.values[rows], names, rows) | failures
         if is_pattern:  # a whole scan's scale cancels in a pattern, but one region's does not
             unscaled = profile.values[rows] / np.exp(np.nan_to_num(levels))[:, np.newaxis]
-            failures |= _in_other_units(unscaled, names, rows)
-            failures = _out_of_proportion(profile, rows) | failures
+            failures |= in_other_units(unscaled, names, rows)
+            failures = out_of_proportion(profile, rows) | failures
         else:
-            failures = _impossible(profile.values[rows], names, rows) | failures
+            failures = impossible_sizes(profile.values[rows], names, rows) | failures
     return _unlike_the_rest(cohort, profile, failures, counts_gaps=is_pattern) | failures
-
-
-def _median(values: Floats, axis: int) -> Floats:
-    """NaN is left out, and gives NaN where there is nothing else."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.nanmedian(values, axis=axis)
-
-
-def _log_residuals(values: Floats) -> tuple[Floats, Floats]:
-    """(n, p) logs less their column's median and their row's level, and (n,) those levels."""
-    logs = np.log(np.where(is_valid(values), values, np.nan))
-    logs -= _median(logs, 0)
-    levels = _median(logs, 1)
-    return logs - levels[:, np.newaxis], levels
-
-
-def _out_of_proportion(data: Measurements, rows: Ints) -> Failures:
-    assert isinstance(data.space, MeasureSpace)
-    values = data.values[rows]
-    typical = _median(np.log(np.where(is_valid(values), values, np.nan)), 0)
-    verdicts = ((int(row), judge_regions(data.space, data.rows[row], typical)) for row in rows)
-    return {row: verdict.reasons[0] for row, verdict in verdicts if verdict.is_declined}
-
-
-def _impossible(values: Floats, names: Sequence[str], rows: Ints) -> Failures:
-    """A negative size, or many zeros, in measures that are far from zero in everyone else."""
-    is_size = stays_clear_of_zero(np.where(values > 0, values, np.nan))
-    # Severe disease can bring a ratio just below zero, and a wrong sign goes far below it.
-    floor = -0.25 * np.nan_to_num(_median(values, 0))
-    failures = {}
-    for row, scan in zip(rows.tolist(), values, strict=True):
-        is_negative = is_size & (scan < floor)
-        zeros = int((is_size & (scan == 0)).sum())
-        if is_negative.any():
-            failures[row] = reason("negative_size", cells=named_cells(names, scan, is_negative))
-        elif zeros > max(1, _MOST_EMPTY * len(scan)):
-            failures[row] = reason("many_zeros", zeros=zeros, measures=len(scan))
-    return failures
-
-
-def _slips(residuals: Floats, values: Floats, names: Sequence[str], rows: Ints) -> Failures:
-    """A decimal point that slipped. Low values do not count, since a lesion can cause them."""
-    sds = 1.48 * _median(np.abs(residuals), 0)
-    slipped = (residuals > np.log(_TENFOLD)) & (residuals > _SLIP_SDS * sds) & (sds > 0)
-    return {
-        int(rows[at]): reason("far_above", cells=named_cells(names, values[at], slipped[at]))
-        for at in np.flatnonzero(slipped.any(axis=1))
-    }
 
 
 def _with_odd_levels(
@@ -295,64 +267,24 @@ def _with_odd_levels(
     A pattern takes out each row's scale, so there a row in other units is only a doubt.
     """
     profile = _profile_columns(cohort, data, is_pattern=is_pattern)
-    is_tabulated = all(isinstance(one, TableRecipe | FreeSurferRecipe) for one in cohort.recipes)
+    is_tabulated = all(
+        isinstance(recipe, TableRecipe | FreeSurferRecipe) for recipe in cohort.recipes
+    )
     if profile is None or profile.signed or (is_pattern and not is_tabulated):
         return failures, {}
     rows = np.flatnonzero(cohort.deriving)
-    levels = np.nan_to_num(_log_residuals(profile.values[rows])[1])
+    _, levels = log_residuals(profile.values[rows])
+    levels = np.nan_to_num(levels)
     # A few people can be far more alike than people are, so their SD is taken to be larger.
-    sd = 1.48 * np.median(np.abs(levels)) * (1 + _FEW_ROWS / len(rows))
-    limit = max(np.log(_LEVEL_FACTOR), _LEVEL_SDS * sd)
+    sd = SD_PER_MAD * np.median(np.abs(levels)) * (1 + _FEW_ROWS / len(rows))
+    limit = max(np.log(_LEVEL_FACTOR), LEVEL_SDS * sd)
     low = {}
-    doubts = {} if is_pattern else _low_values(profile, rows)
+    doubts = {} if is_pattern else low_values(profile, rows)
     for at in np.flatnonzero(np.abs(levels) > limit):
         factor = np.exp(levels[at])
-        is_other_unit = not 1 / _TENFOLD < factor < _TENFOLD
+        is_other_unit = not 1 / TENFOLD < factor < TENFOLD
         if factor < 1 and not (is_pattern and is_other_unit):
             low[int(rows[at])] = reason("all_too_low", factor=factor)
         else:
             doubts[int(rows[at])] = reason("other_scale", factor=factor)
     return low | failures, doubts
-
-
-def _low_values(profile: Measurements, rows: Ints) -> dict[int, Reason]:
-    """A tenth of the usual value may be a lesion or a slip, so the row stays in, with a doubt."""
-    assert isinstance(profile.space, MeasureSpace)
-    residuals = _log_residuals(profile.values[rows])[0]
-    sds = 1.48 * _median(np.abs(residuals), 0)
-    is_low = (residuals < -np.log(_TENFOLD)) & (residuals < -_LEVEL_SDS * sds)
-    names = profile.space.labels
-    values = profile.values[rows]
-    return {
-        int(rows[at]): reason("far_below", cells=named_cells(names, values[at], is_low[at]))
-        for at in np.flatnonzero(is_low.any(axis=1))
-    }
-
-
-def _in_other_units(values: Floats, names: Sequence[str], rows: Ints) -> Failures:
-    """Rows of a column that are on another scale than the rest, with nothing between."""
-    suspects: dict[tuple[int, ...], list[tuple[str, float]]] = {}
-    for name, column in zip(names, values.T, strict=True):
-        at = np.flatnonzero(column > 0)
-        if len(np.unique(column[at])) < _FEWEST_FOR_UNITS or (column < 0).any():
-            continue
-        at = at[np.argsort(column[at])]
-        logs = np.log(column[at])
-        split = int(np.diff(logs).argmax()) + 1
-        low, high = logs[:split], logs[split:]
-        spread = np.sqrt((low.var() * len(low) + high.var() * len(high)) / len(logs))
-        factor = float(np.exp(np.median(high) - np.median(low)))
-        if factor > _TENFOLD and high[0] - low[-1] > 4 * spread:
-            odd = at[:split] if len(low) <= len(high) else at[split:]
-            suspects.setdefault(tuple(sorted(odd)), []).append((name, factor))
-    failures: Failures = {}
-    for odd_rows, columns in suspects.items():
-        factor = float(np.median([factor for _, factor in columns]))
-        # A lone tenfold value can be real in a skewed measure; the same rows in several cannot.
-        is_round = len(odd_rows) >= 3 and abs(np.log10(factor) - np.log10(factor).round()) < 0.15
-        if factor > 300 or is_round or len(columns) + min(len(odd_rows), 2) >= 4:
-            other_unit = reason(
-                "other_unit", factor=factor, columns=tuple(name for name, _ in columns)
-            )
-            failures |= dict.fromkeys(rows[list(odd_rows)].tolist(), other_unit)
-    return failures

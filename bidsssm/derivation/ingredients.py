@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,20 @@ from bidsssm.validation.task import Harmoniser
 
 _FEWEST_TELLING_COLUMNS = 20  # in fewer, every direction is near someone's by chance
 _OF_EVERYONE = (
-    *("ProfileStage.typical", "ProfileStage.probe_typical", "MeasureStage.means"),
-    *("MeasureStage.sd", "RadialDecision.means", "RadialDecision.scales"),
+    "ProfileStage.typical",
+    "ProfileStage.probe_typical",
+    "MeasureStage.means",
+    "MeasureStage.sd",
+    "RadialDecision.means",
+    "RadialDecision.scales",
 )
+
+
+class Mixture(NamedTuple):
+    """A pattern as a weighted sum of scans."""
+
+    weights: Floats  # of the target's rows
+    rest: float  # the weight of what no row explains
 
 
 @dataclass(frozen=True)
@@ -34,13 +46,14 @@ class Ingredients:
     centred_on: Sequence[Ints]  # for each pattern, the rows whose mean is its profile
     units: Floats | float = 1  # of the rows' columns, in those of the features
 
-    def mixture(self, pattern: Floats, target: Target) -> tuple[Floats, float]:
+    def mixture(self, pattern: Floats, target: Target) -> Mixture:
         """The rows' weights in a pattern, and the weight of the rest, which no row explains."""
         pattern = pattern * self.units
         weights = np.zeros(len(self.rows))
         if len(pattern) < min(_FEWEST_TELLING_COLUMNS, target.people):
-            return weights, 0
-        if (mixing := self.compact.mixing) is None:
+            return Mixture(weights, 0)
+        mixing = self.compact.mixing
+        if mixing is None:
             rows = self.compact.rows[target.train]
             weights[target.train] = np.linalg.lstsq(rows.T, pattern, rcond=1e-6)[0]
             explained = weights[target.train] @ rows
@@ -50,8 +63,8 @@ class Ingredients:
             weights = explained @ mixing
         rest = float(pattern @ pattern - explained @ explained)
         if rest < 1e-6 * (pattern @ pattern):  # rounding
-            return weights, 0
-        return weights, float(np.sqrt(rest / (self.compact.rows**2).sum(axis=1).mean()))
+            return Mixture(weights, 0)
+        return Mixture(weights, float(np.sqrt(rest / (self.compact.rows**2).sum(axis=1).mean())))
 
 
 class SourceBuilder:
@@ -87,8 +100,11 @@ class SourceBuilder:
             if isinstance(recipe, TemplateRecipe) and recipe.template
         ]
         means = self._by_name([template.mean_weights for template in templates])
-        features["Template.mean"] = features["Template.spread"] = means
-        features["Template.sides"] = self._by_name([one.side_weights for one in templates])
+        features["Template.mean"] = means
+        features["Template.spread"] = means
+        features["Template.sides"] = self._by_name(
+            [template.side_weights for template in templates]
+        )
         return Sources(self.people, features, gaps=self._gaps(data, stage, learnt_from))
 
     def _by_name(self, weights: list[dict[str, float]]) -> Floats:
@@ -106,9 +122,11 @@ class SourceBuilder:
         return self.placed(np.unique(lacking[lacking.any(axis=1)], axis=0), rows) > 0
 
     def of_correction(self, harmoniser: Harmoniser | None, target: Target) -> Sources:
+        """The effects of sites and the slopes of covariates that are taken out of a scan."""
         if harmoniser is None:
             return Sources(self.people)
-        rows, effects = target.rows[target.train], harmoniser.effects
+        rows = target.rows[target.train]
+        effects = harmoniser.effects
         features = {"SiteEffect.shift": self.placed(effects.offset_weights, rows)}
         covariates = {}
         if target.sites is not None:
@@ -122,8 +140,9 @@ class SourceBuilder:
         return Sources(self.people, features, of_covariates=covariates)
 
     def of_patterns(
-        self, mixtures: Sequence[tuple[Floats, float]], centred_on: Sequence[Ints], target: Target
+        self, mixtures: Sequence[Mixture], centred_on: Sequence[Ints], target: Target
     ) -> Sources:
+        """Each pattern's weights, and the mean profile that it is centred on."""
         weights = np.zeros((len(mixtures), len(self.people)))
         for number, (of_rows, rest) in enumerate(mixtures):
             weights[number, target.rows] = of_rows

@@ -56,13 +56,11 @@ class MeasureSettings(NestedCvSettings, TwoGroupSettings):
 
     def baseline_columns(self, cohort: Cohort, data: Measurements) -> Bools | None:
         """The clinical measures that imaging must add to; None if there are none, or no others."""
-        clinical = [
-            r.name for r in cohort.recipes if isinstance(r, TableRecipe) and not r.table_names
-        ]
-        columns = np.isin(
-            cast(MeasureSpace, data.space).sets,
-            clinical if self.baseline is None else self.baseline,
-        )
+        baseline = self.baseline
+        if baseline is None:
+            tables = [recipe for recipe in cohort.recipes if isinstance(recipe, TableRecipe)]
+            baseline = tuple(table.name for table in tables if not table.table_names)
+        columns = np.isin(cast(MeasureSpace, data.space).sets, baseline)
         return columns if columns.any() and not columns.all() else None
 
 
@@ -76,7 +74,9 @@ def _checked_values(
 ) -> tuple[Measurements, list[tuple[str, str]]]:
     """Stop at a derivation value that cannot be. A zero that cannot be is a missing value."""
     assert isinstance(data.space, MeasureSpace)
-    values, names, scans = data.values.copy(), labels_of(data), np.array(scan_names(cohort.scans))
+    values = data.values.copy()
+    names = labels_of(data)
+    scans = np.array(scan_names(cohort.scans))
     least, most = stated_ranges(cohort.recipes, data.space)
     problems = Problems()
     deriving = cohort.deriving[:, np.newaxis]
@@ -95,36 +95,36 @@ def _checked_values(
 def usable_columns(
     cohort: Cohort, everything: Measurements
 ) -> tuple[Measurements, MeasureSelection]:
+    """The measures that vary and that enough people have, and what is odd about any."""
     everything, zeros = _checked_values(cohort, everything)
-    values, names = everything.values[cohort.deriving], labels_of(everything)
+    values = everything.values[cohort.deriving]
+    names = labels_of(everything)
     present = (~np.isnan(values)).sum(axis=0)
     is_scarce = (present > 0) & ((present < FEWEST_PEOPLE) | rests_on_few(values))
     values[:, is_scarce] = np.nan
     require_variation(values)
     kept = np.isin(np.arange(len(names)), learn_scaling(values).columns)
-    missing, case = np.isnan(values), cohort.labels[cohort.deriving] == 1
+    missing = np.isnan(values)
+    case = cohort.labels[cohort.deriving] == 1
     has_groups = len(cohort.groups) == 2
-    tests = (
-        univariate_tests(values, case.astype(int), cohort.participants[cohort.deriving])
-        if has_groups
-        else None
-    )
+    separating = names[:0]
+    if has_groups:
+        tests = univariate_tests(values, case.astype(int), cohort.participants[cohort.deriving])
+        separating = names[tests.separates]
+    is_one_sided = missing[case].all(axis=0) | missing[~case].all(axis=0)
+    scans = scan_names(cohort.scans[cohort.deriving])
     frame = pd.DataFrame({"feature": names, "missing_in_cases": missing[case].sum(axis=0)})
     frame["missing_in_controls"] = missing[~case].sum(axis=0)
     frame = frame[kept & missing.any(axis=0)]
     selection = MeasureSelection(
         size=int(kept.sum()),
-        separating=names[tests.separates] if tests else names[:0],
-        one_sided=names[
-            kept & has_groups & (missing[case].all(axis=0) | missing[~case].all(axis=0))
-        ],
+        separating=separating,
+        one_sided=names[kept & has_groups & is_one_sided],
         empty=names[present == 0],
         scarce=names[is_scarce],
         constant=names[~kept & ~is_scarce & (present > 0)],
         zeros=zeros,
-        wild=list(
-            _wild_values(values[:, kept], names[kept], scan_names(cohort.scans[cohort.deriving]))
-        ),
+        wild=list(_wild_values(values[:, kept], names[kept], scans)),
         missing=frame.iloc[np.argsort(present[frame.index], kind="stable")],
     )
     return everything.within(everything.space.subset(kept)), selection
@@ -155,6 +155,7 @@ def measure_task(
     inner_folds: int = 10,
     is_linear: bool = True,
 ) -> Task:
+    """For the validation of a learner of unlike measures."""
     return Task(
         learner,
         data.values[target.rows],
@@ -247,7 +248,8 @@ def _radial_decision(fitted: RadialFit, cohort: Cohort, task: Task, used: Bools)
 def _ingredients(task: Task, harmoniser: Harmoniser | None, used: Bools) -> Ingredients:
     """The used columns as the classifier saw them: corrected, imputed and standardised."""
     train = task.target.train
-    rows = (task.rows if harmoniser is None else harmoniser.apply(task.rows, task.target))[:, used]
+    corrected = task.rows if harmoniser is None else harmoniser.apply(task.rows, task.target)
+    rows = corrected[:, used]
     sds = np.nanstd(rows[train], axis=0).clip(1e-300)
     standard = np.nan_to_num((rows - np.nanmean(rows[train], axis=0)) / sds)
     return Ingredients(standard, compact(standard), harmoniser, [train], sds)
@@ -259,9 +261,11 @@ def _needed_of(recipe: Recipe, space: MeasureSpace) -> Recipe:
         name for name, owner in zip(space.names, space.sets, strict=True) if owner == recipe.name
     }
     if isinstance(recipe, TableRecipe):
-        levels = {c: own for c, own in recipe.levels.items() if names & {f"{c}={x}" for x in own}}
-        recipe = recipe.changed(
-            levels=levels, ranges={c: r for c, r in recipe.ranges.items() if c in names}
-        )
+        levels = {}
+        for column, categories in recipe.levels.items():
+            if any(f"{column}={category}" in names for category in categories):
+                levels[column] = categories
+        ranges = {column: limits for column, limits in recipe.ranges.items() if column in names}
+        recipe = recipe.changed(levels=levels, ranges=ranges)
         names |= levels.keys()
     return recipe.changed(columns=tuple(name for name in recipe.columns if name in names))

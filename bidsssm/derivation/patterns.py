@@ -63,11 +63,11 @@ class Prepared:
 
     def whole(self, task: Task) -> Any:
         """The task's procedure for fits to everyone, whose weights `pattern` takes."""
-        return replace(task, rows=self.compact.rows, harmonising=HarmoniserSettings()).procedure(
-            self.target.train
-        )
+        corrected = replace(task, rows=self.compact.rows, harmonising=HarmoniserSettings())
+        return corrected.procedure(self.target.train)
 
     def pattern(self, weights: Floats, centred_on: Ints, intercept: float = 0) -> LinearDecision:
+        """From weights of the compact rows, with the mean of the rows `centred_on` as profile."""
         mean = np.bincount(centred_on, minlength=len(self.residuals)) / len(centred_on)
         profile = self.profile + combine_rows(mean, self.residuals)
         return LinearDecision(
@@ -87,12 +87,13 @@ class Prepared:
         scores[self.target.rows] = self.residuals_times(weights)
         for row in np.flatnonzero(~cohort.familiar).tolist():
             values = self.stage(self.data.rows[row])
-            scores[row] = weights @ (
-                (corrected(values, row) if corrected else values) - self.profile
-            )
+            if corrected:
+                values = corrected(values, row)
+            scores[row] = weights @ (values - self.profile)
         return scores
 
     def residuals_times(self, weights: Floats) -> Floats:
+        """(n, k) the target's residuals times the patterns (k, p), a block at a time."""
         return np.asarray(
             sum(block @ weights[:, place].T for place, block in column_blocks(self.residuals))
         )
@@ -107,46 +108,38 @@ def prepare(
     harmonising: HarmoniserSettings,
     keeps_columns: bool = False,
 ) -> Prepared:
+    """The target's scans as residuals. With `keeps_columns`, folds never get the compact form."""
+    profile, residuals = _centred_rows(data, stage, target)
+    prepared = Prepared(data, stage, target, profile, residuals, harmonising)
+    harmoniser = harmonising.fit(residuals, target, target.train)
+    if harmoniser is None:
+        return replace(prepared, uncorrected=residuals if keeps_columns else None)
+    needs_columns = keeps_columns or harmoniser.effects.scales is not None
+    uncorrected = residuals if needs_columns else compact(residuals).rows
+    return replace(
+        prepared,
+        residuals=harmoniser.apply(residuals, target),
+        correction=correction_of(harmoniser, cohort, profile),
+        uncorrected=uncorrected,
+        harmoniser=harmoniser,
+    )
+
+
+def _centred_rows(data: Measurements, stage: ProfileStage, target: Target) -> tuple[Floats, Floats]:
+    """(p,) the mean of the transformed scans that train, and (n, p) the target's scans less it."""
     precision = np.float32 if isinstance(data.space, VoxelSpace) else np.float64
     residuals = wide_array(len(target.rows), data.space.size, precision)
     # Single precision is enough for differences, so the first scan is subtracted on the way in.
     first = stage(data.rows[target.rows[target.train[0]]])
-    for number, own in enumerate(
-        in_threads(lambda row: stage(data.rows[row]) - first, target.rows)
-    ):
-        residuals[number] = own
+    differences = in_threads(lambda row: stage(data.rows[row]) - first, target.rows)
+    for number, difference in enumerate(differences):
+        residuals[number] = difference
         release(residuals)
     offset = combine_rows(target.fitted / target.fitted.sum(), residuals)
-    for own in residuals:
-        own -= offset
+    for residual in residuals:
+        residual -= offset
         release(residuals)
-    profile = first + offset
-    if (harmoniser := harmonising.fit(residuals, target, target.train)) is None:
-        return Prepared(
-            data,
-            stage,
-            target,
-            profile,
-            residuals,
-            harmonising,
-            uncorrected=residuals if keeps_columns else None,
-        )
-    before = (
-        residuals
-        if keeps_columns or harmoniser.effects.scales is not None
-        else compact(residuals).rows
-    )
-    return Prepared(
-        data,
-        stage,
-        target,
-        profile,
-        harmoniser.apply(residuals, target),
-        harmonising,
-        correction_of(harmoniser, cohort, profile),
-        before,
-        harmoniser,
-    )
+    return first + offset, residuals
 
 
 def _mean_log_profile(
@@ -189,7 +182,8 @@ def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> Pro
         points = np.asarray(is_valid(data.probes[rows]).all(axis=0))
         if points.any():
             typical = _mean_log_profile(data.probes[:, points], rows)
-            points[points] = bright = typical > typical.max() + np.log(_DIM_PROBE)
+            bright = typical > typical.max() + np.log(_DIM_PROBE)
+            points[points] = bright
             stage = stage.changed(probe_points=points, probe_typical=typical[bright])
     measured = np.array(list(in_threads(partial(compare_profile, stage, data), rows)))
     rms, correlation = np.median(np.nan_to_num(measured), axis=0)

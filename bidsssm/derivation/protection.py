@@ -9,7 +9,7 @@ import pandas as pd
 from bidsssm.core.cohort import SITE, Cohort, Measurements
 from bidsssm.core.features import Recipe, TemplateRecipe
 from bidsssm.core.records import Record
-from bidsssm.derivation.ingredients import SourceBuilder
+from bidsssm.derivation.ingredients import Ingredients, Mixture, SourceBuilder
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.norms import common_controls, fit_norms
 from bidsssm.estimators.gram import combine_rows
@@ -29,9 +29,9 @@ from bidsssm.model.stages import (
 # A margin for what the weights leave out, such as the logarithm and ComBat's shrinkage.
 _WORKING_LIMIT = 0.9 * SHARE_LIMIT
 _SAME_PATTERN = 0.95  # the least correlation of an evened pattern with the fitted one
-_EVENING_STEP, _MOST_EVENING_STEPS = 0.05, 200
+_EVENING_STEP = 0.05
+_MOST_EVENING_STEPS = 200
 _CONTROL_FIELDS = ("ControlReference.mean_values", "Norms.coefficients", "Norms.inverse_gram")
-Mixture = tuple[Floats, float]
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,11 @@ def _parts(fit: MethodFit[Any]) -> list[Record | None]:
 
 def _mixtures(fit: MethodFit[Any]) -> list[Mixture]:
     if fit.ingredients is None:  # the pattern is not of these people
-        return [(np.zeros(len(fit.target.rows)), 0) for _ in patterns_of(fit.decision)]
-    return [fit.ingredients.mixture(one.weights, fit.target) for one in patterns_of(fit.decision)]
+        return [Mixture(np.zeros(len(fit.target.rows)), 0) for _ in patterns_of(fit.decision)]
+    return [
+        fit.ingredients.mixture(pattern.weights, fit.target)
+        for pattern in patterns_of(fit.decision)
+    ]
 
 
 def _sources(fit: MethodFit[Any], mixtures: list[Mixture]) -> Sources:
@@ -100,11 +103,14 @@ def protected(fit: MethodFit[Any]) -> tuple[MethodFit[Any], Protection]:
     def largest_share(of: MethodFit[Any]) -> float:
         return float(person_shares(_parts(of), _sources(of, mixtures)).max())
 
-    fit = _pooled(fit) if largest_share(fit) >= _WORKING_LIMIT else fit
+    if largest_share(fit) >= _WORKING_LIMIT:
+        fit = _pooled(fit)
     lost_mirror_check = False
-    if (share := largest_share(fit)) >= _WORKING_LIMIT:
+    share = largest_share(fit)
+    if share >= _WORKING_LIMIT:
         unsided = _without_sides(fit)
-        if lost_mirror_check := largest_share(unsided) < share - 0.01:
+        lost_mirror_check = largest_share(unsided) < share - 0.01
+        if lost_mirror_check:
             fit = unsided
     protection = Protection(_sources(fit, mixtures), lost_mirror_check=lost_mirror_check)
     if largest_share(fit) >= _WORKING_LIMIT:
@@ -114,7 +120,8 @@ def protected(fit: MethodFit[Any]) -> tuple[MethodFit[Any], Protection]:
 
 def _pooled(fit: MethodFit[Any]) -> MethodFit[Any]:
     """A group's own mean, beside everyone's, gives the other group's too."""
-    made, train = fit.ingredients, fit.target.train
+    made = fit.ingredients
+    train = fit.target.train
     if made is None or all(len(rows) == len(train) for rows in made.centred_on):
         return fit
     share = np.bincount(made.centred_on[0], minlength=len(made.rows)) / len(made.centred_on[0])
@@ -127,41 +134,35 @@ def _pooled(fit: MethodFit[Any]) -> MethodFit[Any]:
 
 
 def _without_sides(fit: MethodFit[Any]) -> MethodFit[Any]:
-    recipes = tuple(
-        cast(Recipe, recipe.changed(template=recipe.template.changed(sides=None)))
-        if isinstance(recipe, TemplateRecipe) and recipe.template
-        else recipe
-        for recipe in fit.cohort.recipes
-    )
-    return replace(fit, cohort=replace(fit.cohort, recipes=recipes))
+    recipes = list(fit.cohort.recipes)
+    for at, recipe in enumerate(recipes):
+        if isinstance(recipe, TemplateRecipe) and recipe.template:
+            recipes[at] = cast(Recipe, recipe.changed(template=recipe.template.changed(sides=None)))
+    return replace(fit, cohort=replace(fit.cohort, recipes=tuple(recipes)))
 
 
 def _evened(
     fit: MethodFit[Any], mixtures: list[Mixture], protection: Protection
 ) -> tuple[MethodFit[Any], Protection]:
     """With less weight on whoever dominates a pattern, provided that it stays the same pattern."""
-    if (made := fit.ingredients) is None or not mixtures:
+    made = fit.ingredients
+    if made is None or not mixtures:
         return fit, protection
-    lowered = [(weights.copy(), rest) for weights, rest in mixtures]
+    lowered = [Mixture(weights.copy(), rest) for weights, rest in mixtures]
     evened: dict[str, None] = {}
     for _ in range(_MOST_EVENING_STEPS):
         sources = _sources(fit, lowered)
         shares = person_shares(_parts(fit), sources)
         if shares.max() < _WORKING_LIMIT:
             break
-        evened[person := str(shares.idxmax())] = None
+        person = str(shares.idxmax())
+        evened[person] = None
         rows = fit.target.participants == person
-        for (weights, _rest), excess in zip(lowered, _own_part(sources, fit), strict=True):
-            weights[rows] -= _EVENING_STEP * excess[rows]
+        for mixture, excess in zip(lowered, _own_part(sources, fit), strict=True):
+            mixture.weights[rows] -= _EVENING_STEP * excess[rows]
     else:
         return fit, protection
-    patterns, likeness = [], 1.0
-    for pattern, before, after in zip(patterns_of(fit.decision), mixtures, lowered, strict=True):
-        fitted = pattern.weights * made.units
-        stored = fitted + combine_rows(after[0] - before[0], made.rows)
-        stored *= np.linalg.norm(fitted) / np.linalg.norm(stored)
-        likeness = min(likeness, float(stored @ fitted / (fitted @ fitted)))
-        patterns.append(pattern.changed(weights=stored / made.units))
+    patterns, likeness = _remixed(fit.decision, made, mixtures, lowered)
     if not likeness >= _SAME_PATTERN:
         return fit, protection
     reference = fit.reference
@@ -174,6 +175,21 @@ def _evened(
         replace(fit, decision=_with_patterns(fit.decision, patterns), reference=reference),
         replace(protection, sources=sources, evened=tuple(evened), likeness=likeness),
     )
+
+
+def _remixed(
+    decision: Decision, made: Ingredients, mixtures: list[Mixture], lowered: list[Mixture]
+) -> tuple[list[LinearDecision], float]:
+    """The patterns of the `lowered` mixtures, and the least likeness of any to its fitted one."""
+    patterns = []
+    likeness = 1.0
+    for pattern, before, after in zip(patterns_of(decision), mixtures, lowered, strict=True):
+        fitted = pattern.weights * made.units
+        stored = fitted + combine_rows(after.weights - before.weights, made.rows)
+        stored *= np.linalg.norm(fitted) / np.linalg.norm(stored)
+        likeness = min(likeness, float(stored @ fitted / (fitted @ fitted)))
+        patterns.append(pattern.changed(weights=stored / made.units))
+    return patterns, likeness
 
 
 def _own_part(sources: Sources, fit: MethodFit[Any]) -> Floats:
@@ -212,7 +228,8 @@ def control_arrays(
             break
         controls = common_controls(cohort, controls & ~_culprits(cohort, controls, shares, allowed))
     else:
-        controls, sources = np.zeros_like(controls), protection.sources
+        controls = np.zeros_like(controls)
+        sources = protection.sources
     has_norms = len(cohort.groups) > 1 or fit.inheritance is not None
     norms = None
     if has_norms and controls.any():
@@ -268,5 +285,6 @@ def _mean_values(fit: MethodFit[Any], controls: Bools) -> Floats | None:
 
 
 def mean_scan(stage: Preparation, data: Measurements, among: Bools) -> Floats:
+    """(p,) the mean of these scans, each as the stage prepares it."""
     rows = np.flatnonzero(among).tolist()
     return np.asarray(sum(stage(data.rows[row]) for row in rows)) / len(rows)

@@ -95,7 +95,7 @@ class RegressionPlan:
         per_sd: Floats | float = 1
         if settings.is_of_measures(cohort):
             self.data, self.selection = usable_columns(cohort, everything)
-            learner = partial(_regression, settings, True, self.share)
+            learner = partial(_regression, settings, standardise=True, share=self.share)
             self.task = measure_task(
                 learner, self.data, target, settings=settings, seed=self.seed, is_linear=False
             )
@@ -110,7 +110,7 @@ class RegressionPlan:
                 cohort, self.data, stage, target=target, harmonising=settings.harmonising()
             )
             self.share = self.prepared.compact.share
-            learner = partial(_regression, settings, False, self.share)
+            learner = partial(_regression, settings, standardise=False, share=self.share)
             self.task = self.prepared.task(learner, seed=self.seed)
             regression = self.prepared.whole(self.task)
         self.rows = regression.rows
@@ -169,7 +169,7 @@ class RegressionPlan:
 
 
 def _regression(
-    settings: RegressionSettings, standardise: bool, share: float, task: Task
+    settings: RegressionSettings, task: Task, *, standardise: bool, share: float
 ) -> Regression:
     target = task.target
     return Regression(

@@ -18,8 +18,11 @@ def with_local_limits(cohort: Cohort, data: Measurements) -> Cohort:
     for recipe, template, fits in fitted_sets(cohort.recipes, data):
         controls = fits.figures[cohort.references]
         widths = controls["resolution_mm"].to_numpy()
-        if template.smoothest and (usual := usual_widths(widths, np.zeros(len(widths), dtype=int))):
-            template = template.changed(smoothest=max(template.smoothest, usual[2]))
+        if template.smoothest:
+            usual = usual_widths(widths, np.zeros(len(widths), dtype=int))
+            if usual:
+                *_, smoothest = usual
+                template = template.changed(smoothest=max(template.smoothest, smoothest))
         if abs(controls["side"].median()) < 0.5:
             template = template.changed(sides=None)
         cohort = replace(cohort, recipes=(cast(Recipe, recipe.changed(template=template)),))

@@ -12,7 +12,7 @@ from bidsssm.core.features import MAY_BE_EMPTY, matching
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.settings import Masked
 from bidsssm.estimators.gram import is_valid
-from bidsssm.estimators.types import AnyArray, Bools, Floats
+from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 
 _COLLAPSED = 0.1
 _FEWEST_COLUMNS = 3
@@ -41,6 +41,7 @@ def region_columns(region: str | tuple[str, ...], cohort: Cohort, data: Measurem
         assert not isinstance(data.space, MeasureSpace)
         return cohort.masks[region][data.space.mask]
     names, position = data.regions
+    # A column outside every region has the position -1, and so gets the last entry.
     return np.array([*matching(names, region), False])[position]
 
 
@@ -55,6 +56,7 @@ def chosen_columns(settings: Masked, cohort: Cohort, data: Measurements) -> Bool
 def choose_columns(
     settings: Masked, cohort: Cohort, data: Measurements
 ) -> tuple[Measurements, VoxelSelection | RegionSelection]:
+    """The data within the voxels or regions that a pattern can use, and what was left out."""
     allowed = chosen_columns(settings, cohort, data)
     if not isinstance(data.space, MeasureSpace):
         return _mask_voxels(settings, cohort, data, allowed)
@@ -75,6 +77,7 @@ def has_signed_values(cohort: Cohort, data: Measurements) -> bool:
 
 
 def bright_voxels(settings: Masked, scan: Floats, *, signed: bool) -> Bools:
+    """The voxels of one scan (p,) that pass the threshold of the mask."""
     valid = is_valid(scan, signed=signed)
     if settings.mask or signed:
         return valid
@@ -91,7 +94,8 @@ def _mask_voxels(
     rows = np.flatnonzero(cohort.deriving).tolist()
     names = scan_names(cohort.scans.iloc[rows])
     times_bright = np.zeros(data.space.size, dtype=np.min_scalar_type(2 * len(rows)))
-    valid_bits, bright_bits = [], []
+    valid_bits = []
+    bright_bits = []
     for row in rows:
         scan = data.rows[row]
         valid = is_valid(scan, signed=data.signed)
@@ -103,14 +107,11 @@ def _mask_voxels(
     needed = np.ceil(settings.mask_coverage * len(rows) - 1e-9)
     kept = allowed & always_valid & (times_bright >= needed)
     brain = allowed & (2 * times_bright >= len(rows))
-
-    def per_scan(bits: list[AnyArray], among: Bools) -> Floats:
-        packed = np.packbits(among)
-        return np.array([np.bitwise_count(packed & ~scan).sum() for scan in bits], dtype=int)
-
-    covered = 1 - per_scan(valid_bits, brain) / max(1, brain.sum())
-    losses = pd.DataFrame({"scan": names, "voxels_failed": per_scan(bright_bits, brain & ~kept)})
-    losses["voxels_without_data"] = per_scan(valid_bits, brain)
+    covered = 1 - _lacking_voxels(valid_bits, brain) / max(1, brain.sum())
+    losses = pd.DataFrame(
+        {"scan": names, "voxels_failed": _lacking_voxels(bright_bits, brain & ~kept)}
+    )
+    losses["voxels_without_data"] = _lacking_voxels(valid_bits, brain)
     losses = losses.sort_values("voxels_failed", ascending=False, kind="stable")
     worst = listing(losses["scan"].head(3))
     if kept.sum() < max(_FEWEST_COLUMNS, _COLLAPSED * brain.sum()):
@@ -120,6 +121,12 @@ def _mask_voxels(
     chosen = data.within(data.space.subset(kept))
     incomplete = {names[at]: float(covered[at]) for at in np.flatnonzero(covered < 0.99)}
     return chosen, VoxelSelection(chosen.space.size, kept.sum() / brain.sum(), losses, incomplete)
+
+
+def _lacking_voxels(bits: list[AnyArray], among: Bools) -> Ints:
+    """(n,) how many of the voxels `among` are unset in each scan's packed bits."""
+    packed = np.packbits(among)
+    return np.array([np.bitwise_count(packed & ~scan).sum() for scan in bits], dtype=int)
 
 
 def usable_regions(cohort: Cohort, data: Measurements) -> tuple[Measurements, RegionSelection]:
@@ -146,7 +153,8 @@ def usable_regions(cohort: Cohort, data: Measurements) -> tuple[Measurements, Re
             problems.add(where, cause, f"{remedy} For signed values, set `log` = false.")
         elif np.ptp(column[~empty[:, at]]) <= 1e-9 * np.nanmax(np.abs(column)):
             problems.add(where, "is constant: it is the same in every scan", remedy)
-    if (count := int((~absent).sum())) < _FEWEST_COLUMNS:
+    count = int((~absent).sum())
+    if count < _FEWEST_COLUMNS:
         cause = f"a pattern needs at least {_FEWEST_COLUMNS}, and {count} are selected"
         problems.add("Regions", cause, "Select more regions.", ExitCode.USAGE)
     problems.raise_any()

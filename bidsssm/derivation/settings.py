@@ -151,7 +151,9 @@ class AnalysisSettings(Settings):
         return {}
 
     def idle_notes(self, voxels: bool) -> list[str]:
-        idle, fields = self.idle(), type(self).model_fields
+        """A sentence for each key that was changed to no effect."""
+        idle = self.idle()
+        fields = type(self).model_fields
         if isinstance(self, Masked) and (self.mask or not voxels):
             why = "with a given `mask`" if voxels else "on regions"
             idle |= {"mask_threshold": why, "mask_coverage": why}
@@ -242,6 +244,7 @@ class Masked(Settings):
 
 
 def check_sizes(name: str, settings: AnalysisSettings, scans: pd.DataFrame, note: str = "") -> None:
+    """Stop if a group has too few scans or families for the method."""
     deriving = scans[scans["role"] == "derivation"]
     problems = Problems()
     needs = zip(settings.groups(), settings.fewest_people(), strict=True)

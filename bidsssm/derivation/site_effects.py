@@ -1,6 +1,6 @@
 """Sites in a result: the stage that corrects for them, each one's controls, and its performance."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import listing, refusal
 from bidsssm.estimators.resampling import block_means, crossed
-from bidsssm.estimators.types import AnyArray, Floats, FoldScores
+from bidsssm.estimators.types import AnyArray, Floats, FoldScores, Ints
 from bidsssm.model.correction import Correction, SiteEffect
 from bidsssm.model.covariates import covariate_matrix, usable_levels
 from bidsssm.model.privacy import FEWEST_PEOPLE
@@ -27,8 +27,9 @@ _POOLED_DEGREES = 20
 def correction_of(
     harmoniser: Harmoniser, cohort: Cohort, profile: Floats | float = 0
 ) -> Correction:
-    """`cleaned` was learnt from values less the `profile`."""
-    effects, sites = harmoniser.effects, []
+    """The stage of a model for a harmoniser that was learnt from values less the `profile`."""
+    effects = harmoniser.effects
+    sites = []
     for number, name in enumerate(cohort.sites.names if harmoniser.harmonises else ()):
         gain = None if effects.scales is None else 1 / effects.scales[number]
         at_zero = effects.without_site(np.zeros(len(effects.centre)) - profile, number) + profile
@@ -55,19 +56,21 @@ def correction_of(
 
 def site_references(scores: Floats, sites: AnyArray) -> dict[str, SiteReference]:
     """From the controls' (repeats, n) scores, and the name of each one's site."""
-    own = {str(name): scores[:, sites == name] for name in np.unique(sites)}
-    squares = {name: part.var(axis=1).mean() * part.shape[1] for name, part in own.items()}
-    degrees = scores.shape[1] - len(own)
-    pooled, prior = sum(squares.values()) / degrees, min(degrees, _POOLED_DEGREES)
-    return {
-        name: SiteReference(
-            count=(count := part.shape[1]),
+    by_site = {str(name): scores[:, sites == name] for name in np.unique(sites)}
+    squares = {name: part.var(axis=1).mean() * part.shape[1] for name, part in by_site.items()}
+    degrees = scores.shape[1] - len(by_site)
+    pooled = sum(squares.values()) / degrees
+    prior = min(degrees, _POOLED_DEGREES)
+    references = {}
+    for name, part in by_site.items():
+        count = part.shape[1]
+        references[name] = SiteReference(
+            count=count,
             mean=part.mean(),
             sd=np.sqrt((prior * pooled + squares[name]) / (prior + count - 1)),
             normal_limit=stdtrit(min(degrees, prior + count - 1), 0.95) * np.sqrt(1 + 1 / count),
         )
-        for name, part in own.items()
-    }
+    return references
 
 
 @dataclass(frozen=True)
@@ -83,38 +86,64 @@ class SitePerformance:
 def site_performance(
     cohort: Cohort, target: Target, validation: CvResult, seed: int
 ) -> SitePerformance | None:
-    if target.sites is None or len(cohort.groups) == 1 == len(set(target.values)):
+    """None with one site, or with nothing to predict."""
+    has_no_truth = len(cohort.groups) == 1 and len(set(target.values)) == 1
+    if target.sites is None or has_no_truth:
         return None
-    sites, elsewhere = target.sites, validation.without_own_site
+    names = cohort.sites.names
+    return SitePerformance(
+        held_out=_by_site(names, target, validation.held_out, seed),
+        left_out=_each_left_out(names, target, validation, seed),
+        q2=_site_q2(target, target.sites, validation) if isinstance(target, Outcome) else {},
+    )
 
-    def by_site(held_out: HeldOut) -> Iterator[tuple[str, Figures]]:
-        for number, name in enumerate(cohort.sites.names):
-            own = target.outcomes(held_out, sites == number)
-            if len(own.truth) and (found := target.assess(own, seed)):
-                yield name, found.summary
 
-    left_out, q2 = {}, {}
-    if elsewhere is not None:
-        known = ~np.isnan(elsewhere["score"][0]).reshape(len(sites), -1).any(axis=1)
-        said = FoldScores(np.zeros(0), np.nan_to_num(elsewhere["score"][0]))
-        results = {
-            name: part[np.newaxis] for name, part in target.fold_results(said, target.train).items()
-        }
-        left_out = {
-            name: found
-            for name, found in by_site(target.finished(results, validation.folds[:1]))
-            if known[sites == cohort.sites.names.index(name)].all()
-        }
-    if isinstance(target, Outcome):
-        own, at = target.outcomes(validation.held_out), crossed(sites[target.judged])
-        means, sizes = block_means(own.truth, at), np.bincount(at)[at]
-        others = (means * sizes - own.truth) / np.maximum(sizes - 1, 1)
-        within = own.scores - block_means(own.scores.T, at).T
-        q2 = {
-            "site alone": float(q_squared(others, own.truth)),
-            "within sites": float(q_squared(within, own.truth - means, own.covariates).mean()),
-        }
-        if elsewhere is not None:
-            away = target.outcomes(elsewhere)
-            q2["each site left out"] = float(q_squared(away.scores, away.truth, away.covariates)[0])
-    return SitePerformance(dict(by_site(validation.held_out)), left_out, q2)
+def _by_site(
+    names: Sequence[str], target: Target, held_out: HeldOut, seed: int
+) -> dict[str, Figures]:
+    assert target.sites is not None
+    figures = {}
+    for number, name in enumerate(names):
+        outcomes = target.outcomes(held_out, target.sites == number)
+        assessment = target.assess(outcomes, seed) if len(outcomes.truth) else None
+        if assessment:
+            figures[name] = assessment.summary
+    return figures
+
+
+def _each_left_out(
+    names: Sequence[str], target: Target, validation: CvResult, seed: int
+) -> dict[str, Figures]:
+    """Of the sites whose scans could all be scored by a fit to the other sites."""
+    if validation.without_own_site is None:
+        return {}
+    scores = validation.without_own_site["score"][0]
+    is_scored = ~np.isnan(scores).reshape(len(target.rows), -1).any(axis=1)
+    results = target.fold_results(FoldScores(np.zeros(0), np.nan_to_num(scores)), target.train)
+    one_repeat = {name: part[np.newaxis] for name, part in results.items()}
+    by_site = _by_site(names, target, target.finished(one_repeat, validation.folds[:1]), seed)
+    return {
+        name: figures
+        for name, figures in by_site.items()
+        if is_scored[target.sites == names.index(name)].all()
+    }
+
+
+def _site_q2(target: Outcome, sites: Ints, validation: CvResult) -> dict[str, float]:
+    """How much of an outcome the site alone predicts, and how much the pattern does beside it."""
+    outcomes = target.outcomes(validation.held_out)
+    site = crossed(sites[target.judged])
+    means = block_means(outcomes.truth, site)
+    sizes = np.bincount(site)[site]
+    mean_of_others = (means * sizes - outcomes.truth) / np.maximum(sizes - 1, 1)
+    within = outcomes.scores - block_means(outcomes.scores.T, site).T
+    q2 = {
+        "site alone": float(q_squared(mean_of_others, outcomes.truth)),
+        "within sites": float(
+            q_squared(within, outcomes.truth - means, outcomes.covariates).mean()
+        ),
+    }
+    if validation.without_own_site is not None:
+        away = target.outcomes(validation.without_own_site)
+        q2["each site left out"] = float(q_squared(away.scores, away.truth, away.covariates)[0])
+    return q2

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.features import AAL95
-from bidsssm.core.spaces import VoxelSpace
+from bidsssm.core.spaces import Grid, VoxelSpace
 from bidsssm.derivation.patterns import Prepared
 from bidsssm.estimators.family_wise import FamilyWise, family_wise_test
 from bidsssm.estimators.harmonisation import with_column_means
@@ -22,7 +22,9 @@ from bidsssm.validation.blocks import Loop
 from bidsssm.validation.targets import Target
 from bidsssm.validation.task import Task
 
-PEAK_SEPARATION_MM, MOST_PEAKS_EACH_SIGN, _NEAR_MM = 12, 25, 6
+PEAK_SEPARATION_MM = 12
+MOST_PEAKS_EACH_SIGN = 25
+_NEAR_MM = 6
 _FAMILY_WISE_PERMUTATIONS = 499
 _MOST_LEFT_OUT = 100
 SIMILAR_PATTERN = 0.9
@@ -34,9 +36,8 @@ Influenced = Literal["pattern", "selection", "hubs"]
 class Stability:
     resamples: int
     failed: int
-    columns: (
-        pd.DataFrame | None
-    )  # each one's weight, icv, lower, upper and stable; None if most failed
+    # Each one's weight, icv, lower, upper and stable; None if most resamples failed.
+    columns: pd.DataFrame | None
     peaks: pd.DataFrame | None = None
 
 
@@ -50,26 +51,25 @@ def stability_of(
         return None
     if 2 * len(resampled) < asked:
         return Stability(asked, asked - len(resampled), None)
-    if prepared is None or (mixing := prepared.compact.mixing) is None:
+    if prepared is None or prepared.compact.mixing is None:
         sd, lower, upper = pattern_stability(np.array(resampled), np.eye(len(weights)))
     else:
-        sd, lower, upper = pattern_stability(np.array(resampled) @ mixing, prepared.residuals)
+        of_rows = np.array(resampled) @ prepared.compact.mixing
+        sd, lower, upper = pattern_stability(of_rows, prepared.residuals)
     icv = np.divide(weights, sd, out=np.zeros_like(sd), where=sd > 0)
     columns = pd.DataFrame({"weight": weights, "icv": icv, "lower": lower, "upper": upper})
     stable = (lower > 0) | (upper < 0)
-    peaks = (
-        _peaks(prepared.data, columns, stable)
-        if prepared and isinstance(prepared.data.space, VoxelSpace)
-        else None
-    )
+    peaks = None
+    if prepared and isinstance(prepared.data.space, VoxelSpace):
+        peaks = _peaks(prepared.data, columns, stable)
     return Stability(asked, asked - len(resampled), columns.assign(stable=stable), peaks)
 
 
 def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools) -> pd.DataFrame:
     """Local extremes of the ICV among stable voxels, strongest first, some way apart."""
     assert isinstance(data.space, VoxelSpace)
-    mask, grid = data.space.mask, data.space.grid
-    names, region = data.regions
+    mask = data.space.mask
+    grid = data.space.grid
     voxels = np.argwhere(mask)
     chosen: list[int] = []
     cluster_size = np.zeros(len(voxels), dtype=int)
@@ -77,21 +77,39 @@ def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools) -> pd.DataF
         strength = np.where(stable, sign * columns["icv"].to_numpy(), 0).clip(0).astype(np.float32)
         volume = np.zeros(grid.shape, dtype=np.float32)
         volume[mask] = strength
-        cluster = ndimage.label(volume > 0)[0][mask]
-        cluster_size += np.bincount(cluster)[cluster] * (cluster > 0)
+        labelled, _ = ndimage.label(volume > 0)
+        cluster = labelled[mask]
+        cluster_size += np.where(cluster > 0, np.bincount(cluster)[cluster], 0)
         tops = np.flatnonzero(
             (strength > 0) & (strength == ndimage.maximum_filter(volume, 3)[mask])
         )
         tops = tops[np.argsort(-strength[tops], kind="stable")]
-        for _ in range(MOST_PEAKS_EACH_SIGN):
-            if len(tops):
-                chosen.append(tops[0])
-                points = grid.millimetres(voxels[tops])
-                tops = tops[np.linalg.norm(points - points[0], axis=1) >= PEAK_SEPARATION_MM]
+        chosen += _well_apart(tops, voxels, grid)
     frame = pd.DataFrame(grid.millimetres(voxels[chosen]), columns=["x_mm", "y_mm", "z_mm"])
+    frame.insert(0, "region", _places(chosen, voxels, grid, data))
+    frame["cluster_voxels"] = cluster_size[chosen]
+    frame["cluster_ml"] = cluster_size[chosen] * np.prod(grid.voxel_mm) / 1000
+    return pd.concat([frame, columns.iloc[chosen].reset_index(names="column")], axis=1)
+
+
+def _well_apart(tops: Ints, voxels: Ints, grid: Grid) -> list[int]:
+    """The first of the `tops`, which index the `voxels` (p, 3), that lie near no earlier one."""
+    chosen: list[int] = []
+    while len(tops) and len(chosen) < MOST_PEAKS_EACH_SIGN:
+        chosen.append(tops[0])
+        points = grid.millimetres(voxels[tops])
+        tops = tops[np.linalg.norm(points - points[0], axis=1) >= PEAK_SEPARATION_MM]
+    return chosen
+
+
+def _places(peaks: list[int], voxels: Ints, grid: Grid, data: Measurements) -> list[str]:
+    """The name of the region that each peak lies in, or near."""
+    names, region = data.regions
     reach = int(_NEAR_MM / grid.voxel_mm[0])
 
     def place(peak: int) -> str:
+        if region[peak] >= 0:
+            return names[region[peak]]
         if data.atlas and data.atlas.name == AAL95 and in_midbrain(grid.millimetres(voxels[peak])):
             return "midbrain"
         # Voxels are in order of their first coordinate, so a slab around the peak is a range.
@@ -102,22 +120,22 @@ def _peaks(data: Measurements, columns: pd.DataFrame, stable: Bools) -> pd.DataF
             return "unlabelled"
         return f"near {names[region[near[distance.argmin()]]]}"
 
-    frame.insert(0, "region", [names[region[p]] if region[p] >= 0 else place(p) for p in chosen])
-    frame["cluster_voxels"] = cluster_size[chosen]
-    frame["cluster_ml"] = cluster_size[chosen] * np.prod(grid.voxel_mm) / 1000
-    return pd.concat([frame, columns.iloc[chosen].reset_index(names="column")], axis=1)
+    return [place(peak) for peak in peaks]
 
 
 def differences_of(rows: Floats, target: Target, seed: int) -> FamilyWise:
     """Where the features go with the truth, given sites and covariates, or within people."""
-    own = target.take(np.flatnonzero(target.judged))
+    judged = target.take(np.flatnonzero(target.judged))
     used = rows if target.judged.all() else rows[target.judged]
-    blocks = own.units if own.within_person else crossed(np.zeros_like(own.rows), own.scanners)
-    covariates = np.zeros((len(used), 0)) if own.covariates is None else own.covariates
-    orders = own.orders(_FAMILY_WISE_PERMUTATIONS, seed)
+    if judged.within_person:
+        blocks = judged.units
+    else:
+        blocks = crossed(np.zeros_like(judged.rows), judged.scanners)
+    covariates = np.zeros((len(used), 0)) if judged.covariates is None else judged.covariates
+    orders = judged.orders(_FAMILY_WISE_PERMUTATIONS, seed)
     return family_wise_test(
         with_column_means(used),
-        own.predictors[:, 0],
+        judged.predictors[:, 0],
         blocks=blocks,
         covariates=covariates,
         orders=orders,
