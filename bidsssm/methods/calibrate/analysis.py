@@ -37,7 +37,8 @@ from bidsssm.validation.task import fixed_task
 _LEAST_LIKENESS = 0.5
 _ENOUGH_TO_REFUTE = 10
 # The median squared difference in standard errors, which is over 0.45 in other people.
-_SAME_PEOPLE, _FEWEST_COMPARED = 0.04, 15
+_SAME_PEOPLE = 0.04
+_FEWEST_COMPARED = 15
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,14 @@ class CalibratePlan:
         assert context.origin is not None
         self.settings = settings
         self.context = context
-        origin = self.origin = context.origin
+        origin = context.origin
+        self.origin = origin
         whole = replace(everything.within(origin.space), signed=_takes_signed_values(origin))
         optimism, is_in_sample = _optimism(origin, whole, cohort)
         self.is_reused = optimism.notna().to_numpy()
         self.in_sample = scan_names(cohort.scans[is_in_sample])
-        cohort = self.cohort = _without(cohort, is_in_sample)
+        cohort = _without(cohort, is_in_sample)
+        self.cohort = cohort
         note = f"These shaped {origin.name}: {listing(self.in_sample, 6)}."
         check_sizes(context.name, settings, cohort.scans, note)
         _check_confounding(origin, cohort)
@@ -80,11 +83,8 @@ class CalibratePlan:
         self.may_overlap = _cannot_recognise(origin)
         if self.may_overlap and isinstance(self.data.space, MeasureSpace):
             _check_other_people(cast(FittedModel, origin), kept, cohort, self.data)
-        overlaps = self.may_overlap or self.is_reused.any() or is_in_sample.any()
-        if overlaps and cohort.references.sum() >= FEWEST_PEOPLE:
-            # The origin's mean and the local one would differ by whoever is in only one of them.
-            local_mean = mean_scan(self.stage, self.data, cohort.references)
-            self.pattern = cast(LinearDecision, centred_on(self.pattern, local_mean))
+        if self.may_overlap or self.is_reused.any() or is_in_sample.any():
+            self.pattern = _centred_locally(self.pattern, self.stage, cohort, self.data)
 
         scores = np.array([self.pattern(self.stage(row)) for row in self.data.rows])
         self.fair_scores = scores - optimism.fillna(0).to_numpy()
@@ -217,6 +217,15 @@ def _check_other_people(
         raise refusal(origin.name, cause, remedy)
 
 
+def _centred_locally(
+    pattern: LinearDecision, stage: ProfileStage, cohort: Cohort, data: Measurements
+) -> LinearDecision:
+    """The origin's mean and the local one would differ by whoever is in only one of them."""
+    if cohort.references.sum() < FEWEST_PEOPLE:
+        return pattern
+    return cast(LinearDecision, centred_on(pattern, mean_scan(stage, data, cohort.references)))
+
+
 def _weights(origin: FittedModel | LegacyPattern) -> Floats:
     return origin.weights if isinstance(origin, LegacyPattern) else origin.patterns[0].weights
 
@@ -237,7 +246,8 @@ def _record_of(origin: FittedModel | LegacyPattern) -> Origin:
 def _local_stages(
     origin: FittedModel | LegacyPattern, kept: Bools, controls: Cohort, data: Measurements
 ) -> tuple[ProfileStage, LinearDecision]:
-    local, weights = fit_profile(controls, data, Transform()), _weights(origin)[kept]
+    local = fit_profile(controls, data, Transform())
+    weights = _weights(origin)[kept]
     if isinstance(origin, LegacyPattern):
         # Under z-scoring on local controls any profile cancels, so theirs will do.
         profile = local.typical if origin.profile is None else origin.profile[kept]
@@ -252,10 +262,13 @@ def _local_stages(
         raise refusal("The controls", cause, "Check their alignment, orientation and tracer.")
     region = original.transform.reference
     # Controls vary less than patients, so the looser of the two sites' limits applies.
+    correlation = local.correlation
+    if correlation:
+        correlation = min(correlation, original.correlation or 1)
     local = local.changed(
         transform=original.transform.changed(reference=None if region is None else region[kept]),
         rms=max(local.rms, original.rms),
-        correlation=local.correlation and min(local.correlation, original.correlation or 1),
+        correlation=correlation,
     )
     if controls.deriving.sum() < FEWEST_PEOPLE:  # too few for their mean to be stored
         local = local.changed(
@@ -275,10 +288,11 @@ def _carried_over(
     reference = origin.controls if isinstance(origin, FittedModel) else None
     if reference is None or reference.cutoff is None or not reference.sd or reference.sites:
         return normal_limit(n_controls), None
-    mean, sd, odds = reference.mean, reference.sd, reference.probability
-    odds = odds and odds.changed(
-        slope=odds.slope * sd, intercept=odds.intercept + odds.slope * mean
-    )
+    mean = reference.mean
+    sd = reference.sd
+    odds = reference.probability
+    if odds is not None:
+        odds = odds.changed(slope=odds.slope * sd, intercept=odds.intercept + odds.slope * mean)
     return (reference.cutoff - mean) / sd, odds
 
 
@@ -294,37 +308,43 @@ def _optimism(
         return pd.Series(np.nan, index=rows), np.zeros(len(rows), dtype=bool)
     scores = score_scans(origin, data, pd.DataFrame(index=rows), participants=cohort.participants)
     optimism = scores["score"] - scores["score_held_out"]
-    return optimism, (
-        (scores["role"] != "prospective") & optimism.isna() & scores["score"].notna()
-    ).to_numpy()
+    is_seen = (scores["role"] != "prospective") & scores["score"].notna()
+    return optimism, (is_seen & optimism.isna()).to_numpy()
 
 
 def _shared_columns(
     origin: FittedModel | LegacyPattern, cohort: Cohort, data: Measurements
 ) -> tuple[Bools, float, dict[str, float]]:
     """The pattern's columns that every control has."""
-    rows, weight = np.flatnonzero(cohort.deriving).tolist(), _weights(origin) ** 2
+    rows = np.flatnonzero(cohort.deriving).tolist()
+    weight = _weights(origin) ** 2
     valid = np.array([is_valid(data.rows[row], signed=data.signed) for row in rows])
     kept = valid.sum(axis=0) == len(valid)
     share = weight[kept].sum() / weight.sum()
     names = np.array(scan_names(cohort.scans[cohort.deriving]))
-    own = np.array([weight[row].sum() for row in valid]) / weight.sum()
-    least = {names[at]: own[at] for at in np.argsort(own)[:3] if own[at] < 1}
+    covered = np.array([weight[row].sum() for row in valid]) / weight.sum()
+    least = {names[at]: covered[at] for at in np.argsort(covered)[:3] if covered[at] < 1}
     if share < DECLINE_COVERAGE:
         worst = listing(f"{name} ({part:.0%})" for name, part in least.items())
-        words = f"together cover {share:.1%} of the squared weight of {origin.name}; least: {worst}"
+        cause = f"together cover {share:.1%} of the squared weight of {origin.name}; least: {worst}"
         remedy = (
             f"{DECLINE_COVERAGE:.0%} is needed. Check the pattern's space and mask. If a scan is "
             "at fault, correct it or leave it out with `exclude`."
         )
-        raise refusal("The controls", words, remedy)
+        raise refusal("The controls", cause, remedy)
     return kept, share, least
 
 
 def _leave_one_out_z(scores: Floats, families: AnyArray, controls: Bools) -> Floats:
-    family, centred = crossed(families), scores - scores[controls].mean()
-    count, total, squares = (
-        own.sum() - np.bincount(family, own)[family]
-        for own in (controls * centred**power for power in range(3))
-    )
+    """(n,) each score's z against the controls outside its own family."""
+    family = crossed(families)
+    centred = scores - scores[controls].mean()
+
+    def sum_outside_family(values: Floats) -> Floats:
+        of_controls = controls * values
+        return of_controls.sum() - np.bincount(family, of_controls)[family]
+
+    count = sum_outside_family(np.ones_like(centred))
+    total = sum_outside_family(centred)
+    squares = sum_outside_family(centred**2)
     return (centred - total / count) / np.sqrt((squares - total**2 / count) / (count - 1))

@@ -55,40 +55,34 @@ def read_origin(
         cause = f"is of {original.source} features, not {local.source}"
         raise refusal(paths[0], cause, "Give features of its kind.")
     if isinstance(original, FileRecipe) and isinstance(local, FileRecipe):
-        return model, cast(Recipe, _for_local_files(original, local, paths[0]))
+        _check_same_kind(original, local, paths[0])
+        return model, cast(Recipe, _for_local_files(original, local))
     assert isinstance(local, TableRecipe | FreeSurferRecipe)
     return model, original.changed(table_names=local.table_names)
 
 
-def _for_local_files(original: FileRecipe, local: FileRecipe, path: Path) -> FileRecipe:
-    """The measures are the model's. What describes the files, and any stated preparation, is
-    local."""
+def _check_same_kind(original: FileRecipe, local: FileRecipe, path: Path) -> None:
+    """Stop if the local files are of another tracer, kind of image, space or time window."""
     tracers = {tracer_key(recipe.tracer) for recipe in (original, local) if recipe.tracer}
+    if len(tracers) > 1:
+        cause = f"is of the tracer {original.tracer}, not {local.tracer}"
+        raise refusal(path, cause, "A pattern does not carry over to another tracer.")
+    if original.entities.get("suffix") != local.entities.get("suffix"):
+        raise refusal(path, "is of another kind of image", "Select its kind.")
     spaces = {(recipe.space or "").lower() for recipe in (original, local)}
-    for differs, what, remedy in (
-        (
-            len(tracers) > 1,
-            f"is of the tracer {original.tracer}, not {local.tracer}",
-            "A pattern does not carry over to another tracer.",
-        ),
-        (
-            original.entities.get("suffix") != local.entities.get("suffix"),
-            "is of another kind of image",
-            "Select its kind.",
-        ),
-        (
-            len(spaces) > 1 and not (original.in_mni and local.in_mni),
-            f"is in {original.space}, not {local.space}",
-            "Only MNI variants can stand for each other.",
-        ),
-    ):
-        if differs:
-            raise refusal(path, what, remedy)
+    if len(spaces) > 1 and not (original.in_mni and local.in_mni):
+        cause = f"is in {original.space}, not {local.space}"
+        raise refusal(path, cause, "Only MNI variants can stand for each other.")
     if original.window and local.window not in (None, original.window):
         start, end = original.window
         cause = f"is of minutes {start:g} to {end:g}, and the features average others"
         remedy = f"Give the features `window` = [{start:g}, {end:g}]."
         raise refusal(path, cause, remedy, ExitCode.USAGE)
+
+
+def _for_local_files(original: FileRecipe, local: FileRecipe) -> FileRecipe:
+    """The measures are the model's. What describes the files, and any stated preparation, is
+    local."""
     names = [
         "entities",
         "described",
@@ -140,8 +134,10 @@ def _read_legacy(settings: CalibrateSettings) -> LegacyPattern:
         mask &= weights != values[counts.argmax()]
     profile = None
     if settings.mean_profile:
-        volume, own = read_volume(Path(settings.mean_profile))
-        profile = np.nan_to_num(resample(np.where(volume == 0, np.nan, volume), own, grid)[mask])
+        volume, profile_grid = read_volume(Path(settings.mean_profile))
+        profile = np.nan_to_num(
+            resample(np.where(volume == 0, np.nan, volume), profile_grid, grid)[mask]
+        )
     name = re.sub(r"\.nii(\.gz)?$", "", path.name)
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
     return LegacyPattern(name, checksum, VoxelSpace(grid=grid, mask=mask), weights[mask], profile)

@@ -21,7 +21,8 @@ class CalibrateSettings(TwoGroupSettings):
 
     def fewest_people(self) -> list[int]:
         # A pattern image has no mean profile to fall back on, so the controls' own is stored.
-        return [FEWEST_PEOPLE if self.weights else self.smallest_group, 0][: len(self.groups())]
+        controls = FEWEST_PEOPLE if self.weights else self.smallest_group
+        return [controls] if len(self.groups()) == 1 else [controls, 0]
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -71,10 +71,11 @@ class _Direct:
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
         columns = []
-        for pair in self.pairs:
-            own = train[np.isin(labels[train], pair)]
-            said = self.procedure((labels == pair[1]).astype(np.int64), own, test)
-            columns += [said.test, said.test > youden_cutoff(said.train, labels[own] == pair[1])]
+        for control, case in self.pairs:
+            of_pair = train[np.isin(labels[train], (control, case))]
+            scores = self.procedure((labels == case).astype(np.int64), of_pair, test)
+            cutoff = youden_cutoff(scores.train, labels[of_pair] == case)
+            columns += [scores.test, scores.test > cutoff]
         return FoldScores(np.zeros(0), np.column_stack(columns))
 
 
@@ -191,46 +192,58 @@ class DifferentialPlan:
 def _details(
     target: Classes, two_stage: Outcomes, direct: Outcomes, differences: list[FamilyWise], seed: int
 ) -> DifferentialDetails:
-    def between(
-        pair: tuple[int, int], said: Callable[[Floats], tuple[Floats, Bools]], of: Outcomes
-    ) -> Outcomes:
-        at = np.isin(of.truth, pair)
-        again = of.resampled and tuple(one and between(pair, said, one) for one in of.resampled)
-        return Outcomes(
-            *said(of.scores[:, at]),
-            of.truth[at] == pair[1],
-            of.families[at],
-            resampled=again,
-            resampled_share=of.resampled_share,
-        )
-
-    def by_odds(pair: tuple[int, int], scores: Floats) -> tuple[Floats, Bools]:
-        logs = np.log(target.probabilities(scores) + 1e-300)
-        return (odds := logs[..., pair[1]] - logs[..., pair[0]]), odds > 0
-
-    def by_own_classifier(number: int, scores: Floats) -> tuple[Floats, Bools]:
-        return scores[..., 2 * number], scores[..., 2 * number + 1] > 0
-
-    contests, rows = [], []
+    contests = []
+    rows = []
     for number, pair in enumerate(combinations(range(len(target.groups)), 2)):
-        staged = between(pair, partial(by_odds, pair), two_stage)
-        alone = between(pair, partial(by_own_classifier, number), direct)
-        groups = target.groups[pair[0]], target.groups[pair[1]]
-        contests.append(
-            PairContest(
-                groups,
-                assess_two_groups(staged, seed),
-                assess_two_groups(alone, seed),
-                auc_difference(alone, staged),
-            )
+        staged = _between(pair, partial(_by_odds, target, pair), two_stage)
+        alone = _between(pair, partial(_by_direct_classifier, number), direct)
+        control, case = pair
+        contest = PairContest(
+            groups=(target.groups[control], target.groups[case]),
+            two_stage=assess_two_groups(staged, seed),
+            direct=assess_two_groups(alone, seed),
+            difference=auc_difference(alone, staged),
         )
-        found = cast(Discrimination, contests[-1].two_stage.summary)
-        rows.append((*groups, found.auc, *found.auc_interval))
-    return DifferentialDetails(
-        pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"]),
-        differences,
-        contests,
+        contests.append(contest)
+        summary = cast(Discrimination, contest.two_stage.summary)
+        rows.append((*contest.groups, summary.auc, *summary.auc_interval))
+    pairs = pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"])
+    return DifferentialDetails(pairs, differences, contests)
+
+
+def _between(
+    pair: tuple[int, int], judge: Callable[[Floats], tuple[Floats, Bools]], outcomes: Outcomes
+) -> Outcomes:
+    """Of two classes alone, the second as the cases. `judge` gives their scores and calls."""
+    _, case = pair
+    at = np.isin(outcomes.truth, pair)
+    resampled = None
+    if outcomes.resampled is not None:
+        resampled = tuple(
+            None if refit is None else _between(pair, judge, refit) for refit in outcomes.resampled
+        )
+    scores, called = judge(outcomes.scores[:, at])
+    return Outcomes(
+        scores,
+        called,
+        outcomes.truth[at] == case,
+        outcomes.families[at],
+        resampled=resampled,
+        resampled_share=outcomes.resampled_share,
     )
+
+
+def _by_odds(target: Classes, pair: tuple[int, int], scores: Floats) -> tuple[Floats, Bools]:
+    """The two stages' log-odds of the second class against the first, and their calls."""
+    control, case = pair
+    logs = np.log(target.probabilities(scores) + 1e-300)
+    odds = logs[..., case] - logs[..., control]
+    return odds, odds > 0
+
+
+def _by_direct_classifier(number: int, scores: Floats) -> tuple[Floats, Bools]:
+    """The two columns that `_Direct` gives for the pair of this number."""
+    return scores[..., 2 * number], scores[..., 2 * number + 1] > 0
 
 
 def _refit(

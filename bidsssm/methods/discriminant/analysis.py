@@ -10,9 +10,7 @@ from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
 from bidsssm.derivation.selection import choose_columns
-from bidsssm.derivation.settings import (
-    Context,
-)
+from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
 from bidsssm.estimators.discriminant.paths import Setting
 from bidsssm.estimators.discriminant.tuning import Discriminant

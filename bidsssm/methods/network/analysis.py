@@ -14,9 +14,7 @@ from bidsssm.derivation.patterns import fit_profile, prepare
 from bidsssm.derivation.selection import usable_regions
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import differences_of, influence_loop
-from bidsssm.estimators.networks.bootstrap import (
-    MAIN_HUBS,
-)
+from bidsssm.estimators.networks.bootstrap import MAIN_HUBS, PathFit
 from bidsssm.estimators.networks.glasso import RESAMPLING_TOLERANCE, TOLERANCE
 from bidsssm.estimators.networks.graphs import (
     centrality_pattern,
@@ -90,22 +88,22 @@ class NetworkPlan:
         self.compared = self.components.loc[:, is_compared]
         task = self.prepared.task(partial(_centrality, sparsity), seed=context.seed)
         self.validation = CvPlan(task, settings.cv_options(context))
-        hubs = partial(_main_hubs, rows, target.values, sparsity, np.array(data.regions[0]))
+        names, _ = data.regions
+        hubs = partial(_main_hubs, rows, target.values, sparsity, np.array(names))
         self.influence = influence_loop(hubs, task, "hubs")
         self.permuted = permuted_measures(rows, target, settings, context.seed)
         # Both whole-brain graphs, and the cases' partitions.
-        self.paths = {
-            graph: resampled_paths(
-                graph,
-                rows,
-                self.compared,
-                target=target,
-                count=settings.bootstraps,
-                seed=context.seed,
-            )
-            for graph in self.graphs
-            if settings.bootstraps and (graph.label or not graph.key)
-        }
+        self.paths: dict[GroupGraph, Loop[list[PathFit]]] = {}
+        for graph in self.graphs:
+            if settings.bootstraps and (graph.component is None or graph.label == 1):
+                self.paths[graph] = resampled_paths(
+                    graph,
+                    rows,
+                    self.compared,
+                    target=target,
+                    count=settings.bootstraps,
+                    seed=context.seed,
+                )
 
     @property
     def loops(self) -> list[Loop[Any]]:

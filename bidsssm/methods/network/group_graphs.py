@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import Cohort
+from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.derivation.patterns import Prepared
 from bidsssm.estimators.networks.graph_measures import (
     GraphMeasures,
@@ -56,49 +56,53 @@ def group_graphs(
     prepared: Prepared, cohort: Cohort, settings: NetworkSettings, seed: int
 ) -> tuple[list[GroupGraph], pd.DataFrame]:
     """The graphs, cases first, and both groups' leading PCs as columns."""
-    target, atlas, sparsity = Target.of(cohort), prepared.data.atlas, settings.sparsity
-    rows, labels = prepared.residuals[target.train], target.values[target.train]
-    regions = pd.DataFrame({"region": prepared.data.regions[0]})
-    if atlas is not None:
-        centres = pd.DataFrame(
-            atlas.centres(), index=atlas.regions, columns=["x_mm", "y_mm", "z_mm"]
-        )
-        regions = regions.join(centres, on="region")
-    graphs, columns = [], dict[str, Floats]()
+    target = Target.of(cohort)
+    rows = prepared.residuals[target.train]
+    labels = target.values[target.train]
+    regions = _regions(prepared.data)
+    graphs = []
+    columns: dict[str, Floats] = {}
     for label in (1, 0):
-        name, own = cohort.groups[label], decompose(rows[labels == label])
-        signed = toward_cases(rows, labels, own.components[:CANDIDATE_COMPONENTS])
+        name = cohort.groups[label]
+        decomposition = decompose(rows[labels == label])
+        signed = toward_cases(rows, labels, decomposition.components[:CANDIDATE_COMPONENTS])
         columns |= {f"{name} PC{number + 1}": weights for number, weights in enumerate(signed)}
         best = int(separation(rows, labels, signed).argmax())
-        for component in (None, *sorted({*range(min(settings.partitions, len(signed))), best})):
-            network = (
-                whole_network(own, sparsity)
-                if component is None
-                else partition_network(own, component, sparsity)
-            )
-            adjacency = network.graph.adjacency
-            weights = signed[
-                closest_component(adjacency, signed) if component is None else component
-            ]
+        leading = range(min(settings.partitions, len(signed)))
+        for component in (None, *sorted({*leading, best})):
+            if component is None:
+                network = whole_network(decomposition, settings.sparsity)
+                weights = signed[closest_component(network.graph.adjacency, signed)]
+            else:
+                network = partition_network(decomposition, component, settings.sparsity)
+                weights = signed[component]
+            measures = graph_measures(network.graph.adjacency, seed)
             graphs.append(
                 GroupGraph(
-                    label,
-                    name,
-                    component,
-                    own,
-                    network,
-                    graph_measures(adjacency, seed),
-                    weights,
-                    regions,
+                    label, name, component, decomposition, network, measures, weights, regions
                 )
             )
     return graphs, pd.DataFrame(columns)
 
 
+def _regions(data: Measurements) -> pd.DataFrame:
+    """Each region's name and, with an atlas, its centre."""
+    names, _ = data.regions
+    regions = pd.DataFrame({"region": names})
+    atlas = data.atlas
+    if atlas is None:
+        return regions
+    centres = pd.DataFrame(atlas.centres(), index=atlas.regions, columns=["x_mm", "y_mm", "z_mm"])
+    return regions.join(centres, on="region")
+
+
 def centrality_rows(
     graphs: list[GroupGraph], components: pd.DataFrame
 ) -> Iterator[dict[str, object]]:
-    for graph in (graph for graph in graphs if graph.network.graph.converged):
+    """The correlation of each graph's centrality with each PC."""
+    for graph in graphs:
+        if not graph.network.graph.converged:
+            continue
         both = centrality_correlations(
             graph.measures.centrality, graph.measures.connected, components.to_numpy().T
         )
@@ -115,28 +119,25 @@ def separation_table(
     prepared: Prepared,
     cohort: Cohort,
 ) -> pd.DataFrame:
-    patterns = {name: column.to_numpy() for name, column in components.items()}
-    patterns |= {
-        f"{graph.title}, signed centrality": signed_centrality(
-            graph.network.graph.adjacency, graph.weights
-        )
-        for graph in graphs
-        if graph.network.graph.converged
-    }
-    data, patterns = prepared.data, patterns | composites
+    """How well each PC, signed centrality and composite tells the groups apart."""
+    patterns = {str(name): column.to_numpy() for name, column in components.items()}
+    for graph in graphs:
+        if graph.network.graph.converged:
+            centrality = signed_centrality(graph.network.graph.adjacency, graph.weights)
+            patterns[f"{graph.title}, signed centrality"] = centrality
+    patterns |= composites
     every = prepared.scores(np.array(list(patterns.values())), cohort)
     sets = {
         "apparent": cohort.deriving,
-        "prospective": cohort.independent & ~unscorable(prepared.stage, data),
+        "prospective": cohort.independent & ~unscorable(prepared.stage, prepared.data),
     }
+    is_case = cohort.labels[cohort.deriving] == 1
     results = []
     for (name, weights), scores in zip(patterns.items(), every.T, strict=True):
-        row: dict[str, object] = {
-            "pattern": name,
-            "has_edges": weights.any(),
-        }
-        own, is_case = scores[cohort.deriving], cohort.labels[cohort.deriving] == 1
-        scores = -scores if own[is_case].mean() < own[~is_case].mean() else scores
+        row: dict[str, object] = {"pattern": name, "has_edges": weights.any()}
+        in_sample = scores[cohort.deriving]
+        if in_sample[is_case].mean() < in_sample[~is_case].mean():
+            scores = -scores
         for kind, among in sets.items():
             case = cohort.labels[among] == 1
             if weights.any() and min(case.sum(), (~case).sum()) > 1:

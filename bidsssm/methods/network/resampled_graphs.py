@@ -21,15 +21,10 @@ from bidsssm.estimators.networks.graph_measures import (
     global_measures,
     graph_measures,
 )
-from bidsssm.estimators.networks.graphs import (
-    decompose,
-    whole_network,
-)
+from bidsssm.estimators.networks.graphs import decompose, whole_network
 from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.types import Floats, Ints
-from bidsssm.methods.network.group_graphs import (
-    GroupGraph,
-)
+from bidsssm.methods.network.group_graphs import GroupGraph
 from bidsssm.methods.network.settings import NetworkSettings
 from bidsssm.validation.blocks import Loop
 from bidsssm.validation.targets import Target
@@ -59,9 +54,10 @@ def resampled_paths(
     count: int,
     seed: int,
 ) -> Loop[list[PathFit]]:
-    own = target.fitted & (target.values == graph.label)
+    """A graph's path of sparsities in each resample of its group. `compared` has PCs as columns."""
+    in_group = target.fitted & (target.values == graph.label)
     like = None if graph.component is None else graph.decomposition.components[graph.component]
-    draws = [drawn[own[drawn]] for drawn in target.resamples(count, seed)]
+    draws = [drawn[in_group[drawn]] for drawn in target.resamples(count, seed)]
     fit_path = partial(resampled_path, rows, compared.to_numpy().T, like)
     return Loop(f"{graph.title}: paths", fit_path, draws)
 
@@ -69,6 +65,7 @@ def resampled_paths(
 def resampled_graphs(
     graph: GroupGraph, paths: list[list[PathFit]], compared: pd.DataFrame, seed: int
 ) -> Iterator[ResampledGraph]:
+    """The tally of the resamples' paths and, for a partition, the same with its PC held fixed."""
     runs = {False: tally(paths)}
     if graph.component is not None:
         runs[True] = fixed_component_network(
@@ -107,41 +104,44 @@ def _measures_of_groups(
 
 
 def group_tests(permuted: list[Floats]) -> pd.DataFrame:
+    """A permutation test of each graph measure, from the results of `permuted_measures`."""
     if not permuted:
         return pd.DataFrame()
-    results = np.array(permuted)
-    gaps = np.abs(results[:, 1] - results[:, 0])
+    controls, cases = np.swapaxes(permuted, 0, 1)  # each (orders, measures), the true order first
+    gaps = np.abs(cases - controls)
+    is_smaller = gaps < gaps[0] - 1e-12
     return pd.DataFrame(
         {
             "measure": GLOBAL_MEASURES,
-            "cases": results[0, 1],
-            "controls": results[0, 0],
-            "p": (~(gaps < gaps[0] - 1e-12)).mean(axis=0),
-            "permutations": len(results) - 1,
+            "cases": cases[0],
+            "controls": controls[0],
+            "p": (~is_smaller).mean(axis=0),
+            "permutations": len(permuted) - 1,
         }
     )
 
 
 def correlation_curve(run: NetworkBootstrap, names: list[str]) -> pd.DataFrame:
+    """R² of the centrality with each of the PCs `names`, in bins of sparsity."""
     rows = []
     step = np.round(run.whole_sparsity / _BIN)
     for number in np.unique(step[run.converged]):
         for column, name in enumerate(names):
             at = (step == number) & ~np.isnan(run.absolute_correlation[:, column])
-            if at.sum() >= _FEWEST_IN_BIN:
-                squares = run.absolute_correlation[at, column] ** 2
-                lower, upper = np.percentile(squares, [25, 75])
-                row = {
+            if at.sum() < _FEWEST_IN_BIN:
+                continue
+            squares = run.absolute_correlation[at, column] ** 2
+            lower, upper = np.percentile(squares, [25, 75])
+            rows.append(
+                {
                     "pc": name,
                     "whole_sparsity": number * _BIN,
                     "connected_sparsity": run.connected_sparsity[at].mean(),
+                    "r2_absolute": squares.mean(),
+                    "lower": lower,
+                    "upper": upper,
+                    "r2_signed": (run.signed_correlation[at, column] ** 2).mean(),
+                    "fits": at.sum(),
                 }
-                row |= {"r2_absolute": squares.mean(), "lower": lower, "upper": upper}
-                rows.append(
-                    row
-                    | {
-                        "r2_signed": (run.signed_correlation[at, column] ** 2).mean(),
-                        "fits": at.sum(),
-                    }
-                )
+            )
     return pd.DataFrame(rows)

@@ -6,9 +6,7 @@ from pydantic import AfterValidator, Field
 
 from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.derivation.settings import Bootstraps, CvSettings, Permutations, TwoGroupSettings
-from bidsssm.estimators.networks.graphs import (
-    CANDIDATE_COMPONENTS,
-)
+from bidsssm.estimators.networks.graphs import CANDIDATE_COMPONENTS
 
 MOST_NODES = 500
 
@@ -39,12 +37,11 @@ class NetworkSettings(CvSettings, TwoGroupSettings):
                 "Choose some with `include`, or a coarser atlas.",
                 ExitCode.USAGE,
             )
-        sized, share = super().for_size(people, columns), min(1, (150 / columns) ** 2)
-        fewest = {"bootstraps": 40, "permutations": 99}
-        return sized.model_copy(
-            update={
-                key: max(least, round(share * getattr(sized, key)))
-                for key, least in fewest.items()
-                if key not in self.model_fields_set
-            }
-        )
+        sized = super().for_size(people, columns)
+        share = min(1, (150 / columns) ** 2)
+        fewer = {}
+        if "bootstraps" not in self.model_fields_set:
+            fewer["bootstraps"] = max(40, round(share * sized.bootstraps))
+        if "permutations" not in self.model_fields_set:
+            fewer["permutations"] = max(99, round(share * sized.permutations))
+        return sized.model_copy(update=fewer)

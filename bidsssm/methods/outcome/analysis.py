@@ -8,9 +8,7 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.regression_pattern import RegressionDetails, RegressionPlan
-from bidsssm.derivation.settings import (
-    Context,
-)
+from bidsssm.derivation.settings import Context
 from bidsssm.methods.outcome.settings import OutcomeSettings
 from bidsssm.model.covariates import usable_levels
 from bidsssm.model.stages import OutcomeReference

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,14 @@ _GRID_POINTS = 60
 PROTOCOL_MEASURES = ["accuracy", "sensitivity", "specificity", "precision", "auc"]
 
 
+class TopTwo(NamedTuple):
+    """The plane of the two best features."""
+
+    space: MeasureSpace
+    points: pd.DataFrame  # x, y and the group of each derivation scan
+    grid: pd.DataFrame  # x, y and the group that the model calls there
+
+
 @dataclass(frozen=True)
 class RankedSvmDetails:
     """Of each pair, the first is nested, and the second ranks the features on all scans."""
@@ -54,9 +62,7 @@ class RankedSvmDetails:
     used: int
     protocols: tuple[pd.DataFrame, pd.DataFrame]  # the measures of each repeat
     errors: tuple[Floats, Floats]  # by the number of features
-    top_two: (
-        tuple[MeasureSpace, pd.DataFrame, pd.DataFrame] | None
-    )  # their scans, and calls on a grid
+    top_two: TopTwo | None
     feature_sets: pd.DataFrame
     univariate: pd.DataFrame
     pairs: int  # of the univariate tests; 0 if they are not paired
@@ -182,47 +188,53 @@ def _both_protocols(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Both call a case where the SVM's own decision is positive, so that only the ranking
     differs."""
-    nested, optimistic = (
-        Outcomes(scores, scores > 0, target.values[target.fitted], target.families[target.fitted])
-        for scores in (held_out["score"][:, target.fitted], paper.scores)
-    )
-    return nested.per_repeat(target.prevalence), optimistic.per_repeat(target.prevalence)
+    labels = target.values[target.fitted]
+    families = target.families[target.fitted]
+
+    def per_repeat(scores: Floats) -> pd.DataFrame:
+        return Outcomes(scores, scores > 0, labels, families).per_repeat(target.prevalence)
+
+    return per_repeat(held_out["score"][:, target.fitted]), per_repeat(paper.scores)
 
 
-def _top_two(
-    whole: RankedFit, cohort: Cohort, data: Measurements, cutoff: float
-) -> tuple[MeasureSpace, pd.DataFrame, pd.DataFrame]:
-    top, values = np.sort(whole.ranking[:2]), data.values[cohort.deriving]
-    points = pd.DataFrame(values[:, top], columns=["x", "y"]).assign(
-        group=cohort.group_names[cohort.deriving]
-    )
-    low, high = np.nanmin(values[:, top], axis=0), np.nanmax(values[:, top], axis=0)
-    axes = np.linspace(low - (high - low) / 20, high + (high - low) / 20, _GRID_POINTS)
+def _top_two(whole: RankedFit, cohort: Cohort, data: Measurements, cutoff: float) -> TopTwo:
+    top = np.sort(whole.ranking[:2])
+    values = data.values[cohort.deriving]
+    points = pd.DataFrame(values[:, top], columns=["x", "y"])
+    points = points.assign(group=cohort.group_names[cohort.deriving])
+    low = np.nanmin(values[:, top], axis=0)
+    high = np.nanmax(values[:, top], axis=0)
+    margin = (high - low) / 20
+    axes = np.linspace(low - margin, high + margin, _GRID_POINTS)
     grid = pd.MultiIndex.from_product(axes.T.tolist(), names=["x", "y"]).to_frame(index=False)
     probes = np.full((len(grid), values.shape[1]), np.nan)
     probes[:, top] = grid
-    grid["group"] = np.array(cohort.groups)[(whole.model.decision(probes) > cutoff).astype(int)]
+    control, case = cohort.groups
+    grid["group"] = np.where(whole.model.decision(probes) > cutoff, case, control)
     space = cast(MeasureSpace, data.space).subset(np.isin(np.arange(data.space.size), top))
-    return (
-        space,
-        points.iloc[np.argsort(cohort.labels[cohort.deriving], kind="stable")].dropna(),
-        grid,
-    )
+    controls_first = np.argsort(cohort.labels[cohort.deriving], kind="stable")
+    return TopTwo(space, points.iloc[controls_first].dropna(), grid)
 
 
 def _combinations(variants: dict[str, dict[str, pd.DataFrame]]) -> Iterator[dict[str, str]]:
     """Sets alone and together: raw, over their first divisor, and over their last."""
     names = list(variants)
     sizes = range(1, len(names) + 1) if len(names) <= _MOST_SETS_CROSSED else (1, len(names))
-    for chosen in (subset for size in sizes for subset in combinations(names, size)):
-        options = [list(variants[name]) for name in chosen]
-        ways = [tuple(own[min(at, len(own) - 1)] for own in options) for at in range(3)]
-        yield from (dict(zip(chosen, way, strict=True)) for way in dict.fromkeys(ways))
+    for size in sizes:
+        for chosen in combinations(names, size):
+            options = [list(variants[name]) for name in chosen]
+            # A set with fewer than three variants repeats its last.
+            ways = [
+                tuple(of_set[min(at, len(of_set) - 1)] for of_set in options) for at in range(3)
+            ]
+            for way in dict.fromkeys(ways):
+                yield dict(zip(chosen, way, strict=True))
 
 
 def _feature_set(
     task: Task, variants: dict[str, dict[str, pd.DataFrame]], folds: Ints, choice: dict[str, str]
 ) -> dict[str, object]:
+    """How well both protocols do on these sets of features, each in its chosen variant."""
     target = cast(TwoGroups, task.target)
     values = np.hstack([variants[name][way].to_numpy(dtype=float) for name, way in choice.items()])
     variant = replace(task, rows=values[target.rows])
@@ -232,31 +244,31 @@ def _feature_set(
         paper = svm.paper_protocol(target.values, target.train, folds[:, target.fitted])
         nested, optimistic = _both_protocols(cross_validate(variant, folds), paper, target)
         row |= {name: nested[name].mean() for name in PROTOCOL_MEASURES}
-        row |= {
-            f"{name}_{end}": getattr(nested[name], end)()
-            for name in PROTOCOL_MEASURES
-            for end in ("min", "max", "std")
-        }
+        for name in PROTOCOL_MEASURES:
+            row[f"{name}_min"] = nested[name].min()
+            row[f"{name}_max"] = nested[name].max()
+            row[f"{name}_std"] = nested[name].std()
         row["optimistic_accuracy"] = optimistic["accuracy"].mean()
     return row
 
 
 def _univariate(cohort: Cohort, data: Measurements) -> tuple[pd.DataFrame, int]:
     """Each measure on its own, under each normalisation."""
-    frames, labels, people = (
-        [],
-        cohort.labels[cohort.deriving],
-        cohort.participants[cohort.deriving],
-    )
+    frames = []
+    labels = cohort.labels[cohort.deriving]
+    people = cohort.participants[cohort.deriving]
     for name, variants in data.variants.items():
         for way, table in variants.items():
             tests = univariate_tests(table.to_numpy(dtype=float)[cohort.deriving], labels, people)
-            columns = {"feature": table.columns, "difference": tests.difference, "t": tests.t}
-            frames.append(
-                pd.DataFrame(
-                    {"features": name, "normalisation": way, **columns, "p": tests.p, "q": tests.q}
-                )
-            )
-    return pd.concat(frames, ignore_index=True).dropna(subset="p").sort_values(
-        "p", kind="stable"
-    ), tests.pairs
+            columns = {
+                "features": name,
+                "normalisation": way,
+                "feature": table.columns,
+                "difference": tests.difference,
+                "t": tests.t,
+                "p": tests.p,
+                "q": tests.q,
+            }
+            frames.append(pd.DataFrame(columns))
+    tested = pd.concat(frames, ignore_index=True).dropna(subset="p")
+    return tested.sort_values("p", kind="stable"), tests.pairs

@@ -5,9 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from bidsssm.core.records import Keyword
-from bidsssm.derivation.measure_stages import (
-    MeasureSettings,
-)
+from bidsssm.derivation.measure_stages import MeasureSettings
 
 
 class RankedSvmSettings(MeasureSettings):
@@ -20,9 +18,10 @@ class RankedSvmSettings(MeasureSettings):
     inner_folds: int = Field(5, ge=2)
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | (
-            {"sigma": "with a linear kernel"} if self.kernel == "linear" else {}
-        )
+        idle = super().idle()
+        if self.kernel == "linear":
+            idle["sigma"] = "with a linear kernel"
+        return idle
 
     def changes_since_format_1(self) -> list[str]:
         changes = super().changes_since_format_1()

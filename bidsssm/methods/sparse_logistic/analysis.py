@@ -27,11 +27,7 @@ from bidsssm.estimators.tabular.selection_checks import (
     forward_order,
     half_samples,
 )
-from bidsssm.estimators.tabular.sparse_logistic import (
-    Penalty,
-    SparseLogistic,
-    separable,
-)
+from bidsssm.estimators.tabular.sparse_logistic import Penalty, SparseLogistic, separable
 from bidsssm.estimators.types import AnyArray, Ints
 from bidsssm.methods.sparse_logistic.settings import SparseLogisticSettings
 from bidsssm.validation.blocks import Loop, LoopResults
@@ -230,22 +226,23 @@ def _selected_names(
 
 
 def _by_threshold(name: str, held_out: HeldOut, target: TwoGroups) -> pd.DataFrame:
+    """A model's rates at each threshold of its probability, with one SD over the repeats."""
     chances = held_out["probability"] if "probability" in held_out else expit(held_out["score"])
-    called, case, share = (
-        chances[:, target.fitted, np.newaxis] > _THRESHOLDS,
-        target.case,
-        target.prevalence or 0.5,
-    )
-    hits, false = (called[:, group].mean(axis=1) for group in (case, ~case))
+    called = chances[:, target.fitted, np.newaxis] > _THRESHOLDS
+    case = target.case
+    share = target.prevalence or 0.5
+    hits = called[:, case].mean(axis=1)
+    false_calls = called[:, ~case].mean(axis=1)
     rates = {
         "sensitivity": hits,
-        "specificity": 1 - false,
-        "error": share * (1 - hits) + (1 - share) * false,
+        "specificity": 1 - false_calls,
+        "error": share * (1 - hits) + (1 - share) * false_calls,
     }
     frame = pd.DataFrame({"model": name, "threshold": _THRESHOLDS})
     for measure, repeats in rates.items():
-        mean, sd = repeats.mean(axis=0), repeats.std(axis=0)
-        frame = frame.assign(
-            **{measure: mean, f"{measure}_lower": mean - sd, f"{measure}_upper": mean + sd}
-        )
+        mean = repeats.mean(axis=0)
+        sd = repeats.std(axis=0)
+        frame[measure] = mean
+        frame[f"{measure}_lower"] = mean - sd
+        frame[f"{measure}_upper"] = mean + sd
     return frame

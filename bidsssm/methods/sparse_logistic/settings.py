@@ -5,13 +5,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from bidsssm.core.records import Keyword
-from bidsssm.derivation.measure_stages import (
-    MeasureSettings,
-)
-from bidsssm.estimators.tabular.sparse_logistic import (
-    Penalty,
-    PenaltyName,
-)
+from bidsssm.derivation.measure_stages import MeasureSettings
+from bidsssm.estimators.tabular.sparse_logistic import Penalty, PenaltyName
 
 
 class SparseLogisticSettings(MeasureSettings):
@@ -21,7 +16,10 @@ class SparseLogisticSettings(MeasureSettings):
     subsamples: int = Field(50, ge=0, le=10_000)
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | ({"concavity": "on the lasso"} if self.penalty == "lasso" else {})
+        idle = super().idle()
+        if self.penalty == "lasso":
+            idle["concavity"] = "on the lasso"
+        return idle
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

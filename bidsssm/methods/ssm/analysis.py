@@ -13,9 +13,7 @@ from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
 from bidsssm.derivation.selection import choose_columns
-from bidsssm.derivation.settings import (
-    Context,
-)
+from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
 from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
 from bidsssm.estimators.statistics import auc, group_p, pearson
@@ -168,47 +166,67 @@ def _weights(ssm: Ssm, labels: AnyArray, rows: Ints) -> Floats:
 def _subgroups(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
     """z and the global mean under each label of the group column, one scan a person."""
     frame = scores.assign(is_control=cohort.labels == 0).dropna(subset=["group", "z"])
-    frame, rows = frame[frame["role"] != "copy"].drop_duplicates(["participant_id", "group"]), []
-    for label, own in sorted(
-        frame.groupby("group", sort=False), key=lambda pair: not pair[1]["is_control"].any()
-    ):
-        row = {"label": label, "people": len(own)}
-        both = pd.concat([own, frame[frame["is_control"] & (frame["group"] != label)]])
+    frame = frame[frame["role"] != "copy"].drop_duplicates(["participant_id", "group"])
+    of_controls = []
+    of_others = []
+    for label, members in frame.groupby("group", sort=False):
+        row = {"label": label, "people": len(members)}
         for name in ("z", "global_mean"):
-            row |= {name: own[name].mean(), f"{name}_sd": own[name].std()}
-        if min(len(own), len(both) - len(own)) > 1 and not own["is_control"].any():
-            is_own = np.arange(len(both)) < len(own)
-            row["global_mean_p"] = group_p(
-                both[["global_mean"]].to_numpy(), is_own, both["participant_id"].to_numpy(dtype=str)
-            )[0]
-        rows.append(row)
-    return pd.DataFrame(rows)
+            row |= {name: members[name].mean(), f"{name}_sd": members[name].std()}
+        if members["is_control"].any():
+            of_controls.append(row)
+            continue
+        controls = frame[frame["is_control"]]
+        if min(len(members), len(controls)) > 1:
+            row["global_mean_p"] = _global_mean_p(members, controls)
+        of_others.append(row)
+    return pd.DataFrame(of_controls + of_others)
+
+
+def _global_mean_p(members: pd.DataFrame, controls: pd.DataFrame) -> float:
+    both = pd.concat([members, controls])
+    is_member = np.arange(len(both)) < len(members)
+    people = both["participant_id"].to_numpy(dtype=str)
+    return float(group_p(both[["global_mean"]].to_numpy(), is_member, people)[0])
 
 
 def _components(fit: SsmFit, target: Target, held: float) -> pd.DataFrame:
+    """A row for each PC. `held` is the share of the variance that the compact rows hold."""
     share = 100 * held * fit.components.eigenvalues / fit.components.eigenvalues.sum()
     weights = np.pad(fit.combination.weights[0], (0, len(share) - fit.combination.weights.shape[1]))
     frame = pd.DataFrame({"component": np.arange(len(share)) + 1, "variance_percent": share})
     frame["cumulative_percent"] = share.cumsum()
     if isinstance(target, TwoGroups):
-        scores, case = fit.components.scores[target.fitted], target.case
+        scores = fit.components.scores[target.fitted]
+        case = target.case
         frame["p"] = group_p(scores, case, target.participants[target.fitted])
         # Signed so that cases score higher on every component, as on the pattern.
         weights *= np.where(scores[case].mean(axis=0) < scores[~case].mean(axis=0), -1, 1)
+    # Adding zero turns -0.0 into 0.0.
     return frame.assign(weight=weights + 0.0, selected=weights != 0)
 
 
 def _halves(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
     """Whether each half of the pattern, and the global mean, tells the groups apart."""
-    rows, measures = [], ["score", "score_positive", "score_negative", "global_mean"]
+    rows = []
+    measures = ["score", "score_positive", "score_negative", "global_mean"]
     others = cohort.independent & scores["score"].notna().to_numpy()
     for name, among in ((APPARENT, cohort.deriving), (PROSPECTIVE, others)):
-        case, values = cohort.labels[among] == 1, scores.loc[among, measures].to_numpy()
+        case = cohort.labels[among] == 1
+        values = scores.loc[among, measures].to_numpy()
         if min(case.sum(), (~case).sum()) < 2:
             continue
         tests = group_p(values, case, cohort.participants[among])
         for measure, column, p in zip(measures, values.T, tests, strict=True):
-            row = {"set": name, "measure": measure, "mean_cases": column[case].mean()}
-            row |= {"mean_controls": column[~case].mean(), "auc": float(auc(column, case)), "p": p}
-            rows.append(row | {"r2_with_score": pearson(column, values[:, 0]).value ** 2})
+            rows.append(
+                {
+                    "set": name,
+                    "measure": measure,
+                    "mean_cases": column[case].mean(),
+                    "mean_controls": column[~case].mean(),
+                    "auc": float(auc(column, case)),
+                    "p": p,
+                    "r2_with_score": pearson(column, values[:, 0]).value ** 2,
+                }
+            )
     return pd.DataFrame(rows)

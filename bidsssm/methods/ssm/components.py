@@ -27,7 +27,8 @@ def separation_of(scores: Floats, cohort: Cohort, new: Bools) -> pd.DataFrame:
         case = cohort.labels[among] == 1
         if min(case.sum(), (~case).sum()) > 1:
             columns[f"p{ending}"] = group_p(scores[among], case, cohort.participants[among])
-            columns |= {"auc_prospective": auc(scores[among].T, case)} if ending else {}
+            if ending:
+                columns["auc_prospective"] = auc(scores[among].T, case)
     return pd.DataFrame(columns, index=range(scores.shape[1]))
 
 
@@ -35,14 +36,15 @@ def leading_components(
     fit: SsmFit, prepared: Prepared, cohort: Cohort, new: Bools
 ) -> LeadingComponents:
     weights = prepared.compact.expanded(fit.components.axes[:, :LEADING].T, prepared.residuals)
-    scores, case = prepared.scores(weights, cohort), cohort.labels[cohort.deriving] == 1
+    scores = prepared.scores(weights, cohort)
+    case = cohort.labels[cohort.deriving] == 1
     if case.any():
-        own = scores[cohort.deriving]
-        signs = np.where(own[case].mean(axis=0) < own[~case].mean(axis=0), -1, 1)
-        weights, scores = weights * signs[:, np.newaxis], scores * signs
-    shares = (
-        100 * prepared.compact.share * fit.components.eigenvalues / fit.components.eigenvalues.sum()
-    )
+        in_sample = scores[cohort.deriving]
+        signs = np.where(in_sample[case].mean(axis=0) < in_sample[~case].mean(axis=0), -1, 1)
+        weights = weights * signs[:, np.newaxis]
+        scores = scores * signs
+    eigenvalues = fit.components.eigenvalues
+    shares = 100 * prepared.compact.share * eigenvalues / eigenvalues.sum()
     tests = pd.DataFrame(
         {"component": np.arange(len(weights)) + 1, "variance_percent": shares[:LEADING]}
     )

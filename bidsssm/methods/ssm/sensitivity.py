@@ -14,7 +14,7 @@ from bidsssm.core.spaces import Canvas, VoxelSpace, positions
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
 from bidsssm.derivation.selection import choose_columns
 from bidsssm.estimators.gram import compact
-from bidsssm.estimators.ssm.fitting import OF_EVERY_COMPONENT, RuleName, Ssm
+from bidsssm.estimators.ssm.fitting import OF_EVERY_COMPONENT, RuleName, Ssm, SsmFit
 from bidsssm.estimators.statistics import pearson
 from bidsssm.estimators.types import Bools, CannotFitError, Floats, FoldScores, Ints
 from bidsssm.methods.ssm.components import leading_components, separation_of
@@ -70,119 +70,148 @@ def sensitivity_of(
     seed: int,
 ) -> Sensitivity:
     """`new` marks the prospective scans."""
-    target, deriving = main.target, cohort.deriving
-    folds = target.split(settings.folds, settings.repeats, seed)
-    maps, expressions, components = dict[str, Floats](), dict[str, Floats](), list[pd.DataFrame]()
-    log_means = np.log(
-        [
-            np.abs(main.stage.filled(main.data.rows[row])).mean()
-            for row in np.flatnonzero(deriving).tolist()
-        ]
+    reruns = _Reruns(settings, cohort, everything, main=main, new=new, seed=seed)
+    rows = [reruns.of_variant(_REPORTED, {})]
+    impossible = {}
+    for name, change in _variants(settings, isinstance(main.data.space, VoxelSpace)):
+        if settings.model_copy(update=change).model_dump() == settings.model_dump():
+            continue
+        try:
+            rows.append(reruns.of_variant(name, change))
+        except (InputError, CannotFitError) as error:
+            impossible[name] = str(error).splitlines()[0]
+    if main.correction or main.target.within_person:
+        impossible["the positive half"] = "each fold has rows of its own"
+    elif np.count_nonzero(reruns.maps[_REPORTED] > 0) > 2:
+        rows.append(reruns.of_positive_half())
+    return Sensitivity(
+        variants=pd.DataFrame(rows),
+        impossible=impossible,
+        weights=reruns.maps,
+        canvas=everything.canvas,
+        pairs=reruns.pairs(),
+        components=pd.concat(reruns.components),
     )
 
-    def spread_out(weights: Floats, prepared: Prepared) -> Floats:
-        painted = np.full(everything.space.size, np.nan, dtype=np.float32)
-        painted[positions(prepared.data.space, everything.space)] = weights
-        return painted
 
-    def r2(first: Floats, second: Floats) -> float:
-        both = ~np.isnan(first + second)
-        return pearson(first[both], second[both]).value ** 2
+def _r2(first: Floats, second: Floats) -> float:
+    """Where neither is NaN."""
+    both = ~np.isnan(first + second)
+    return pearson(first[both], second[both]).value ** 2
 
-    def assess(
-        name: str, task: Task, prepared: Prepared, weights: Floats, scores: Floats
+
+class _Reruns:
+    """Fits each variant on the same folds, and keeps its pattern and scores for comparison.
+
+    The reported variant must come first.
+    """
+
+    def __init__(
+        self,
+        settings: SsmSettings,
+        cohort: Cohort,
+        everything: Measurements,
+        *,
+        main: Prepared,
+        new: Bools,
+        seed: int,
+    ) -> None:
+        self.settings = settings
+        self.cohort = cohort
+        self.everything = everything
+        self.main = main
+        self.new = new
+        self.seed = seed
+        self.target = main.target
+        self.folds = self.target.split(settings.folds, settings.repeats, seed)
+        rows = np.flatnonzero(cohort.deriving).tolist()
+        means = [np.abs(main.stage.filled(main.data.rows[row])).mean() for row in rows]
+        self.log_means = np.log(means)
+        self.maps: dict[str, Floats] = {}
+        self.expressions: dict[str, Floats] = {}  # of the derivation scans
+        self.components: list[pd.DataFrame] = []
+
+    def of_variant(self, name: str, change: dict[str, Any]) -> dict[str, Any]:
+        """The table's row for the settings with this `change`."""
+        variant = self.settings.model_copy(update=change)
+        if self.main.data.signed and not variant.takes_signed_values:
+            raise CannotFitError("the values are signed")
+        prepared = self._prepared(variant, change)
+        task = ssm_task(variant, prepared, self.seed)
+        fit = prepared.whole(task).fit(self.target.values, self.target.train)
+        weights = prepared.pattern(fit.weights, fit.rows).weights
+        scores = prepared.scores(weights[np.newaxis], self.cohort)[:, 0]
+        row = self._assess(name, task, prepared, weights, scores)
+        if "log" in change or not change:
+            self.components.append(self._leading(name, fit, prepared))
+        used = np.flatnonzero(fit.combination.weights[0])
+        eigenvalues = fit.components.eigenvalues
+        percent = 100 * prepared.compact.share * eigenvalues[used].sum() / eigenvalues.sum()
+        row["components"] = "all" if variant.rule in OF_EVERY_COMPONENT else listing(used + 1, 6)
+        row["variance_percent"] = percent
+        return row
+
+    def of_positive_half(self) -> dict[str, Any]:
+        half = _PositiveHalf(self.settings, self.main)
+        weights, _ = half.fit(self.target.values, self.target.train)
+        scores = self.main.scores(np.nan_to_num(weights)[np.newaxis], self.cohort)[:, 0]
+        task = Task(lambda _: half, self.main.compact.rows, self.target)
+        return self._assess("re-derived in the positive half", task, self.main, weights, scores)
+
+    def pairs(self) -> pd.DataFrame:
+        rows = []
+        for first, second in combinations(self.maps, 2):
+            r2_pattern = _r2(self.maps[first], self.maps[second])
+            r2_scores = _r2(self.expressions[first], self.expressions[second])
+            rows.append((first, second, r2_pattern, r2_scores))
+        return pd.DataFrame(rows, columns=["first", "second", "r2_pattern", "r2_scores"])
+
+    def _prepared(self, variant: SsmSettings, change: dict[str, Any]) -> Prepared:
+        """The scans are prepared again only for another transform or another mask."""
+        main = self.main
+        cohort = self.cohort
+        if "log" in change:
+            data = main.data
+            stage = main.stage.changed(transform=ssm_transform(variant, cohort, data))
+        elif "mask_threshold" in change or "mask_coverage" in change:
+            data, _ = choose_columns(variant, cohort, self.everything)
+            stage = fit_profile(cohort, data, ssm_transform(variant, cohort, data))
+        else:
+            return main
+        return prepare(cohort, data, stage, target=self.target, harmonising=main.harmonising)
+
+    def _assess(
+        self, name: str, task: Task, prepared: Prepared, weights: Floats, scores: Floats
     ) -> dict[str, Any]:
-        maps[name], expressions[name] = spread_out(weights, prepared), scores[deriving]
-        metric = held_out_metric(cross_validate(task, folds), target)
-        return {
+        self.maps[name] = self._on_all_columns(weights, prepared)
+        self.expressions[name] = scores[self.cohort.deriving]
+        metric = "right_way" if self.target.within_person else "auc_held_out"
+        row: dict[str, Any] = {
             "variant": name,
             prepared.data.space.unit: int((~np.isnan(weights)).sum()),
-            "right_way" if target.within_person else "auc_held_out": metric,
-            **{
-                str(key): own.item()
-                for key, own in separation_of(scores[:, np.newaxis], cohort, new).items()
-            },
-            "r2_pattern": r2(maps[name], maps[_REPORTED]),
-            "r2_scores": r2(expressions[name], expressions[_REPORTED]),
+            metric: held_out_metric(cross_validate(task, self.folds), self.target),
         }
+        tests = separation_of(scores[:, np.newaxis], self.cohort, self.new)
+        row |= {str(key): column.item() for key, column in tests.items()}
+        row["r2_pattern"] = _r2(self.maps[name], self.maps[_REPORTED])
+        row["r2_scores"] = _r2(self.expressions[name], self.expressions[_REPORTED])
+        return row
 
-    def rerun(name: str, change: dict[str, Any]) -> dict[str, Any]:
-        variant, prepared = settings.model_copy(update=change), main
-        if main.data.signed and not variant.takes_signed_values:
-            raise CannotFitError("the values are signed")
-        if change.keys() & {"mask_threshold", "mask_coverage", "log"}:
-            data = main.data if "log" in change else choose_columns(variant, cohort, everything)[0]
-            transform = ssm_transform(variant, cohort, data)
-            stage = (
-                main.stage.changed(transform=transform)
-                if "log" in change
-                else fit_profile(cohort, data, transform)
-            )
-            prepared = prepare(cohort, data, stage, target=target, harmonising=main.harmonising)
-        task = ssm_task(variant, prepared, seed)
-        fit = prepared.whole(task).fit(target.values, target.train)
-        used, weights = (
-            np.flatnonzero(fit.combination.weights[0]),
-            prepared.pattern(fit.weights, fit.rows).weights,
+    def _leading(self, name: str, fit: SsmFit, prepared: Prepared) -> pd.DataFrame:
+        """A variant's leading PCs, against the reported pattern and the global mean."""
+        leading = leading_components(fit, prepared, self.cohort, self.new)
+        maps = (self._on_all_columns(weights, prepared) for weights in leading.weights)
+        in_sample = leading.scores[self.cohort.deriving]
+        table = leading.tests.assign(
+            r2_pattern=[_r2(weights, self.maps[_REPORTED]) for weights in maps],
+            r2_log_global_mean=[_r2(scores, self.log_means) for scores in in_sample.T],
         )
-        row = assess(
-            name, task, prepared, weights, prepared.scores(weights[np.newaxis], cohort)[:, 0]
-        )
-        if "log" in change or not change:
-            leading = leading_components(fit, prepared, cohort, new)
-            components.append(
-                leading.tests.assign(
-                    r2_pattern=[
-                        r2(spread_out(own, prepared), maps[_REPORTED]) for own in leading.weights
-                    ],
-                    r2_log_global_mean=[r2(own, log_means) for own in leading.scores[deriving].T],
-                )
-                .set_axis(pd.Index([name] * len(leading.tests), name="variant"))
-                .reset_index()
-            )
-        eigenvalues = fit.components.eigenvalues
-        return row | {
-            "components": "all" if variant.rule in OF_EVERY_COMPONENT else listing(used + 1, 6),
-            "variance_percent": 100
-            * prepared.compact.share
-            * eigenvalues[used].sum()
-            / eigenvalues.sum(),
-        }
+        return table.set_axis(pd.Index([name] * len(table), name="variant")).reset_index()
 
-    rows, skipped = [rerun(_REPORTED, {})], {}
-    for name, change in _variants(settings, isinstance(main.data.space, VoxelSpace)):
-        if settings.model_copy(update=change).model_dump() != settings.model_dump():
-            try:
-                rows.append(rerun(name, change))
-            except (InputError, CannotFitError) as error:
-                skipped[name] = str(error).splitlines()[0]
-    half = _PositiveHalf(settings, main)
-    if main.correction or target.within_person:
-        skipped["the positive half"] = "each fold has rows of its own"
-    elif np.count_nonzero(maps[_REPORTED] > 0) > 2:
-        weights = half.fit(target.values, target.train)[0]
-        scores = main.scores(np.nan_to_num(weights)[np.newaxis], cohort)[:, 0]
-        rows.append(
-            assess(
-                "re-derived in the positive half",
-                Task(lambda _: half, main.compact.rows, target),
-                main,
-                weights,
-                scores,
-            )
-        )
-    pairs = [
-        (a, b, r2(maps[a], maps[b]), r2(expressions[a], expressions[b]))
-        for a, b in combinations(maps, 2)
-    ]
-    return Sensitivity(
-        pd.DataFrame(rows),
-        skipped,
-        maps,
-        everything.canvas,
-        pd.DataFrame(pairs, columns=["first", "second", "r2_pattern", "r2_scores"]),
-        pd.concat(components),
-    )
+    def _on_all_columns(self, weights: Floats, prepared: Prepared) -> Floats:
+        painted = np.full(self.everything.space.size, np.nan, dtype=np.float32)
+        painted[positions(prepared.data.space, self.everything.space)] = weights
+        return painted
 
 
 class _PositiveHalf:
@@ -190,11 +219,13 @@ class _PositiveHalf:
     each fold finds its own."""
 
     def __init__(self, settings: SsmSettings, prepared: Prepared) -> None:
-        self.settings, self.residuals = settings, prepared.residuals
+        self.settings = settings
+        self.residuals = prepared.residuals
         self.compact = prepared.compact
         self.first = Ssm(prepared.compact.rows, settings.rule, settings.pca_on)
 
     def fit(self, labels: Ints, train: Ints) -> tuple[Floats, Floats]:
+        """(p,) the weights, NaN outside the positive half, and (n,) every row's score."""
         positive = self.compact.expanded(self.first.fit(labels, train).weights, self.residuals) > 0
         rows = self.residuals[:, positive]
         if self.settings.centring == "global":
@@ -207,5 +238,5 @@ class _PositiveHalf:
         return weights, fit.scores[0]
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
-        scores = self.fit(labels, train)[1]
+        _, scores = self.fit(labels, train)
         return FoldScores(scores[train], scores[test])

@@ -60,7 +60,8 @@ class SsmSettings(Masked, CvSettings, TwoGroupSettings):
         if len(self.groups()) == 1:
             return [FEWEST_PEOPLE]
         return [
-            FEWEST_PEOPLE if self.pca_on == g else self.smallest_group for g in ("control", "case")
+            FEWEST_PEOPLE if self.pca_on == group else self.smallest_group
+            for group in ("control", "case")
         ]
 
     def regions(self) -> list[str | tuple[str, ...]]:

@@ -65,8 +65,7 @@ def _rates(outcomes: Outcomes, sd: float) -> Floats:
 def _mean_rate(rates: Floats, held_out: Outcomes, sd: float) -> Estimate:
     """With an interval that allows for the training of the pattern."""
     plain = mean_change(rates)
-    resamples = filter(None, held_out.resampled or ())
-    resampled = [float(np.nanmean(_rates(resample, sd))) for resample in resamples]
+    resampled = [float(np.nanmean(_rates(refit, sd))) for refit in held_out.refitted]
     bounds = (-np.inf, np.inf)
     lower, upper = held_out.widened(plain.value, (plain.lower, plain.upper), resampled, bounds)
     return Estimate(plain.value, lower, upper, np.nan)

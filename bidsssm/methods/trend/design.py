@@ -18,7 +18,8 @@ from bidsssm.methods.trend.settings import TrendSettings
 
 _FAR_INTERVAL = 5  # times the usual one, or that fraction of it
 # Months among years, or a wrong decade, leave a gap between two sets of intervals.
-_GAP_BETWEEN_UNITS, _RATIO_OF_UNITS = 4, 6
+_GAP_BETWEEN_UNITS = 4
+_RATIO_OF_UNITS = 6
 _FEWEST_IN_OTHER_UNITS = 3
 
 
@@ -68,11 +69,10 @@ def _left_out(column: str | None, scans: pd.DataFrame, is_usable: pd.Series) -> 
         reason("no_time", column=column): ~has_time & bool(column),
         reason("same_time"): has_time & ~is_usable,
     }
-    return {
-        name: why
-        for why, applies in by_reason.items()
-        for name in scan_names(scans[scans["eligible"] & applies])
-    }
+    left_out: dict[str, Reason] = {}
+    for why, applies in by_reason.items():
+        left_out |= dict.fromkeys(scan_names(scans[scans["eligible"] & applies]), why)
+    return left_out
 
 
 def _check_order(column: str, scans: pd.DataFrame, times: pd.Series) -> None:
@@ -96,10 +96,12 @@ def _years(column: str, keys: list[Key], facts: Facts) -> pd.Series:
     readings = read_dates(cells)
     where = f"time '{column}'"
     remedy = "Write all of its dates as 2024-03-31, or give numbers."
-    if unread := sorted(cell for cell, one in readings.items() if not one):
+    unread = sorted(cell for cell, reading in readings.items() if not reading)
+    if unread:
         cause = f"has {listing(unread, 3)}, which is no date, or not written as the others are"
         raise refusal(where, cause, remedy)
-    if unclear := sorted(cell for cell, one in readings.items() if not certain(one)):
+    unclear = sorted(cell for cell, reading in readings.items() if not certain(reading))
+    if unclear:
         cause = f"has {listing(unclear, 3)}, and nothing shows which part is the day"
         raise refusal(where, cause, remedy)
     dates = {
@@ -124,7 +126,8 @@ def _interval_notes(column: str, scans: pd.DataFrame, *, are_dates: bool) -> lis
 
     steps = intervals.to_numpy()[1:] / intervals.to_numpy()[:-1]
     split = int(steps.argmax()) + 1
-    short, long = intervals.iloc[:split], intervals.iloc[split:]
+    short = intervals.iloc[:split]
+    long = intervals.iloc[split:]
     is_apart = steps.max() >= _GAP_BETWEEN_UNITS
     is_apart &= long.median() >= _RATIO_OF_UNITS * short.median()
     # A few visits that came soon after the last do no harm, and dates have no units to mix.

@@ -5,9 +5,7 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from bidsssm.core.records import Keyword, Label, OneOrMore
-from bidsssm.derivation.regression_pattern import (
-    RegressionSettings,
-)
+from bidsssm.derivation.regression_pattern import RegressionSettings
 from bidsssm.derivation.settings import PcNumbers, Role
 from bidsssm.estimators.outcome.fitting import RegressionRuleName
 
