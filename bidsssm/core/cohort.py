@@ -16,14 +16,17 @@ from bidsssm.estimators.wide import MOST_BYTES_HELD
 
 NO_GROUP = -1
 # Columns of facts that no table can have: the model's site of a scan, and what is recorded of it.
-SITE, SCANNER = " site", " scanner"
-DATE, TRACER, DEVICE = " date", " tracer", " device"
+SITE = " site"
+SCANNER = " scanner"
+DATE = " date"
+TRACER = " tracer"
+DEVICE = " device"
 _SHOWN_AS = {DATE: "scan_date", TRACER: "tracer", DEVICE: "scanner"}
 
 
 def shown_facts(facts: pd.DataFrame) -> pd.DataFrame:
     """Under the names that outputs give them."""
-    names = {own: name for own, name in _SHOWN_AS.items() if name not in facts}
+    names = {column: name for column, name in _SHOWN_AS.items() if name not in facts}
     facts = facts.rename(columns=names)
     return facts[[name for name in facts if not str(name).startswith(" ")]]
 
@@ -93,7 +96,10 @@ class Cohort:
     @property
     def adjusters(self) -> pd.DataFrame:
         """The facts that the controls are regressed on: the covariates, and the site."""
-        return self.facts[[*self.covariates, *([SITE] if self.sites.names else [])]]
+        columns = list(self.covariates)
+        if self.sites.names:
+            columns.append(SITE)
+        return self.facts[columns]
 
     @property
     def deriving(self) -> Bools:
@@ -165,8 +171,8 @@ class Measurements:
             rows = _Columns(self.rows, columns)
         else:
             rows = np.empty((len(self.rows), len(columns)), self.rows[0].dtype)
-            for row, own in enumerate(rows):
-                own[:] = self.rows[row].take(columns)
+            for row in range(len(rows)):
+                rows[row] = self.rows[row].take(columns)
         coverage = None if self.coverage is None else self.coverage[:, columns]
         return replace(self, space=space, rows=rows, coverage=coverage)
 
@@ -186,14 +192,16 @@ class Measurements:
 
     @property
     def canvas(self) -> Canvas | None:
+        """Where in the brain the columns are, if they can all be drawn on one grid."""
         if isinstance(self.space, VoxelSpace):
             column = np.zeros(self.space.grid.shape, dtype=np.int32)
             column[self.space.mask] = np.arange(1, self.space.size + 1)
             return Canvas(self.space.grid, column)
         if self.atlas is None or self.grid is None or len(set(self.space.sets)) > 1:
             return None
-        at = {name: number for number, name in enumerate(self.space.names, start=1)}
-        lookup = np.array([0, *(at.get(name, 0) for name in self.atlas.regions)], dtype=np.int32)
+        numbers = {name: number for number, name in enumerate(self.space.names, start=1)}
+        of_regions = [numbers.get(name, 0) for name in self.atlas.regions]
+        lookup = np.array([0, *of_regions], dtype=np.int32)
         return Canvas(self.grid, lookup[self.atlas.labels_on(self.grid.shape, self.grid.matrix)])
 
     @property

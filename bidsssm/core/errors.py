@@ -88,6 +88,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def require_file(path: Path) -> None:
+    """Refuse a path that is no file, or a link to none."""
     if path.is_symlink() and not path.exists():
         remedy = f"In a DataLad dataset, run: datalad get {path}"
         raise refusal(path, "is a link to a file that is absent", remedy, ExitCode.MISSING_INPUT)

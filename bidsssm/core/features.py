@@ -58,16 +58,18 @@ _LONG_NAMES = {
 
 
 def known_range(column: str) -> Range | None:
+    """The values that a clinical scale allows, if the column is named after one."""
     return _RANGES.get(_TOTAL.sub("", column.casefold()))
 
 
 def long_names(entities: dict[str, str]) -> dict[str, str]:
+    """With the keys that pybids uses, such as `tracer` for `trc`."""
     return {_LONG_NAMES.get(key.lower(), key.lower()): value for key, value in entities.items()}
 
 
 def _alternatives(value: object) -> object:
     values = value if isinstance(value, list) else [value]
-    return "|".join("" if one is None else str(one) for one in values)
+    return "|".join("" if choice is None else str(choice) for choice in values)
 
 
 # pybids entities. "" asks for a file without one, "*" for any value, and a list for any of its own.
@@ -96,7 +98,10 @@ class ImageFeatures(Settings):
     @field_validator("window")
     @classmethod
     def _runs_forward(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:
-        if window and window[0] >= window[1]:
+        if window is None:
+            return None
+        start, end = window
+        if start >= end:
             raise ValueError("must be [start, end] in minutes, with the start before the end")
         return window
 
@@ -134,7 +139,8 @@ class RegionFeatures(ImageFeatures, NamedFeatures):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.segmentation is not None) + bool(self.atlas) + bool(self.file) > 1:
+        are_given = [self.segmentation is not None, bool(self.atlas), bool(self.file)]
+        if are_given.count(True) > 1:
             raise ValueError("give one of `atlas`, `segmentation` and `file`")
         if self.measure == "volume" and self.segmentation is None:
             raise ValueError('measure = "volume" needs each person\'s own `segmentation`')

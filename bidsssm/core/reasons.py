@@ -53,18 +53,17 @@ def reason(code: str, /, **values: object) -> Reason:
 
 @functools.cache
 def macros() -> dict[str, Callable[..., str]]:
+    """The public macros of all templates in `sentences/`, by name."""
     from jinja2 import Environment, PackageLoader, StrictUndefined  # most scans need no sentence
 
     loader = PackageLoader("bidsssm.core", "sentences")
     environment = Environment(loader=loader, undefined=StrictUndefined)
     environment.filters |= {"listing": listing, "number": format}
-    modules = [environment.get_template(name).module for name in environment.list_templates()]
-    return {
-        name: macro
-        for module in modules
-        for name, macro in vars(module).items()
-        if not name.startswith("_")
-    }
+    by_name: dict[str, Callable[..., str]] = {}
+    for template in environment.list_templates():
+        members = vars(environment.get_template(template).module)
+        by_name |= {name: macro for name, macro in members.items() if not name.startswith("_")}
+    return by_name
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,8 @@ class Record(BaseModel):
 
     def changed(self, **fields: object) -> Self:
         """A copy with other values, which is validated as a new record is."""
-        own = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self)(**own | fields)
+        current = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**current | fields)
 
 
 def _as_array(value: object) -> AnyArray:

@@ -40,6 +40,22 @@ def device_key(written: str) -> str:
     return words
 
 
+def _very_spelling(source: str, written: str) -> str:
+    return written.casefold()
+
+
+def _agrees(
+    signature: dict[str, str],
+    stated: dict[str, str],
+    spelling: Callable[[str, str], str],
+    silence: str | None,
+) -> bool:
+    """`silence` stands in for what a scan does not state. None agrees with any value."""
+    return all(
+        stated.get(key, silence) in (spelling(key, value), None) for key, value in signature.items()
+    )
+
+
 class Site(Record):
     """`signatures` has what is recorded of each scanner in it, by column or sidecar key."""
 
@@ -59,29 +75,22 @@ class Sites(Record):
 
     @property
     def recorded(self) -> list[str]:
-        return list(
-            dict.fromkeys(key for site in self.known for one in site.signatures for key in one)
-        )
+        """The columns and sidecar keys of which any site has a value."""
+        signatures = [signature for site in self.known for signature in site.signatures]
+        return list(dict.fromkeys(key for signature in signatures for key in signature))
 
     def of(self, recorded: dict[str, str]) -> str | None:
         """The one site that nothing recorded of a scan contradicts, if there is just one."""
-
-        def fitting(silence: str | None, spelt: Callable[[str, str], str]) -> set[str]:
-            stated = {key: spelt(key, value) for key, value in recorded.items()}
-            return {
-                site.name
-                for site in self.known
-                for one in site.signatures
-                if all(
-                    stated.get(key, silence) in (spelt(key, value), None)
-                    for key, value in one.items()
-                )
-            }
-
         # A stored model may hold two spellings as two sites, so the very spelling comes first.
-        for spelt in (lambda _, value: value.casefold(), scanner_key):
+        for spelling in (_very_spelling, scanner_key):
+            stated = {key: spelling(key, value) for key, value in recorded.items()}
             # Derivation scans that lacked a value form a site of their own, which has it as empty.
             for silence in (None, ""):
-                if len(names := fitting(silence, spelt)) == 1:
+                names = {
+                    site.name
+                    for site in self.known
+                    if any(_agrees(each, stated, spelling, silence) for each in site.signatures)
+                }
+                if len(names) == 1:
                     return names.pop()
         return None

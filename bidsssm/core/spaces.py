@@ -41,6 +41,7 @@ class Grid(Record):
         return np.linalg.norm(self.matrix[:3, :3], axis=0)
 
     def millimetres(self, voxels: AnyArray) -> Floats:
+        """The places (..., 3) of voxel coordinates (..., 3)."""
         return voxels @ self.matrix[:3, :3].T + self.matrix[:3, 3]
 
 
@@ -85,7 +86,8 @@ class MeasureSpace(Record):
 
     def subset(self, kept: Bools) -> "MeasureSpace":
         at = np.flatnonzero(kept)
-        names, sets = tuple(self.names[i] for i in at), tuple(self.sets[i] for i in at)
+        names = tuple(self.names[i] for i in at)
+        sets = tuple(self.sets[i] for i in at)
         return MeasureSpace(names=names, sets=sets)
 
 
@@ -109,6 +111,7 @@ class Canvas:
     column: Ints  # per voxel: its column plus one, or 0 outside
 
     def paint(self, values: AnyArray, outside: float = 0) -> Floats:
+        """An image with each column's value in its voxels."""
         return np.concatenate([[outside], values]).astype(np.float32)[self.column]
 
     @property
@@ -138,7 +141,8 @@ class Atlas:
     def centres(self) -> Floats:
         """Each region's centre of mass in mm, shape (regions, 3); NaN if it has no voxel."""
         voxels = np.nonzero(self.labels)
-        region, size = self.labels[voxels] - 1, len(self.regions)
+        region = self.labels[voxels] - 1
+        size = len(self.regions)
         sums = np.column_stack([np.bincount(region, axis, size) for axis in voxels])
         with np.errstate(invalid="ignore"):
             mean = sums / np.bincount(region, minlength=size)[:, np.newaxis]
@@ -148,13 +152,15 @@ class Atlas:
         """The region nearest to a point, if there is one that close."""
         steps = np.arange(-within_mm, within_mm + 1)
         offsets = np.stack(np.meshgrid(steps, steps, steps)).reshape(3, -1)
-        apart, inverse = np.linalg.norm(offsets, axis=0), np.linalg.inv(self.affine)
+        apart = np.linalg.norm(offsets, axis=0)
+        inverse = np.linalg.inv(self.affine)
         places = inverse[:3, :3] @ (offsets + point[:, np.newaxis]) + inverse[:3, 3:]
         voxels, inside = nearest_voxels(Grid.of(self.labels.shape, self.affine), places)
-        labels = self.labels[voxels] * (inside & (apart <= within_mm))
+        labels = np.where(inside & (apart <= within_mm), self.labels[voxels], 0)
         if not labels.any():
             return None
-        return self.regions[labels[np.where(labels > 0, apart, np.inf).argmin()] - 1]
+        nearest = np.where(labels > 0, apart, np.inf).argmin()
+        return self.regions[int(labels[nearest]) - 1]
 
     def labels_on(self, shape: Sequence[int], affine: Floats) -> Ints:
         """The label nearest to each voxel of another grid. Read-only, since it is cached."""
@@ -172,6 +178,7 @@ class Atlas:
 
 
 def _nearest_labels(atlas: Atlas, shape: Sequence[int], to_atlas: Floats) -> Ints:
+    """On a grid of that shape, whose voxel coordinates `to_atlas` (4, 4) takes to the atlas's."""
     labels = np.zeros(shape, dtype=atlas.labels.dtype)
     bounds = np.array(atlas.labels.shape)[:, np.newaxis]
     in_plane = to_atlas[:3, 1:3] @ np.indices(shape[1:]).reshape(2, -1) + to_atlas[:3, 3:] + _HALF
@@ -184,9 +191,8 @@ def _nearest_labels(atlas: Atlas, shape: Sequence[int], to_atlas: Floats) -> Int
 
 @functools.lru_cache(maxsize=8)
 def _cached_labels(atlas: Atlas, shape: tuple[int, ...], affine: tuple[float, ...]) -> Ints:
-    labels = _nearest_labels(
-        atlas, shape, np.linalg.solve(atlas.affine, np.reshape(affine, (4, 4)))
-    )
+    to_atlas = np.linalg.solve(atlas.affine, np.reshape(affine, (4, 4)))
+    labels = _nearest_labels(atlas, shape, to_atlas)
     labels.flags.writeable = False
     return labels
 
@@ -196,7 +202,8 @@ def _cached_sizes(atlas: Atlas, affine: tuple[float, ...]) -> Ints:
     to_atlas = np.linalg.solve(atlas.affine, np.reshape(affine, (4, 4)))
     corners = list(itertools.product(*[(-1, size) for size in atlas.labels.shape], [1]))
     extent = np.linalg.solve(to_atlas, np.transpose(corners))[:3]
-    first, last = np.floor(extent.min(axis=1)), np.ceil(extent.max(axis=1))
+    first = np.floor(extent.min(axis=1))
+    last = np.ceil(extent.max(axis=1))
     to_atlas[:3, 3] += to_atlas[:3, :3] @ first
     labels = _nearest_labels(atlas, (last - first + 1).astype(int).tolist(), to_atlas)
     sizes = np.bincount(labels.ravel(), minlength=len(atlas.regions) + 1)[1:]
@@ -218,7 +225,8 @@ def plane_points(centre: Floats, axis: int, at: float, step: float) -> Floats:
     offsets = np.arange(-FIELD_MM / 2, FIELD_MM / 2 + step / 2, step)
     across, up = (other for other in range(3) if other != axis)
     points = np.full((len(offsets), len(offsets), 3), at, dtype=float)
-    points[..., across], points[..., up] = centre[across] + offsets, (centre[up] + offsets)[:, None]
+    points[..., across] = centre[across] + offsets
+    points[..., up] = (centre[up] + offsets)[:, None]
     return points
 
 
@@ -237,7 +245,8 @@ def _preview_voxels(grid: Grid, centre: tuple[float, ...]) -> tuple[tuple[Ints, 
         plane_points(np.array(centre), axis, centre[axis] + offset, PREVIEW_STEP_MM)
         for axis, offset in enumerate(_PREVIEW_OFFSETS)
     ]
-    voxels = np.stack(planes) @ (inverse := np.linalg.inv(grid.matrix))[:3, :3].T + inverse[:3, 3]
+    inverse = np.linalg.inv(grid.matrix)
+    voxels = np.stack(planes) @ inverse[:3, :3].T + inverse[:3, 3]
     return nearest_voxels(grid, np.moveaxis(voxels, -1, 0))
 
 
@@ -247,5 +256,7 @@ def preview(volume: AnyArray, grid: Grid, template: Grid) -> AnyArray:
     views = volume[voxels].astype(np.float32)
     views[~(inside & (views > 0) & (views < np.inf))] = 0
     lit = np.sort(views[views > 0])
-    views *= 255 / lit[len(lit) * 199 // 200] if len(lit) else 0
+    if len(lit):
+        white = lit[len(lit) * 199 // 200]  # the 99.5th percentile
+        views *= 255 / white
     return np.minimum(views, 255).astype(np.uint8)
