@@ -16,23 +16,28 @@ from bidsssm.images.template import at_level, guide_to, likeness, mirror_differe
 
 _LEAST_LIKENESS = 0.45  # of the template's usual one
 _LEAST_OUTLINE = 0.5  # the correlation of the intensities themselves
-_SIZES = (0.65, 1.3)
+_LEAST_SIZE = 0.65  # against the template, in any direction
+_MOST_SIZE = 1.3
 _ATTENUATED = 0.6  # of a head's whole attenuation; corrected scans of fdg-ad reach 0.47
 
 
 def _misfit(on_lattice: Floats, mapping: Floats, template: Template) -> tuple[Misfit, float]:
     """What is wrong with a scan that has been fitted, if anything, and its likeness."""
-    guide, values = guide_to(template), on_lattice[template.inside]
-    mean, seen = guide.fixed.values, np.isfinite(values)
+    guide = guide_to(template)
+    mean = guide.fixed.values
+    values = on_lattice[template.inside]
+    seen = np.isfinite(values)
     if seen.mean() < 0.2 or not np.ptp(values[seen]) > 0:
         return Misfit.NO_BRAIN, 0
     alike = likeness(on_lattice, template.mean, guide.core)
     sizes = np.linalg.svd(mapping[:3, :3], compute_uv=False)
-    is_alike = alike > _LEAST_LIKENESS * template.likeness
-    if not template.has_anatomy:
+    if template.has_anatomy:
+        is_alike = alike > _LEAST_LIKENESS * template.likeness
+    else:
         is_alike = np.corrcoef(values[seen], mean[seen])[0, 1] > _LEAST_OUTLINE
-    fits = is_alike and _SIZES[0] < sizes.min() and sizes.max() < _SIZES[1]
-    return Misfit.NONE if fits else Misfit.UNLIKE, alike
+    if is_alike and sizes.min() > _LEAST_SIZE and sizes.max() < _MOST_SIZE:
+        return Misfit.NONE, alike
+    return Misfit.UNLIKE, alike
 
 
 def _attenuation_left(values: Floats, template: Template) -> float:
@@ -41,12 +46,30 @@ def _attenuation_left(values: Floats, template: Template) -> float:
     mean = guide.fixed.values
     usable = (values > 0) & (mean > 0.35 * np.percentile(mean, 95)) & (guide.depth > 12)
     design = np.column_stack([guide.attenuation, guide.fixed.places])[usable]
-    logs, weights = np.log(values[usable] / mean[usable]), (mean / template.spread)[usable]
+    logs = np.log(values[usable] / mean[usable])
+    weights = (mean / template.spread)[usable]
     for _ in range(2):
         fit = np.linalg.lstsq(design * weights[:, np.newaxis], logs * weights)[0]
         left = (logs - design @ fit) * weights
         weights = weights / np.hypot(1, left / (3 * np.median(np.abs(left)) + 1e-12))
     return float(fit[0])
+
+
+def _no_emission(volume: Floats) -> Misfit:
+    """Why a volume cannot show a brain's uptake, if its values alone say so."""
+    known = volume[np.isfinite(volume)]
+    if not len(known):
+        return Misfit.NO_BRAIN
+    # Air is -1000 in a CT. Noise takes a PET below zero too, but not by as much.
+    if (known < -500).mean() > 0.1 and np.percentile(known, 99) < 3000:
+        return Misfit.CT
+    return Misfit.NONE if np.ptp(known) > 0 and known.max() > 0 else Misfit.NO_BRAIN
+
+
+def _rms_shift_mm(points: Floats, mapping: Floats) -> float:
+    """How far a (4, 4) mapping moves the points (n, 3)."""
+    shifts = points @ (mapping - np.eye(4))[:3, :3].T + mapping[:3, 3]
+    return float(np.sqrt((shifts**2).sum(axis=1).mean()))
 
 
 @dataclass(frozen=True)
@@ -60,14 +83,10 @@ class Normalise:
 
     def __call__(self, scan: Scan) -> Scan:
         volume, grid = coarse(with_unseen_planes(scan.values), scan.grid, 2)
-        known = volume[np.isfinite(volume)]
-        # Air is -1000 in a CT. Noise takes a PET below zero too, but not by as much.
-        is_ct = len(known) > 0 and (known < -500).mean() > 0.1 and np.percentile(known, 99) < 3000
-        if is_ct or not (len(known) and np.ptp(known) > 0 and known.max() > 0):
+        misfit = _no_emission(volume)
+        if misfit != Misfit.NONE:
             empty = Scan(np.full(self.grid.shape, np.nan), self.grid, scan.notes)
-            return empty.then(
-                empty.values, edge=np.nan, misfit=Misfit.CT if is_ct else Misfit.NO_BRAIN
-            )
+            return empty.then(empty.values, edge=np.nan, misfit=misfit)
         template = self.template
         warp = normalise(volume, grid, guide_to(template).fixed)
         placed = warp(volume, grid, self.grid)
@@ -78,7 +97,7 @@ class Normalise:
             small = smooth(small, working, 6)
         on_lattice = moved(small, working, template.grid)
         misfit, _ = _misfit(on_lattice, warp.affine, template)
-        near = moved(1.0 * (template.mean > 0), template.grid, self.grid) > 0.01
+        near = moved((template.mean > 0).astype(float), template.grid, self.grid) > 0.01
         placed = np.where(near, placed, np.nan)
         return Scan(placed, self.grid, scan.notes).then(placed, edge=np.nan, misfit=misfit)
 
@@ -94,11 +113,13 @@ class Realign:
     is_pet: bool
 
     def __call__(self, scan: Scan) -> Scan:
-        template, guide = self.template, guide_to(self.template)
+        template = self.template
+        guide = guide_to(template)
         fixed = guide.fixed
         volume: Floats = np.asarray(scan.values, dtype=np.float32)
         small, working = working_copy(volume, scan.grid, self.grid)
-        added, width, side = 0.0, np.nan, np.nan
+        added = 0.0
+        width = np.nan
         if template.widths:
             bright = guide.bright_on(working)
             added, width = blur_to_match(small, working, bright, template.widths)
@@ -115,34 +136,33 @@ class Realign:
             and _attenuation_left(values, template) > _ATTENUATED
         ):
             misfit = Misfit.ATTENUATED
+        side = np.nan
         if template.sides is not None and misfit == Misfit.NONE:
             side = float(mirror_difference(small, working, fixed, mapping) @ template.sides)
         if self.moves and misfit == Misfit.NONE:
-            scan = replace(
-                scan, grid=self.grid, values=moved(volume, scan.grid, self.grid, mapping)
-            )
-        shifts = fixed.points[::20] @ (mapping - np.eye(4))[:3, :3].T + mapping[:3, 3]
+            aligned = moved(volume, scan.grid, self.grid, mapping)
+            scan = replace(scan, grid=self.grid, values=aligned)
         return scan.then(
             scan.values,
             misfit=scan.notes.get("misfit") or misfit,
             likeness=float(alike),
             side=side,
             resolution_mm=width,
-            smoothed_mm=added * self.moves,
-            moved_mm=np.sqrt((shifts**2).sum(axis=1).mean()) * self.moves,
+            smoothed_mm=added if self.moves else 0.0,
+            moved_mm=_rms_shift_mm(fixed.points[::20], mapping) if self.moves else 0.0,
             lattice=at_level(values, fixed.values).astype(np.float32),
         )
 
 
 def with_template(job: ScanJob, recipe: TemplateRecipe) -> ScanJob:
     """The job of a scan, once its recipe has the template that it will keep."""
-    (first, *rest), template = job.steps, recipe.template
+    first, *rest = job.steps
+    template = recipe.template
     if template is None or recipe.learns_template:
         return job
     if isinstance(first, Normalise):
         first = replace(first, template=template)
     if template.count and (recipe.realign or isinstance(first, Normalise)):
-        rest.insert(
-            0, Realign(template, recipe.grid, recipe.realign, recipe.entities["suffix"] == "pet")
-        )
+        is_pet = recipe.entities["suffix"] == "pet"
+        rest.insert(0, Realign(template, recipe.grid, moves=recipe.realign, is_pet=is_pet))
     return replace(job, steps=(first, *rest))

@@ -16,7 +16,6 @@ from bidsssm.core.features import (
     AtlasRecipe,
     BaseRecipe,
     StoredAtlas,
-    TemplateRecipe,
     VoxelRecipe,
 )
 from bidsssm.core.spaces import Atlas, Grid
@@ -44,12 +43,16 @@ def aal95(shift_mm: tuple[float, float, float] = AAL_SHIFT_MM) -> Atlas:
     left, right, vermis, left_pons, right_pons = range(_CEREBRAL_REGIONS + 1, len(regions) + 1)
 
     merged = np.arange(117, dtype=np.uint8)
-    merged[91:109:2], merged[92:109:2], merged[109:] = left, right, vermis
-    labels, affine = merged[np.asarray(image.dataobj)], np.array(image.affine)
+    merged[91:109:2] = left
+    merged[92:109:2] = right
+    merged[109:] = vermis
+    labels = merged[np.asarray(image.dataobj)]
+    affine = np.array(image.affine)
     affine[:3, 3] += shift_mm
 
     reach = int(_PONS_RADII_MM.max())
-    offsets = np.mgrid[3 * (slice(-reach, reach + 1),)].reshape(3, -1).T  # AAL's voxels are 1 mm
+    around = slice(-reach, reach + 1)  # AAL's voxels are 1 mm
+    offsets = np.mgrid[around, around, around].reshape(3, -1).T
     points = _PONS_CENTRE_MM + offsets[((offsets / _PONS_RADII_MM) ** 2).sum(axis=1) <= 1]
     voxels = tuple(np.rint(nib.affines.apply_affine(np.linalg.inv(affine), points)).astype(int).T)
     pons = np.where(points[:, 0] < 0, left_pons, right_pons)
@@ -81,6 +84,7 @@ def regional_coverage(volume: AnyArray, affine: Floats, atlas: Atlas) -> Floats:
 
 
 def _valid_voxels(volume: AnyArray, affine: Floats, atlas: Atlas) -> tuple[Ints, AnyArray]:
+    """The region, from 0, and the value of each finite voxel that has a label."""
     if volume.ndim != 3:
         raise ValueError(f"expected a three-dimensional volume, got shape {volume.shape}")
     labels = atlas.labels_on(volume.shape, affine)
@@ -104,7 +108,8 @@ def read_labels(path: Path, names: dict[int, str], *, all_named: bool) -> tuple[
     if np.abs(volume - volume.round()).max() > 0.01 or volume.min() < 0:
         remedy = "Give an image of whole label numbers, resampled only by nearest neighbour."
         raise refusal(path, "is not a label image: it has fractions or negative values", remedy)
-    numbers, ids = np.array([0, *names]), volume.round().astype(np.int64)
+    numbers = np.array([0, *names])
+    ids = volume.round().astype(np.int64)
     position = np.searchsorted(numbers, ids).clip(max=len(names))
     named = numbers[position] == ids
     if all_named and not named.all():
@@ -118,7 +123,10 @@ def read_labels(path: Path, names: dict[int, str], *, all_named: bool) -> tuple[
 
 def atlas_of(recipe: BaseRecipe) -> Atlas | None:
     """The atlas that a recipe measures with or, for voxels in MNI space, names places with."""
-    if isinstance(recipe, AtlasRecipe) and isinstance(recipe.atlas, StoredAtlas):
-        return recipe.atlas.atlas()
-    is_aal = isinstance(recipe, AtlasRecipe) or (isinstance(recipe, VoxelRecipe) and recipe.in_mni)
-    return aal95(recipe.aal_shift_mm) if is_aal and isinstance(recipe, TemplateRecipe) else None
+    if isinstance(recipe, AtlasRecipe):
+        if isinstance(recipe.atlas, StoredAtlas):
+            return recipe.atlas.atlas()
+        return aal95(recipe.aal_shift_mm)
+    if isinstance(recipe, VoxelRecipe) and recipe.in_mni:
+        return aal95(recipe.aal_shift_mm)
+    return None

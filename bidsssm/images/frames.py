@@ -8,7 +8,7 @@ import numpy as np
 
 from bidsssm.core.errors import InputError, listing, refusal
 from bidsssm.core.features import FileRecipe
-from bidsssm.estimators.types import Floats
+from bidsssm.estimators.types import Bools, Floats
 
 Window = tuple[float, float]
 FRAME_KEYS = ("FrameTimesStart", "FrameDuration")
@@ -30,19 +30,21 @@ class Frames(NamedTuple):
         return Frames(self.starts - self.injection, self.ends - self.injection)
 
     def on_clock_of(self, recipe: FileRecipe) -> "Frames":
-        keeps_own = (
-            not recipe.window_from_injection and recipe.window and self.covers(recipe.window)
-        )
-        return self if keeps_own else self.from_injection()
+        """Counted from the injection, unless the recipe's window is on these frames' clock."""
+        if not recipe.window_from_injection and recipe.window and self.covers(recipe.window):
+            return self
+        return self.from_injection()
 
     @property
     def span(self) -> Window:
         return float(self.starts[0] / 60), float(self.ends[-1] / 60)
 
     def covers(self, window: Window) -> bool:
-        return bool(self._inside(window).sum() >= _LEAST_COVERED * 60 * (window[1] - window[0]))
+        start, end = window
+        return bool(self._inside(window).sum() >= _LEAST_COVERED * 60 * (end - start))
 
     def _inside(self, window: Window) -> Floats:
+        """The seconds of each frame that lie in the window."""
         start, end = 60 * np.array(window)
         return (np.minimum(self.ends, end) - np.maximum(self.starts, start)).clip(0)
 
@@ -50,29 +52,31 @@ class Frames(NamedTuple):
         """Each frame's share of the window, by how much of its duration lies inside."""
         inside = self._inside(window)
         if not self.covers(window):
+            first, last = self.span
+            start, end = window
+            covered = inside.sum() / 60 / (end - start)
             cause = (
-                f"its frames run from {self.span[0]:g} to {self.span[1]:g} min, and cover "
-                f"{inside.sum() / 60 / (window[1] - window[0]):.0%} of the window {window[0]:g} to "
-                f"{window[1]:g} min"
+                f"its frames run from {first:g} to {last:g} min, and cover "
+                f"{covered:.0%} of the window {start:g} to {end:g} min"
             )
-            raise refusal(
-                where,
-                cause,
-                "Choose a `window`, in minutes after the injection, that every scan covers.",
-            )
+            remedy = "Choose a `window`, in minutes after the injection, that every scan covers."
+            raise refusal(where, cause, remedy)
         return inside / inside.sum()
 
 
 def checked_frames(starts: Floats, ends: Floats, sidecar: dict[str, Any], where: Path) -> Frames:
+    """Of times in seconds, which must run forward. The sidecar may say when the injection was."""
     if not (len(starts) and (ends > starts).all() and (starts[1:] >= ends[:-1] - 1).all()):
         cause = "has frame times that are missing, overlap or run backward"
         raise refusal(where, cause, "Give each frame's start and length in seconds, in order.")
     injection = sidecar.get("InjectionStart")
-    is_apart = isinstance(injection, int | float) and abs(injection) > _SAME_START_SECONDS
-    return Frames(starts, ends, float(injection or 0) if is_apart else 0)
+    if isinstance(injection, int | float) and abs(injection) > _SAME_START_SECONDS:
+        return Frames(starts, ends, float(injection))
+    return Frames(starts, ends)
 
 
 def sidecar_frames(sidecar: dict[str, Any], count: int, where: Path) -> Frames:
+    """The times of an image's `count` frames, as its sidecar gives them."""
     try:
         starts, lengths = (np.array(sidecar[key], dtype=float).reshape(count) for key in FRAME_KEYS)
     except (KeyError, TypeError, ValueError):
@@ -103,33 +107,42 @@ def chosen_window(
     window: Window | None, frames: dict[Path, Frames], where: str
 ) -> tuple[Window | None, list[str]]:
     """The minutes after the injection to average, and notes on how they were read."""
-    late = {found.injection / 60 for found in frames.values()}
+    late = {times.injection / 60 for times in frames.values()}
+    from_injection = {path: times.from_injection() for path, times in frames.items()}
     if window is None and frames:
-        return _whole_span({path: f.from_injection() for path, f in frames.items()}, where)
+        return _whole_span(from_injection, where)
     if window is None or not any(late):
         return window, []
-    if len(late) == 1 and not any(f.from_injection().covers(window) for f in frames.values()):
+    if len(late) == 1 and not any(times.covers(window) for times in from_injection.values()):
         start, end = np.subtract(window, late.pop()).tolist()
         note = (
             f"The window was read on the frames' clock: {start:g} to {end:g} min after injection."
         )
-        if all(found.covers(window) for found in frames.values()):
+        if all(times.covers(window) for times in frames.values()):
             return (start, end), [note]
     return window, ["The window counts from the injection, which is not at the frames' time zero."]
 
 
 def _whole_span(frames: dict[Path, Frames], where: str) -> tuple[Window, list[str]]:
     """The window when none is chosen, which needs all scans to be equally long, and a note."""
-    spans = {path: found.span for path, found in frames.items()}
+    spans = {path: times.span for path, times in frames.items()}
     if np.ptp(list(spans.values()), axis=0).max() > _SAME_SPAN_MINUTES:
         examples = {f"{start:g} to {end:g} min": path for path, (start, end) in spans.items()}
-        cause = "the scans are of unequal length: " + listing(
-            (f"{span} ({path.name})" for span, path in examples.items()), 4
-        )
+        lengths = [f"{span} ({path.name})" for span, path in examples.items()]
+        cause = f"the scans are of unequal length: {listing(lengths, 4)}"
         raise refusal(where, cause, "Choose a `window` = [start, end], in minutes, that all cover.")
     start, end = next(iter(spans.values()))
     note = f"No time window was chosen, so all of {start:g} to {end:g} min is averaged."
     return (start, end), [note]
+
+
+def _frame_level(frame: Floats, measured: Bools, total: Floats, seen: Floats) -> float:
+    """A frame against the average so far, `total / seen`, where both have values."""
+    both = measured & (seen > 0)
+    so_far = (total[both] / seen[both]).sum() if both.any() else 0
+    if so_far > 0:
+        return max(frame[both].sum() / so_far, 1e-9)
+    return 1.0 if measured.any() else 0.0
 
 
 def average_frames(
@@ -145,12 +158,11 @@ def average_frames(
     expected = 0.0
     for weight, frame in frames:
         measured = np.isfinite(frame) & (np.abs(frame) > faint * np.fmax.reduce(frame, axis=None))
-        both = measured & (seen > 0)
-        so_far = (total[both] / seen[both]).sum() if both.any() else 0
-        level = max(frame[both].sum() / so_far, 1e-9) if so_far > 0 else float(measured.any())
+        level = _frame_level(frame, measured, total, seen)
         total = total + weight * np.where(measured, frame, 0)
         seen = seen + weight * level * measured
         expected += weight * level
     enough = (seen >= _LEAST_SEEN * expected) & (seen > 0)
     whole = np.divide(expected * total, seen, out=np.full(total.shape, np.nan), where=enough)
-    return whole, float(np.nansum(np.abs(whole - total)) / (np.nansum(np.abs(whole)) or 1))
+    made_up = np.nansum(np.abs(whole - total)) / (np.nansum(np.abs(whole)) or 1)
+    return whole, float(made_up)

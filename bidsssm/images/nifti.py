@@ -63,6 +63,7 @@ class Header(NamedTuple):
 
 @contextmanager
 def reading(path: ImageFile, *more_errors: type[Exception]) -> Iterator[None]:
+    """Turn the errors of reading a damaged file into a refusal."""
     errors = _READ_ERRORS + more_errors
     try:
         yield
@@ -72,6 +73,7 @@ def reading(path: ImageFile, *more_errors: type[Exception]) -> Iterator[None]:
 
 
 def check_geometry(path: ImageFile, image: Any) -> None:
+    """Refuse a nibabel image that is too large, or no volume of numbers in millimetres."""
     size = " × ".join(map(str, image.shape))
     if max(image.shape[:3], default=0) > MOST_VOXELS_PER_AXIS:
         cause = f"has {size} voxels, above the limit of {MOST_VOXELS_PER_AXIS} on an axis"
@@ -120,12 +122,13 @@ def data_offset(image: Any) -> int:
 
 def _rival_forms(image: Any) -> Reason | None:
     """How the header's two accounts of position contradict each other, if they do."""
-    (sform, s_code), (qform, q_code) = image.get_sform(coded=True), image.get_qform(coded=True)
+    sform, s_code = image.get_sform(coded=True)
+    qform, q_code = image.get_qform(coded=True)
     if not (s_code and q_code):
         return None
     if np.linalg.det(sform) * np.linalg.det(qform) < 0:
         return reason("sides_in_doubt")
-    corners = np.array([[*corner, 1] for corner in product(*((0, n) for n in image.shape[:3]))])
+    corners = np.array(list(product(*[(0, size) for size in image.shape[:3]], [1])))
     apart = np.linalg.norm(corners @ (sform - qform).T, axis=1).max()
     if q_code >= _TEMPLATE_CODE and apart > _SAME_PLACE_MM:
         return reason("position_in_doubt", apart_mm=apart)
@@ -139,9 +142,8 @@ def _stream(path: Path) -> BufferedIOBase:
 def read_header(path: ImageFile) -> Header:
     """Check all that can be checked without decompressing the voxels."""
     image = _open(path)
-    header = Header(
-        Grid.of(image.shape, image.affine), math.prod(image.shape[3:]), _rival_forms(image)
-    )
+    grid = Grid.of(image.shape, image.affine)
+    header = Header(grid, math.prod(image.shape[3:]), _rival_forms(image))
     if isinstance(path, LoadedImage):
         return header
     expected = data_offset(image) + math.prod(image.shape) * image.get_data_dtype().itemsize
@@ -150,7 +152,7 @@ def read_header(path: ImageFile) -> Header:
         # gzip ends with the length of its last member, which is usually the only one.
         stated = int.from_bytes(stream.read(), "little") if path.suffix.lower() == ".gz" else size
     if stated != expected % 2**32:
-        list(read_frames(path, [header.frames - 1]))
+        list(read_frames(path, [header.frames - 1]))  # which refuses a file that is cut short
     return header
 
 
@@ -188,12 +190,8 @@ def _with_true_zeros(frame: Floats, proxy: Any) -> Floats:
     return frame
 
 
-def read_grid(path: ImageFile) -> Grid:
-    image = _open(path)
-    return Grid.of(image.shape, image.affine)
-
-
 def read_volume(path: ImageFile) -> tuple[Floats, Grid]:
+    """Of an image that must have only one frame."""
     image = _open(path)
     if math.prod(image.shape[3:]) != 1:
         raise refusal(path, f"has {image.shape[3]} volumes, and one is needed", "Give a 3D image.")
@@ -202,6 +200,7 @@ def read_volume(path: ImageFile) -> tuple[Floats, Grid]:
 
 
 def nifti_bytes(volume: AnyArray, grid: Grid) -> bytes:
+    """The content of a .nii.gz file."""
     stored = volume.astype(np.uint8) if volume.dtype == bool else volume
     image = nib.Nifti1Image(stored, grid.matrix, dtype=stored.dtype)
     image.header.set_xyzt_units("mm")

@@ -1,6 +1,7 @@
 """From the scanner's space to a template's, with no MRI, and the motion between frames."""
 
 import functools
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -23,6 +24,7 @@ _USUAL_SIZE = 0.93  # of a real brain, against the ICBM average
 
 
 def blurred(volume: Floats, grid: Grid, fwhm: float) -> Floats:
+    """Gaussian smoothing in mm, as if the outermost voxels went on beyond the grid."""
     return ndimage.gaussian_filter(
         volume, fwhm / FWHM_PER_SIGMA / grid.voxel_mm, mode="nearest", truncate=3
     )
@@ -31,7 +33,8 @@ def blurred(volume: Floats, grid: Grid, fwhm: float) -> Floats:
 @functools.cache
 def fdg_like() -> tuple[Floats, Grid]:
     """Four parts grey matter to one of white, from the ICBM maps, as a scanner would see it."""
-    (grey, fine), (white, _) = icbm152("gm"), icbm152("wm")
+    grey, fine = icbm152("gm")
+    white, _ = icbm152("wm")
     uptake, grid = coarse((4 * grey.astype(np.float32) + white) / 1020, fine, 2)
     return blurred(uptake, grid, 12), grid
 
@@ -40,7 +43,8 @@ def _rough_image(volume: Floats, grid: Grid) -> tuple[Floats, Grid]:
     """Hot spots are cut down, so that a bladder or a tumour is not taken for the brain."""
     volume, grid = coarse(np.nan_to_num(volume).clip(0), grid, 6)
     litre = min(volume.size, int(1e6 / np.prod(grid.voxel_mm)))
-    ceiling = 1.3 * np.partition(volume.ravel(), -litre // 2)[-litre // 2]
+    half_litre = math.ceil(litre / 2)
+    ceiling = 1.3 * np.partition(volume.ravel(), -half_litre)[-half_litre]
     return blurred(np.minimum(volume, ceiling or np.inf), grid, 12), grid
 
 
@@ -59,7 +63,8 @@ def _correlation(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats)
 
 def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
     """Find the brain wherever it lies, and fit it from coarse to fine."""
-    (rough, rough_grid), outline = _rough_image(volume, grid), _rough_fixed(fixed)
+    rough, rough_grid = _rough_image(volume, grid)
+    outline = _rough_fixed(fixed)
     mass = ndimage.gaussian_filter(
         rough**2, 30 / rough_grid.voxel_mm, mode="constant", truncate=2.5
     )
@@ -72,13 +77,13 @@ def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
         start = fit_affine(rough, rough_grid, outline, start, is_rigid=True, is_rough=True)
         return fit_affine(rough, rough_grid, outline, start, is_rough=True)
 
-    mapping = max(
-        map(from_pitch, _PITCHES), key=lambda own: _correlation(rough, rough_grid, outline, own)
-    )
+    agreement = functools.partial(_correlation, rough, rough_grid, outline)
+    mapping = max(map(from_pitch, _PITCHES), key=agreement)
     fine, fine_grid = coarse(volume, grid, 2)
     fine = np.where(np.isnan(fine), np.nan, blurred(np.nan_to_num(fine), fine_grid, 6))
     mapping = fit_affine(fine, fine_grid, fixed, mapping, is_rough=True)
-    return fit_warp(fine, fine_grid, fixed, fit_affine(fine, fine_grid, fixed, mapping))
+    mapping = fit_affine(fine, fine_grid, fixed, mapping)
+    return fit_warp(fine, fine_grid, fixed, mapping)
 
 
 def frame_motions(frames: Iterable[Floats], grid: Grid, weights: list[float]) -> list[Floats]:
@@ -88,30 +93,32 @@ def frame_motions(frames: Iterable[Floats], grid: Grid, weights: list[float]) ->
     """
     count = len(weights)
     periods = [at * min(count, _MOST_PERIODS) // count for at in range(count)]
-    shares, means = np.bincount(periods, weights).astype(float), dict[int, Floats]()
+    shares = np.bincount(periods, weights).astype(float)
+    means: dict[int, Floats] = {}
     for frame, period, weight in zip(frames, periods, weights, strict=True):
         small, working = coarse(frame, grid, WORKING_MM)
         means[period] = means.get(period, 0) + weight / shares[period] * np.nan_to_num(small)
-    motions = _rigid_motions(
-        [blurred(mean, working, 8) for mean in means.values()], working, shares
-    )
+    smoothed = [blurred(mean, working, 8) for mean in means.values()]
+    motions = _rigid_motions(smoothed, working, shares)
     return [motions[period] for period in periods]
 
 
 def _rigid_motions(frames: list[Floats], grid: Grid, weights: Floats) -> list[Floats]:
+    """Each frame is fitted to the one that weighs most, and then to the mean of all of them."""
     motions: list[Floats] = [np.eye(4)] * len(frames)
     reference = frames[int(np.argmax(weights))]
     for _ in range(2):
-        if not (
-            inside := ndimage.binary_dilation(reference > 0.25 * np.percentile(reference, 99.5))
-        ).any():
+        inside = ndimage.binary_dilation(reference > 0.25 * np.percentile(reference, 99.5))
+        if not inside.any():
             break
         fixed = FixedImage(reference / reference[inside].mean(), grid, inside)
         motions = [
             fit_affine(frame, grid, fixed, start, is_rigid=True)
             for frame, start in zip(frames, motions, strict=True)
         ]
-        still = [moved(frame, grid, grid, one) for frame, one in zip(frames, motions, strict=True)]
+        still = [
+            moved(frame, grid, grid, motion) for frame, motion in zip(frames, motions, strict=True)
+        ]
         reference = np.tensordot(weights, np.nan_to_num(still), 1)
     return motions
 
@@ -120,5 +127,7 @@ def with_unseen_planes(volume: Floats) -> Floats:
     """In a scanner's image a zero is measured, unless its whole plane is empty."""
     volume = np.nan_to_num(volume, posinf=0, neginf=0).astype(np.float32)
     x, y, z = (volume.any(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
-    volume[~x], volume[:, ~y], volume[:, :, ~z] = np.nan, np.nan, np.nan
+    volume[~x] = np.nan
+    volume[:, ~y] = np.nan
+    volume[:, :, ~z] = np.nan
     return volume

@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 from scipy import ndimage
 
 from bidsssm.core.errors import Problems
+from bidsssm.core.features import Template
 from bidsssm.core.spaces import Atlas, Grid, nearest_voxels, preview
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import read_labels, regional_coverage, regional_means
@@ -42,6 +43,7 @@ def _over_measured(operator: Callable[[Floats], Floats], volume: Floats, least: 
 
 
 def blur(volume: Floats, grid: Grid, fwhm: float) -> Floats:
+    """Gaussian smoothing in mm, with zeros beyond the grid."""
     return ndimage.gaussian_filter(volume, fwhm / FWHM_PER_SIGMA / grid.voxel_mm, mode="constant")
 
 
@@ -52,9 +54,13 @@ def smooth(volume: Floats, grid: Grid, fwhm: float, *, blurs_edge: bool = False)
     """
     measured = np.isfinite(volume)
     if not blurs_edge:
-        return np.where(measured, _over_measured(lambda v: blur(v, grid, fwhm), volume, 0), np.nan)
-    reached = measured.all() or blur(measured.astype(np.float32), grid, fwhm) > _REACH_OF_A_BLUR
-    return np.where(reached, blur(np.where(measured, volume, 0), grid, fwhm), np.nan)
+        smoothed = _over_measured(partial(blur, grid=grid, fwhm=fwhm), volume, least=0)
+        return np.where(measured, smoothed, np.nan)
+    smoothed = blur(np.where(measured, volume, 0), grid, fwhm)
+    if measured.all():
+        return smoothed
+    reached = blur(measured.astype(np.float32), grid, fwhm) > _REACH_OF_A_BLUR
+    return np.where(reached, smoothed, np.nan)
 
 
 def edge_brightness(volume: Floats) -> float:
@@ -64,8 +70,9 @@ def edge_brightness(volume: Floats) -> float:
     if not measured.any():
         return 0.0
     # Along one axis only, which samples the edge well enough.
-    inner, outer = volume[:, 1:][measured[:, 1:] & ~measured[:, :-1]], volume[:, :-1]
-    rim = np.concatenate([inner, outer[measured[:, :-1] & ~measured[:, 1:]]])
+    back = volume[:, 1:][measured[:, 1:] & ~measured[:, :-1]]
+    front = volume[:, :-1][measured[:, :-1] & ~measured[:, 1:]]
+    rim = np.concatenate([back, front])
     bright = np.percentile(volume[measured][::7], 90)
     return float(np.median(rim) / bright) if len(rim) and bright > 0 else 0.0
 
@@ -93,8 +100,10 @@ def resample(volume: AnyArray, source: Grid, target: Grid, *, nearest: bool = Fa
             cval=outside,
         )
 
-    if coincide or nearest:
-        return move(volume, mapping.round() if coincide else mapping, 0, 0 if nearest else np.nan)
+    if coincide:
+        return move(volume, mapping.round(), order=0, outside=0 if nearest else np.nan)
+    if nearest:
+        return move(volume, order=0)
     return _over_measured(move, volume, least=0.5 - _SAME_PLACE)
 
 
@@ -107,7 +116,9 @@ class Scan:
     notes: dict[str, AnyArray] = field(default_factory=dict)
 
     def then(self, values: Floats, **notes: Any) -> "Scan":
-        return Scan(values, self.grid, self.notes | {k: np.asarray(v) for k, v in notes.items()})
+        """With other values and further notes."""
+        arrays = {name: np.asarray(note) for name, note in notes.items()}
+        return Scan(values, self.grid, self.notes | arrays)
 
 
 class PreparationStep(Protocol):
@@ -152,20 +163,27 @@ class SampleAtlas:
     regions: tuple[str, ...]
 
     def __call__(self, scan: Scan) -> Scan:
-        volume, matrix, atlas = scan.values, scan.grid.matrix, self.atlas
-        own = Grid.of(atlas.labels.shape, atlas.affine)
-        x, y, z = steps = np.maximum(1, (_PROBE_SPACING_MM / own.voxel_mm).round()).astype(int)
-        points = own.millimetres(np.argwhere(atlas.labels[::x, ::y, ::z]) * steps)
-        inverse = np.linalg.inv(matrix)
-        voxels, inside = nearest_voxels(scan.grid, inverse[:3, :3] @ points.T + inverse[:3, 3:])
+        volume = scan.values
+        matrix = scan.grid.matrix
+        atlas = self.atlas
         at = [atlas.regions.index(name) for name in self.regions]
         return scan.then(
             regional_means(volume, matrix, atlas)[at],
             preview=preview(volume, scan.grid, self.grid),
             volume=resample(volume, scan.grid, self.grid).astype(np.float32),
-            probes=np.where(inside, volume[voxels], np.nan),
+            probes=self._probes(scan),
             coverage=regional_coverage(volume, matrix, atlas)[at],
         )
+
+    def _probes(self, scan: Scan) -> Floats:
+        """The scan at those points of the lattice that have a label; NaN beyond its grid."""
+        atlas_grid = Grid.of(self.atlas.labels.shape, self.atlas.affine)
+        steps = np.maximum(1, (_PROBE_SPACING_MM / atlas_grid.voxel_mm).round()).astype(int)
+        x, y, z = steps
+        points = atlas_grid.millimetres(np.argwhere(self.atlas.labels[::x, ::y, ::z]) * steps)
+        inverse = np.linalg.inv(scan.grid.matrix)
+        voxels, inside = nearest_voxels(scan.grid, inverse[:3, :3] @ points.T + inverse[:3, 3:])
+        return np.where(inside, scan.values[voxels], np.nan)
 
 
 @dataclass(frozen=True)
@@ -177,14 +195,14 @@ class SampleSegmentation:
     measure: str
 
     def __call__(self, scan: Scan) -> Scan:
-        own, labelled = read_labels(self.path, self.names, all_named=False)
-        voxel_mm3 = abs(np.linalg.det(own.affine[:3, :3]))
+        atlas, labelled = read_labels(self.path, self.names, all_named=False)
+        voxel_mm3 = abs(np.linalg.det(atlas.affine[:3, :3]))
         if self.measure == "volume":
-            counts = np.bincount(own.labels.ravel(), minlength=len(own.regions) + 1)[1:]
+            counts = np.bincount(atlas.labels.ravel(), minlength=len(atlas.regions) + 1)[1:]
             values = np.where(counts > 0, counts * voxel_mm3, np.nan)
         else:
-            values = regional_means(scan.values, scan.grid.matrix, own)
-        by_name = pd.Series(values, index=own.regions).reindex(list(self.regions))
+            values = regional_means(scan.values, scan.grid.matrix, atlas)
+        by_name = pd.Series(values, index=atlas.regions).reindex(list(self.regions))
         return scan.then(by_name.to_numpy(), labelled=labelled * voxel_mm3)
 
 
@@ -207,18 +225,28 @@ class ScanJob:
         return replace(self, steps=self.steps[:1])
 
     def run(self, store: "ScanStore") -> Scan:
-        is_begun = len(self.steps) > 2 and store.has(self.first)
-        scan = store.scan(self.first) if is_begun else self._read()
-        for step in self.steps[is_begun:]:
+        """The prepared scan. It goes on from the first step's result, if the store has that."""
+        if len(self.steps) > 2 and store.has(self.first):
+            scan = store.scan(self.first)
+            remaining = self.steps[1:]
+        else:
+            scan = self._read()
+            remaining = self.steps
+        for step in remaining:
             scan = step(scan)
         return scan
 
     def _read(self) -> Scan:
-        used, grid = np.flatnonzero(self.frame_weights).tolist(), self.grid
-        frames, weights = read_frames(self.image, used), [self.frame_weights[at] for at in used]
+        grid = self.grid
+        used = np.flatnonzero(self.frame_weights).tolist()
+        weights = [self.frame_weights[at] for at in used]
+        frames = read_frames(self.image, used)
         if len(used) == 1:
             (volume,) = frames
-            volume[np.isinf(volume) | ((volume == 0) & (not self.zero_is_measured))] = np.nan
+            unmeasured = np.isinf(volume)
+            if not self.zero_is_measured:
+                unmeasured |= volume == 0
+            volume[unmeasured] = np.nan
             return Scan(volume, grid).then(volume, made_up=0.0)
         if self.corrects_motion:
             motions = frame_motions(frames, grid, weights)
@@ -233,20 +261,19 @@ class ScanJob:
     @cached_property
     def digest(self) -> str:
         """Of all that the result depends on, and of nothing about any other scan."""
-        files = [
-            self.image,
-            *(step.path for step in self.steps if isinstance(step, SampleSegmentation)),
-        ]
+        segmentations = [step.path for step in self.steps if isinstance(step, SampleSegmentation)]
+        files = [self.image, *segmentations]
         stamps = [file_stamp(file) if isinstance(file, Path) else file.stamp for file in files]
         steps = [(type(step).__name__, step.version, _settings(step)) for step in self.steps]
-        own = (self.version, self.frame_weights, self.zero_is_measured, self.corrects_motion)
-        key = repr((np.__version__, scipy.__version__, stamps, own, steps))
+        reading = (self.version, self.frame_weights, self.zero_is_measured, self.corrects_motion)
+        key = repr((np.__version__, scipy.__version__, stamps, reading, steps))
         return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def _settings(step: PreparationStep) -> list[object]:
     """A setting that holds arrays has a digest, since its repr would leave most of them out."""
-    return [getattr(value, "digest", value) for value in vars(step).values()]
+    settings = vars(step).values()
+    return [value.digest if isinstance(value, Atlas | Template) else value for value in settings]
 
 
 def file_stamp(path: Path) -> tuple[str, int, int, int]:
@@ -268,8 +295,11 @@ class ScanStore:
         return all((self.folder / f"{job.digest}.{end}").exists() for end in ("npz", "npy"))
 
     def fill(self, jobs: Iterable[ScanJob]) -> None:
+        """Prepare the scans that are not yet here, and refuse all the bad ones at once."""
         problems = Problems()
-        for job in (job for job in jobs if not self.has(job)):
+        for job in jobs:
+            if self.has(job):
+                continue
             with problems.collect():
                 self._keep(job, job.run(self))
         problems.raise_any()
@@ -293,7 +323,8 @@ class ScanStore:
 
     def scan(self, job: ScanJob) -> Scan:
         """Of a job that ends with a volume."""
-        values, notes = self.values(job), self.notes(job)
+        values = self.values(job)
+        notes = self.notes(job)
         return Scan(values, Grid.of(values.shape, notes.pop("affine")), notes)
 
     def _keep(self, job: ScanJob, scan: Scan) -> None:

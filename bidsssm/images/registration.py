@@ -20,23 +20,31 @@ from bidsssm.estimators.types import Bools, Floats
 _ARM_MM = 60  # about how far a brain's points lie from its centre
 _OUTLYING_SDS = 3
 _COSINES = (7, 8, 7)
-_STIFFNESS, _GAIN_STIFFNESS = 3.0, 0.2
+_STIFFNESS = 3.0
+_GAIN_STIFFNESS = 0.2
 _PRIOR_ON_SHAPE = 0.2
+# Rows of `FixedImage.design`.
+_STRAINS = slice(6, 12)
+_PLAIN_GAIN = 12  # the first of the intensity terms
+_CONSTANT = 22
 
 
 def sample(volume: Floats, grid: Grid, points: Floats, mapping: Floats | None = None) -> Floats:
     """The volume's values where the mapping takes the points (n, 3)."""
     to_voxels = np.linalg.solve(grid.matrix, np.eye(4) if mapping is None else mapping)
-    volume, points = (np.ascontiguousarray(one, dtype=np.float32) for one in (volume, points))
+    volume = np.ascontiguousarray(volume, dtype=np.float32)
+    points = np.ascontiguousarray(points, dtype=np.float32)
     return trilinear(volume, points, to_voxels)
 
 
 @functools.lru_cache(maxsize=4)
 def all_points(grid: Grid) -> Floats:
+    """(voxels, 3) the place of each voxel in mm, in C order."""
     return grid.millimetres(np.indices(grid.shape).reshape(3, -1).T).astype(np.float32)
 
 
 def moved(volume: Floats, grid: Grid, onto: Grid, mapping: Floats | None = None) -> Floats:
+    """The volume on another grid, whose points the mapping takes to the volume's."""
     return sample(volume, grid, all_points(onto), mapping).reshape(onto.shape)
 
 
@@ -47,7 +55,9 @@ def _generators(is_rigid: bool) -> Floats:
     pairs = ((0, 1), (0, 2), (1, 2))
     turns = [unit[a, b] - unit[b, a] for a, b in pairs]
     strains = [unit[a, a] for a in range(3)] + [unit[a, b] + unit[b, a] for a, b in pairs]
-    return np.array([*unit[:, 3], *np.divide(turns + ([] if is_rigid else strains), _ARM_MM)])
+    shifts = unit[:, 3]
+    about_centre = turns if is_rigid else turns + strains
+    return np.array([*shifts, *np.divide(about_centre, _ARM_MM)])
 
 
 class FixedImage:
@@ -66,7 +76,9 @@ class FixedImage:
         spread: Floats | None = None,
         modes: Floats | None = None,
     ) -> None:
-        self.grid, self.inside, self.volume = grid, inside, volume
+        self.grid = grid
+        self.inside = inside
+        self.volume = volume
         self.points = all_points(grid)[inside.ravel()]
         self.values: Floats = volume[inside]
         self.centre: Floats = np.asarray(self.values @ self.points / self.values.sum())
@@ -78,7 +90,9 @@ class FixedImage:
         gains = [self.values * a * b for a, b in combinations_with_replacement(scaled[::-1], 2)]
         # A constant and a square stand for scatter and scalp, and the Laplacian for another blur.
         others = [np.ones(len(self.values)), self.values**2, ndimage.laplace(volume)[inside]]
-        self.intensities = np.column_stack([*gains, *others, *([] if modes is None else modes)])
+        if modes is not None:
+            others.extend(modes)
+        self.intensities = np.column_stack([*gains, *others])
 
     @functools.cached_property
     def design(self) -> Floats:
@@ -89,6 +103,7 @@ class FixedImage:
 
 
 def _robust_weights(residuals: Floats, seen: Bools) -> Floats:
+    """Cauchy weights, and 0 for what was not seen."""
     scale = _OUTLYING_SDS * 1.48 * np.median(np.abs(residuals[seen][::5])) + 1e-9
     return seen / (1 + (residuals / scale) ** 2)
 
@@ -96,7 +111,10 @@ def _robust_weights(residuals: Floats, seen: Bools) -> Floats:
 def _scaled(values: Floats, fixed: FixedImage) -> tuple[Floats, Bools] | None:
     """At the fixed image's level, and which are measured. None if too little is."""
     seen = np.isfinite(values)
-    if seen.mean() < 0.2 or not (level := values[seen].sum() / fixed.values[seen].sum()) > 0:
+    if seen.mean() < 0.2:
+        return None
+    level = values[seen].sum() / fixed.values[seen].sum()
+    if not level > 0:
         return None
     return np.where(seen, values / level, 0), seen
 
@@ -112,33 +130,46 @@ def fit_affine(
     settled_mm: float = 0.03,
 ) -> Floats:
     """The (4, 4) mapping. `is_rough` is for a start far off: one gain, and a usual shape."""
-    mapping, generators = np.eye(4) if start is None else start, _generators(is_rigid)
-    count, terms = len(generators), [12, 22] if is_rough else range(12, len(fixed.design))
+    mapping = np.eye(4) if start is None else start
+    generators = _generators(is_rigid)
+    count = len(generators)
+    terms = [_PLAIN_GAIN, _CONSTANT] if is_rough else range(_PLAIN_GAIN, len(fixed.design))
     columns = [*range(count), *terms]
     design = fixed.design if len(columns) == len(fixed.design) else fixed.design[columns]
-    to_centre, level = np.eye(4), np.eye(len(terms))[0]
+    level = np.eye(len(terms))[0]
+    to_centre = np.eye(4)
     to_centre[:3, 3] = -fixed.centre
     for _ in range(25):
-        if (found := _scaled(sample(volume, grid, fixed.points, mapping), fixed)) is None:
+        scaled = _scaled(sample(volume, grid, fixed.points, mapping), fixed)
+        if scaled is None:
             break
-        values = (found[0] / fixed.spread).astype(np.float32)
-        weights = _robust_weights(values - level.astype("f4") @ design[count:], found[1])
-        weighted = design * (root := np.sqrt(weights, dtype=np.float32))
-        hessian = (weighted @ weighted.T).astype(float)
-        slope = (weighted @ (root * values)).astype(float)
-        hessian += np.diag(1e-6 * hessian.diagonal() + 1e-9)
+        values, seen = scaled
+        values = (values / fixed.spread).astype(np.float32)
+        weights = _robust_weights(values - level.astype("f4") @ design[count:], seen)
+        hessian, slope = _normal_equations(design, values, weights)
         if is_rough and not is_rigid:
-            prior = _PRIOR_ON_SHAPE * hessian.diagonal()[6:12].mean()
-            hessian[6:12, 6:12] += prior * np.eye(6)
-            slope[6:12] += prior * _strain(mapping)
+            prior = _PRIOR_ON_SHAPE * hessian.diagonal()[_STRAINS].mean()
+            hessian[_STRAINS, _STRAINS] += prior * np.eye(6)
+            slope[_STRAINS] += prior * _strain(mapping)
         solution = np.linalg.solve(hessian, slope)
-        step, level = solution[:count], solution[count:]
+        step = solution[:count]
+        level = solution[count:]
         step *= min(1, 8 / (np.abs(step).max() + 1e-12))
         motion = np.vstack([np.tensordot(step, generators, 1), np.zeros(4)])
         mapping = mapping @ np.linalg.solve(to_centre, scipy.linalg.expm(-motion) @ to_centre)
         if np.abs(step).max() < (0.2 if is_rough else settled_mm):
             break
     return mapping
+
+
+def _normal_equations(design: Floats, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """X W X' (k, k), with a slight ridge, and X W y (k,), for a design X (k, n)."""
+    root = np.sqrt(weights, dtype=np.float32)
+    weighted = design * root
+    hessian = (weighted @ weighted.T).astype(float)
+    slope = (weighted @ (root * values)).astype(float)
+    hessian += np.diag(1e-6 * hessian.diagonal() + 1e-9)
+    return hessian, slope
 
 
 def _strain(mapping: Floats) -> Floats:
@@ -151,11 +182,12 @@ def _strain(mapping: Floats) -> Floats:
 def _cosines(lattice: Grid, grid: Grid) -> list[Floats]:
     """For each axis, (voxels, cosines) on a grid that has the lattice's axes."""
     to_lattice = np.linalg.solve(lattice.matrix, grid.matrix)
-    places = [
-        (to_lattice[a, a] * np.arange(grid.shape[a]) + to_lattice[a, 3] + 0.5) / lattice.shape[a]
-        for a in range(3)
-    ]
-    return [np.cos(np.pi * np.outer(at, range(n))) for at, n in zip(places, _COSINES, strict=True)]
+    bases = []
+    for axis, count in enumerate(_COSINES):
+        voxels = to_lattice[axis, axis] * np.arange(grid.shape[axis]) + to_lattice[axis, 3]
+        places = (voxels + 0.5) / lattice.shape[axis]
+        bases.append(np.cos(np.pi * np.outer(places, range(count))))
+    return bases
 
 
 def _along_axes(fields: Floats, bases: Sequence[Floats]) -> Floats:
@@ -174,6 +206,7 @@ class Warp:
     coefficients: Floats  # (3, *_COSINES) in mm
 
     def points(self, grid: Grid) -> Floats:
+        """(voxels, 3) x + displacement, for each voxel of a grid that has the lattice's axes."""
         bases = [basis.astype(np.float32) for basis in _cosines(self.lattice, grid)]
         shifts = _along_axes(self.coefficients.astype(np.float32), bases)
         return all_points(grid) + shifts.reshape(3, -1).T
@@ -187,10 +220,14 @@ def fit_warp(volume: Floats, grid: Grid, fixed: FixedImage, affine: Floats) -> W
 
     A looser warp matches images better, and does so by erasing the disease.
     """
-    lattice, inside, size = fixed.grid, fixed.inside, int(np.prod(_COSINES))
-    bases, coefficients = _cosines(lattice, lattice), np.zeros((4, *_COSINES))
+    lattice = fixed.grid
+    inside = fixed.inside
+    size = int(np.prod(_COSINES))
+    bases = _cosines(lattice, lattice)
+    coefficients = np.zeros((4, *_COSINES))
     slopes = np.vstack([fixed.gradient.T, fixed.values]) / fixed.spread
-    intensities, factor = fixed.intensities[:, :13] / fixed.spread[:, None], None
+    intensities = fixed.intensities[:, :13] / fixed.spread[:, None]  # all but the modes
+    factor = None
 
     def painted(rows: Floats) -> Floats:
         fields = np.zeros((len(rows), *lattice.shape))
@@ -199,9 +236,10 @@ def fit_warp(volume: Floats, grid: Grid, fixed: FixedImage, affine: Floats) -> W
 
     for _ in range(12):
         points = Warp(affine, lattice, coefficients[:3]).points(lattice)[inside.ravel()]
-        if (found := _scaled(sample(volume, grid, points, affine), fixed)) is None:
+        scaled = _scaled(sample(volume, grid, points, affine), fixed)
+        if scaled is None:
             break
-        values, seen = found
+        values, seen = scaled
         left = values / fixed.spread - slopes[3] * _along_axes(coefficients[3], bases)[inside]
         left -= intensities @ np.linalg.lstsq(intensities[seen], left[seen])[0]
         weights = _robust_weights(left, seen)
@@ -222,7 +260,8 @@ def fit_warp(volume: Floats, grid: Grid, fixed: FixedImage, affine: Floats) -> W
 def _warp_hessian(slopes: Floats, bases: list[Floats]) -> Floats:
     """J'J for J = slope × cosines, which factors by axis and so needs no J."""
     squares = [(basis[:, :, None] * basis[:, None, :]).reshape(len(basis), -1).T for basis in bases]
-    size, hessian = int(np.prod(_COSINES)), np.zeros((4, *_COSINES, 4, *_COSINES))
+    size = int(np.prod(_COSINES))
+    hessian = np.zeros((4, *_COSINES, 4, *_COSINES))
     for a, b in product(range(4), repeat=2):
         block = _along_axes(slopes[a] * slopes[b], squares).reshape(np.repeat(_COSINES, 2))
         hessian[a, :, :, :, b] = block.transpose(0, 2, 4, 1, 3, 5)
@@ -232,8 +271,7 @@ def _warp_hessian(slopes: Floats, bases: list[Floats]) -> Floats:
 def _bending(information: Floats) -> Floats:
     """The penalty on each coefficient, in proportion to what the image says of a plain shift."""
     frequency = (np.indices(_COSINES) ** 2).sum(axis=0).ravel() / 25
-    shift, gain = information[:3, 0].mean(), information[3, 0]
     curvature = frequency**2 / 8 + 1e-3
-    return np.concatenate(
-        [*[_STIFFNESS * shift * curvature] * 3, _GAIN_STIFFNESS * gain * curvature]
-    )
+    of_shift = _STIFFNESS * information[:3, 0].mean() * curvature
+    of_gain = _GAIN_STIFFNESS * information[3, 0] * curvature
+    return np.concatenate([of_shift, of_shift, of_shift, of_gain])

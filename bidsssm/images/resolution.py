@@ -16,40 +16,39 @@ def coarse(volume: Floats, grid: Grid, voxel_mm: float) -> tuple[Floats, Grid]:
     steps = np.clip((voxel_mm / grid.voxel_mm + 0.25).astype(int), 1, volume.shape)
     for axis, step in enumerate(steps):
         whole = volume.shape[axis] // step * step
-        parts = [volume[(*[slice(None)] * axis, slice(at, whole, step))] for at in range(step)]
+        earlier_axes = [slice(None)] * axis
+        parts = [volume[(*earlier_axes, slice(at, whole, step))] for at in range(step)]
         volume = sum(parts[1:], parts[0]) / np.float32(step)
     blocks = np.diag([*steps, 1.0])
     blocks[:3, 3] = (steps - 1) / 2
     return volume, Grid.of(volume.shape, grid.matrix @ blocks)
 
 
-class _Detail:
-    def __init__(self, volume: Floats, grid: Grid, bright: Bools) -> None:
-        self.volume, self.grid, self.bright = volume, grid, bright
-
-    def _laplacian(self, volume: Floats) -> Floats:
-        x, y, z = (
-            ndimage.correlate1d(volume, np.array([1, -2, 1]) / mm**2, axis)
-            for axis, mm in enumerate(self.grid.voxel_mm)
-        )
-        return x + y + z
-
-    def width(self, added: float = 0) -> float:
-        """White noise of Gaussian width s has 15.75 / s⁴ times as much energy in its fourth
-        derivative as in its second."""
-        sigma = np.hypot(_GUARD_MM, added) / FWHM_PER_SIGMA / self.grid.voxel_mm
-        second = self._laplacian(ndimage.gaussian_filter(self.volume, sigma, truncate=3))
-        fourth = self._laplacian(second)
-        known = self.bright & np.isfinite(fourth)
-        if known.sum() < 200 or not (rough := np.abs(fourth[known]).mean()) > 0:
-            return np.nan
-        whole = FWHM_PER_SIGMA**2 * np.sqrt(15.75) * np.abs(second[known]).mean() / rough
-        return float(np.sqrt(max(whole - _GUARD_MM**2, 1)))
+def _laplacian(volume: Floats, grid: Grid) -> Floats:
+    x, y, z = (
+        ndimage.correlate1d(volume, np.array([1, -2, 1]) / mm**2, axis)
+        for axis, mm in enumerate(grid.voxel_mm)
+    )
+    return x + y + z
 
 
-def resolution(volume: Floats, grid: Grid, bright: Bools) -> float:
-    """A width in mm, of the anatomy and the blur together, of a `coarse` volume."""
-    return _Detail(volume, grid, bright).width()
+def resolution(volume: Floats, grid: Grid, bright: Bools, added: float = 0) -> float:
+    """A width in mm, of the anatomy and the blur together, of a `coarse` volume.
+
+    It is what the volume would have after `added` mm of smoothing. White noise of Gaussian width s
+    has 15.75 / s⁴ times as much energy in its fourth derivative as in its second.
+    """
+    sigma = np.hypot(_GUARD_MM, added) / FWHM_PER_SIGMA / grid.voxel_mm
+    second = _laplacian(ndimage.gaussian_filter(volume, sigma, truncate=3), grid)
+    fourth = _laplacian(second, grid)
+    known = bright & np.isfinite(fourth)
+    if known.sum() < 200:
+        return np.nan
+    rough = np.abs(fourth[known]).mean()
+    if not rough > 0:
+        return np.nan
+    whole = FWHM_PER_SIGMA**2 * np.sqrt(15.75) * np.abs(second[known]).mean() / rough
+    return float(np.sqrt(max(whole - _GUARD_MM**2, 1)))
 
 
 def blur_to_match(
@@ -60,12 +59,14 @@ def blur_to_match(
     `usual` is the sharpest width that is left alone, and the median. The further a scan is below
     the first, the nearer it is brought to the second, so that no small change makes a jump.
     """
-    detail = _Detail(volume, grid, bright)
-    if not (width := detail.width()) < usual[0]:
+    sharpest, median = usual
+    width = resolution(volume, grid, bright)
+    if not width < sharpest:
         return 0.0, width
-    wanted = min(usual[1], usual[0] + 2 * (usual[0] - width))
+    wanted = min(median, sharpest + 2 * (sharpest - width))
     added = np.linspace(0, wanted, 9)
-    widths = np.maximum.accumulate([detail.width(fwhm) if fwhm else width for fwhm in added])
+    smoothed = [resolution(volume, grid, bright, fwhm) if fwhm else width for fwhm in added]
+    widths = np.maximum.accumulate(smoothed)
     if np.isnan(widths).any():
         return float(np.sqrt(wanted**2 - width**2)), width
     return float(np.sqrt(np.interp(wanted**2, widths**2, added**2))), width

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -20,7 +21,9 @@ LATTICE_MM = 6
 _ALIGNING_MODES = 5
 _SURELY_MIRRORED = -0.5
 MOST_LEARNT_FROM = 100
-_BRIGHT, _LEAST_BRIGHT_ML, _LEAST_LIKENESS = 0.35, 500, 0.4
+_BRIGHT = 0.35
+_LEAST_BRIGHT_ML = 500
+_LEAST_LIKENESS = 0.4
 _FEWEST_WEIGHTED = 12
 _LEAST_SPREAD = 0.01
 _WATER_PER_MM = 0.0096  # at 511 keV
@@ -28,16 +31,17 @@ _MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
 def lattice_of(grid: Grid) -> Grid:
+    """A coarse grid with the same axes and field of view."""
     steps = np.maximum(1, LATTICE_MM / grid.voxel_mm)
     shape = ((np.array(grid.shape) - 1) / steps + 1e-6).astype(int) + 1
     return Grid.of(tuple(shape.tolist()), grid.matrix @ np.diag([*steps, 1]))
 
 
 def _largest_part(mask: Bools) -> Bools:
-    parts = ndimage.label(mask)[0]
-    return ndimage.binary_fill_holes(
-        parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax()
-    )
+    """The largest connected part, with its holes filled."""
+    parts, _ = ndimage.label(mask)
+    sizes = np.bincount(parts.ravel(), minlength=2)[1:]
+    return ndimage.binary_fill_holes(parts == 1 + sizes.argmax())
 
 
 def bright_part(mean: Floats) -> Bools:
@@ -67,26 +71,33 @@ class Guide:
         """Where resolution is measured."""
         if grid not in self._bright:
             mean = self.fixed.volume
-            self._bright[grid] = moved(mean, self.fixed.grid, grid) > 0.5 * np.percentile(
-                mean, 99.9
-            )
+            on_grid = moved(mean, self.fixed.grid, grid)
+            self._bright[grid] = on_grid > 0.5 * np.percentile(mean, 99.9)
         return self._bright[grid]
 
 
+_GUIDES: dict[str, Guide] = {}
+
+
 def guide_to(template: Template) -> Guide:
+    """That of the latest template is kept."""
     if template.digest not in _GUIDES:
         _GUIDES.clear()
-        mean, inside = template.mean, template.inside
-        modes = None if template.modes is None else template.modes[:_ALIGNING_MODES]
-        fixed = FixedImage(mean, template.grid, inside, spread=template.spread, modes=modes)
-        depth = ndimage.distance_transform_edt(np.pad(inside, 1), sampling=template.grid.voxel_mm)
-        _GUIDES[template.digest] = Guide(
-            fixed, _core(mean, inside), depth[1:-1, 1:-1, 1:-1][inside], _attenuation(fixed.points)
-        )
+        _GUIDES[template.digest] = _new_guide(template)
     return _GUIDES[template.digest]
 
 
-_GUIDES: dict[str, Guide] = {}
+def _new_guide(template: Template) -> Guide:
+    inside = template.inside
+    modes = None if template.modes is None else template.modes[:_ALIGNING_MODES]
+    fixed = FixedImage(template.mean, template.grid, inside, spread=template.spread, modes=modes)
+    depth = ndimage.distance_transform_edt(np.pad(inside, 1), sampling=template.grid.voxel_mm)
+    return Guide(
+        fixed=fixed,
+        core=_core(template.mean, inside),
+        depth=depth[1:-1, 1:-1, 1:-1][inside],
+        attenuation=_attenuation(fixed.points),
+    )
 
 
 def _attenuation(points: Floats) -> Floats:
@@ -95,7 +106,8 @@ def _attenuation(points: Floats) -> Floats:
     places = (points - (points.min(axis=0) + points.max(axis=0)) / 2) / radii
     angles = np.linspace(0, np.pi, 12, endpoint=False)
     lines = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles]) / radii
-    squares, outside = (lines**2).sum(axis=1), (places**2).sum(axis=1, keepdims=True) - 1
+    squares = (lines**2).sum(axis=1)
+    outside = (places**2).sum(axis=1, keepdims=True) - 1
     chords = 2 * np.sqrt(((places @ lines.T) ** 2 - squares * outside).clip(0)) / squares
     return np.log(np.exp(-_WATER_PER_MM * chords).mean(axis=1))
 
@@ -110,7 +122,8 @@ def template_from(volume: Floats, grid: Grid, onto: Grid, *, in_mni: bool) -> Te
     lattice = lattice_of(onto)
     mean = np.nan_to_num(moved(volume, grid, lattice)).clip(0).astype(float)
     away = distance_from_brain(mean, lattice, in_mni=in_mni)
-    mean, inside = mean * (away <= 2 * LATTICE_MM), away <= LATTICE_MM * 1.05
+    mean = mean * (away <= 2 * LATTICE_MM)
+    inside = away <= LATTICE_MM * 1.05
     return Template(
         grid=lattice,
         mean=mean / (np.percentile(mean[inside], 90) or 1),
@@ -131,26 +144,29 @@ def at_level(values: Floats, mean: Floats) -> Floats:
 
 def likeness(on_lattice: Floats, mean: Floats, core: Bools) -> float:
     """The correlation of the detail within the brain, which disease and outline hardly affect."""
-    own, usual = ndimage.laplace(np.cbrt(on_lattice)), ndimage.laplace(np.cbrt(mean))
-    within = core & np.isfinite(own)
-    if within.sum() < 50 or not own[within].std() > 0:
+    detail = ndimage.laplace(np.cbrt(on_lattice))
+    usual = ndimage.laplace(np.cbrt(mean))
+    within = core & np.isfinite(detail)
+    if within.sum() < 50 or not detail[within].std() > 0:
         return 0.0
-    limit = 2.5 * np.percentile(np.abs(own[within]), 80)  # a hot lesion is no misfit
+    limit = 2.5 * np.percentile(np.abs(detail[within]), 80)  # a hot lesion is no misfit
     if not limit > 0:  # a uniform phantom
         return 0.0
-    return float(np.corrcoef(own[within].clip(-limit, limit), usual[within])[0, 1])
+    return float(np.corrcoef(detail[within].clip(-limit, limit), usual[within])[0, 1])
 
 
 def mirror_difference(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats) -> Floats:
     """(n,) the scan less its mirror image, each aligned as well as it can be."""
     mirror = _MIRROR.copy()
     mirror[0, 3] = 2 * fixed.centre[0]
-    both = (mapping, fit_affine(volume, grid, fixed, mapping @ mirror, settled_mm=0.2))
-    own, other = (at_level(sample(volume, grid, fixed.points, one), fixed.values) for one in both)
-    return ((own - other) / fixed.spread).clip(-2, 2)  # so that a lesion cannot decide
+    mirror_mapping = fit_affine(volume, grid, fixed, mapping @ mirror, settled_mm=0.2)
+    upright = at_level(sample(volume, grid, fixed.points, mapping), fixed.values)
+    mirrored = at_level(sample(volume, grid, fixed.points, mirror_mapping), fixed.values)
+    return ((upright - mirrored) / fixed.spread).clip(-2, 2)  # so that a lesion cannot decide
 
 
 def _at_one_level(images: Floats) -> Floats:
+    """Each of the images (n, x, y, z) over its 95th percentile."""
     images = np.nan_to_num(images).clip(0).astype(float)
     levels = np.percentile(images.reshape(len(images), -1), 95, axis=1)
     return images / np.where(levels > 0, levels, np.inf)[:, None, None, None]
@@ -158,7 +174,7 @@ def _at_one_level(images: Floats) -> Floats:
 
 def _without_lone_values(images: Floats) -> Floats:
     """Where few scans have any signal, as at the end of a field of view, the mean would be them."""
-    fewest = min(len(images), _FEWEST_WEIGHTED - 1 if len(images) >= _FEWEST_WEIGHTED else 5)
+    fewest = _FEWEST_WEIGHTED - 1 if len(images) >= _FEWEST_WEIGHTED else min(len(images), 5)
     return np.minimum(images, 2 * np.partition(images, -fewest, axis=0)[-fewest])
 
 
@@ -190,9 +206,8 @@ def _side_weights(differences: Floats, people: Ints) -> Floats | None:
     ridge = np.median(gram.diagonal()) + 1e-9
 
     def coefficients(among: Bools) -> Floats:
-        return np.linalg.solve(
-            gram[np.ix_(among, among)] + ridge * np.eye(among.sum()), among[among]
-        )
+        count = among.sum()
+        return np.linalg.solve(gram[np.ix_(among, among)] + ridge * np.eye(count), np.ones(count))
 
     others = people != people[:, None]
     scores = np.array([gram[row, rest] @ coefficients(rest) for row, rest in enumerate(others)])
@@ -209,21 +224,80 @@ def _side_weights(differences: Floats, people: Ints) -> Floats | None:
     return weights
 
 
-def usual_widths(widths: Floats, sites: Ints) -> tuple[float, float, float] | None:
-    """The sharpest that is usual, the median and the smoothest, at the smoothest site."""
-    if not (known := np.isfinite(widths)).any():
+class UsualWidths(NamedTuple):
+    """Resolutions in mm."""
+
+    sharpest: float
+    median: float
+    smoothest: float
+
+
+def usual_widths(widths: Floats, sites: Ints) -> UsualWidths | None:
+    """Those of the smoothest site. None if no scan's width is known."""
+    known = np.isfinite(widths)
+    if not known.any():
         return None
-    own = max((widths[known & (sites == site)] for site in set(sites[known])), key=np.median)
-    low, median, high = np.percentile(own, [20, 50, 80])
-    below, above = (max(0.07 * median, 3.5 * abs(end - median)) for end in (low, high))
+    by_site = [widths[known & (sites == site)] for site in set(sites[known])]
+    low, median, high = np.percentile(max(by_site, key=np.median), [20, 50, 80])
+    below = max(0.07 * median, 3.5 * abs(low - median))
     # A fifth more blur moves a disease pattern's z by up to a half.
-    return round(median - below, 1), round(median, 1), round(median + max(above, 0.2 * median), 1)
+    above = max(0.2 * median, 3.5 * abs(high - median))
+    return UsualWidths(round(median - below, 1), round(median, 1), round(median + above, 1))
 
 
 def working_copy(volume: Floats, grid: Grid, onto: Grid) -> tuple[Floats, Grid]:
     """A coarse volume that is the same however the scan's axes were stored."""
     volume = np.asarray(volume if grid == onto else moved(volume, grid, onto), dtype=np.float32)
     return coarse(volume, onto, WORKING_MM)
+
+
+def _usual_likeness(images: Floats, levelled: Floats, core: Bools) -> float:
+    """Each scan is part of the mean, so it is compared with the mean of the other half."""
+    of_even = levelled[::2].mean(axis=0)
+    of_odd = levelled[1::2].mean(axis=0)
+    first = enumerate(images[:20])
+    return np.median([likeness(image, of_even if at % 2 else of_odd, core) for at, image in first])
+
+
+def _mean_template(
+    images: Floats,
+    *,
+    lattice: Grid,
+    away: Floats,
+    weights: Floats,
+    names: Sequence[str],
+    people: Ints,
+) -> Template:
+    """Of images (n, x, y, z) on the lattice. `away` is each voxel's distance from the brain."""
+    inside = away <= LATTICE_MM * 1.05
+    levelled = _without_lone_values(_at_one_level(images))
+    mean = np.tensordot(weights, levelled, 1) * (away <= 2 * LATTICE_MM)
+    shown = np.where(np.isfinite(images), levelled, np.nan)
+    rows = np.array([at_level(image[inside], mean[inside]) for image in shown])
+    alike = _usual_likeness(images, levelled, _core(mean, inside))
+    bright_ml = bright_part(mean * inside).sum() * np.prod(lattice.voxel_mm) / 1000
+    return Template(
+        grid=lattice,
+        mean=mean,
+        inside=inside,
+        count=len(set(people)),
+        likeness=round(alike, 2),
+        has_anatomy=bool(bright_ml > _LEAST_BRIGHT_ML and alike > _LEAST_LIKENESS),
+        spread=_spread(rows, mean[inside], weights),
+        mean_weights=dict(zip(names, weights.tolist(), strict=True)),
+    )
+
+
+def _asymmetries(
+    volumes: Sequence[Floats], working: Grid, fixed: FixedImage, starts: Sequence[Floats]
+) -> Floats:
+    """(scans, n) the `mirror_difference` of each scan, which is fitted from its start."""
+
+    def asymmetry(at: int) -> Floats:
+        mapping = fit_affine(volumes[at], working, fixed, starts[at], settled_mm=0.2)
+        return mirror_difference(volumes[at], working, fixed, mapping)
+
+    return np.array(list(in_threads(asymmetry, range(len(volumes)))))
 
 
 def learn_template(
@@ -240,59 +314,41 @@ def learn_template(
     lattice = lattice_of(grid)
     if min(lattice.shape) < 12:
         return None
-
-    def placed(mappings: Sequence[Floats | None]) -> Floats:
-        both = zip(volumes, mappings, strict=True)
-        return np.array([moved(volume, working, lattice, own) for volume, own in both])
-
-    images = placed([None] * len(volumes))
-    if not (mean := _at_one_level(images).mean(axis=0)).any():
+    images = np.array([moved(volume, working, lattice) for volume in volumes])
+    mean = _at_one_level(images).mean(axis=0)
+    if not mean.any():
         return None
     away = distance_from_brain(mean, lattice, in_mni=in_mni)
-    if not mean[inside := away <= LATTICE_MM * 1.05].any():
+    inside = away <= LATTICE_MM * 1.05
+    if not mean[inside].any():
         return None
     weights = _uneven_weights(images)
-
-    def summary(images: Floats) -> Template:
-        levelled = _without_lone_values(_at_one_level(images))
-        mean = np.tensordot(weights, levelled, 1) * (away <= 2 * LATTICE_MM)
-        shown = np.where(np.isfinite(images), levelled, np.nan)
-        rows = np.array([at_level(image[inside], mean[inside]) for image in shown])
-        # Each scan is part of the mean, so it is compared with the mean of the other half.
-        halves = levelled[::2].mean(axis=0), levelled[1::2].mean(axis=0)
-        core = _core(mean, inside)
-        alike = np.median(
-            [likeness(image, halves[1 - at % 2], core) for at, image in enumerate(images[:20])]
-        )
-        bright_ml = bright_part(mean * inside).sum() * np.prod(lattice.voxel_mm) / 1000
-        return Template(
-            grid=lattice,
-            mean=mean,
-            inside=inside,
-            count=len(set(people)),
-            likeness=round(alike, 2),
-            has_anatomy=bool(bright_ml > _LEAST_BRIGHT_ML and alike > _LEAST_LIKENESS),
-            spread=_spread(rows, mean[inside], weights),
-            mean_weights=dict(zip(names, weights.tolist(), strict=True)),
-        )
-
-    if not (template := summary(images)).has_anatomy:
+    template_of = partial(
+        _mean_template, lattice=lattice, away=away, weights=weights, names=names, people=people
+    )
+    template = template_of(images)
+    if not template.has_anatomy:
         return template
+
+    # The scans are aligned to their first mean, which gives a sharper one.
     fixed = FixedImage(template.mean, lattice, inside, spread=template.spread)
     fit = partial(fit_affine, grid=working, fixed=fixed, settled_mm=0.2)
-    template = summary(placed(mappings := list(in_threads(fit, volumes))))
-    fixed, bright = guide_to(template).fixed, guide_to(template).bright_on(working)
+    mappings = list(in_threads(fit, volumes))
+    pairs = zip(volumes, mappings, strict=True)
+    images = np.array([moved(volume, working, lattice, mapping) for volume, mapping in pairs])
+    template = template_of(images)
+    guide = guide_to(template)
 
-    def asymmetry(at: int) -> Floats:
-        mapping = fit_affine(volumes[at], working, fixed, mappings[at], settled_mm=0.2)
-        return mirror_difference(volumes[at], working, fixed, mapping)
-
-    differences = np.array(list(in_threads(asymmetry, range(len(volumes)))))
-    if (of_sides := _side_weights(differences, people)) is not None:
+    differences = _asymmetries(volumes, working, guide.fixed, mappings)
+    side_weights = _side_weights(differences, people)
+    if side_weights is not None:
         template = template.changed(
-            sides=of_sides @ differences * (template.mean[inside] > 0),
-            side_weights=dict(zip(names, of_sides.tolist(), strict=True)),
+            sides=side_weights @ differences * (template.mean[inside] > 0),
+            side_weights=dict(zip(names, side_weights.tolist(), strict=True)),
         )
-    widths = in_threads(partial(resolution, grid=working, bright=bright), volumes)
-    usual = usual_widths(np.array(list(widths)), sites)
-    return template.changed(widths=usual and usual[:2], smoothest=usual and usual[2])
+
+    width_of = partial(resolution, grid=working, bright=guide.bright_on(working))
+    usual = usual_widths(np.array(list(in_threads(width_of, volumes))), sites)
+    if usual is None:
+        return template
+    return template.changed(widths=(usual.sharpest, usual.median), smoothest=usual.smoothest)
