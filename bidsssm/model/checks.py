@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from bidsssm.core.cohort import Measurements
-from bidsssm.core.features import MAY_BE_EMPTY, ImageRecipe, Recipe, TableRecipe
+from bidsssm.core.features import MAY_BE_EMPTY, ImageRecipe, Range, Recipe, TableRecipe
 from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
 from bidsssm.model.schema import ModelStages
-from bidsssm.model.stages import MeasureStage, ProfileStage, RadialDecision
+from bidsssm.model.stages import Decision, MeasureStage, ProfileStage, RadialDecision
 
 FLAG_COVERAGE = 0.99
 DECLINE_COVERAGE = 0.95
@@ -194,12 +194,10 @@ def unscorable(checks: ProfileStage, data: Measurements) -> Bools:
 
 def stated_ranges(recipes: tuple[Recipe, ...], space: MeasureSpace) -> Floats:
     """(2, p) the values that each measure's scale allows; NaN where that is not known."""
-    known = {
-        (recipe.name, name): scale
-        for recipe in recipes
-        if isinstance(recipe, TableRecipe) and not recipe.normalise_by
-        for name, scale in recipe.ranges.items()
-    }
+    known: dict[tuple[str, str], Range] = {}
+    for recipe in recipes:
+        if isinstance(recipe, TableRecipe) and not recipe.normalise_by:
+            known |= {(recipe.name, name): scale for name, scale in recipe.ranges.items()}
     pairs = zip(space.sets, space.names, strict=True)
     return np.transpose([known.get(pair, (np.nan, np.nan)) for pair in pairs])
 
@@ -209,11 +207,13 @@ def is_bounded(least: Floats, most: Floats) -> Bools:
     return (least > -1e299) & (most < 1e299)
 
 
-def _judge_ranges(model: ModelStages, values: Floats) -> QcResult:
-    spread = model.preparation
-    decision = model.decision
-    assert isinstance(spread, MeasureStage) and isinstance(model.space, MeasureSpace)
-    least, most = stated_ranges(model.recipes, model.space)
+def _far_and_gross(
+    spread: MeasureStage, decision: Decision, values: Floats, least: Floats, most: Floats
+) -> tuple[Bools, Bools]:
+    """Which values are far beyond the derivation's, and which are too far to be scored.
+
+    `least` and `most` are the `stated_ranges`.
+    """
     excess = np.maximum(spread.lowest - values, values - spread.highest) / spread.sd
     excess = np.where(decision.needs & (excess > 0), excess, 0)
     has_floor = spread.lowest > 0
@@ -221,13 +221,14 @@ def _judge_ranges(model: ModelStages, values: Floats) -> QcResult:
         has_floor &= ~spread.may_be_zero
     halved = decision.needs & has_floor & (values < spread.lowest / 2)
     far = excess > _FLAG_SDS
-    gross = (excess > _DECLINE_SDS) | ((spread.lowest >= 0) & (values < 0))
-    gross |= halved & (values * _OTHER_UNIT < np.maximum(spread.highest, spread.lowest * 2))
-    gross |= far & (spread.lowest > 0) & (values > spread.highest * _OTHER_UNIT)
+    wrong_sign = (spread.lowest >= 0) & (values < 0)
+    larger_unit = halved & (values * _OTHER_UNIT < np.maximum(spread.highest, spread.lowest * 2))
+    smaller_unit = far & (spread.lowest > 0) & (values > spread.highest * _OTHER_UNIT)
+    implausible = (excess > _DECLINE_SDS) | wrong_sign | larger_unit | smaller_unit
     # What a scale allows is a measurement, however severe, and what it does not is none.
     is_free = ~is_bounded(least, most)
     far |= halved & is_free
-    gross = decision.needs & ((gross & is_free) | (values < least) | (values > most))
+    gross = decision.needs & ((implausible & is_free) | (values < least) | (values > most))
     # Without limits, an RBF score drifts back to the intercept beyond its kernel's reach.
     if (
         isinstance(decision, RadialDecision)
@@ -235,6 +236,14 @@ def _judge_ranges(model: ModelStages, values: Floats) -> QcResult:
         and 2 * decision.gamma * (excess @ excess) > 1
     ):
         gross |= far | (excess == excess.max())
+    return far, gross
+
+
+def _judge_ranges(model: ModelStages, values: Floats) -> QcResult:
+    spread = model.preparation
+    assert isinstance(spread, MeasureStage) and isinstance(model.space, MeasureSpace)
+    least, most = stated_ranges(model.recipes, model.space)
+    far, gross = _far_and_gross(spread, model.decision, values, least, most)
     lowest = np.fmax(spread.lowest, least)
     highest = np.fmin(spread.highest, most)
     cells = tuple(

@@ -20,6 +20,10 @@ class SiteEffect(Record):
     shift: Array
     gain: Array | None = None
 
+    def subset(self, kept: Bools) -> Self:
+        gain = None if self.gain is None else self.gain[kept]
+        return self.changed(shift=self.shift[kept], gain=gain)
+
 
 class Correction(Record):
     """A site that it does not know is left as it is, and a missing covariate is taken as the
@@ -32,10 +36,9 @@ class Correction(Record):
 
     def for_scans(self, facts: pd.DataFrame) -> Callable[[Floats, int], Floats]:
         """A function of a scan's values and its row in `facts`."""
-        effects, design = (
-            {site.name: site for site in self.sites},
-            covariate_matrix(self.levels, facts),
-        )
+        effects = {site.name: site for site in self.sites}
+        design = covariate_matrix(self.levels, facts)
+        # The intercept is NaN where a category is unknown, which makes the whole row count as 0.
         amounts = np.nan_to_num(design[:, 1:] * design[:, :1] - self.means)
         sites = facts[SITE].tolist() if SITE in facts else [""] * len(facts)
 
@@ -49,8 +52,7 @@ class Correction(Record):
         return corrected
 
     def subset(self, kept: Bools) -> Self:
-        sites = (
-            s.changed(shift=s.shift[kept], gain=None if s.gain is None else s.gain[kept])
-            for s in self.sites
-        )
-        return self.changed(sites=tuple(sites), slopes=tuple(slope[kept] for slope in self.slopes))
+        """For some of the columns."""
+        sites = tuple(site.subset(kept) for site in self.sites)
+        slopes = tuple(slope[kept] for slope in self.slopes)
+        return self.changed(sites=sites, slopes=slopes)

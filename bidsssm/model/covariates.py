@@ -14,8 +14,10 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.model.privacy import SHARE_LIMIT, limits_of
 from bidsssm.model.stages import Adjustment
 
-_FEWEST_DEGREES = FEWEST_IN_A_CATEGORY = 3
-_TEMPERED_LEVERAGE, _MOST_STEPS = 0.8 * SHARE_LIMIT, 60
+FEWEST_IN_A_CATEGORY = 3
+_FEWEST_DEGREES = 3
+_TEMPERED_LEVERAGE = 0.8 * SHARE_LIMIT
+_MOST_STEPS = 60
 
 
 def covariate_levels(facts: pd.DataFrame) -> dict[str, tuple[str, ...]]:
@@ -69,7 +71,8 @@ def instruments(facts: pd.DataFrame) -> Floats:
     for _ in range(_MOST_STEPS):
         others -= sites @ np.linalg.lstsq(sites, others)[0]
         tempered = np.column_stack([sites, others])
-        if not (is_high := _leverages(tempered) > _TEMPERED_LEVERAGE).any():
+        is_high = _leverages(tempered) > _TEMPERED_LEVERAGE
+        if not is_high.any():
             break
         others[is_high] *= 0.9
     is_whole = np.linalg.matrix_rank(_scaled(tempered)) == np.linalg.matrix_rank(_scaled(design))
@@ -87,6 +90,7 @@ def _leverages(design: Floats) -> Floats:
 
 
 def in_rare_category(facts: pd.DataFrame, fewest: int) -> Bools:
+    """The rows that have a category of under `fewest` people."""
     rare = np.zeros(len(facts), dtype=bool)
     for _, column in facts.items():
         counts = column.value_counts()
@@ -101,6 +105,7 @@ def _scaled(design: Floats) -> Floats:
 
 
 def usable_levels(facts: pd.DataFrame) -> dict[str, tuple[str, ...]]:
+    """The categories among the `usable_controls`."""
     return covariate_levels(facts[usable_controls(facts)])
 
 
@@ -128,7 +133,8 @@ def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
     """The regression of the controls' (repeats, n) scores on their covariates, over those who have
     them all. The residual SD is pooled within repeats, as that of z is."""
     complete = usable_controls(facts)
-    facts, scores = facts[complete], scores[:, complete]
+    facts = facts[complete]
+    scores = scores[:, complete]
     levels = covariate_levels(facts)
     design = covariate_matrix(levels, facts)
     degrees = len(design) - design.shape[1]
@@ -148,10 +154,10 @@ def fit_adjustment(scores: Floats, facts: pd.DataFrame) -> Adjustment:
 
 
 def leverage(adjustment: Adjustment, facts: pd.DataFrame) -> Floats:
+    """(n,) x' G x for each row's covariates x, where G is the `inverse_gram`."""
     design = covariate_matrix(adjustment.levels, facts)
-    return (design[:, :, None] * np.array(adjustment.inverse_gram) * design[:, None, :]).sum(
-        axis=(1, 2)
-    )
+    terms = design[:, :, None] * np.array(adjustment.inverse_gram) * design[:, None, :]
+    return terms.sum(axis=(1, 2))
 
 
 def _far_outside(values: Floats, low: float, high: float) -> Bools:
@@ -169,17 +175,14 @@ def strange_covariates(adjustment: Adjustment, facts: pd.DataFrame) -> dict[int,
             folded = {level.casefold() for level in levels}
             for row, cell in enumerate(cells):
                 if pd.notna(cell) and cell.casefold() not in folded:
-                    reasons[row].append(
-                        reason("unknown_category", name=name, value=cell, known=levels)
-                    )
+                    doubt = reason("unknown_category", name=name, value=cell, known=levels)
+                    reasons[row].append(doubt)
         else:
             low, high = adjustment.ranges[name]
             for row in np.flatnonzero(_far_outside(cells.astype(float), low, high)).tolist():
-                reasons[row].append(
-                    reason(
-                        "covariate_out_of_range", name=name, value=cells[row], low=low, high=high
-                    )
-                )
+                cell = cells[row]
+                doubt = reason("covariate_out_of_range", name=name, value=cell, low=low, high=high)
+                reasons[row].append(doubt)
     return dict(reasons)
 
 
@@ -191,5 +194,6 @@ def adjusted_z(
     expected = (covariate_matrix(adjustment.levels, facts) * adjustment.coefficients).sum(axis=1)
     limit = stdtrit(adjustment.degrees, 0.95) * np.sqrt(1 + leverage(adjustment, facts))
     unsound = list(strange_covariates(adjustment, facts))
-    expected[unsound] = limit[unsound] = np.nan
+    expected[unsound] = np.nan
+    limit[unsound] = np.nan
     return (scores - expected) / adjustment.sd, limit

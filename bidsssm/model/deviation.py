@@ -52,14 +52,14 @@ def deviation_of(
         return None
     values = comparable(scan, is_log=norms.is_log, profile=norms.profile)
     residual = values - design @ np.array(norms.coefficients)
-    leverage, variance = (
-        design @ np.array(norms.inverse_gram) @ design,
-        np.where(norms.sd > 0, norms.sd, np.nan) ** 2,
-    )
+    leverage = design @ np.array(norms.inverse_gram) @ design
+    variance = np.where(norms.sd > 0, norms.sd, np.nan) ** 2
     if is_among:
-        degrees, kept = norms.count - len(design), max(1 - leverage, 1e-9)
+        degrees = norms.count - len(design)
+        kept = max(1 - leverage, 1e-9)
         variance = ((degrees * variance - residual**2 / kept) / (degrees - 1)).clip(1e-300)
-        residual, leverage = residual / kept, leverage / kept
+        residual = residual / kept
+        leverage = leverage / kept
     change = residual
     if norms.in_percent:
         change = 100 * (np.expm1(residual) if norms.is_log else residual / (values - residual))
@@ -79,7 +79,6 @@ def by_region(deviation: Deviation, data: Measurements) -> pd.DataFrame:
     frame = groups.mean()
     if isinstance(data.space, VoxelSpace):
         frame = frame[groups.size() * float(np.prod(data.space.grid.voxel_mm)) >= 1000 * _LEAST_ML]
-    frame = frame.set_axis(
-        pd.Index(np.array(names, dtype=str)[frame.index], name="region")
-    ).reset_index()
+    labels = pd.Index(np.array(names, dtype=str)[frame.index], name="region")
+    frame = frame.set_axis(labels).reset_index()
     return frame.sort_values("t", key=lambda t: -t.abs(), kind="stable", ignore_index=True)

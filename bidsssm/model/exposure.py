@@ -101,6 +101,7 @@ def _fields(value: object, name: str = "") -> Iterator[tuple[str, bool]]:
 
 
 def _shares(weights: Floats, person: AnyArray) -> Floats:
+    """(people,) each one's leverage in the span of weights (k, n). `person` (n,) counts from 0."""
     lengths = np.linalg.norm(weights, axis=1, keepdims=True)
     unit = weights / np.where(lengths > 0, lengths, 1)
     strengths, mixtures = np.linalg.eigh(unit @ unit.T)
@@ -111,6 +112,7 @@ def _shares(weights: Floats, person: AnyArray) -> Floats:
     scans = np.bincount(person)
     order = np.argsort(person, kind="stable")
     for count in np.unique(scans):
-        rows = basis[order[scans[person[order]] == count].reshape(-1, count)]
+        of_such_people = order[scans[person[order]] == count]
+        rows = basis[of_such_people.reshape(-1, count)]  # (people, count, basis)
         shares[scans == count] = np.linalg.eigvalsh(rows @ rows.mT)[:, -1]
     return shares

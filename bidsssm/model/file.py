@@ -23,7 +23,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
 from bidsssm.core.features import AtlasRecipe, StoredAtlas, TemplateRecipe
-from bidsssm.core.spaces import VoxelSpace
+from bidsssm.core.spaces import Grid, VoxelSpace
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray
 from bidsssm.images.nifti import nifti_bytes
@@ -33,12 +33,24 @@ MOST_BYTES = 2**30
 _MOST_MANIFEST_BYTES = 2**25
 _MOST_BYTES_A_NUMBER = 32  # as text
 PRIVATE = "sourcedata/private"  # the one place in an output folder for what must not be shared
-_MANIFEST, _CHECKSUMS = "manifest.json", "SHA256SUMS"
+_MANIFEST = "manifest.json"
+_CHECKSUMS = "SHA256SUMS"
+_MODEL_PLACES = ("*_model.zip", "pet/*_model.zip", "group/**/*_model.zip", "tpl-*/**/*_model.zip")
 _ARRAY_KEYS = {"File", "Shape", "Type"}
 _TYPES = {"b": "bool", "i": "int32", "u": "int32", "f": "float64"}
 _DAMAGE: tuple[Any, ...] = (
-    *(zipfile.BadZipFile, zlib.error, isal_zlib.error, EOFError, OSError, RuntimeError),
-    *(ValueError, KeyError, TypeError, IndexError, HeaderDataError, WrapStructError),
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    KeyError,
+    TypeError,
+    IndexError,
+    HeaderDataError,
+    WrapStructError,
 )
 _ARRAYS = ("Signatures", "Results", "Deriving")
 _WARNING = "About single participants: keep this private. The model works without it."
@@ -51,7 +63,8 @@ def _taken_apart(model: ModelStages) -> tuple[bytes, dict[str, AnyArray]]:
     def walk(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
             ending = "nii.gz" if value.ndim == 3 or _is_masked(value, model) else "tsv"
-            name, kind = f"{name.lstrip('-').lower()}.{ending}", _TYPES[value.dtype.kind]
+            name = f"{name.lstrip('-').lower()}.{ending}"
+            kind = _TYPES[value.dtype.kind]
             arrays[name] = value.astype(kind, order="C", copy=False)
             return {"File": name, "Shape": list(value.shape), "Type": kind}
         if isinstance(value, dict):
@@ -65,6 +78,7 @@ def _taken_apart(model: ModelStages) -> tuple[bytes, dict[str, AnyArray]]:
 
 
 def _with_arrays(value: Any, read: Callable[[dict[str, Any]], object]) -> Any:
+    """A manifest, with what `read` gives in place of each entry that refers to an array."""
     if isinstance(value, dict) and value.keys() == _ARRAY_KEYS:
         return read(value)
     if isinstance(value, dict):
@@ -76,20 +90,26 @@ def _is_masked(array: AnyArray, model: ModelStages) -> bool:
     return isinstance(model.space, VoxelSpace) and array.shape == (model.space.size,)
 
 
-def _array_bytes(model: FittedModel, array: AnyArray) -> bytes:
-    """Every digit is kept."""
+def _grids(model: FittedModel) -> list[Grid]:
+    """Those that a stored volume may lie on. It gets the first that has its shape."""
     atlases = [recipe.atlas for recipe in model.recipes if isinstance(recipe, AtlasRecipe)]
     grids = [atlas.grid for atlas in atlases if isinstance(atlas, StoredAtlas)]
-    if isinstance(space := model.space, VoxelSpace):
-        grids.append(space.grid)
-        if _is_masked(array, model):
-            values, array = array, np.zeros(space.grid.shape, dtype=array.dtype, order="F")
-            array[space.mask] = values
-    grids += [
-        r.template.grid for r in model.recipes if isinstance(r, TemplateRecipe) and r.template
-    ]
+    if isinstance(model.space, VoxelSpace):
+        grids.append(model.space.grid)
+    for recipe in model.recipes:
+        if isinstance(recipe, TemplateRecipe) and recipe.template:
+            grids.append(recipe.template.grid)
+    return grids
+
+
+def _array_bytes(model: FittedModel, array: AnyArray) -> bytes:
+    """Every digit is kept."""
+    if isinstance(model.space, VoxelSpace) and _is_masked(array, model):
+        volume = np.zeros(model.space.grid.shape, dtype=array.dtype, order="F")
+        volume[model.space.mask] = array
+        array = volume
     if array.ndim == 3:
-        return nifti_bytes(array, next(grid for grid in grids if grid.shape == array.shape))
+        return nifti_bytes(array, next(grid for grid in _grids(model) if grid.shape == array.shape))
     rows = np.column_stack([array.astype(int) if array.dtype == bool else array]).tolist()
     return "".join("\t".join(map(repr, row)) + "\n" for row in rows).encode()
 
@@ -131,11 +151,13 @@ def reloaded(model: ModelStages) -> ModelStages:
 
 
 def model_checksum(content: bytes) -> str:
+    """Of a model file's list of checksums, so that how it was zipped does not count."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return hashlib.sha256(archive.read(_CHECKSUMS)).hexdigest()
 
 
 def read_model(path: Path) -> FittedModel:
+    """In today's format, with its private file if that is nearby."""
     try:
         with path.open("rb") as stream:
             model = _parse(stream, path)
@@ -149,9 +171,8 @@ def read_model(path: Path) -> FittedModel:
 def _parse(stream: IO[bytes], where: object) -> FittedModel:
     with zipfile.ZipFile(stream) as archive:
         if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise refusal(
-                where, f"is above the limit of {MOST_BYTES >> 20} MB", "Check its origin."
-            )
+            cause = f"is above the limit of {MOST_BYTES >> 20} MB"
+            raise refusal(where, cause, "Check its origin.")
         if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
             raise ValueError(f"its manifest is above the limit of {_MOST_MANIFEST_BYTES >> 20} MB")
         members = {member.filename: archive.read(member) for member in archive.infolist()}
@@ -162,8 +183,10 @@ def _parse(stream: IO[bytes], where: object) -> FittedModel:
         )
         raise refusal(where, cause, "Upgrade bidsssm.")
     stated = members.pop(_CHECKSUMS)
-    if differing := set(stated.splitlines()) ^ set(_checksums(members).splitlines()):
-        raise ValueError(f"the checksum of {min(differing)[66:].decode(errors='replace')} differs")
+    differing = set(stated.splitlines()) ^ set(_checksums(members).splitlines())
+    if differing:
+        name = min(differing)[66:]  # after 64 digits and two spaces
+        raise ValueError(f"the checksum of {name.decode(errors='replace')} differs")
     _check_sizes(manifest, members)
     arrays = _Arrays(members)
     if "Mask" in manifest["Space"]:
@@ -193,12 +216,17 @@ def _check_sizes(manifest: Any, members: dict[str, bytes]) -> None:
 
 
 class _Arrays:
+    """Reads a file's arrays, which together may unpack to no more than an allowance."""
+
     def __init__(self, members: dict[str, bytes]) -> None:
-        self.members, self.allowance = members, MOST_BYTES
+        self.members = members
+        self.allowance = MOST_BYTES
         self.mask: AnyArray | None = None
 
     def read(self, entry: dict[str, Any]) -> AnyArray:
-        name, shape, kind = entry["File"], entry["Shape"], entry["Type"]
+        name = entry["File"]
+        shape = entry["Shape"]
+        kind = entry["Type"]
         stream = io.BytesIO(self.members[name])
         if kind not in _TYPES.values():
             raise ValueError(f"{name} has an unknown type")
@@ -210,37 +238,41 @@ class _Arrays:
         if self.allowance < 0 or math.prod(image.shape) > len(content):
             raise ValueError(f"{name} unpacks to more than the limit of {MOST_BYTES >> 20} MB")
         volume = np.asarray(image.dataobj)
-        return (
-            (volume if len(shape) == 3 else volume[self.mask])
-            .reshape(shape)
-            .astype(kind, order="C")
-        )
+        values = volume if len(shape) == 3 else volume[self.mask]
+        return values.reshape(shape).astype(kind, order="C")
+
+
+def _models_at(path: Path) -> list[Path]:
+    if path.is_file() or (path.is_symlink() and not path.exists()):
+        return [path]
+    return sorted(model for place in _MODEL_PLACES for model in path.glob(place))
 
 
 def find_models(given: Sequence[Path]) -> list[Path]:
     """Files as given, and the models in the group folders of each output dataset."""
-    found, problems = [], Problems()
+    all_models = []
+    problems = Problems()
     for path in given:
-        places = ("*_model.zip", "pet/*_model.zip", "group/**/*_model.zip", "tpl-*/**/*_model.zip")
-        inside = sorted(model for place in places for model in path.glob(place))
-        own = [path] if path.is_file() or (path.is_symlink() and not path.exists()) else inside
-        if not own:
+        models = _models_at(path)
+        if not models:
             cause = "holds no *_model.zip" if path.is_dir() else "there is no such file or folder"
             remedy = "Give a model file, or a group run's OUTPUT_DIR."
             problems.add(path, cause, remedy, ExitCode.MISSING_INPUT)
-        for link in (model for model in own if not model.exists()):
+        for link in (model for model in models if not model.exists()):
             remedy = f"In a DataLad dataset, run: datalad get {link}"
             problems.add(link, "is a link to a file that is absent", remedy, ExitCode.MISSING_INPUT)
-        found += own
+        all_models += models
     problems.raise_any()
-    return list({path.resolve(): path for path in found}.values())
+    return list({path.resolve(): path for path in all_models}.values())
 
 
 def private_path(name: str) -> Path:
+    """Where in an output folder the private file of a model of that name lies."""
     return Path(PRIVATE, f"group_desc-{name}_knownscans.json")
 
 
 def private_bytes(model: FittedModel) -> bytes:
+    """The content of a model's private file."""
     assert model.known_scans is not None
     content = model.known_scans.model_dump(by_alias=True)
     content |= {name: content[name].tolist() for name in _ARRAYS}
@@ -251,14 +283,14 @@ def private_bytes(model: FittedModel) -> bytes:
 def read_known(model: FittedModel, model_path: Path) -> KnownScans | None:
     """From the output folder that the model file lies in, if it does."""
     for folder in model_path.absolute().parents[:3]:
-        if (path := folder / private_path(model.name)).is_file():
-            try:
-                content = json.loads(path.read_bytes())
-                if content["ModelChecksum"] == model.checksum:
-                    known = content["KnownScans"]
-                    return KnownScans(**known | {name: np.array(known[name]) for name in _ARRAYS})
-            except (OSError, ValueError, KeyError, TypeError):
-                raise refusal(
-                    path, "is damaged", "Run the group level again, or remove it."
-                ) from None
+        path = folder / private_path(model.name)
+        if not path.is_file():
+            continue
+        try:
+            content = json.loads(path.read_bytes())
+            if content["ModelChecksum"] == model.checksum:
+                known = content["KnownScans"]
+                return KnownScans(**known | {name: np.array(known[name]) for name in _ARRAYS})
+        except (OSError, ValueError, KeyError, TypeError):
+            raise refusal(path, "is damaged", "Run the group level again, or remove it.") from None
     return None

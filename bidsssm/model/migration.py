@@ -27,12 +27,16 @@ _RECIPES: dict[str, type[BaseRecipe]] = {
 
 def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     """The fields of today's format, with the values that give the old scores."""
-    transform, checks, means, spread = map(old.pop, ("Transform", "Checks", "Imputation", "Spread"))
+    transform = old.pop("Transform")
+    checks = old.pop("Checks")
+    means = old.pop("Imputation")
+    spread = old.pop("Spread")
     if checks:
         preparation = {"Kind": "profile", "Transform": transform, **checks}
     else:
         preparation = {"Kind": "measures", "Means": means, **spread}
-    if (decision := old["Decision"])["Kind"] == "rbf":
+    decision = old["Decision"]
+    if decision["Kind"] == "rbf":
         del decision["HoldsParticipantMeasurements"]
         decision |= {
             "Centres": decision.pop("Support"),
@@ -41,7 +45,8 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         }
     calls = {name: old.pop(name) for name in ("Cutoff", "Probability", "Adjustment")}
     if cloud := old.pop("ScoreCloud"):
-        reference = {"Kind": "classes", "GroupScores": {g: Ellipse.of(s) for g, s in cloud.items()}}
+        ellipses = {group: Ellipse.of(scores) for group, scores in cloud.items()}
+        reference = {"Kind": "classes", "GroupScores": ellipses}
     else:
         reference = {"Kind": "controls", **old["Reference"], **calls}
     recipes = list(map(_recipe, old["Recipes"]))
@@ -56,5 +61,5 @@ def _recipe(old: dict[str, Any]) -> dict[str, Any]:
         "BlursEdge": old["Entities"].get("suffix") == "probseg",
         "AalShiftMm": (0, 0, 0),
     }
-    own = map(to_pascal, _RECIPES[old["Source"]].model_fields)
-    return {name: old[name] for name in own if name in old}
+    fields = map(to_pascal, _RECIPES[old["Source"]].model_fields)
+    return {name: old[name] for name in fields if name in old}

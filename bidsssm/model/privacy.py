@@ -14,6 +14,7 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def rounded(value: float, digits: int = 2) -> float:
+    """To that many significant digits."""
     return float(f"{value:.{digits}g}")
 
 
@@ -32,13 +33,14 @@ def smooth_quantiles(values: Floats) -> tuple[float, ...]:
     In a smaller one the outer ones would be its extreme people, so they are those of a gamma
     distribution with the group's mean, SD and skewness (Wilson and Hilferty's approximation).
     """
-    n, shares = len(values), np.array(QUANTILES)[:, np.newaxis]
+    n = len(values)
     if n < _FEWEST_FOR_QUANTILES:
         standard = (values - values.mean()) / (values.std() or 1)
         sixth = float(np.clip((standard**3).mean(), -2, 2)) / 6
         normal = ndtri(QUANTILES) - sixth
         skewed = normal + sixth * normal**2 + sixth**2 * normal**3 / 3
         return tuple((values.mean() + values.std(ddof=1) * skewed).round(1).tolist())
+    shares = np.array(QUANTILES)[:, np.newaxis]
     weights = np.diff(betainc(shares * (n + 1), (1 - shares) * (n + 1), np.arange(n + 1) / n))
     return tuple((weights @ np.sort(values)).round(1).tolist())
 
@@ -53,15 +55,25 @@ def outer_limits(
     size = sd / 2 or abs(highest) or 1
     power = 10 ** np.floor(np.log10(size))
     step = power * max(factor for factor in (1, 2, 5) if factor * power <= size * (1 + 1e-9))
-    low, high = step * np.ceil(lowest / step - 1 - 1e-9), step * np.floor(highest / step + 1 + 1e-9)
+    low = step * np.ceil(lowest / step - 1 - 1e-9)
+    high = step * np.floor(highest / step + 1 + 1e-9)
     if lowest >= 0 >= low:
         low = 2 ** np.ceil(np.log2(lowest) - 1 - 1e-9) if lowest else 0
-    return rounded(lowest if shared[0] else low, 10), rounded(highest if shared[1] else high, 10)
+    keeps_lowest, keeps_highest = shared
+    if keeps_lowest:
+        low = lowest
+    if keeps_highest:
+        high = highest
+    return rounded(low, 10), rounded(high, 10)
 
 
 def limits_of(values: Floats) -> tuple[float, float]:
+    """The `outer_limits` of those values that are not missing."""
     values = values[~np.isnan(values)]
-    low, high = (
-        bool((values == end).sum() >= FEWEST_PEOPLE) for end in (values.min(), values.max())
+    lowest = values.min()
+    highest = values.max()
+    shared = (
+        bool((values == lowest).sum() >= FEWEST_PEOPLE),
+        bool((values == highest).sum() >= FEWEST_PEOPLE),
     )
-    return outer_limits(values.min(), values.max(), float(values.std()), shared=(low, high))
+    return outer_limits(lowest, highest, float(values.std()), shared=shared)

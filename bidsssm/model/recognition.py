@@ -29,12 +29,14 @@ _ROWS_AT_ONCE = 512
 def _projected(values: Floats, count: int = _PROJECTIONS) -> Floats:
     """Fixed, noise-like projections of the rows."""
     numbers = np.arange(2, 2 * count + 2)
-    frequencies = np.sqrt([1, *numbers[np.sqrt(numbers) % 1 > 0]][:count])
+    non_squares = numbers[np.sqrt(numbers) % 1 > 0]
+    frequencies = np.sqrt([1, *non_squares][:count])
     position = np.arange(1, values.shape[1] + 1)
     return values @ np.cos(np.outer(position**2, frequencies)) / np.sqrt(len(position))
 
 
 def _centred_logs(values: Floats, less: Floats | float = 0) -> Floats:
+    """(n, p) log(values) - less, about each row's mean; 0 where a value has no logarithm."""
     valid = is_valid(values)
     values = np.where(valid, np.log(np.where(valid, values, 1), dtype=np.float64) - less, 0)
     means = values.sum(axis=1, keepdims=True) / np.maximum(valid.sum(axis=1, keepdims=True), 1)
@@ -42,6 +44,7 @@ def _centred_logs(values: Floats, less: Floats | float = 0) -> Floats:
 
 
 def _sampled(data: Measurements) -> tuple[Floats, slice]:
+    """The rows at evenly spaced columns, and which columns those are."""
     step = 1 + data.space.size // _MOST_SAMPLED if isinstance(data.space, VoxelSpace) else 1
     rows = [data.rows[row][::step].copy() for row in range(len(data.rows))]
     return np.array(rows, dtype=float), slice(None, None, step)
@@ -50,14 +53,16 @@ def _sampled(data: Measurements) -> tuple[Floats, slice]:
 def signatures(model: ModelStages, data: Measurements, count: int = _PROJECTIONS) -> Floats:
     """(n, count). Those of an image are the same at any scale."""
     values, _ = _sampled(data)
-    if isinstance(stage := model.preparation, MeasureStage):
+    stage = model.preparation
+    if isinstance(stage, MeasureStage):
         return _projected(np.nan_to_num((values - stage.means) / stage.sd), count)
     return _projected(np.nan_to_num(values) if stage.signed else _centred_logs(values), count)
 
 
 def _residual_projections(model: ModelStages, data: Measurements) -> Floats | None:
     """Of whole images only: a hash of a few measures could be undone by trying their values."""
-    if not isinstance(checks := model.preparation, ProfileStage):
+    checks = model.preparation
+    if not isinstance(checks, ProfileStage):
         return None
     if isinstance(data.space, VoxelSpace):
         values, at = _sampled(data)
@@ -81,7 +86,8 @@ def fingerprints(model: ModelStages, data: Measurements, among: Bools) -> tuple[
 
 def _has_fingerprint(projections: Floats, known: set[str]) -> bool:
     """Saving an image again can turn the signs that are nearest to zero."""
-    bits, unsure = projections > 0, np.argsort(np.abs(projections))[:_UNSURE_BITS]
+    bits = projections > 0
+    unsure = np.argsort(np.abs(projections))[:_UNSURE_BITS]
     for guess in product((False, True), repeat=_UNSURE_BITS):
         bits[unsure] = guess
         if _digest(bits) in known:
@@ -92,8 +98,10 @@ def _has_fingerprint(projections: Floats, known: set[str]) -> bool:
 def known_scans(
     model: ModelStages, data: Measurements, scores: pd.DataFrame, held_out: pd.DataFrame
 ) -> KnownScans:
+    """What the private file keeps of the held-out scans that were not declined."""
     usable = held_out[(scores.loc[held_out.index, "status"] != "declined").to_numpy()]
-    marks, results = signatures(model, data)[usable.index], usable.drop(columns="deriving")
+    marks = signatures(model, data)[usable.index]
+    results = usable.drop(columns="deriving")
     people = scores.loc[usable.index, "participant_id"].to_numpy(dtype=str)
     is_coarse = data.is_table and not distinctness(data.values[usable.index]).if_equal.all()
     some = slice(None, None, 1 + len(marks) // _MOST_SAMPLED)  # enough to find the limit from
@@ -107,6 +115,23 @@ def known_scans(
     )
 
 
+def _fingerprinted(model: FittedModel, data: Measurements) -> Bools:
+    """The scans whose fingerprint the model holds."""
+    projections = _residual_projections(model, data) if model.fingerprints else None
+    if projections is None:
+        return np.zeros(len(data.rows), dtype=bool)
+    stored = set(model.fingerprints)
+    return np.array([_has_fingerprint(of_scan, stored) for of_scan in projections])
+
+
+def _tolerance(model: ModelStages) -> float:
+    """How far two signatures of the same scan may differ."""
+    # Saving an image again rounds its voxels; regional means average that away.
+    if isinstance(model.space, VoxelSpace):
+        return 1e-4
+    return 1e-5 if model.is_pattern else 1e-7
+
+
 def recognise(
     model: FittedModel, data: Measurements, participants: AnyArray
 ) -> tuple[pd.DataFrame, Bools]:
@@ -114,27 +139,22 @@ def recognise(
 
     Also gives which of the others shaped the model all the same, or are near-copies of such scans.
     """
-    known, familiar = model.known_scans, np.zeros(len(data.rows), dtype=bool)
-    if model.fingerprints and (projections := _residual_projections(model, data)) is not None:
-        stored = set(model.fingerprints)
-        familiar = np.array([_has_fingerprint(own, stored) for own in projections])
+    known = model.known_scans
+    familiar = _fingerprinted(model, data)
     if known is None:
         return pd.DataFrame({"deriving": np.zeros(0, dtype=bool)}), familiar
     marks = signatures(model, data, known.signatures.shape[1])
-    # Saving an image again rounds its voxels; regional means average that away.
-    tolerance = 1e-4 if isinstance(model.space, VoxelSpace) else 1e-5 if model.is_pattern else 1e-7
     match = np.full(len(marks), -1)
     for start in range(0, len(marks), _ROWS_AT_ONCE):
         at = slice(start, start + _ROWS_AT_ONCE)
-        same = (
-            scipy.spatial.distance.cdist(marks[at, :4], known.signatures[:, :4], "chebyshev")
-            < tolerance
-        )
+        gaps = scipy.spatial.distance.cdist(marks[at, :4], known.signatures[:, :4], "chebyshev")
+        same = gaps < _tolerance(model)
         if known.participants is not None:
             same &= np.equal.outer(participants[at], np.array(known.participants))
         match[at] = np.where(same.any(axis=1), same.argmax(axis=1), -1)
         apart = distances(marks[at], known.signatures)
         familiar[at] |= apart.min(axis=1) < known.copy_limit * neighbourhood(apart)
-    rows, matches = np.flatnonzero(match >= 0), match[match >= 0]
-    found = pd.DataFrame(known.results[matches], index=rows, columns=list(known.columns))
-    return found.assign(deriving=known.deriving[matches]), familiar & (match < 0)
+    rows = np.flatnonzero(match >= 0)
+    matches = match[rows]
+    held_out = pd.DataFrame(known.results[matches], index=rows, columns=list(known.columns))
+    return held_out.assign(deriving=known.deriving[matches]), familiar & (match < 0)

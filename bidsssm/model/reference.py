@@ -10,17 +10,17 @@ from bidsssm.core.cohort import SITE
 from bidsssm.estimators.statistics import z_interval
 from bidsssm.estimators.types import Floats
 from bidsssm.model.covariates import adjusted_z, covariate_matrix
-from bidsssm.model.stages import ControlReference, OutcomeReference, SiteReference
+from bidsssm.model.stages import ControlReference, OutcomeReference
 
 
 def local_reference(reference: ControlReference, facts: pd.DataFrame) -> pd.DataFrame:
     """The count, mean, sd and normal_limit of each scan's own site, or else of all controls."""
-    names = list(SiteReference.model_fields)
     sites = facts[SITE] if SITE in facts else [None] * len(facts)
-    own = [reference.sites.get(cast(str, site), reference) for site in sites]
-    return pd.DataFrame(
-        [[getattr(one, name) for name in names] for one in own], columns=names, dtype=float
-    )
+    rows = []
+    for site in sites:
+        controls = reference.sites.get(cast(str, site), reference)
+        rows.append([controls.count, controls.mean, controls.sd, controls.normal_limit])
+    return pd.DataFrame(rows, columns=["count", "mean", "sd", "normal_limit"], dtype=float)
 
 
 def z_limits(
@@ -32,9 +32,9 @@ def z_limits(
         return lower, upper
     of_mean, of_log_sd = 2 * np.array(reference.errors)
     smaller, larger = np.sort([z * np.exp(-of_log_sd), z * np.exp(of_log_sd)], axis=0)
-    return np.minimum(lower, z - np.hypot(of_mean, z - smaller)), np.maximum(
-        upper, z + np.hypot(of_mean, larger - z)
-    )
+    lower = np.minimum(lower, z - np.hypot(of_mean, z - smaller))
+    upper = np.maximum(upper, z + np.hypot(of_mean, larger - z))
+    return lower, upper
 
 
 def over_limit(reference: ControlReference, scores: Floats, facts: pd.DataFrame) -> Floats:
@@ -48,7 +48,9 @@ def over_limit(reference: ControlReference, scores: Floats, facts: pd.DataFrame)
 def against_controls(
     reference: ControlReference, raw: pd.DataFrame, held_out: pd.DataFrame, facts: pd.DataFrame
 ) -> pd.DataFrame:
-    results, local = raw[["score"]].copy(), local_reference(reference, facts)
+    """The `raw` scores with their z, its limits and the probability. `held_out` results prevail."""
+    results = raw[["score"]].copy()
+    local = local_reference(reference, facts)
 
     def prefer_held_out(column: str, values: Any) -> None:
         results[column] = values
@@ -64,10 +66,9 @@ def against_controls(
     results["normal_limit"] = local["normal_limit"]
     if odds := reference.probability:
         scores = raw["score"].to_numpy()
-        prefer_held_out(
-            "probability",
-            odds(over_limit(reference, scores, facts) if odds.of_adjusted else scores),
-        )
+        if odds.of_adjusted:
+            scores = over_limit(reference, scores, facts)
+        prefer_held_out("probability", odds(scores))
     if reference.adjustment is not None:
         results["z_adjusted"], results["z_adjusted_limit"] = adjusted_z(
             reference.adjustment, basis.to_numpy(), facts
@@ -76,6 +77,7 @@ def against_controls(
 
 
 def predictions(reference: OutcomeReference, scores: Floats, facts: pd.DataFrame) -> Floats:
+    """The scores plus what the covariates add; NaN where one of those is unknown."""
     design = covariate_matrix(reference.levels, facts)
     return scores * design[:, 0] + design[:, 1:] @ reference.slopes
 
@@ -83,17 +85,16 @@ def predictions(reference: OutcomeReference, scores: Floats, facts: pd.DataFrame
 def against_outcome(
     reference: OutcomeReference, raw: pd.DataFrame, held_out: pd.DataFrame, facts: pd.DataFrame
 ) -> pd.DataFrame:
+    """Each prediction with its 95% interval, and the outcome itself where that is known."""
     results = pd.DataFrame({"predicted": predictions(reference, raw["score"].to_numpy(), facts)})
     results.update(held_out)
-    margin = (
-        stdtrit(reference.count - 1, 0.975) * reference.error * np.sqrt(1 + 1 / reference.count)
-    )
-    results["predicted_lower"], results["predicted_upper"] = (
-        results["predicted"] - margin,
-        results["predicted"] + margin,
-    )
-    results["observed"] = (
-        facts[reference.column].to_numpy(dtype=float) if reference.column in facts else np.nan
-    )
+    t = stdtrit(reference.count - 1, 0.975)
+    margin = t * reference.error * np.sqrt(1 + 1 / reference.count)
+    results["predicted_lower"] = results["predicted"] - margin
+    results["predicted_upper"] = results["predicted"] + margin
+    if reference.column in facts:
+        results["observed"] = facts[reference.column].to_numpy(dtype=float)
+    else:
+        results["observed"] = np.nan
     results["difference"] = results["predicted"] - results["observed"]
     return pd.concat([results, raw.filter(["score", "global_mean"])], axis=1)

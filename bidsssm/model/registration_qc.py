@@ -1,6 +1,6 @@
 """What fitting a scan to the template has shown: a failure, a mirror image, a blur or a lesion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import ndimage
 from bidsssm.core.cohort import Measurements, RegistrationQc
 from bidsssm.core.features import Misfit, Recipe, Template, TemplateRecipe
 from bidsssm.core.reasons import QcResult, declined, flagged, reason
+from bidsssm.core.spaces import Canvas, Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import atlas_of
 from bidsssm.images.registration import all_points, sample
@@ -22,13 +23,16 @@ _MISFITS = {
     Misfit.ATTENUATED: reason("attenuated"),
 }
 _TOO_SMOOTH = 1.6  # times the usual width
-_LESION_SDS, _LESION_EDGE_SDS, _LEAST_LESION_ML = 4, 2, 3
+_LESION_SDS = 4
+_LESION_EDGE_SDS = 2
+_LEAST_LESION_ML = 3
 _MATERIAL_PULL = 0.4  # in SDs of the score
 
 
 def fitted_sets(
     recipes: Sequence[Recipe], data: Measurements
 ) -> list[tuple[TemplateRecipe, Template, RegistrationQc]]:
+    """The feature sets whose scans were fitted to a template."""
     return [
         (recipe, recipe.template, data.fits[recipe.name])
         for recipe in recipes
@@ -46,6 +50,7 @@ def is_aligned(recipes: Sequence[Recipe], data: Measurements, row: int) -> bool:
 
 
 def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
+    """Whether a scan could not be fitted, is mirrored, or is more blurred than the others."""
     figures = fits.figures.iloc[row]
     if figures["misfit"]:
         return declined(_MISFITS[Misfit(figures["misfit"])])
@@ -53,7 +58,7 @@ def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
         return declined(reason("mirrored"))
     width = figures["resolution_mm"]
     if template.widths and template.smoothest and width > template.smoothest:
-        usual = template.widths[1]
+        _, usual = template.widths
         if width > max(_TOO_SMOOTH * usual, 1.3 * template.smoothest):
             return declined(reason("too_blurred", width_mm=width, usual_mm=usual))
         return flagged([reason("blurred", width_mm=width, usual_mm=usual)])
@@ -68,66 +73,92 @@ class _Lesion:
     is_hot: bool
 
 
-def _lesions(template: Template, values: Floats) -> list[_Lesion]:
-    """Patches that lie far from a robust fit of the mean, in SDs of the scans."""
-    inside, mean = template.inside, template.mean[template.inside]
+def _against_mean(template: Template, values: Floats) -> tuple[Floats, Floats]:
+    """A scan's values (n,) against a robust fit of the mean: in SDs of the scans, and as ratios."""
     modes = () if template.modes is None else template.modes
     sd = template.spread if template.leftover is None else template.leftover
-    design = np.vstack([mean, *modes]) / sd
-    own, weights = values / sd, np.ones(len(values))
+    design = np.vstack([template.mean[template.inside], *modes]) / sd
+    scaled = values / sd
+    weights = np.ones(len(values))
     for _ in range(3):
         weighted = design * weights
-        fitted = np.linalg.lstsq(weighted @ design.T, weighted @ own)[0] @ design
+        fitted = np.linalg.lstsq(weighted @ design.T, weighted @ scaled)[0] @ design
         # In a scan that is unusual all over, a patch must stand out by that much more.
-        sds = (own - fitted) / max(1, 1.48 * np.median(np.abs(own - fitted)))
+        sds = (scaled - fitted) / max(1, 1.48 * np.median(np.abs(scaled - fitted)))
         weights = 1 / (1 + (sds / 2.5) ** 4)
-    voxel_ml, found = np.prod(template.grid.voxel_mm) / 1000, []
+    return sds, (scaled / fitted.clip(1e-6)).clip(0.05, 20)
+
+
+def _lesions(template: Template, values: Floats) -> list[_Lesion]:
+    """Patches that lie far from a robust fit of the mean."""
+    inside = template.inside
+    mean = template.mean[inside]
+    sds, ratios = _against_mean(template, values)
     sds = np.where(mean > 0.3 * np.percentile(mean, 95), sds, 0)
+    voxel_ml = np.prod(template.grid.voxel_mm) / 1000
+    lesions = []
     for sign in (-1, 1):
-        if (sign * sds > _LESION_SDS).sum() * voxel_ml < _LEAST_LESION_ML:
+        is_far = sign * sds > _LESION_SDS
+        if is_far.sum() * voxel_ml < _LEAST_LESION_ML:
             continue
         patches = np.zeros(inside.shape, dtype=bool)
         patches[inside] = sign * sds > _LESION_EDGE_SDS
         patch = ndimage.label(patches)[0][inside]
-        sizes = np.bincount(patch, sign * sds > _LESION_SDS) * voxel_ml
+        sizes = np.bincount(patch, is_far) * voxel_ml
         for number in np.flatnonzero(sizes >= _LEAST_LESION_ML):
-            ratio, core = np.ones(inside.shape), (patch == number) & (sign * sds > _LESION_SDS)
-            ratio[inside] = np.where(patch == number, (own / fitted.clip(1e-6)).clip(0.05, 20), 1)
-            centre = np.average(
-                all_points(template.grid)[inside.ravel()][core], axis=0, weights=sds[core] ** 2
-            )
-            found.append(_Lesion(ratio, centre, sizes[number], sign > 0))
-    return found
+            ratio = np.ones(inside.shape)
+            ratio[inside] = np.where(patch == number, ratios, 1)
+            core = (patch == number) & is_far
+            points = all_points(template.grid)[inside.ravel()][core]
+            centre = np.average(points, axis=0, weights=sds[core] ** 2)
+            lesions.append(_Lesion(ratio, centre, sizes[number], is_hot=sign > 0))
+    return lesions
+
+
+def _column_ratios(
+    lesions: list[_Lesion], lattice: Grid, canvas: Canvas, count: int
+) -> Iterator[Floats]:
+    """(count,) for each lesion, its mean ratio in each column of the canvas."""
+    points = all_points(canvas.grid)[canvas.mask.ravel()]
+    column = canvas.column[canvas.mask] - 1
+    sizes = np.bincount(column, minlength=count).clip(1)
+    for lesion in lesions:
+        change = np.nan_to_num(sample(lesion.ratio - 1, lattice, points))
+        yield 1 + np.bincount(column, change, len(sizes)) / sizes
 
 
 def _pull(model: ModelStages, scan: Floats, repaired: Floats) -> float:
     """How far the difference moves the score, in SDs of the controls or of the prediction."""
     reference = model.reference
-    own, without = model.preparation(scan), model.preparation(repaired)
+    with_lesion = model.preparation(scan)
+    without = model.preparation(repaired)
     if isinstance(reference, ClassReference):
         variances = np.diagonal(reference.group_scores[model.groups[0]].covariance)
-        pulls = [pattern(own) - pattern(without) for pattern in model.patterns] / np.sqrt(variances)
+        changes = np.array([pattern(with_lesion) - pattern(without) for pattern in model.patterns])
+        pulls = changes / np.sqrt(variances)
         return float(pulls[np.abs(pulls).argmax()])
     sd = reference.error if isinstance(reference, OutcomeReference) else reference.sd
-    return float(np.subtract(model.decision(own), model.decision(without)) / sd) if sd else 0
+    if not sd:
+        return 0
+    return float(np.subtract(model.decision(with_lesion), model.decision(without)) / sd)
 
 
 def judge_lesions(model: ModelStages, data: Measurements, row: int) -> QcResult:
+    """Flags a scan with a lesion that moves its score by much."""
     for recipe, template, fits in fitted_sets(model.used_recipes, data):
-        if fits.lattice is None or not (lesions := _lesions(template, fits.lattice[row])):
+        if fits.lattice is None:
             continue
-        if (canvas := data.canvas) is None:
+        lesions = _lesions(template, fits.lattice[row])
+        if not lesions:
             continue
-        points, column = (
-            all_points(canvas.grid)[canvas.mask.ravel()],
-            canvas.column[canvas.mask] - 1,
-        )
-        sizes, pulls = np.bincount(column, minlength=data.space.size).clip(1), []
-        for lesion in lesions:
-            change = np.nan_to_num(sample(lesion.ratio - 1, template.grid, points))
-            ratio = 1 + np.bincount(column, change, len(sizes)) / sizes
-            pulls.append(_pull(model, data.rows[row], data.rows[row] / ratio))
-        lesion, pull = max(zip(lesions, pulls, strict=True), key=lambda pair: abs(pair[1]))
+        canvas = data.canvas
+        if canvas is None:
+            continue
+        scan = data.rows[row]
+        ratios = _column_ratios(lesions, template.grid, canvas, data.space.size)
+        pulls = [_pull(model, scan, scan / ratio) for ratio in ratios]
+        pull = max(pulls, key=abs)
+        lesion = lesions[pulls.index(pull)]
         if abs(pull) > _MATERIAL_PULL:
             atlas = atlas_of(recipe)
             doubt = reason(
@@ -135,7 +166,7 @@ def judge_lesions(model: ModelStages, data: Measurements, row: int) -> QcResult:
                 is_hot=lesion.is_hot,
                 millilitres=lesion.millilitres,
                 centre_mm=tuple(lesion.centre_mm),
-                region=atlas and atlas.region_at(lesion.centre_mm, 10),
+                region=atlas.region_at(lesion.centre_mm, 10) if atlas else None,
                 pull=pull,
             )
             return flagged([doubt])

@@ -30,6 +30,7 @@ _REVEALS = {
 
 
 def privacy_warning(model: FittedModel) -> str | None:
+    """What a model of an earlier format may reveal. None for one of today's."""
     if model.format_version == FORMAT_VERSION:
         return None
     return (
@@ -118,9 +119,12 @@ def _is_of_all_controls(model: FittedModel) -> bool:
 def _singles_out(adjustment: Adjustment, controls: int) -> bool:
     """Whether it lacks a few of the controls, or has a category of one or two."""
     gram = np.linalg.inv(adjustment.inverse_gram)
-    size, counts, at = gram[0, 0], [], 1
+    size = gram[0, 0]
+    counts = []
+    at = 1  # after the intercept
     for levels in adjustment.levels.values():
-        sums = gram[0, at : at + (len(levels) - 1 if levels else 1)]
+        width = len(levels) - 1 if levels else 1
+        sums = gram[0, at : at + width]
         if np.allclose(sums, gram.diagonal()[at : at + len(sums)]):  # of zeros and ones
             counts += [*sums, size - sums.sum()]
         at += len(sums)
@@ -131,7 +135,9 @@ def _singles_out(adjustment: Adjustment, controls: int) -> bool:
 
 def _without_single_values(model: FittedModel, sizes: list[int]) -> FittedModel:
     """Format 1 has exact ranges, medians, quantiles and support vectors."""
-    stage, decision, reference = model.preparation, model.decision, model.reference
+    stage = model.preparation
+    decision = model.decision
+    reference = model.reference
     if isinstance(reference, ControlReference):
         # A calibrated model records the size of its controls alone.
         size_of_group = {model.groups[label]: size for label, size in enumerate(sizes)}
@@ -140,7 +146,8 @@ def _without_single_values(model: FittedModel, sizes: list[int]) -> FittedModel:
         stage = stage.rounded()
     else:
         limits = np.transpose(list(map(outer_limits, stage.lowest, stage.highest, stage.sd)))
-        stage = stage.changed(lowest=limits[0], highest=limits[1])
+        lowest, highest = limits
+        stage = stage.changed(lowest=lowest, highest=highest)
         if isinstance(decision, RadialDecision):
             sd = model.controls.sd or float(decision.at(decision.centres).std())
             decision = decision.stand_in(decision.centres, limits, sd)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self, TypeAlias, cast
+from typing import Self, TypeAlias
 
 import pandas as pd
 from pydantic import Field, model_validator
@@ -106,9 +106,8 @@ class Privacy(Record):
     @classmethod
     def of(cls, share: float, *, covers_pattern: bool = True) -> Self:
         """Rounded down, so that it is under the limit only if the exact share is."""
-        return cls(
-            largest_share=math.floor(100 * share + 1e-6) / 100, covers_pattern=covers_pattern
-        )
+        percent = math.floor(100 * share + 1e-6)
+        return cls(largest_share=percent / 100, covers_pattern=covers_pattern)
 
 
 class Origin(Record):
@@ -166,21 +165,20 @@ class ModelStages(Record):
     def patterns(self) -> tuple[LinearDecision, ...]:
         if isinstance(self.decision, DifferentialDecision):
             return self.decision.patterns
-        is_one = self.is_pattern and isinstance(self.decision, LinearDecision)
-        return (cast(LinearDecision, self.decision),) if is_one else ()
+        if self.is_pattern and isinstance(self.decision, LinearDecision):
+            return (self.decision,)
+        return ()
 
     @property
     def covariates(self) -> dict[str, tuple[str, ...]]:
         """Those that any stage reads, each with its categories."""
         outcome = self.reference if isinstance(self.reference, OutcomeReference) else None
-        stages = (self.correction, self.adjustment, outcome, self.norms)
-        return {
-            name: categories
-            for stage in stages
-            if stage is not None
-            for name, categories in stage.levels.items()
-            if name != SITE
-        }
+        levels: dict[str, tuple[str, ...]] = {}
+        for stage in (self.correction, self.adjustment, outcome, self.norms):
+            if stage is not None:
+                levels |= stage.levels
+        levels.pop(SITE, None)
+        return levels
 
     def prepared(
         self, data: Measurements, facts: pd.DataFrame, rows: Iterable[int]

@@ -83,6 +83,7 @@ def score_with_held_out(
 
 
 def qc_columns(checks: Sequence[QcResult]) -> pd.DataFrame:
+    """The checks of some scans, as a scores table has them."""
     rows = [(qc.status, qc.text, qc.codes) for qc in checks]
     return pd.DataFrame(rows, columns=["status", "reason", "reason_codes"])
 
@@ -155,14 +156,16 @@ def _among_classes(
 ) -> pd.DataFrame:
     results = raw.copy()
     results.update(held_out)
-    if controls := cast(ClassReference, model.reference).group_scores.get(model.groups[0]):
+    controls = cast(ClassReference, model.reference).group_scores.get(model.groups[0])
+    if controls:
         sds = np.sqrt(np.diagonal(controls.covariance))
         for name, mean, sd in zip(model.groups[1:], controls.mean, sds, strict=True):
             results[f"z_{name}"] = (results[f"score_{name}"] - mean) / sd
     chances = results[[f"probability_{group}" for group in model.groups]].to_numpy()
     decisions = np.array([*model.groups, INDETERMINATE])
     results["decision"] = decisions[decide(chances, decision.threshold)]
-    results.loc[list(map(bool, no_verdict(model, facts))), "decision"] = None
+    is_withheld = [cause is not None for cause in no_verdict(model, facts)]
+    results.loc[is_withheld, "decision"] = None
     return results
 
 
@@ -235,4 +238,5 @@ def partly_in_sample(model: FittedModel, sessions: pd.DataFrame) -> Bools:
     """Of one person's rows, the new scans of someone whose other scan shaped the pattern."""
     held_out = sessions["is_held_out"].eq(True).to_numpy()
     scored = (sessions["status"] != "declined").to_numpy()
-    return scored & ~held_out & (held_out.any() and model.origin is None)
+    has_shaped_it = held_out.any() and model.origin is None
+    return scored & ~held_out & has_shaped_it

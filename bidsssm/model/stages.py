@@ -57,7 +57,7 @@ class ProfileStage(Record):
     def rounded(self) -> Self:
         return self.changed(
             rms=rounded(self.rms),
-            correlation=self.correlation and rounded(self.correlation),
+            correlation=None if self.correlation is None else rounded(self.correlation),
             global_means=tuple(rounded(mean, 1) for mean in self.global_means),
             coverage=None if self.coverage is None else self.coverage.round(2),
         )
@@ -112,6 +112,7 @@ class RadialDecision(Record):
     limits: Array | None  # (2, k) standardised
 
     def at(self, standard: Floats) -> Floats:
+        """(n,) the function at standardised rows (n, k), without its limits."""
         return radial_basis(standard, self.centres, self.gamma) @ self.weights + self.intercept
 
     def stand_in(self, rows: Floats, limits: Floats, sd: float) -> Self:

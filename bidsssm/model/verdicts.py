@@ -9,7 +9,9 @@ from bidsssm.model.schema import ModelStages
 from bidsssm.model.scoring import no_verdict
 from bidsssm.model.stages import ControlReference
 
-ABOVE, INCONCLUSIVE, WITHIN = "above", "inconclusive", "within"
+ABOVE = "above"
+INCONCLUSIVE = "inconclusive"
+WITHIN = "within"
 # A score that this share of the patients stay under does not speak against the disease.
 COMMON = 0.1
 
@@ -22,6 +24,7 @@ def leading_z(model: ModelStages, scores: pd.DataFrame) -> tuple[pd.Series, pd.S
 
 
 def leading_quantiles(model: ModelStages) -> dict[str, tuple[float, ...]]:
+    """Each group's quantiles of the `leading_z`."""
     return model.controls.adjusted_quantiles if model.adjustment else model.controls.quantiles
 
 
@@ -31,22 +34,22 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame, facts: pd.DataFrame)
     if not isinstance(reference, ControlReference) or "z" not in scores:
         return scores
     z, limit = leading_z(model, scores)
-    is_above, is_unclear = z > limit, pd.Series(False, index=scores.index)
-    if len(model.groups) == 2 and (cases := leading_quantiles(model).get(model.groups[1])):
-        share_under = np.interp(z, cases, QUANTILES)
+    is_above = z > limit
+    is_unclear = pd.Series(False, index=scores.index)
+    cases = leading_quantiles(model).get(model.groups[1]) if len(model.groups) == 2 else None
+    if cases:
+        is_common_in_cases = np.interp(z, cases, QUANTILES) > COMMON
         # Above the limit, it tells only if patients get there far more often than controls do.
-        is_unclear |= np.where(
-            is_above, np.interp(limit, cases, QUANTILES) > 0.85, share_under > COMMON
-        )
+        few_cases_are_above = np.interp(limit, cases, QUANTILES) > 0.85
+        is_unclear |= np.where(is_above, few_cases_are_above, is_common_in_cases)
     if odds := reference.probability:
         prior = 0.5 if odds.prevalence is None else odds.prevalence
-        is_unclear |= is_above != (logit(scores["probability"].astype(float)) > logit(prior))
-    verdict = pd.Series(
-        np.select([is_unclear, is_above], [INCONCLUSIVE, ABOVE], WITHIN), scores.index, object
-    )
+        favours_disease = logit(scores["probability"].astype(float)) > logit(prior)
+        is_unclear |= is_above != favours_disease
+    words = np.select([is_unclear, is_above], [INCONCLUSIVE, ABOVE], WITHIN)
+    verdict = pd.Series(words, index=scores.index, dtype=object)
     withheld = pd.Series(no_verdict(model, facts), dtype=object).reindex(scores.index).notna()
+    after_status = scores.columns.tolist().index("status") + 1
     scores = scores.copy()
-    scores.insert(
-        scores.columns.tolist().index("status") + 1, "verdict", verdict.mask(z.isna() | withheld)
-    )
+    scores.insert(after_status, "verdict", verdict.mask(z.isna() | withheld))
     return scores
