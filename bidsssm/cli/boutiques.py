@@ -42,8 +42,12 @@ def describe(parser: argparse.ArgumentParser) -> dict[str, Any]:
         "command-line": " ".join([parser.prog, *(entry["value-key"] for entry in inputs)]),
         "inputs": inputs,
         "output-files": [
-            {"id": id_, "name": name, "path-template": f"[OutputLocation]{path}"}
-            | {"optional": bool(path)}
+            {
+                "id": id_,
+                "name": name,
+                "path-template": f"[OutputLocation]{path}",
+                "optional": bool(path),
+            }
             for id_, name, path in _RESULTS
         ],
         "error-codes": [
@@ -77,7 +81,7 @@ def _input(action: argparse.Action) -> dict[str, Any]:
     if action.dest == "bids_dir":  # the specification wants a list, even of one
         entry |= {"list": True, "min-list-entries": 1, "max-list-entries": 1}
     if action.nargs and isinstance(action.nargs, int):
-        entry["min-list-entries"] = entry["max-list-entries"] = action.nargs
+        entry |= {"min-list-entries": action.nargs, "max-list-entries": action.nargs}
     return entry
 
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import redirect_stderr
 from pathlib import Path
+from typing import NamedTuple
 
 from bidsssm.cli import brainlife_config, importer
 from bidsssm.cli.console import guarded
@@ -19,6 +20,11 @@ PRODUCT = Path("product.json")
 _MOST_CHARACTERS = 4000  # Brainlife asks for a few kilobytes at most
 
 
+class _Message(NamedTuple):
+    kind: str
+    text: str
+
+
 def main() -> int:
     PRODUCT.unlink(missing_ok=True)
     lines: list[LogLine] = []
@@ -29,7 +35,10 @@ def main() -> int:
         code = int(stop.code or 0)
     finally:
         sys.stderr.write(errors.getvalue())
-    shown = [("error", errors.getvalue().strip()[:_MOST_CHARACTERS])] if code else _findings(lines)
+    if code:
+        shown = [_Message("error", errors.getvalue().strip()[:_MOST_CHARACTERS])]
+    else:
+        shown = _findings(lines)
     messages = [{"type": kind, "msg": text} for kind, text in shown]
     PRODUCT.write_text(json.dumps({"brainlife": messages}, indent=1) + "\n", encoding="utf-8")
     if code:  # Brainlife shows the product of a success only, and otherwise the log's last line.
@@ -43,7 +52,8 @@ def _import_and_run() -> list[LogLine]:
     with tempfile.TemporaryDirectory(prefix="inputs-", dir=".") as scratch:
         # The folder's name becomes the dataset's, by which reports refer to its controls.
         site = re.sub(r"[^\w -]", " ", str(config.get("site", "Brainlife project")))
-        table, dataset = Path(scratch, "scans.tsv"), Path(scratch, site)
+        table = Path(scratch, "scans.tsv")
+        dataset = Path(scratch, site)
         write_tsv(brainlife_config.scans_table(config), table)
         options = brainlife_config.import_options(config)
         if code := importer.main([str(table), str(dataset), *options]):
@@ -52,19 +62,21 @@ def _import_and_run() -> list[LogLine]:
         return run(parse_request(arguments))
 
 
-def _findings(log_lines: list[LogLine]) -> list[tuple[str, str]]:
+def _findings(log_lines: list[LogLine]) -> list[_Message]:
     """If there are too many lines, the warnings are the ones shown."""
     log = max(OUTPUT.glob("logs/*.log"), key=lambda path: path.stat().st_mtime_ns)
-    lines = [("warning" if line.is_warning else "info", line.text.strip()) for line in log_lines]
+    lines = [
+        _Message("warning" if line.is_warning else "info", line.text.strip()) for line in log_lines
+    ]
     shown = set()
     room = _MOST_CHARACTERS
-    for index in sorted(range(len(lines)), key=lambda index: lines[index][0] != "warning"):
+    for index in sorted(range(len(lines)), key=lambda index: lines[index].kind != "warning"):
         room -= len(json.dumps(lines[index]))
         if room >= 0:
             shown.add(index)
     rest = len(lines) - len(shown)
     ending = f" {rest} more lines are in {log}." if rest else ""
-    done = ("success", f"The HTML reports are in {OUTPUT}/.{ending}")
+    done = _Message("success", f"The HTML reports are in {OUTPUT}/.{ending}")
     return [*(lines[index] for index in sorted(shown)), done]
 
 

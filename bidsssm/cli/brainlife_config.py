@@ -34,7 +34,8 @@ Config = dict[str, Any]
 def read_config() -> Config:
     """Without the fields that were left blank."""
     require_file(CONFIG)
-    config, problems = read_json(CONFIG), Problems()
+    config = read_json(CONFIG)
+    problems = Problems()
     for key in config:
         if key not in _KEYS and not key.startswith("_"):
             problems.add(
@@ -76,7 +77,9 @@ def import_options(config: Config) -> list[str]:
 def level_and_options(config: Config) -> list[str]:
     words = ["participant" if "model" in config else "group"]
     words += [f"{_flag(key)}={config[key]}" for key in _OF_RUN if key in config]
-    for key in (key for key in (*_FILES, *_LISTS) if key in config):
+    for key in (*_FILES, *_LISTS):
+        if key not in config:
+            continue
         typed = key in _LISTS and isinstance(config[key], str)
         values = config[key].split(",") if typed else _items(config[key])
         words += [_flag(key), *(str(value).strip() for value in values)]

@@ -70,7 +70,8 @@ class ConsoleProgress:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._status = self._console.status("")
         self._running: dict[str, float] = {}
-        self._patience, self._spoke_at = patience, time.monotonic()
+        self._patience = patience
+        self._spoke_at = time.monotonic()
         self._ended = threading.Event()
         self._reminder = threading.Thread(target=self._remind, daemon=True)
 
@@ -89,16 +90,17 @@ class ConsoleProgress:
         """The longer the wait, the rarer the lines."""
         reminded_at = self._spoke_at
         while not self._ended.wait(self._patience / 10):
-            now, spoke_at = time.monotonic(), self._spoke_at
+            now = time.monotonic()
+            spoke_at = self._spoke_at
             pause = min(max(self._patience, reminded_at - spoke_at), _LONGEST_SILENCE_SECONDS)
             if now - max(reminded_at, spoke_at) >= pause:
-                steps = [
-                    f"{label} ({now - at:.0f} s)" for label, at in self._running.copy().items()
-                ]
-                self._console.print(
-                    f"  Still working: {listing(steps, 4)}" if steps else "  Still working"
-                )
+                self._console.print(self._still_working(now))
                 reminded_at = now
+
+    def _still_working(self, now: float) -> str:
+        running = self._running.copy()  # the main thread changes it
+        steps = [f"{label} ({now - start:.0f} s)" for label, start in running.items()]
+        return f"  Still working: {listing(steps, 4)}" if steps else "  Still working"
 
     def say(self, text: str) -> None:
         self._spoke_at = time.monotonic()
@@ -111,4 +113,5 @@ class ConsoleProgress:
     def finished(self, label: str, number: int, total: int, *, reused: bool) -> None:
         seconds = time.monotonic() - self._running.pop(label, time.monotonic())
         self._status.update(Text("; ".join(self._running)))
-        self.say(f"[{number}/{total}] {label} ({'cached' if reused else f'{seconds:.1f} s'})")
+        took = "cached" if reused else f"{seconds:.1f} s"
+        self.say(f"[{number}/{total}] {label} ({took})")

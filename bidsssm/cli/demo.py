@@ -11,11 +11,23 @@ from bidsssm.cli.main import parse_request, run
 
 
 def _demonstrate(folder: Path, nprocs: str | None) -> None:
-    from bidsssm.demo.demo_folder import NEW_PATIENT, STUDIES, write_demo
+    from bidsssm.demo.demo_folder import write_demo
 
     print(f"Simulating FDG-PET, MRI measures and clinical scores, in {folder}", flush=True)
     write_demo(folder)
-    first, second, results = folder / "site1", folder / "site2", folder / "results"
+    _run_studies(folder, nprocs)
+    _score_patient(folder)
+    pages = [folder / "results-patient" / "sub-patient.html", folder / "results" / "group.html"]
+    print("\nAll of this is simulated. Open the patient's page, and the report of every method:")
+    print(*(page.resolve() for page in pages), sep="\n")
+
+
+def _run_studies(folder: Path, nprocs: str | None) -> None:
+    from bidsssm.demo.demo_folder import NEW_PATIENT, STUDIES
+
+    first = folder / "site1"
+    second = folder / "site2"
+    results = folder / "results"
     study, calibration, trend = (folder / name for name in STUDIES)
     groups = ("group", "--group-column", "diagnosis", "--case", "PD", "--control", "HC")
     for arguments in (
@@ -26,27 +38,20 @@ def _demonstrate(folder: Path, nprocs: str | None) -> None:
         (second, folder / "results-site2", "group", "--study", calibration),
         (folder / "visits", folder / "results-visits", "group", "--study", trend),
     ):
-        argv = [*map(str, arguments), *(["--nprocs", nprocs] if nprocs else [])]
+        argv = [str(argument) for argument in arguments]
+        if nprocs:
+            argv += ["--nprocs", nprocs]
         print(f"\n$ {shlex.join(['bidsssm', *argv])}", flush=True)
         run(parse_request(argv))
-    argv = list(
-        map(
-            str,
-            (
-                folder / "patient.nii.gz",
-                "--model",
-                folder / "results-native",
-                "--output-dir",
-                folder / "results-patient",
-            ),
-        )
-    )
+
+
+def _score_patient(folder: Path) -> None:
+    argv = [str(folder / "patient.nii.gz")]
+    argv += ["--model", str(folder / "results-native")]
+    argv += ["--output-dir", str(folder / "results-patient")]
     print(f"\n$ {shlex.join(['bidsssm-score', *argv])}", flush=True)
     if code := score.main(argv):
         sys.exit(code)
-    pages = [folder / "results-patient" / "sub-patient.html", results / "group.html"]
-    print("\nAll of this is simulated. Open the patient's page, and the report of every method:")
-    print(*(page.resolve() for page in pages), sep="\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -58,6 +58,23 @@ def _count(text: str) -> int:
     return int(text)
 
 
+class _Options:
+    """A section of --help. Aliases, and spellings with underscores, work but are not shown."""
+
+    def __init__(self, parser: Parser, title: str) -> None:
+        self._group = parser.add_argument_group(title)
+
+    def add(self, flag: str, text: str, *aliases: str, **settings: Any) -> None:
+        if settings.get("nargs") == "+":
+            settings |= {"action": "extend", "default": []}
+        shown = self._group.add_argument(flag, help=text, **settings)
+        long_names = [name for name in (flag, *aliases) if name.startswith("--")]
+        underscored = ["--" + name.removeprefix("--").replace("-", "_") for name in long_names]
+        hidden = [name for name in dict.fromkeys([*aliases, *underscored]) if name != flag]
+        if hidden:
+            self._group.add_argument(*hidden, help=argparse.SUPPRESS, dest=shown.dest, **settings)
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="bidsssm",
@@ -91,18 +108,15 @@ def build_parser() -> Parser:
         nargs=0,
         help="print the Boutiques descriptor and exit",
     )
-    group = parser.add_argument_group("what to derive: one pattern, or a study file")
+    _add_study_options(parser)
+    _add_model_options(parser)
+    _add_data_options(parser)
+    _add_run_options(parser)
+    return parser
 
-    def option(flag: str, text: str, *aliases: str, **settings: Any) -> None:
-        if settings.get("nargs") == "+":
-            settings |= {"action": "extend", "default": []}
-        shown = group.add_argument(flag, help=text, **settings)
-        underscored = [
-            f"--{name[2:].replace('-', '_')}" for name in (flag, *aliases) if name[1] == "-"
-        ]
-        if others := [name for name in dict.fromkeys([*aliases, *underscored]) if name != flag]:
-            group.add_argument(*others, help=argparse.SUPPRESS, dest=shown.dest, **settings)
 
+def _add_study_options(parser: Parser) -> None:
+    option = _Options(parser, "what to derive: one pattern, or a study file").add
     option("--group-column", "the column that holds the groups", metavar="COLUMN")
     option("--case", "the patients' label", nargs="+", metavar="LABEL")
     option("--control", "the controls' label", nargs="+", metavar="LABEL")
@@ -136,7 +150,10 @@ def build_parser() -> Parser:
         metavar="FILE",
     )
     option("--study", "a TOML file of any number of analyses", type=Path, metavar="FILE")
-    group = parser.add_argument_group("what to score with")
+
+
+def _add_model_options(parser: Parser) -> None:
+    option = _Options(parser, "what to score with").add
     option(
         "--model",
         "model files, or output folders that hold them",
@@ -144,7 +161,10 @@ def build_parser() -> Parser:
         type=Path,
         metavar="PATH",
     )
-    group = parser.add_argument_group("which data")
+
+
+def _add_data_options(parser: Parser) -> None:
+    option = _Options(parser, "which data").add
     option(
         "--participant-label",
         "only these participants, or a file of them",
@@ -174,7 +194,10 @@ def build_parser() -> Parser:
         "--skip-bids-validator",
         action="store_true",
     )
-    group = parser.add_argument_group("how to run")
+
+
+def _add_run_options(parser: Parser) -> None:
+    option = _Options(parser, "how to run").add
     option(
         "--nprocs",
         "processes to use (default: every core that is allowed)",
@@ -195,7 +218,6 @@ def build_parser() -> Parser:
     option("--use-plugin", "a nipype plugin file, as for Slurm", type=Path, metavar="FILE")
     option("--random-seed", "the seed of all resampling (default: 0)", type=int, metavar="N")
     option("--dry-run", "show who is in which group, and the steps", action="store_true")
-    return parser
 
 
 def _labels(words: list[str], parser: Parser) -> tuple[str, ...]:
@@ -246,7 +268,7 @@ def parse_request(argv: Sequence[str]) -> Request:
         resources=Resources(
             nprocs=args.nprocs,
             memory_gb=args.mem or args.mem_gb,
-            work_dir=args.work_dir and args.work_dir.resolve(),
+            work_dir=args.work_dir.resolve() if args.work_dir else None,
             plugin_file=args.use_plugin,
         ),
         models=tuple(args.model),
@@ -260,12 +282,12 @@ def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
         conditions.setdefault(column, []).append(value)
     given: dict[str, Any] = vars(args) | {
         "derive_on": conditions,
-        "template": args.template and str(args.template),
+        "template": str(args.template) if args.template else None,
     }
     analysis = {name: given[name] for name in _ANALYSIS_FLAGS if given[name]}
     features = {name: given[name] for name in _FEATURE_FLAGS if given[name]}
     if args.study and (analysis or features or args.name):
-        flag = next(iter([*analysis, *features, "name"])).replace("_", "-")
+        flag = [*analysis, *features, "name"][0].replace("_", "-")
         parser.error(f"--{flag} cannot be combined with --study; put it in the study file")
     if args.smooth_fwhm == 0:
         features["smooth_fwhm"] = 0

@@ -25,6 +25,7 @@ _MAPS: dict[str, tuple[float, float, dict[str, float]]] = {
 
 
 def aseg_stats(rng: np.random.Generator, severity: float) -> str:
+    """The text of one person's aseg.stats."""
     head = rng.lognormal(0, 0.09)
     lines = [
         "# Simulated by bidsssm-demo",
@@ -36,7 +37,8 @@ def aseg_stats(rng: np.random.Generator, severity: float) -> str:
         spread = 0.25 if "Vent" in name else 0.06
         size = mean * head * rng.lognormal(change * severity, spread)
         for side in ("Left", "Right"):
-            volume, number = size * rng.lognormal(0, spread / 2), len(lines) - 2
+            volume = size * rng.lognormal(0, spread / 2)
+            number = len(lines) - 2
             lines.append(f"{number} {number} {volume:.0f} {volume:.1f} {side}-{name}")
     return "\n".join([*lines, ""])
 

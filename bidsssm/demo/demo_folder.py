@@ -23,10 +23,8 @@ FIRST_SITE = {
     ("PSP", "validation"): 5,
 }
 SECOND_SITE = {("HC", "local"): 20, ("PD", "local"): 10}
-FIRST_SCANNER, SECOND_SCANNER = (
-    Scanner(name="Simulated A"),
-    Scanner(blur=7, gradient=0.2, name="Simulated B"),
-)
+FIRST_SCANNER = Scanner(name="Simulated A")
+SECOND_SCANNER = Scanner(blur=7, gradient=0.2, name="Simulated B")
 NATIVE = {("HC", "all"): 14, ("PD", "all"): 14}
 # The second scanner has most of the patients, so it could pass for the disease.
 BOTH_SITES = {("HC", "first"): 16, ("PD", "first"): 8, ("HC", "second"): 8, ("PD", "second"): 16}
@@ -41,43 +39,49 @@ def write_demo(folder: Path) -> None:
     if folder.exists() and not (folder.is_dir() and _only_ours(folder)):
         raise refusal(folder, "is not empty", "Name a new folder.", ExitCode.CANNOT_WRITE)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in STUDIES:
-            (folder / name).write_bytes((files("bidsssm.demo") / name).read_bytes())
-        simulator = Simulator()
-        write_cohort(
-            folder / "native", simulator, NATIVE, name="Simulated native scans", seed=4, native=True
-        )
-        rng = np.random.default_rng(5)
-        write_bytes(
-            nifti_bytes(*as_scanned(simulator.scan(rng, {"PD": 1.3}), simulator.grid, rng)),
-            folder / "patient.nii.gz",
-        )
-        write_json({"TracerName": "FDG"}, folder / "patient.json")
-        write_cohort(folder / "site1", simulator, FIRST_SITE, scanner=FIRST_SCANNER)
-        scanners = {"first": FIRST_SCANNER, "second": SECOND_SCANNER}
-        write_cohort(
-            folder / "both-sites",
-            simulator,
-            BOTH_SITES,
-            name="Two simulated sites",
-            seed=2,
-            scanner=scanners,
-        )
-        write_visits(folder / "visits", simulator, 10, FIRST_SCANNER)
-        write_cohort(
-            folder / "site2",
-            simulator,
-            SECOND_SITE,
-            name="Simulated second site",
-            seed=1,
-            scanner=SECOND_SCANNER,
-        )
+        _write_everything(folder)
     except OSError as error:
         cause = f"cannot be written ({error.strerror})"
-        raise refusal(
-            folder, cause, "Check the permissions and the space.", ExitCode.CANNOT_WRITE
-        ) from None
+        remedy = "Check the permissions and the space."
+        raise refusal(folder, cause, remedy, ExitCode.CANNOT_WRITE) from None
+
+
+def _write_everything(folder: Path) -> None:
+    """The second site comes last, since it marks the demo as complete."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in STUDIES:
+        (folder / name).write_bytes((files("bidsssm.demo") / name).read_bytes())
+    simulator = Simulator()
+    write_cohort(
+        folder / "native", simulator, NATIVE, name="Simulated native scans", seed=4, native=True
+    )
+    _write_patient(folder, simulator)
+    write_cohort(folder / "site1", simulator, FIRST_SITE, scanner=FIRST_SCANNER)
+    write_cohort(
+        folder / "both-sites",
+        simulator,
+        BOTH_SITES,
+        name="Two simulated sites",
+        seed=2,
+        scanner={"first": FIRST_SCANNER, "second": SECOND_SCANNER},
+    )
+    write_visits(folder / "visits", simulator, 10, FIRST_SCANNER)
+    write_cohort(
+        folder / "site2",
+        simulator,
+        SECOND_SITE,
+        name="Simulated second site",
+        seed=1,
+        scanner=SECOND_SCANNER,
+    )
+
+
+def _write_patient(folder: Path, simulator: Simulator) -> None:
+    rng = np.random.default_rng(5)
+    normalised = simulator.scan(rng, {"PD": 1.3})
+    scan, grid = as_scanned(normalised, simulator.grid, rng)
+    write_bytes(nifti_bytes(scan, grid), folder / "patient.nii.gz")
+    write_json({"TracerName": "FDG"}, folder / "patient.json")
 
 
 def _only_ours(folder: Path) -> bool:

@@ -42,11 +42,13 @@ TOPOGRAPHIES = {
         "Pons_*": -0.06,
     },
 }
-_CORNER_MM, _EXTENT_MM = np.array([-90, -126, -72]), np.array([180, 216, 180])
+_CORNER_MM = np.array([-90, -126, -72])
+_EXTENT_MM = np.array([180, 216, 180])
 _RESOLUTION_MM = 8
 _FIELD_MM = (216, 252, 204)
 _FACTOR_SDS = 0.014 * 0.85 ** np.arange(8)
-_REGION_SD, _NOISE_SD = 0.02, 0.02
+_REGION_SD = 0.02
+_NOISE_SD = 0.02
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,11 @@ class Simulator:
         affine = np.diag([voxel_mm] * 3 + [1.0])
         affine[:3, 3] = _CORNER_MM
         self.grid = Grid.of(tuple((_EXTENT_MM // voxel_mm + 1).astype(int).tolist()), affine)
-        (grey, fine), (white, _) = icbm152("gm"), icbm152("wm")
+        grey, fine = icbm152("gm")
+        white, _ = icbm152("wm")
         # Averaged before it is sampled, so that coarse voxels do not alias.
-        uptake = ndimage.uniform_filter((4.0 * grey + white) / 255, round(voxel_mm) | 1)
+        odd_width = 2 * (round(voxel_mm) // 2) + 1
+        uptake = ndimage.uniform_filter((4.0 * grey + white) / 255, odd_width)
         self.anatomy = self._blur(resample(uptake, fine, self.grid, nearest=True))
         self.head = self.anatomy > 0.02 * self.anatomy.max()
         self.topographies = {name: self._painted(effects) for name, effects in TOPOGRAPHIES.items()}
@@ -81,7 +85,8 @@ class Simulator:
         visit: np.random.Generator | None = None,
     ) -> Floats:
         """`rng` draws the person, and `visit` what differs from one of their scans to the next."""
-        scanner, atlas = scanner or Scanner(), aal95()
+        scanner = scanner or Scanner()
+        atlas = aal95()
         regional = atlas.paint(
             rng.normal(0, _REGION_SD, len(atlas.regions)), self.grid.shape, self.grid.matrix
         )
@@ -101,6 +106,7 @@ class Simulator:
         return blur(volume, self.grid, fwhm) if fwhm else volume
 
     def _field(self, rng: np.random.Generator, fwhm: float) -> Floats:
+        """Smooth noise with an SD of 1 within the head."""
         field = self._blur(rng.normal(size=self.grid.shape), fwhm)
         return field / field[self.head].std()
 
@@ -114,7 +120,7 @@ class Simulator:
 
 def as_scanned(
     scan: Floats,
-    own: Grid,
+    scan_grid: Grid,
     rng: np.random.Generator,
     *,
     voxel_mm: tuple[float, ...] = (3, 3, 3),
@@ -130,11 +136,8 @@ def as_scanned(
     points = (all_points(grid) - rng.uniform(-10, 10, 3) - (0, 0, 12)) @ pose.T + (0, -20, 10)
     head = (((points - (0, -15, 5)) / (88, 108, 95)) ** 2).sum(axis=1) < 1
     neck = ((((points[:, :2] - (0, -15)) / (60, 65)) ** 2).sum(axis=1) < 1) & (points[:, 2] < -30)
-    tissue = blur(
-        0.15 * np.percentile(scan[scan > 0.02 * scan.max()], 70) * (head | neck).reshape(shape),
-        grid,
-        8,
-    )
-    volume = np.fmax(sample(scan, own, points).reshape(shape), tissue)
+    brain_level = np.percentile(scan[scan > 0.02 * scan.max()], 70)
+    tissue = blur(0.15 * brain_level * (head | neck).reshape(shape), grid, 8)
+    volume = np.fmax(sample(scan, scan_grid, points).reshape(shape), tissue)
     affine[:3, 3] += rng.uniform(-300, 300, 3)
     return (volume * rng.normal(1, 0.04, shape)).astype(np.float32), Grid.of(shape, affine)

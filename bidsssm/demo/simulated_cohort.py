@@ -38,23 +38,27 @@ def write_cohort(
     """`sizes` gives the number of people for each diagnosis and cohort. Each cohort may have its
     own `scanner`."""
     rng = np.random.default_rng(seed)
-    people, nuclei = [], []
+    people = []
+    nuclei = []
     everyone = [group for group, size in sizes.items() for _ in range(size)]
+    digits = max(3, len(str(len(everyone))))
     for number, (diagnosis, cohort) in enumerate(everyone, start=1):
-        person = f"sub-{number:0{max(3, len(str(len(everyone))))}d}"
+        person = f"sub-{number:0{digits}d}"
         means = _EXPRESSION[diagnosis]
         severities = {kind: rng.normal(means.get(kind, 0), sd) for kind, sd in _SEVERITY_SD.items()}
-        own = scanner[cohort] if isinstance(scanner, Mapping) else scanner
-        scan, grid = simulator.scan(rng, severities, own), simulator.grid
+        cohort_scanner = scanner[cohort] if isinstance(scanner, Mapping) else scanner
+        scan = simulator.scan(rng, severities, cohort_scanner)
+        grid = simulator.grid
         if native:
             scan, grid = as_scanned(scan, grid, rng)
-        _write_scan(root, (person,), scan, grid, scanner=own, native=native)
+        _write_scan(root, (person,), scan, grid, scanner=cohort_scanner, native=native)
         severity = severities.get(diagnosis, 0)
         stats = root / "sourcedata" / "freesurfer" / person / "stats" / "aseg.stats"
         write_bytes(aseg_stats(rng, severity).encode(), stats)
         nuclei.append({"participant_id": person, **nuclei_measures(rng, severity)})
         facts = clinical_facts(rng, severity, patient=diagnosis != "HC")
-        facts["updrs"] = facts["updrs"] if diagnosis == "PD" else None
+        if diagnosis != "PD":
+            facts["updrs"] = None
         people.append({"participant_id": person, "diagnosis": diagnosis, "cohort": cohort, **facts})
     write_tsv(pd.DataFrame(people), root / "participants.tsv")
     write_tsv(pd.DataFrame(nuclei), root / "phenotype" / "nuclei.tsv")
@@ -66,14 +70,16 @@ def write_cohort(
 
 def write_visits(root: Path, simulator: Simulator, people: int, scanner: Scanner) -> None:
     """Patients with three scans about a year apart, who get worse at their own rates."""
-    rng, rows = np.random.default_rng(3), []
+    rng = np.random.default_rng(3)
+    rows = []
     for number in range(1, people + 1):
-        person, sessions, days = (
-            f"sub-{number:03}",
-            [],
-            np.cumsum([rng.integers(300), *rng.integers(300, 500, 2)]),
-        )
-        severity, rate = rng.normal(0.7, 0.2), rng.normal(0.25, 0.07)
+        person = f"sub-{number:03}"
+        first_day = rng.integers(300)
+        intervals = rng.integers(300, 500, 2)
+        days = np.cumsum([first_day, *intervals])
+        severity = rng.normal(0.7, 0.2)
+        rate = rng.normal(0.25, 0.07)
+        sessions = []
         for visit, day in enumerate(days, start=1):
             now = {"PD": severity + rate * (day - days[0]) / 365}
             scan = simulator.scan(np.random.default_rng([3, number]), now, scanner, visit=rng)
@@ -98,14 +104,14 @@ def _write_scan(
     scanner: Scanner | None,
     native: bool = False,
 ) -> None:
-    name = "_".join(
-        [*owner, "trc-18FFDG", *([] if native else [f"space-{SPACE}", "desc-preproc"]), "pet"]
-    )
+    processing = [] if native else [f"space-{SPACE}", "desc-preproc"]
+    name = "_".join([*owner, "trc-18FFDG", *processing, "pet"])
     stem = root.joinpath(*owner, "pet", name)
     write_bytes(nifti_bytes(scan, grid), stem.with_suffix(".nii.gz"))
     sidecar = {"Description": "Simulated", "TracerName": "FDG", "SkullStripped": not native}
-    model = {"ManufacturersModelName": scanner.name} if scanner and scanner.name else {}
-    write_json(sidecar | model, stem.with_suffix(".json"))
+    if scanner and scanner.name:
+        sidecar["ManufacturersModelName"] = scanner.name
+    write_json(sidecar, stem.with_suffix(".json"))
 
 
 def _describe(root: Path, name: str, *, native: bool = False) -> None:
