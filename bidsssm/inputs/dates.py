@@ -91,7 +91,9 @@ def _every_reading(cell: str) -> Readings:
 def _since_midnight(clock: re.Match[str]) -> timedelta:
     hour = int(clock["hour"])
     if clock["half"]:
-        hour = hour % 12 + (12 if clock["half"].upper() == "PM" else 0)
+        hour %= 12
+        if clock["half"].upper() == "PM":
+            hour += 12
     whole = timedelta(hours=hour, minutes=int(clock["minute"]), seconds=int(clock["second"] or 0))
     return min(whole, timedelta(days=1, seconds=-1))
 
@@ -102,13 +104,15 @@ def read_dates(cells: Iterable[str]) -> dict[str, Readings]:
     One 28/02/2024 thus settles that the day comes first throughout.
     """
     readings = {cell: _every_reading(cell) for cell in set(cells)}
-    counts = {form: sum(form in one for one in readings.values()) for form in _FORMS}
+    counts = {form: sum(form in forms for forms in readings.values()) for form in _FORMS}
     fitting = [form for form in _FORMS if counts[form] == max(counts.values())]
-    dates = {
-        cell: {form: one[form] for form in fitting if form in one} for cell, one in readings.items()
-    }
-    # Forms that fit equally well, and not the same cells, show a column of mixed forms.
-    return {cell: one if len(one) == len(fitting) else {} for cell, one in dates.items()}
+    dates: dict[str, Readings] = {}
+    for cell, forms in readings.items():
+        if all(form in forms for form in fitting):
+            dates[cell] = {form: forms[form] for form in fitting}
+        else:  # forms that fit equally well, and not the same cells, show a column of mixed forms
+            dates[cell] = {}
+    return dates
 
 
 def certain(readings: Readings) -> datetime | None:

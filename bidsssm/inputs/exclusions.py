@@ -22,8 +22,9 @@ class Exclusions:
         self._used: set[str] = set()
 
     def __call__(self, key: Key) -> bool:
+        participant_id, session_id = key
         for entry, (person, session) in self._meanings.items():
-            if loose_form(key[0]) == person and session in ("", loose_form(key[1])):
+            if loose_form(participant_id) == person and session in ("", loose_form(session_id)):
                 self.matched.add(key)
                 self._used.add(entry)
         return key in self.matched

@@ -19,7 +19,8 @@ FAMILY_HEADERS = (
 )
 # What people write for someone who has no relative in the study. PLINK writes 0.
 _NO_FAMILY = (0.0, "none", "unrelated", "singleton", "unknown")
-_LARGEST_SHARE, _LARGEST_SIZE = 0.25, 8
+_LARGEST_SHARE = 0.25
+_LARGEST_SIZE = 8
 
 
 def family_columns(settings: AnalysisSettings, facts: Facts) -> list[str]:
@@ -93,6 +94,7 @@ def _named_relatives(cells: pd.Series, people: AnyArray) -> Ints:
 
 
 def _first_alike(labels: AnyArray) -> Ints:
+    """For each row, the first row that has its label."""
     _, first, kind = np.unique(labels, return_index=True, return_inverse=True)
     return first[kind]
 

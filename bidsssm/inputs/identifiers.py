@@ -52,18 +52,24 @@ def loose_form(identifier: str) -> str:
 def match_ids(wanted: Collection[str], listed: Collection[str], where: object) -> dict[str, str]:
     """For each wanted identifier the listed one that means it: exact first, then loosely."""
     exact = set(wanted) & set(listed)
-    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for side, identifiers in enumerate((wanted, listed)):
-        for identifier in sorted(set(identifiers) - exact):
-            groups[loose_form(identifier)][side].append(identifier)
+    inexact_wanted = _by_loose_form(set(wanted) - exact)
+    inexact_listed = _by_loose_form(set(listed) - exact)
     matched = {identifier: identifier for identifier in exact}
-    for seekers, offers in groups.values():
+    for form, seekers in inexact_wanted.items():
+        offers = inexact_listed.get(form, [])
         if len(seekers) == len(offers) == 1:
             matched[seekers[0]] = offers[0]
-        elif seekers and offers:
+        elif offers:
             cause = f"it is ambiguous which of {listing(offers)} stands for {listing(seekers)}"
             raise refusal(where, cause, "Write these identifiers exactly as the folders do.")
     return matched
+
+
+def _by_loose_form(identifiers: set[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for identifier in sorted(identifiers):
+        groups[loose_form(identifier)].append(identifier)
+    return groups
 
 
 def scan_key(name: str) -> Key:
@@ -74,8 +80,9 @@ def scan_key(name: str) -> Key:
         return "", ""
     if template and not parts["session"]:
         person = _TEMPLATE_WORD.sub("", template) or template
-        own = re.sub(rf"^{re.escape(person)}(?!\d)", "", visit)
-        return bids_id("sub", person), bids_id("ses", own) or bids_id("ses", visit)
+        visit_only = re.sub(rf"^{re.escape(person)}(?!\d)", "", visit)
+        return bids_id("sub", person), bids_id("ses", visit_only) or bids_id("ses", visit)
     # `ses-a-b` and `ses-multi-32b3` are one anatomy built from several sessions.
     session = parts["session"] or ""
-    return bids_id("sub", parts["person"]), "" if "-" in session else bids_id("ses", session)
+    session_id = "" if "-" in session else bids_id("ses", session)
+    return bids_id("sub", parts["person"]), session_id

@@ -54,39 +54,39 @@ def check_identities(scans: Iterable[StatedPerson], timeline: Timeline, remedy: 
         by_person[scan.key[0]].append(scan)
     problems = Problems()
     for person, visits in by_person.items():
-        for one, other in combinations(visits, 2):
-            if difference := _difference(one, other, timeline):
-                cause = f"{one.where} and {other.where} cannot be of one person: {difference}"
+        for first, second in combinations(visits, 2):
+            if difference := _difference(first, second, timeline):
+                cause = f"{first.where} and {second.where} cannot be of one person: {difference}"
                 problems.add(person, cause, remedy)
                 break
     problems.raise_any()
 
 
-def contradiction(one: StatedPerson, other: StatedPerson) -> str:
+def contradiction(first: StatedPerson, second: StatedPerson) -> str:
     """Between two accounts of one scan. Empty if there is none."""
-    return _difference(one, other, Timeline())
+    return _difference(first, second, Timeline())
 
 
-def _difference(one: StatedPerson, other: StatedPerson, timeline: Timeline) -> str:
-    if {one.sex, other.sex} in _TWO_SEXES:
+def _difference(first: StatedPerson, second: StatedPerson, timeline: Timeline) -> str:
+    if {first.sex, second.sex} in _TWO_SEXES:
         return "they differ in sex"
-    if _ages_disagree(one, other, timeline):
-        return f"their ages, {one.age:g} and {other.age:g}, do not fit one year of birth"
+    if _ages_disagree(first, second, timeline):
+        return f"their ages, {first.age:g} and {second.age:g}, do not fit one year of birth"
     return ""
 
 
-def _ages_disagree(one: StatedPerson, other: StatedPerson, timeline: Timeline) -> bool:
-    aged = other.age - one.age
+def _ages_disagree(first: StatedPerson, second: StatedPerson, timeline: Timeline) -> bool:
+    aged = second.age - first.age
     # One age for all visits is the age at the first.
     if math.isnan(aged) or aged == 0:
         return False
-    if one.key == other.key:
+    if first.key == second.key:
         return abs(aged) > _SLACK_YEARS
-    keys = [one.key, other.key]
+    keys = [first.key, second.key]
     if all(key in timeline.dates for key in keys):
-        years = (timeline.dates[other.key] - timeline.dates[one.key]).days / DAYS_A_YEAR
+        years = (timeline.dates[second.key] - timeline.dates[first.key]).days / DAYS_A_YEAR
         is_in_months = abs(aged - 12 * years) <= _SLACK_MONTHS
-        is_capped = max(one.age, other.age) >= _CAPPED_AGE and 0 < aged / (years or 1) < 1
+        is_capped = max(first.age, second.age) >= _CAPPED_AGE and 0 < aged / (years or 1) < 1
         return abs(aged - years) > _SLACK_YEARS and not is_in_months and not is_capped
     if timeline.knows(keys):
         got_older_by = aged if timeline.in_order(keys) == keys else -aged

@@ -15,6 +15,7 @@ from bidsssm.images.atlases import atlas_of, read_labels
 from bidsssm.images.nifti import read_volume
 from bidsssm.images.preparation import resample
 from bidsssm.inputs.files import read_text
+from bidsssm.inputs.tables.keyed import first_of
 from bidsssm.inputs.tables.table import read_table
 
 _INDEX_HEADERS = ("index", "id", "label_id", "value", "number")
@@ -22,12 +23,12 @@ _NAME_HEADERS = ("name", "label_name", "region", "label", "roi")
 
 
 def read_mask(path: Path, grid: Grid) -> Bools:
-    volume, own = read_volume(path)
+    volume, mask_grid = read_volume(path)
     volume = np.nan_to_num(volume)
     if len(np.unique(volume[volume != 0])) > 1 and (volume != volume.round()).any():
         cause = "is not a mask: it has many fractional values"
         raise refusal(path, cause, "Threshold it, so that it is 1 inside and 0 outside.")
-    mask = resample((volume > 0).astype(np.uint8), own, grid, nearest=True) > 0
+    mask = resample((volume > 0).astype(np.uint8), mask_grid, grid, nearest=True) > 0
     if not mask.any():
         raise refusal(path, "has no voxel inside the scans' grid", "Give a mask in their space.")
     return mask
@@ -47,9 +48,9 @@ def read_masks(where: str, settings: AnalysisSettings, recipe: Recipe) -> dict[s
         names = atlas.regions if atlas else recipe.columns
         for pattern in region:
             if not any(matching(names, (pattern,))):
-                remedy = (
-                    suggestion(pattern, names) if names else "Outside MNI space, give a mask image."
-                )
+                remedy = "Outside MNI space, give a mask image."
+                if names:
+                    remedy = suggestion(pattern, names)
                 raise refusal(where, f"no region is named '{pattern}'", remedy, ExitCode.USAGE)
     return masks
 
@@ -64,14 +65,13 @@ def _colour_table(path: Path) -> list[tuple[int, str]]:
 
 def _named_columns(path: Path) -> list[tuple[int, str]]:
     table = read_table(path, header_has=_INDEX_HEADERS + _NAME_HEADERS)
-    index, name = (
-        next(filter(None, map(table.find, headers)), None)
-        for headers in (_INDEX_HEADERS, _NAME_HEADERS)
-    )
+    index = first_of(table, _INDEX_HEADERS)
+    name = first_of(table, _NAME_HEADERS)
     if index is None or name is None:
         cause = f"needs the columns `index` and `name`, and has {listing(table.columns)}"
         raise refusal(path, cause, "Give each label's number and name, as in a BIDS _dseg.tsv.")
-    numbers, names = table.legible(index), table.cells(name)
+    numbers = table.legible(index)
+    names = table.cells(name)
     if not all(float(number).is_integer() for number in numbers) or not all(names):
         raise refusal(path, "has a row without a whole number or without a name", "Complete it.")
     return list(zip(map(int, numbers), names, strict=True))
@@ -80,11 +80,14 @@ def _named_columns(path: Path) -> list[tuple[int, str]]:
 def read_names(path: Path, label_images: Iterable[Path] = ()) -> dict[int, str]:
     """A colour table names all that FreeSurfer knows, so only the labels in use are kept of it."""
     if pairs := _colour_table(path):
-        used = {
-            label for image in label_images for label in np.unique(read_volume(image)[0].round())
-        }
-        pairs = [pair for pair in pairs if pair[0] in used or not used]
-    pairs = [(number, name) for number, name in pairs or _named_columns(path) if number]
+        used: set[float] = set()
+        for image in label_images:
+            labels, _ = read_volume(image)
+            used.update(np.unique(labels.round()))
+        pairs = [(number, name) for number, name in pairs if number in used or not used]
+    if not pairs:
+        pairs = _named_columns(path)
+    pairs = [(number, name) for number, name in pairs if number]  # 0 is the background
     if len(pairs) > MOST_REGIONS:
         cause = f"names {len(pairs)} regions, above the limit of {MOST_REGIONS}"
         raise refusal(path, cause, "Use a coarser atlas, or voxels.")

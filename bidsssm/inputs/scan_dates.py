@@ -60,12 +60,15 @@ def read_timeline(
             None if modality else _in_columns(columns, key, _OF_PET | _OF_MRI),
         )
         other_sources = (_in_columns(columns, key, _OF_PET | _OF_MRI), _of_scans(scans.values()))
-        if (of_this_scan := _first(sources_of_this_scan)) is not None:
+        of_this_scan = _first(sources_of_this_scan)
+        of_another = _first(other_sources)
+        if of_this_scan is not None:
             readings[key] = of_this_scan
             dates[key] = certain(of_this_scan)
-        elif (of_another := _first(other_sources)) is not None:
+        elif of_another is not None:
             readings[key] = of_another
-    withheld = placeholders({key: date for key in readings if (date := certain(readings[key]))})
+    days = {key: certain(forms) for key, forms in readings.items()}
+    withheld = placeholders({key: date for key, date in days.items() if date})
     return Timeline(
         dates={key: date for key, date in dates.items() if date and key not in withheld},
         readings={key: readings[key] for key in readings if key not in withheld},

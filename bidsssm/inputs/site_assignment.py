@@ -1,6 +1,7 @@
 """Each scan's scanner or site, from the tables and the sidecars, and the rule for small ones."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,15 @@ from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, scanner_key
 from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.statistics import is_paired
+from bidsssm.estimators.types import Bools
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline
 
 POOLED = "small sites"
-FEWEST_AT_A_SITE, FEWEST_CONTROLS = 5, 3
+FEWEST_AT_A_SITE = 5
+FEWEST_CONTROLS = 3
 _NO_SITE = ("", "none", "notapplicable")
 
 
@@ -27,11 +30,12 @@ def recorded(
 ) -> list[dict[str, str]]:
     """What the `columns` and the sidecars say of each scan's scanner."""
     cells = {column: facts.text(column, keys) for column in columns}
-    return [
-        {column: own[row] for column, own in cells.items() if pd.notna(own[row])}
-        | {key: sidecars[row][key] for key in SCANNER_KEYS if key in sidecars[row]}
-        for row in range(len(keys))
-    ]
+    records = []
+    for row in range(len(keys)):
+        record = {column: texts[row] for column, texts in cells.items() if pd.notna(texts[row])}
+        record |= {key: sidecars[row][key] for key in SCANNER_KEYS if key in sidecars[row]}
+        records.append(record)
+    return records
 
 
 def site_columns(
@@ -68,14 +72,48 @@ def patients_only(
 def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
     keys = sites.told_by or sites.recorded
     return {
-        SITE: [sites.of(one) for one in records],
-        SCANNER: [", ".join(one[key] for key in keys if key in one) for one in records],
+        SITE: [sites.of(record) for record in records],
+        SCANNER: [", ".join(_values_of(record, keys)) for record in records],
     }
+
+
+def _values_of(record: dict[str, str], keys: Iterable[str]) -> list[str]:
+    return [record[key] for key in keys if key in record]
 
 
 def _varies(recorded: pd.Series) -> bool:
     """Where one site or scanner is named and many scans name none, those are another one."""
     return recorded.nunique() > 1 or recorded.isna().sum() >= FEWEST_AT_A_SITE
+
+
+@dataclass(frozen=True)
+class _Scanners:
+    """What is recorded of the scanners, before any are pooled."""
+
+    records: pd.DataFrame  # a row for each derivation scan, and a column for each key
+    told_by: list[str]  # the keys that tell scanners apart
+    names: pd.Series  # of the scanner of every scan
+
+    def as_sites(self, site: pd.Series) -> Sites:
+        """`site` names each scan's site, which may hold several scanners."""
+        known = []
+        for name, rows in self.records.groupby(site):
+            scanners = rows.groupby(self.names)
+            known.append(
+                Site(
+                    name=str(name) or ", ".join(self._signature(rows).values()),
+                    signatures=tuple(self._signature(of_scanner) for _, of_scanner in scanners),
+                )
+            )
+        return Sites(known=tuple(known), told_by=tuple(self.told_by))
+
+    def _signature(self, rows: pd.DataFrame) -> dict[str, str]:
+        """What these scans agree on."""
+        signature = dict.fromkeys(self.told_by, "")
+        for key, column in rows.items():
+            if column.nunique() == 1:
+                signature[str(key)] = str(column.dropna().iloc[0])
+        return signature
 
 
 def settle_sites(
@@ -88,41 +126,39 @@ def settle_sites(
     to be told apart, all stay in and the cohort is confounded.
     """
     deriving = (scans["role"] == "derivation").to_numpy()
-    table = pd.DataFrame(records, index=scans.index, dtype=object)
+    scanners = _scanners(settings, pd.DataFrame(records, index=scans.index, dtype=object), deriving)
+    names = scanners.names
+    if scanners.records.empty:
+        return Sites(), scans, {}
+    if not scanners.told_by:
+        return scanners.as_sites(names), scans, {}
+    site = _pooled(scans, deriving, names)
+    if _is_confounded(settings, scans, deriving, names, site):
+        whole = scanners.as_sites(pd.Series("all", scans.index))
+        return whole.changed(confounded=True), scans, {}
+    scans, left_out = _without_the_siteless(scans, deriving, names, site)
+    return scanners.as_sites(site), scans, left_out
+
+
+def _scanners(settings: AnalysisSettings, table: pd.DataFrame, deriving: Bools) -> _Scanners:
     for key in table:  # one spelling for each
         meanings = table[key].map(partial(scanner_key, str(key)), na_action="ignore")
         spelling = table[key].dropna().groupby(meanings).min()
         table[key] = meanings.map(spelling).astype(object)
     shared = [key for key in PROTOCOL_KEYS if key in table and table[key][deriving].nunique() < 2]
     table = table.drop(columns=shared)
-    own = table[deriving].dropna(axis=1, how="all")
-    telling = [key for key in own if _varies(own[key]) and settings.site_column in (None, key)]
-    names = (
-        table[telling].apply(lambda row: ", ".join(row.dropna()) or "unrecorded", axis=1)
-        if telling
-        else pd.Series("", scans.index)
-    )
+    records = table[deriving].dropna(axis=1, how="all")
+    varying = [str(key) for key in records if _varies(records[key])]
+    told_by = [key for key in varying if settings.site_column in (None, key)]
+    if told_by:
+        names = table[told_by].apply(lambda row: ", ".join(row.dropna()) or "unrecorded", axis=1)
+    else:
+        names = pd.Series("", table.index)
+    return _Scanners(records, told_by, names)
 
-    def signature(rows: pd.DataFrame) -> dict[str, str]:
-        agreed = {
-            str(key): str(column.dropna().iloc[0])
-            for key, column in rows.items()
-            if column.nunique() == 1
-        }
-        return dict.fromkeys(map(str, telling), "") | agreed
 
-    def sites_of(site: pd.Series, **more: bool) -> Sites:
-        known = [
-            Site(
-                name=str(name) or ", ".join(signature(part).values()),
-                signatures=tuple(signature(one) for _, one in part.groupby(names)),
-            )
-            for name, part in own.groupby(site)
-        ]
-        return Sites(known=tuple(known), told_by=tuple(map(str, telling)), **more)
-
-    if own.empty or not telling:
-        return (Sites() if own.empty else sites_of(names)), scans, {}
+def _pooled(scans: pd.DataFrame, deriving: Bools, names: pd.Series) -> pd.Series:
+    """Each scan's site once the small ones are pooled. NaN where no site can take it."""
     is_control = (scans["label"] == 0) & (scans["visit"] == 0) & deriving
 
     def counts(site: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -130,40 +166,58 @@ def settle_sites(
         return people, is_control.groupby(site).transform("sum")
 
     people, controls = counts(names)
-    site = names.mask((people < FEWEST_AT_A_SITE) | (controls < FEWEST_CONTROLS), POOLED).mask(
-        controls == 0
-    )
+    is_small = (people < FEWEST_AT_A_SITE) | (controls < FEWEST_CONTROLS)
+    site = names.mask(is_small, POOLED).mask(controls == 0)
     people, controls = counts(site)
-    site = site.where((people >= FEWEST_AT_A_SITE) & (controls >= FEWEST_CONTROLS))
+    return site.where((people >= FEWEST_AT_A_SITE) & (controls >= FEWEST_CONTROLS))
+
+
+def _truth_column(scans: pd.DataFrame) -> str:
+    return "value" if scans["value"].notna().any() else "label"
+
+
+def _is_confounded(
+    settings: AnalysisSettings,
+    scans: pd.DataFrame,
+    deriving: Bools,
+    names: pd.Series,
+    site: pd.Series,
+) -> bool:
+    """Whether too few scans have a site, or no scanner holds what is to be told apart."""
     kept = scans[deriving & site.notna()]
     sizes = np.bincount(kept["label"], minlength=len(settings.groups()))
-    truth = "value" if scans["value"].notna().any() else "label"
+    if (sizes < settings.fewest_people()).any():
+        return True
+    truth = _truth_column(scans)
+    if scans.loc[deriving, truth].nunique() < 2 or not settings.learns_pattern:
+        return False
     blocks = [names, scans["person"]] if scans["visit"].any() else [names]
-    has_truth = scans.loc[deriving, truth].nunique() > 1 and settings.learns_pattern
-    if (sizes < settings.fewest_people()).any() or (
-        has_truth and kept.groupby(blocks)[truth].nunique().max() < 2
-    ):
-        whole = sites_of(pd.Series("all", scans.index))
-        return whole.changed(confounded=True), scans, {}
-    out = deriving & site.isna().to_numpy()
+    return kept.groupby(blocks)[truth].nunique().max() < 2
+
+
+def _without_the_siteless(
+    scans: pd.DataFrame, deriving: Bools, names: pd.Series, site: pd.Series
+) -> tuple[pd.DataFrame, dict[str, Reason]]:
+    """The scans, of which those with no site no longer derive, and why each of them does not."""
+    siteless = deriving & site.isna().to_numpy()
     unpaired = np.zeros(len(scans), dtype=bool)
     if is_paired(scans["label"].to_numpy()[deriving] == 1, scans["person"].to_numpy()[deriving]):
-        unpaired = deriving & ~out & scans["person"].isin(scans["person"][out]).to_numpy()
+        has_lost_a_scan = scans["person"].isin(scans["person"][siteless]).to_numpy()
+        unpaired = deriving & ~siteless & has_lost_a_scan
     left_out = {
         who: reason("small_site", site=name)
-        for who, name in zip(scan_names(scans[out]), names[out], strict=True)
+        for who, name in zip(scan_names(scans[siteless]), names[siteless], strict=True)
     }
     left_out |= dict.fromkeys(scan_names(scans[unpaired]), reason("unpaired"))
-    out = out | unpaired
+    out = siteless | unpaired
     # New people from a strange site are evidence only if it has more than one group.
     is_strange = ~names.isin(names[deriving & site.notna()])
-    one_sided = is_strange & (
-        scans[truth].where(scans["counted"]).groupby(names).transform("nunique") < 2
-    )
+    truths = scans[_truth_column(scans)].where(scans["counted"])
+    one_sided = is_strange & (truths.groupby(names).transform("nunique") < 2)
     scans = scans.assign(
         role=scans["role"].mask(out, "prospective"), counted=scans["counted"] & ~out & ~one_sided
     )
-    return sites_of(site), scans, left_out
+    return scans, left_out
 
 
 def acquisition_facts(
@@ -171,9 +225,9 @@ def acquisition_facts(
 ) -> dict[str, Any]:
     """When, with what and on what each scan was made, where that is known."""
     dates = {key: date.date().isoformat() for key, date in timeline.dates.items()}
-    devices = (" ".join(one[key] for key in SCANNER_KEYS[:2] if key in one) for one in sidecars)
+    devices = (" ".join(_values_of(sidecar, SCANNER_KEYS[:2])) for sidecar in sidecars)
     return {
         DATE: [dates.get(key) for key in keys],
-        TRACER: [one.get("TracerName") for one in sidecars],
+        TRACER: [sidecar.get("TracerName") for sidecar in sidecars],
         DEVICE: [device or None for device in devices],
     }

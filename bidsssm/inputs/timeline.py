@@ -48,7 +48,7 @@ class Timeline:
         chosen = set(people)
         return Timeline(
             {key: date for key, date in self.dates.items() if key[0] in chosen},
-            {key: one for key, one in self.readings.items() if key[0] in chosen},
+            {key: forms for key, forms in self.readings.items() if key[0] in chosen},
             self.stated,
         )
 
@@ -85,10 +85,12 @@ class Timeline:
         if len(dated) < len(keys) or len(keys) == 1:
             return [_Order.by_labels(keys)]
         forms = sorted({form for readings in dated.values() for form in readings})
-        return [
-            _Order.by_dates({key: one.get(form, min(one.values())) for key, one in dated.items()})
-            for form in forms
-        ]
+        return [_Order.by_dates(_read_as(form, dated)) for form in forms]
+
+
+def _read_as(form: str, dated: dict[Key, Readings]) -> dict[Key, datetime]:
+    """A date that has no reading in this form takes its earliest."""
+    return {key: readings.get(form, min(readings.values())) for key, readings in dated.items()}
 
 
 class _Order(NamedTuple):
@@ -103,7 +105,8 @@ class _Order(NamedTuple):
             return earlier.stage < later.stage or is_on_one_scale
 
         keys = sorted(places, key=lambda key: (places[key], key))
-        first, *others = ordered = [places[key] for key in keys]
+        ordered = [places[key] for key in keys]
+        first, *others = ordered
         return cls(
             keys,
             is_known=all(precedes(*pair) for pair in pairwise(ordered)),
@@ -138,7 +141,8 @@ def _label(key: Key) -> str:
 
 
 def _place_of(label: str) -> _Place:
-    word, numbers = re.sub(r"\d+", "", label), tuple(map(float, re.findall(r"\d+", label)))
+    word = re.sub(r"\d+", "", label)
+    numbers = tuple(map(float, re.findall(r"\d+", label)))
     if number := re.fullmatch(r"(minus)?(\d{1,4}(p\d+)?)", label):
         size = float(number[2].replace("p", "."))
         return _Place(1, "", (-size if number[1] else size,))
@@ -150,7 +154,7 @@ def _place_of(label: str) -> _Place:
         return _Place(2, label, ())
     if _DURATION.fullmatch(label):
         units = re.findall("[a-z]+", re.sub("^(fu|followup|post)|fu$", "", label))
-        days = [next(d for u, d in _DAYS.items() if re.fullmatch(u, unit)) for unit in units]
+        days = [_days_in(unit) for unit in units]
         total = sum(map(math.prod, zip(numbers, days, strict=True)))
         return _Place(1, "days", (total,)) if total else _Place(0, "first", (len(_FIRST),))
     if label in _ORDINALS:
@@ -165,6 +169,10 @@ def _place_of(label: str) -> _Place:
     if len(numbers) and word.startswith("pre"):  # it may count toward the event, or from it
         return _Place(0, label, ())
     return _Place(1, word, numbers)
+
+
+def _days_in(unit: str) -> float:
+    return next(days for spellings, days in _DAYS.items() if re.fullmatch(spellings, unit))
 
 
 def against_their_labels(keys: Iterable[Key]) -> list[str]:

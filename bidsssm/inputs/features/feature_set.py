@@ -65,21 +65,26 @@ class FeatureSet:
 
     def volume(self, row: int, store: ScanStore) -> Floats | None:
         """A scan as it was prepared, on the recipe's grid."""
-        if not isinstance(self.recipe, TemplateRecipe) or (job := self.images[row]) is None:
+        if not isinstance(self.recipe, TemplateRecipe):
+            return None
+        job = self.images[row]
+        if job is None:
             return None
         if isinstance(self.recipe, VoxelRecipe):
             return store.values(job).reshape(self.recipe.grid.shape)
         return store.notes(job, volume=True)["volume"]
 
     def subset(self, rows: list[int]) -> "FeatureSet":
-        values, totals = (
-            frame.iloc[rows].reset_index(drop=True) if frame.shape[1] else frame
-            for frame in (self.values, self.totals)
-        )
+        values = _rows_of(self.values, rows)
+        totals = _rows_of(self.totals, rows)
         images = [self.images[row] for row in rows] if self.images else []
         doubts = [self.doubts[row] for row in rows] if self.doubts else []
         uris = [self.uris[row] for row in rows]
         return FeatureSet(self.recipe, uris, images, values, totals, self.remarks, doubts)
+
+
+def _rows_of(frame: pd.DataFrame, rows: list[int]) -> pd.DataFrame:
+    return frame.iloc[rows].reset_index(drop=True) if len(frame.columns) else frame
 
 
 class Source(Protocol):
@@ -102,9 +107,9 @@ def counterparts(keys: Sequence[Key], offered: Collection[Key], where: str) -> l
     spelt_as = match_ids({person for person, _ in keys}, {person for person, _ in offered}, where)
     matches = []
     for person, session in keys:
-        options = (
-            [(spelt_as[person], session), (spelt_as[person], "")] if person in spelt_as else []
-        )
+        options = []
+        if person in spelt_as:
+            options = [(spelt_as[person], session), (spelt_as[person], "")]
         matches.append(next((option for option in options if option in offered), None))
     return matches
 

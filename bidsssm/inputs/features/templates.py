@@ -37,19 +37,31 @@ def starting_point(where: str, given: str | None, tracer: str | None) -> dict[st
             "grid": GRID,
             "template": template.changed(likeness=0.6, has_anatomy=True),
         }
-    volume, own = read_volume(Path(given))
+    return _from_image(given)
+
+
+def _from_image(given: str) -> dict[str, Any]:
+    volume, image_grid = read_volume(Path(given))
     if not np.ptp(np.nan_to_num(volume).clip(0)) > 0:
         raise refusal(given, "is blank", "Give a normalised mean image of the tracer.")
     named = re.search(r"(?:^|_)(?:tpl|space)-([0-9a-zA-Z]+)", Path(given).name)
     space = named[1] if named else "custom"
-    corners = own.millimetres(np.array(list(np.ndindex(2, 2, 2))) * (np.array(own.shape) - 1))
+    grid = _grid_around(image_grid)
+    in_mni = TemplateRecipe(name="", entities={}, space=space, grid=grid).in_mni
+    if in_mni:
+        grid = GRID
+    smooth = blurred(np.nan_to_num(volume), image_grid, 6)
+    template = template_from(smooth, image_grid, grid, in_mni=in_mni)
+    return {"space": space, "grid": grid, "template": template}
+
+
+def _grid_around(image_grid: Grid) -> Grid:
+    """An upright grid of 2 mm that spans an image's corners."""
+    corner_voxels = np.array(list(np.ndindex(2, 2, 2))) * (np.array(image_grid.shape) - 1)
+    corners = image_grid.millimetres(corner_voxels)
     affine = np.diag([2.0, 2, 2, 1])
     affine[:3, 3] = corners.min(axis=0).round()
-    grid = Grid.of(tuple((np.ptp(corners, axis=0) // 2 + 1).astype(int).tolist()), affine)
-    in_mni = TemplateRecipe(name="", entities={}, space=space, grid=grid).in_mni
-    grid = GRID if in_mni else grid
-    template = template_from(blurred(np.nan_to_num(volume), own, 6), own, grid, in_mni=in_mni)
-    return {"space": space, "grid": grid, "template": template}
+    return Grid.of(tuple((np.ptp(corners, axis=0) // 2 + 1).astype(int).tolist()), affine)
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,8 @@ class TemplateSource:
 
     def learn(self, store: ScanStore) -> Template | None:
         """The store must have the jobs. Scans that failed are left for the analysis to list."""
-        usable, copies = [], []
+        usable = []
+        copies = []
         for at, job in enumerate(self.jobs):
             scan = store.scan(job)
             if not scan.notes.get("misfit", Misfit.NONE):
@@ -73,9 +86,10 @@ class TemplateSource:
                 copies.append(working_copy(scan.values, scan.grid, self.grid))
         if len(set(self.people[usable])) < FEWEST_PEOPLE:
             return None
+        _, working_grid = copies[0]
         return learn_template(
             [volume for volume, _ in copies],
-            copies[0][1],
+            working_grid,
             self.grid,
             names=tuple(self.names[at] for at in usable),
             people=self.people[usable],
@@ -84,21 +98,23 @@ class TemplateSource:
         )
 
 
-def template_source(found: FeatureSet, cohort: Cohort) -> TemplateSource | None:
+def template_source(features: FeatureSet, cohort: Cohort) -> TemplateSource | None:
     """None if the set needs no template, or too few people would be behind it."""
-    recipe, rows = found.recipe, np.flatnonzero(cohort.deriving)
+    recipe = features.recipe
     if not (isinstance(recipe, TemplateRecipe) and recipe.learns_template):
         return None
+    rows = np.flatnonzero(cohort.deriving)
     rows = rows[np.unique(np.linspace(0, len(rows) - 1, MOST_LEARNT_FROM).round().astype(int))]
     if len(set(cohort.participants[rows])) < FEWEST_PEOPLE:
         return None
+    jobs = [features.images[row] for row in rows]
     return TemplateSource(
-        tuple(job.first for row in rows if (job := found.images[row])),
-        tuple(scan_names(cohort.scans.iloc[rows])),
-        crossed(cohort.participants[rows]),
-        crossed(cohort.facts[SITE].to_numpy(dtype=str)[rows]),
-        recipe.grid,
-        recipe.in_mni,
+        jobs=tuple(job.first for job in jobs if job),
+        names=tuple(scan_names(cohort.scans.iloc[rows])),
+        people=crossed(cohort.participants[rows]),
+        sites=crossed(cohort.facts[SITE].to_numpy(dtype=str)[rows]),
+        grid=recipe.grid,
+        in_mni=recipe.in_mni,
     )
 
 
@@ -107,16 +123,14 @@ def with_own_templates(
 ) -> list[FeatureSet]:
     """The sets as they are prepared for good, given what each one's source has learnt."""
 
-    def settled(found: FeatureSet, learnt: Template | None) -> FeatureSet:
-        if not (isinstance(recipe := found.recipe, TemplateRecipe) and recipe.learns_template):
-            return found
+    def settled(features: FeatureSet, learnt: Template | None) -> FeatureSet:
+        recipe = features.recipe
+        if not (isinstance(recipe, TemplateRecipe) and recipe.learns_template):
+            return features
         if learnt is None or not learnt.has_anatomy:
             learnt = recipe.template
         recipe = recipe.changed(template=learnt, learns_template=False)
-        return replace(
-            found,
-            recipe=recipe,
-            images=[job and with_template(job, recipe) for job in found.images],
-        )
+        images = [with_template(job, recipe) if job else None for job in features.images]
+        return replace(features, recipe=recipe, images=images)
 
     return list(map(settled, sets, templates))

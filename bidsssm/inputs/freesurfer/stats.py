@@ -35,9 +35,9 @@ def read_subject(folder: Path, measure: Measure, parcellation: str = "aparc") ->
     if measure == "volume":
         if segmentation is None:
             raise _absent(stats, "aseg.stats", "Let FreeSurfer finish for this subject.")
-        found = _read_stats(segmentation, _COLUMNS[measure])
-        summaries = found.summaries
-        regions = {volume_name(name): value for name, value in found.values.items()}
+        structures = _read_stats(segmentation, _COLUMNS[measure])
+        summaries = structures.summaries
+        regions = {volume_name(name): value for name, value in structures.values.items()}
         sided = {name: value for name, value in summaries.items() if name.startswith(HEMISPHERES)}
         regions |= {volume_name(name): value for name, value in sided.items()}
     for hemisphere in HEMISPHERES:
@@ -50,10 +50,10 @@ def read_subject(folder: Path, measure: Measure, parcellation: str = "aparc") ->
             present = (p.stem.partition(".")[2] for p in stats.glob(f"{hemisphere}.aparc*.stats"))
             remedy = f"Let FreeSurfer finish, or choose a parcellation among: {listing(present)}."
             raise _absent(stats, f"{names[0]}.stats", remedy)
-        found = _read_stats(path, None if measure == "volume" else _COLUMNS[measure])
-        regions |= {parcel_name(hemisphere, name): value for name, value in found.values.items()}
-        summaries = found.summaries | summaries
-        summaries |= {f"{hemisphere}_{name}": value for name, value in found.summaries.items()}
+        parcels = _read_stats(path, None if measure == "volume" else _COLUMNS[measure])
+        regions |= {parcel_name(hemisphere, name): value for name, value in parcels.values.items()}
+        summaries = parcels.summaries | summaries
+        summaries |= {f"{hemisphere}_{name}": value for name, value in parcels.summaries.items()}
     if measure != "volume" and segmentation and not summaries.keys() & set(ICV_NAMES):
         summaries |= _read_stats(segmentation, None).summaries
     named = {name: value for name, value in regions.items() if name}
@@ -88,6 +88,13 @@ def _read_stats(path: Path, column: str | None) -> _Stats:
         raise _damaged(path, f"its header says that it is of hemisphere {listing(fields['hemi'])}")
     if column is None:
         return _Stats(summaries, {})
+    return _Stats(summaries, _by_structure(path, column, fields, rows))
+
+
+def _by_structure(
+    path: Path, column: str, fields: dict[str, list[str]], rows: list[tuple[int, list[str]]]
+) -> dict[str, float]:
+    """`fields` are the header's lines by their first word. Each row has its line's number."""
     header = fields.get("ColHeaders", [])
     if not rows or not {column, "StructName"} <= set(header):
         raise _damaged(path, f"it has no table of {column} by structure")
@@ -101,7 +108,7 @@ def _read_stats(path: Path, column: str | None) -> _Stats:
         if name in values:
             raise _damaged(path, f"it lists {name} twice")
         values[name] = _number(words[header.index(column)], path, number)
-    return _Stats(summaries, values)
+    return values
 
 
 def _number(text: str, path: Path, line: int) -> float:

@@ -29,7 +29,8 @@ def read_stats_tables(
     """Join tables by subject. An aseg table beside surface tables supplies the ICV alone."""
     regions: dict[Key, dict[str, float]] = defaultdict(dict)
     totals: dict[Key, dict[str, float]] = defaultdict(dict)
-    subjects, problems = dict[Key, str](), Problems()
+    subjects: dict[Key, str] = {}
+    problems = Problems()
     for path in paths:
         with problems.collect():
             table = read_table(path).without_repeated_rows()
@@ -71,25 +72,28 @@ def _subject_rows(table: Table) -> dict[Key, int]:
             cause = f"its columns '{first}' and '{column}' list different subjects"
             raise refusal(table.path, cause, "Give the tables as separate files.")
     names = _subject_names(table)
-    final, rows = final_runs(names), dict[Key, int]()
+    final = final_runs(names)
+    rows: dict[Key, int] = {}
+    remedy = "Keep one row for each subject and session."
     for row, name in enumerate(names):
-        key = scan_key(name)
-        if name in final and (not key[0] or rows.setdefault(key, row) != row):
-            cause = (
-                f"lists {' '.join(key).strip()} twice, with different values"
-                if key[0]
-                else "names no subject"
-            )
-            where = f"{table.path}, line {table.lines[row]}"
-            raise refusal(where, cause, "Keep one row for each subject and session.")
+        if name not in final:
+            continue
+        person, session = scan_key(name)
+        where = f"{table.path}, line {table.lines[row]}"
+        if not person:
+            raise refusal(where, "names no subject", remedy)
+        if (person, session) in rows:
+            who = f"{person} {session}".strip()
+            raise refusal(where, f"lists {who} twice, with different values", remedy)
+        rows[person, session] = row
     return rows
 
 
 def _columns(table: Table, measure: Measure) -> tuple[dict[str, str], dict[str, str]]:
     """The standard names of the columns of regions, and of totals."""
     first, *others = table.columns
-    parcels = [found for found in map(_PARCEL.fullmatch, others) if found]
-    held = {found["measure"] for found in parcels}
+    parcels = list(filter(None, map(_PARCEL.fullmatch, others)))
+    held = {parcel["measure"] for parcel in parcels}
     if not parcels:
         held = {first.removeprefix("Measure:") if first.startswith("Measure:") else "volume"}
     if measure not in held and (parcels or held != {"volume"}):
@@ -97,11 +101,11 @@ def _columns(table: Table, measure: Measure) -> tuple[dict[str, str], dict[str, 
         raise refusal(table.path, f"holds {listing(sorted(held))}, not {measure}", remedy)
     totals = {column: column for column in others if column in ICV_NAMES}
     regions: dict[str, str | None] = {}
-    for found in parcels:
-        if found["name"] in _SURFACE_TOTALS:
-            totals[found[0]] = f"{found['hemisphere']}_{found['name']}"
-        elif found["measure"] == measure:
-            regions[found[0]] = parcel_name(found["hemisphere"], found["name"])
+    for parcel in parcels:
+        if parcel["name"] in _SURFACE_TOTALS:
+            totals[parcel.string] = f"{parcel['hemisphere']}_{parcel['name']}"
+        elif parcel["measure"] == measure:
+            regions[parcel.string] = parcel_name(parcel["hemisphere"], parcel["name"])
     if measure == "volume" and (not parcels or first == "Measure:volume"):
         plain = (c for c in others if not (_PARCEL.fullmatch(c) or _SUBJECT_COLUMN.fullmatch(c)))
         regions |= {column: volume_name(column) for column in plain}
@@ -114,7 +118,8 @@ def _merge(
     for column, name in names.items():
         values = table.numbers(column, rows.values())
         for key, row in rows.items():
-            where, value = f"{table.path}, line {table.lines[row]}", values[row]
+            where = f"{table.path}, line {table.lines[row]}"
+            value = values[row]
             earlier = into[key].get(name, math.nan)
             if value < 0:
                 raise refusal(where, f"'{column}' is negative", "Write n/a for a missing value.")

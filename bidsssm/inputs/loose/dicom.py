@@ -58,52 +58,62 @@ def converted(folder: Path, scratch: Path) -> Series:
         if dicom_tags.is_uncorrected(first):
             remedy = "Give the attenuation-corrected series."
             raise refusal(folder, "is not corrected for attenuation", remedy)
-        damaged = refusal(
-            folder,
-            "holds a series with missing or damaged slices",
-            "Export the whole series again.",
-        )
-        with tempfile.TemporaryDirectory(dir=scratch) as copies:
-            try:
-                if dicom_tags.lacks_slices(images):
-                    raise damaged
-                for number, image in enumerate(images):
-                    dicom_tags.write_anonymous_copy(image, number, Path(copies))
-            except (ValueError, TypeError, EOFError):
-                raise damaged from None
-            _check_room(images, into)
-            succeeded = _run_dcm2niix(Path(copies), into)
+        image_file = _convert(folder, images, into)
         identity = Identity(str(first.get("PatientID") or ""), str(first.get("PatientName") or ""))
         facts = dicom_tags.facts_of(first)
-    # Whatever it writes beside the one image is a part of the series, or a resampled copy.
-    if not succeeded or len(list(into.glob("*.nii"))) != 1:
-        raise damaged
-    (image_file,) = into.glob("*.nii")
     header = read_json(image_file.with_suffix(".json"))
     header = {new: header[old] for old, new in _RENAMED.items() if old in header} | header
     return Series(image_file, _sidecar(header), facts, identity)
 
 
+def _convert(folder: Path, images: list["Dataset"], into: Path) -> Path:
+    """The NIfTI file that dcm2niix makes of anonymous copies, which lie beside `into` meanwhile."""
+    from bidsssm.inputs.loose import dicom_tags
+
+    cause = "holds a series with missing or damaged slices"
+    damaged = refusal(folder, cause, "Export the whole series again.")
+    with tempfile.TemporaryDirectory(dir=into.parent) as copies:
+        try:
+            if dicom_tags.lacks_slices(images):
+                raise damaged
+            for number, image in enumerate(images):
+                dicom_tags.write_anonymous_copy(image, number, Path(copies))
+        except (ValueError, TypeError, EOFError):
+            raise damaged from None
+        _check_room(images, into)
+        succeeded = _run_dcm2niix(Path(copies), into)
+    written = list(into.glob("*.nii"))
+    # Whatever it writes beside the one image is a part of the series, or a resampled copy.
+    if not succeeded or len(written) != 1:
+        raise damaged
+    return written[0]
+
+
 def _check_series(folder: Path, images: list["Dataset"]) -> None:
-    series = {(one.get("SeriesInstanceUID"), one.get("SeriesNumber")): one for one in images}
+    series = {
+        (image.get("SeriesInstanceUID"), image.get("SeriesNumber")): image for image in images
+    }
     if not series:
         raise refusal(folder, "holds no DICOM image", "Give the folder of one PET series.")
     if len(series) > 1:
         names = listing(
-            f"{one.get('Modality', '?')} series {one.get('SeriesNumber', '?')} "
-            f"“{one.get('SeriesDescription', '')}”"
-            for one in series.values()
+            f"{image.get('Modality', '?')} series {image.get('SeriesNumber', '?')} "
+            f"“{image.get('SeriesDescription', '')}”"
+            for image in series.values()
         )
         remedy = "Put the attenuation-corrected PET series in a folder of its own."
         raise refusal(folder, f"holds several series: {names}", remedy)
-    if (modality := images[0].get("Modality", "PT")) != "PT":
+    modality = images[0].get("Modality", "PT")
+    if modality != "PT":
         cause = f"holds a series of the modality {modality}, and not PET"
         raise refusal(folder, cause, "Give the folder of the PET series.")
 
 
 def _check_room(images: list["Dataset"], into: Path) -> None:
     """dcm2niix ends with one code for a full disk and for a damaged series."""
-    voxels = sum(one.Rows * one.Columns * int(one.get("NumberOfFrames") or 1) for one in images)
+    voxels = sum(
+        image.Rows * image.Columns * int(image.get("NumberOfFrames") or 1) for image in images
+    )
     if shutil.disk_usage(into).free < _BYTES_A_VOXEL * voxels:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -118,16 +128,10 @@ def _run_dcm2niix(copies: Path, into: Path) -> bool:
 
 
 def _sidecar(header: dict[str, Any]) -> dict[str, Any]:
-    sidecar = {
-        key: header[key]
-        for key in ACQUISITION_KEYS
-        if key in header and key != "AttenuationCorrection"
-    }
+    sidecar = {key: header[key] for key in ACQUISITION_KEYS if key in header}
+    sidecar.pop("AttenuationCorrection", None)
     if len(sidecar.get("FrameTimesStart", ())) < 2 and not sidecar.get("InjectionStart"):
         # Times on the scan's own clock would pass for the first minutes after the injection.
-        sidecar = {
-            key: value
-            for key, value in sidecar.items()
-            if key not in (*FRAME_KEYS, "InjectionStart")
-        }
+        for key in (*FRAME_KEYS, "InjectionStart"):
+            sidecar.pop(key, None)
     return sidecar

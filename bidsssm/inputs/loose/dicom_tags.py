@@ -142,5 +142,6 @@ def _only_copied_tags(tags: Dataset) -> Dataset:
 def _syntax_of(image: Dataset) -> UID:
     syntax = image.file_meta.get("TransferSyntaxUID")
     if syntax is None:
-        return ImplicitVRLittleEndian if image.original_encoding[1] else ExplicitVRBigEndian
+        _, is_little_endian = image.original_encoding
+        return ImplicitVRLittleEndian if is_little_endian else ExplicitVRBigEndian
     return ExplicitVRLittleEndian if syntax.is_deflated else UID(syntax)

@@ -58,7 +58,8 @@ class LooseImage:
             _check_gzip(Path(self.image.file_map["image"].filename))
             stored = proxy.get_unscaled() if fits_header else np.asarray(proxy, dtype=np.float64)
         voxels = np.asarray(stored, dtype=stored.dtype.newbyteorder("="))
-        voxels = voxels.reshape(proxy.shape[: 4 if max(proxy.shape[3:], default=1) > 1 else 3])
+        dimensions = 4 if _frame_count(self) > 1 else 3
+        voxels = voxels.reshape(proxy.shape[:dimensions])
         nifti = nib.Nifti1Image(voxels, self.affine, dtype=voxels.dtype)
         nifti.header.set_slope_inter(*(scaling if fits_header else (1, 0)))
         nifti.header.set_xyzt_units("mm")
@@ -74,9 +75,10 @@ def open_images(paths: Sequence[Path], stated: Stated, scratch: Path) -> list[Lo
     problems = Problems()
     for path in paths:
         with problems.collect():
-            image = (
-                _open_dicom(path, stated, scratch) if path.is_dir() else _open_file(path, stated)
-            )
+            if path.is_dir():
+                image = _open_dicom(path, stated, scratch)
+            else:
+                image = _open_file(path, stated)
             if _frame_count(image) > 1:
                 sidecar_frames(image.sidecar, _frame_count(image), path)
             images.append(image)
@@ -122,12 +124,12 @@ def sidecar_beside(path: Path) -> dict[str, Any]:
 
 
 def _open_image(path: Path, orientation: str | None) -> LooseImage:
+    require_file(path)
     if not path.name.lower().endswith(IMAGE_ENDINGS):
-        require_file(path)
         remedy = "Name a .nii or .nii.gz file, or either half of an .img/.hdr pair."
         raise refusal(path, "is not a NIfTI or Analyze image", remedy)
-    require_file(path)
-    if (other := _other_half(path)) is not None and not Path(f"{other}.gz").exists():
+    other = _other_half(path)
+    if other is not None and not Path(f"{other}.gz").exists():
         require_file(other)
     with reading(path, MatReadError):
         image = _load(path)
@@ -146,6 +148,11 @@ def _load(path: Path) -> Any:
         if not image.dataobj.offset:
             return _with_voxels(image, image.get_data_dtype(), data_offset(image))
         return image
+    return _load_pair(path)
+
+
+def _load_pair(path: Path) -> Any:
+    """An .img with its .hdr, which is NIfTI or Analyze."""
     files = nib.Spm2AnalyzeImage.filespec_to_file_map(path)
     for half in files.values():  # only one of the two may be compressed
         name = Path(half.filename or "")
@@ -162,7 +169,8 @@ def _load(path: Path) -> Any:
     code, dtype = _SPM_TYPES.get(int(header["datatype"]), (header["datatype"], None))
     header["datatype"] = code
     if header["scl_slope"] < 0:  # no scale, but what was left in an unused field
-        header["scl_slope"], header["scl_inter"] = 1, 0
+        header["scl_slope"] = 1
+        header["scl_inter"] = 0
     files["header"].fileobj = io.BytesIO(header.binaryblock)
     image = nib.Spm2AnalyzeImage.from_file_map(files, mmap=False)
     if dtype:

@@ -1,6 +1,7 @@
 """The other columns of an import table, sorted into facts about people and about sessions."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,20 +26,23 @@ class SortedFacts:
 
 def sort_facts(listed: ScanList) -> SortedFacts:
     """A column belongs to the person if it is the same in all of everyone's rows."""
-    table, facts, problems = listed.table, SortedFacts({}, {}, {}), Problems()
+    table = listed.table
+    facts = SortedFacts(of_people={}, of_sessions={}, descriptions={})
+    problems = Problems()
     sidecar = table.sidecar
     keys = [(scan.participant_id, scan.session_id) for scan in listed.scans]
+    people = [scan.participant_id for scan in listed.scans]
     for column in listed.fact_columns:
         with problems.collect():
             cells = _plain_cells(table, column)
             # These two headers are ours, even if the user chose other columns to fill them.
             ours = header_key(column) in map(header_key, ("participant_id", "session_id"))
             name = f"source_{column}" if ours else column
-            own = sidecar.get(column.casefold())
+            entry = sidecar.get(column.casefold())
             facts.descriptions[name] = {"Description": f"Column '{column}' of the imported table"}
-            facts.descriptions[name] |= own if isinstance(own, dict) else {}
-            if not _varying([person for person, _ in keys], cells):
-                facts.of_people[name] = dict(zip((key[0] for key in keys), cells, strict=True))
+            facts.descriptions[name] |= entry if isinstance(entry, dict) else {}
+            if not _varying(people, cells):
+                facts.of_people[name] = dict(zip(people, cells, strict=True))
             elif torn := _varying([" ".join(key).strip() for key in keys], cells):
                 cause = f"column '{column}' differs between the rows of {listing(torn)}"
                 problems.add(table.path, cause, "Make them agree, or give each row a session_id.")
@@ -49,9 +53,11 @@ def sort_facts(listed: ScanList) -> SortedFacts:
 
 
 def _varying(owners: list[str], cells: list[str]) -> list[str]:
-    first: dict[str, object] = {}
-    pairs = zip(owners, map(label_key, cells), strict=True)
-    return sorted({owner for owner, cell in pairs if first.setdefault(owner, cell) != cell})
+    """The owners whose cells do not all mean the same."""
+    meanings = defaultdict(set)
+    for owner, cell in zip(owners, cells, strict=True):
+        meanings[owner].add(label_key(cell))
+    return sorted(owner for owner in meanings if len(meanings[owner]) > 1)
 
 
 def _plain_cells(table: Table, column: str) -> list[str]:
@@ -60,9 +66,13 @@ def _plain_cells(table: Table, column: str) -> list[str]:
         return in_one_form(table.text(column).fillna("").tolist())
     if not is_numeric([table], column):
         return unify_labels(table.text(column)).fillna("").tolist()
-    cells, values = table.cells(column), table.legible(column)
+    cells = table.cells(column)
+    values = table.legible(column)
+    ambiguous = [
+        row for row, cell in enumerate(cells) if readings(cell) and math.isnan(values[row])
+    ]
     # Only this table can show what 1.234 means, so it is settled now or refused.
-    table.numbers(column, [r for r, c in enumerate(cells) if readings(c) and math.isnan(values[r])])
+    table.numbers(column, ambiguous)
     return [_spelled(cell, value) for cell, value in zip(cells, values, strict=True)]
 
 

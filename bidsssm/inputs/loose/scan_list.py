@@ -50,11 +50,13 @@ def read_scan_list(
         "image": image_column or _image_column(table),
     }
     cells = {role: table.text(name).fillna("").tolist() for role, name in roles.items() if name}
-    blank, problems = [""] * len(table.lines), Problems()
+    blank = [""] * len(table.lines)
+    problems = Problems()
     people = _labels(table, "sub", cells["participant"], problems)
     sessions = cells.get("session", blank)
     sessions = _labels(table, "ses", sessions, problems) if any(sessions) else blank
-    if lines := [line for line, cell in zip(table.lines, cells["image"], strict=True) if not cell]:
+    lines = [line for line, cell in zip(table.lines, cells["image"], strict=True) if not cell]
+    if lines:
         problems.add(path, f"names no image on line {listing(lines)}", "Fill or delete the row.")
     problems.raise_any()
     scans = [
@@ -72,16 +74,9 @@ def read_scan_list(
 
 
 def _image_column(table: Table) -> str:
-    names = [
-        name
-        for name in table.columns
-        if any(_file_name(cell).lower().endswith(IMAGE_ENDINGS) for cell in table.cells(name))
-    ]
-    names = names or [
-        name
-        for name in table.columns
-        if any(cell and _image_path(table.path.parent, cell).is_dir() for cell in table.cells(name))
-    ]
+    names = [name for name in table.columns if _names_images(table, name)]
+    if not names:
+        names = [name for name in table.columns if _names_folders(table, name)]
     if len(names) > 1:  # folders are often named after the participants
         names = [
             name for name in names if header_key(name) not in map(header_key, PARTICIPANT_HEADERS)
@@ -94,6 +89,16 @@ def _image_column(table: Table) -> str:
         remedy = "Write each image's path with its ending, or choose a column with --image-column."
         raise refusal(table.path, cause, remedy, ExitCode.USAGE)
     return names[0]
+
+
+def _names_images(table: Table, column: str) -> bool:
+    return any(_file_name(cell).lower().endswith(IMAGE_ENDINGS) for cell in table.cells(column))
+
+
+def _names_folders(table: Table, column: str) -> bool:
+    return any(
+        _image_path(table.path.parent, cell).is_dir() for cell in table.cells(column) if cell
+    )
 
 
 def _file_name(cell: str) -> str:
@@ -109,7 +114,8 @@ def _image_path(folder: Path, cell: str) -> Path:
 def _labels(table: Table, entity: str, written: list[str], problems: Problems) -> list[str]:
     labels = [bids_id(entity, cell) for cell in written]
     noun = "participant" if entity == "sub" else "session"
-    if lines := [line for line, label in zip(table.lines, labels, strict=True) if not label]:
+    lines = [line for line, label in zip(table.lines, labels, strict=True) if not label]
+    if lines:
         cause = f"has no {noun} with a Latin letter or a digit on line {listing(lines)}"
         problems.add(table.path, cause, f"Give every row a {noun}, or delete the row.")
     # Folders that differ only in letter case are one folder on macOS and Windows.

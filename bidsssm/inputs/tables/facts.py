@@ -59,38 +59,59 @@ class _Claim(NamedTuple):
         return f"'{self.value}' in {self.table.path}, line {self.table.lines[self.row]}"
 
 
-def agreed_values(
-    column: str, keys: Sequence[Key], extra: list[KeyedTable], own: list[KeyedTable], read: Reader
+def _agreed_values(
+    column: str,
+    keys: Sequence[Key],
+    extra: list[KeyedTable],
+    dataset: list[KeyedTable],
+    read: Reader,
 ) -> list[object]:
-    """A row in an extra table hides the dataset's own rows."""
-    holders = extra + own
-    if len(holders) == 1 and max(map(len, found := holders[0].rows_for(keys)), default=0) < 2:
-        holders[0].check(column)
-        cells = read(holders[0].table, [rows[0] for rows in found if rows])
-        return [cells[rows[0]] if rows else math.nan for rows in found]
+    """Each scan's value, on which all the rows that speak of it must agree."""
+    holders = extra + dataset
+    if len(holders) == 1:
+        rows_by_scan = holders[0].rows_for(keys)
+        if all(len(rows) < 2 for rows in rows_by_scan):  # nothing can disagree
+            holders[0].check(column)
+            cells = read(holders[0].table, [rows[0] for rows in rows_by_scan if rows])
+            return [cells[rows[0]] if rows else math.nan for rows in rows_by_scan]
 
-    said: list[dict[object, _Claim]] = [{} for _ in keys]
-    hidden, problems = set[int](), Problems()
-    for keyed in holders:
-        with problems.collect():
-            keyed.check(column)
-            pairs = [(at, row) for at, rows in enumerate(keyed.rows_for(keys)) for row in rows]
-            if keyed in extra:
-                hidden |= {at for at, _ in pairs}
-            else:
-                pairs = [(at, row) for at, row in pairs if at not in hidden]
-            cells = read(keyed.table, [row for _, row in pairs])
-            for at, row in pairs:
-                if isinstance(cell := cells[row], str) or not math.isnan(cell):
-                    meaning = label_key(cell) if isinstance(cell, str) else cell
-                    said[at].setdefault(meaning, _Claim(cell, keyed.table, row))
-    torn = [(key, claims) for key, claims in zip(keys, said, strict=True) if len(claims) > 1]
+    problems = Problems()
+    by_scan = _claims(column, keys, extra, dataset, read, problems)
+    torn = [(key, claims) for key, claims in zip(keys, by_scan, strict=True) if len(claims) > 1]
     for key, claims in torn[:_MOST_SHOWN]:
-        cause = f"the tables disagree on '{column}': " + " but ".join(map(str, claims.values()))
+        cause = f"the tables disagree on '{column}': " + " but ".join(map(str, claims))
         remedy = "Correct one of them, or rename its column if it is another measure."
         problems.add(" ".join(key).strip(), cause, remedy)
     problems.raise_any()
-    return [next(iter(claims.values())).value if claims else math.nan for claims in said]
+    return [claims[0].value if claims else math.nan for claims in by_scan]
+
+
+def _claims(
+    column: str,
+    keys: Sequence[Key],
+    extra: list[KeyedTable],
+    dataset: list[KeyedTable],
+    read: Reader,
+    problems: Problems,
+) -> list[list[_Claim]]:
+    """For each scan, the different values given. An extra table's row hides the dataset's rows."""
+    by_meaning: list[dict[object, _Claim]] = [{} for _ in keys]
+    hidden: set[int] = set()
+    for keyed in extra + dataset:
+        with problems.collect():
+            keyed.check(column)
+            pairs = [(scan, row) for scan, rows in enumerate(keyed.rows_for(keys)) for row in rows]
+            if keyed in extra:
+                hidden |= {scan for scan, _ in pairs}
+            else:
+                pairs = [(scan, row) for scan, row in pairs if scan not in hidden]
+            cells = read(keyed.table, [row for _, row in pairs])
+            for scan, row in pairs:
+                cell = cells[row]
+                if isinstance(cell, str) or not math.isnan(cell):
+                    meaning = label_key(cell) if isinstance(cell, str) else cell
+                    by_meaning[scan].setdefault(meaning, _Claim(cell, keyed.table, row))
+    return [list(claims.values()) for claims in by_meaning]
 
 
 def same_label(a: str, b: str) -> bool:
@@ -117,10 +138,11 @@ class Facts:
     def columns(self) -> list[str]:
         spellings: dict[str, list[str]] = {}
         for keyed in self.tables:
-            own = defaultdict(list)
+            in_table = defaultdict(list)
             for name in keyed.columns:
-                own[header_key(name)].append(name)
-            spellings = spellings | {key: own[key] for key in own if key not in spellings}
+                in_table[header_key(name)].append(name)
+            for key, names in in_table.items():
+                spellings.setdefault(key, names)
         return [name for names in spellings.values() for name in names]
 
     def holds(self, column: str) -> bool:
@@ -135,8 +157,7 @@ class Facts:
     def source(self, column: str) -> Path:
         if header_key(column) in _KEY_COLUMNS and self.tables:
             return self.tables[0].table.path
-        holders = self._holders(column)
-        return next((t for t in holders if t in self.extra), holders[0]).table.path
+        return self._deciding(column)[0].path
 
     def keys(self, columns: Collection[str] | None = None) -> list[Key]:
         """Everyone listed. With `columns`, phenotype tables count only if they hold one."""
@@ -153,23 +174,26 @@ class Facts:
             for person in keyed.participants:
                 seen = sessions.setdefault(known.get(person, person), set())
                 seen |= listed[person] - _known_as(listed[person], seen).keys()
-        return sorted((person, s) for person, seen in sessions.items() for s in seen or {""})
+        return sorted(
+            (person, session) for person, seen in sessions.items() for session in seen or {""}
+        )
 
     def unmatched(self, keys: Sequence[Key]) -> list[str]:
         """The participants of the tables whom no key stands for."""
-        people = {key[0] for key in keys}
-        strays = {
-            loose_form(person): person
-            for keyed in reversed(self.tables)
-            for person in set(keyed.participants) - _known_as(keyed.participants, people).keys()
-        }
+        people = {person for person, _ in keys}
+        strays = {}
+        for keyed in reversed(self.tables):  # the first table's spelling wins
+            known = _known_as(keyed.participants, people)
+            for person in set(keyed.participants) - known.keys():
+                strays[loose_form(person)] = person
         return sorted(strays.values())
 
     def text(self, column: str, keys: Sequence[Key]) -> pd.Series:
-        if (part := _KEY_COLUMNS.get(header_key(column))) is not None:
+        if header_key(column) in _KEY_COLUMNS:
+            part = _KEY_COLUMNS[header_key(column)]
             return pd.Series([key[part] or math.nan for key in keys], dtype=object, name=column)
-        found = self._gather(column, keys, lambda table, _: table.text(column).tolist())
-        return pd.Series(found, dtype=object, name=column)
+        cells = self._gather(column, keys, lambda table, _: table.text(column).tolist())
+        return pd.Series(cells, dtype=object, name=column)
 
     def numbers(self, column: str, keys: Sequence[Key]) -> pd.Series:
         if header_key(column) in _KEY_COLUMNS:
@@ -179,11 +203,12 @@ class Facts:
         # A sessions table is too short to show by itself which values are far from the rest.
         pooled = (value for table in tables for value in table.legible(column))
         peers = list(pooled) if len(tables) > 1 else []
-        found = self._gather(column, keys, lambda t, rows: t.numbers(column, rows, peers))
-        return pd.Series(np.array(found, dtype=float), name=column, copy=False)
+        cells = self._gather(column, keys, lambda table, rows: table.numbers(column, rows, peers))
+        return pd.Series(np.array(cells, dtype=float), name=column, copy=False)
 
     def valid_range(self, column: str) -> Range | None:
-        return next(filter(None, (t.valid_range(column) for t in self._deciding(column))), None)
+        ranges = (table.valid_range(column) for table in self._deciding(column))
+        return next(filter(None, ranges), None)
 
     def has_levels(self, column: str) -> bool:
         return all(table.has_levels(column) for table in self._deciding(column))
@@ -212,7 +237,8 @@ class Facts:
     def values(self, column: str, keys: Sequence[Key]) -> pd.Series:
         if header_key(column) in _KEY_COLUMNS:
             return self.text(column, keys)
-        holders, tables = self._holders(column), self._deciding(column)
+        holders = self._holders(column)
+        tables = self._deciding(column)
         if is_numeric(tables, column) and header_key(column) not in SITE_HEADERS:
             if len(tables) > 1 and not all(is_numeric([table], column) for table in tables):
                 self.text(column, keys)  # F in one table and 2 in another is a disagreement
@@ -231,21 +257,23 @@ class Facts:
             where = listing((keyed.table.path for keyed in self.tables + self.fallback), 3)
             cause = f"is in none of the tables (read: {where})"
             remedy = "Give each column on its own, with no comma. " if "," in column else ""
-            remedy += suggestion(
-                column, [*self.columns, *(c for t in self.fallback for c in t.columns)]
-            )
+            of_features = [name for keyed in self.fallback for name in keyed.columns]
+            remedy += suggestion(column, self.columns + of_features)
             unknown = Problem(f"column '{column}'", cause, remedy, ExitCode.USAGE)
             raise InputError(*self.unread, unknown)
         return holders
 
     def _deciding(self, column: str) -> list[Table]:
+        """The extra tables that hold the column, or else all that do."""
         holders = self._holders(column)
-        return [keyed.table for keyed in [t for t in holders if t in self.extra] or holders]
+        extra = [keyed for keyed in holders if keyed in self.extra]
+        return [keyed.table for keyed in extra or holders]
 
     def _gather(self, column: str, keys: Sequence[Key], read: Reader) -> list[object]:
         holders = self._holders(column)
         extra = [keyed for keyed in holders if keyed in self.extra]
-        return agreed_values(column, keys, extra, [t for t in holders if t not in extra], read)
+        dataset = [keyed for keyed in holders if keyed not in extra]
+        return _agreed_values(column, keys, extra, dataset, read)
 
 
 def _known_as(listed: Iterable[str], known: Collection[str]) -> dict[str, str]:
@@ -263,9 +291,9 @@ def has_label(cells: pd.Series, labels: tuple[str, ...], column: str, known: lis
     entity = {"sessionid": "ses", "participantid": "sub"}.get(header_key(column))
 
     def same(cell: str, label: str) -> bool:
-        return same_label(
-            *(without_prefix(entity, text) if entity else text for text in (cell, label))
-        )
+        if entity:
+            return same_label(without_prefix(entity, cell), without_prefix(entity, label))
+        return same_label(cell, label)
 
     problems = Problems()
     for label in labels:
@@ -273,6 +301,5 @@ def has_label(cells: pd.Series, labels: tuple[str, ...], column: str, known: lis
             cause = f"nobody has the label '{label}'"
             problems.add(f"column '{column}'", cause, suggestion(label, known), ExitCode.USAGE)
     problems.raise_any()
-    return cells.isin(
-        [cell for cell in known if any(same(cell, label) for label in labels)]
-    ).to_numpy()
+    spellings = [cell for cell in known if any(same(cell, label) for label in labels)]
+    return cells.isin(spellings).to_numpy()

@@ -26,7 +26,8 @@ _WORDS_FOR_ANOTHER = {
     *("partner", "pair", "match", "matched", "control", "site", "scanner", "centre", "center"),
 }
 _MOST_CONFLICTS_SHOWN = 50
-_FEWEST_BY_NUMBER, _NEARLY_ALL = 10, 0.9
+_FEWEST_BY_NUMBER = 10
+_NEARLY_ALL = 0.9
 
 
 class KeyedTable:
@@ -83,7 +84,9 @@ class KeyedTable:
         conflicts = []
         for participant, visits in self._rows.items():
             for visit, rows in visits.items():
-                if len(rows) > 1 and (differing := differences(self.table, rows, self.columns)):
+                if len(rows) == 1:
+                    continue
+                if differing := differences(self.table, rows, self.columns):
                     who = f"{participant} {visit}".strip()
                     lines = listing(self.table.lines[row] for row in rows)
                     conflicts.append(f"{who} (lines {lines}) with {listing(differing, 4)}")
@@ -100,14 +103,15 @@ class KeyedTable:
 
     def check(self, column: str | None = None) -> None:
         """Refuse duplicate identifiers, and values of `column` that belong to nobody."""
-        problems, path, lines = Problems(), self.table.path, self.table.lines
+        problems = Problems()
+        path = self.table.path
         if self._conflicts:
             remedy = "Keep one row for each, or tell visits apart in a session_id column."
             named = listing(self._conflicts, _MOST_CONFLICTS_SHOWN)
             problems.add(path, f"has duplicate identifiers: {named}", remedy)
         if self._nameless and column:
             present = self.table.text(column).notna()
-            if stray := [lines[row] for row in self._nameless if present[row]]:
+            if stray := [self.table.lines[row] for row in self._nameless if present[row]]:
                 cause = f"has a value of '{column}' but no participant on line {listing(stray)}"
                 problems.add(path, cause, "Give it an identifier of Latin letters or digits.")
         problems.raise_any()
@@ -116,22 +120,26 @@ class KeyedTable:
         """For each scan, the rows that speak of it."""
         asked = tuple(keys)
         if asked not in self._matches:
-            people = match_ids({key[0] for key in keys}, self._rows, self.table.path)
-            sessions = defaultdict(set)
-            for participant, session in keys:
-                sessions[participant].add(session)
-            self._matches[asked] = [
-                self._session_rows(people[person], session, sessions[person])
-                if person in people
-                else []
-                for person, session in keys
-            ]
+            self._matches[asked] = self._match(asked)
         return self._matches[asked]
+
+    def _match(self, keys: Sequence[Key]) -> list[list[int]]:
+        sessions = defaultdict(set)
+        for person, session in keys:
+            sessions[person].add(session)
+        listed_as = match_ids(sessions, self._rows, self.table.path)
+        matches = []
+        for person, session in keys:
+            if person in listed_as:
+                matches.append(self._session_rows(listed_as[person], session, sessions[person]))
+            else:
+                matches.append([])
+        return matches
 
     def _session_rows(self, person: str, session: str, scanned: set[str]) -> list[int]:
         rows = self._rows[person]
         if not session:
-            return [row for found in rows.values() for row in found]
+            return [row for of_session in rows.values() for row in of_session]
         listed = match_ids(scanned - {""}, rows.keys() - {""}, self.table.path)
         return rows.get("", []) + (rows[listed[session]] if session in listed else [])
 
@@ -169,8 +177,10 @@ def _participant_column(table: Table, known: Collection[str], visits: Mapping[st
     if len(usual) == 1 and not known:
         return usual[0]
     counts = {column: _matches(table, column, known, visits) for column in usual}
-    if not any(counts.values()) and (other := _matching_column(table, known, visits)):
-        return other
+    if not any(counts.values()):
+        other = _matching_column(table, known, visits)
+        if other:
+            return other
     if not usual:
         cause = "has no column of participants: its first one only numbers the rows"
         raise refusal(table.path, cause, "Name the column of identifiers participant_id.")
@@ -208,7 +218,8 @@ def _candidates(table: Table, known: Collection[str], visits: Mapping[str, Key])
             needed = max(_FEWEST_BY_NUMBER, _NEARLY_ALL * possible)
         else:
             continue
-        if (count := _matches(table, column, known, visits)) >= max(1, needed):
+        count = _matches(table, column, known, visits)
+        if count >= max(1, needed):
             counts[column] = count
     return sorted(counts, key=counts.__getitem__, reverse=True)
 
@@ -227,7 +238,7 @@ def _the_only_reading(
     first = _loose_people(table, columns[0], visits)
     for column in columns[1:]:
         pairs = zip(first, _loose_people(table, column, visits), strict=True)
-        if any(one != other and {one, other} <= scanned for one, other in pairs):
+        if any(person != other and {person, other} <= scanned for person, other in pairs):
             cause = f"has several columns that could name the participants: {columns[0]}, {column}"
             raise refusal(table.path, cause, "Name the right one participant_id.")
     return columns[0]
@@ -258,19 +269,17 @@ def _without_placeholders(people: list[Key], known: Collection[str]) -> list[Key
 
 def _numbers_its_rows(table: Table) -> bool:
     """R's and pandas' default row names would match sub-001, sub-002 and so on by accident."""
-    cells = table.cells(ROW_NAMES) if table.has_row_names else ["name"]
-    return all(cell.isdecimal() and cell == str(int(cell)) for cell in cells) and (
-        min(map(int, cells), default=0) < 100
-    )
+    cells = table.cells(ROW_NAMES)
+    are_numbers = all(cell.isdecimal() and cell == str(int(cell)) for cell in cells)
+    return are_numbers and min(map(int, cells), default=0) < 100
 
 
-def _people(table: Table, column: str | None, visits: Mapping[str, Key]) -> list[Key]:
+def _people(table: Table, column: str, visits: Mapping[str, Key]) -> list[Key]:
     def key(cell: str) -> Key:
         if LONGITUDINAL in cell or "_ses-" in cell:
             return scan_key(cell)
         return visits.get(bids_id("sub", cell), (bids_id("sub", cell), ""))
 
-    assert column is not None
     return [key(cell) for cell in table.text(column).fillna("")]
 
 

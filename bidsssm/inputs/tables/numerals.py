@@ -65,8 +65,8 @@ def readings(cell: str) -> dict[str, float]:
         return {".": float(cell)} if "." in cell else dict.fromkeys(".,", float(cell))
     # BIDS caps ages at 89+ for privacy.
     text = cell[:2] if cell in {"89+", "90+"} else cell.replace("−", "-").removeprefix("'")
-    found = {".": _with_point(text), ",": _with_point(text.translate(_SWAP_MARKS))}
-    return {mark: value for mark, value in found.items() if math.isfinite(value)}
+    by_mark = {".": _with_point(text), ",": _with_point(text.translate(_SWAP_MARKS))}
+    return {mark: value for mark, value in by_mark.items() if math.isfinite(value)}
 
 
 def _with_point(text: str) -> float:
@@ -120,24 +120,24 @@ def suspect_codes(values: Sequence[float], *, may_be_signed: bool) -> set[float]
 
     `may_be_signed` says that the table or the column's name makes negative values ordinary.
     """
-    if not (shaped := CODES.intersection(values)):
+    shaped = CODES.intersection(values)
+    if not shaped:
         return set()
     others = np.array([v for v in values if v not in shaped and not math.isnan(v)])
-    return {
-        value
-        for value in shaped
-        if (
-            _is_negative_code(value, others, may_be_signed)
-            if value < 0
-            else _is_positive_code(value, values.count(value), others)
-        )
-    }
+
+    def is_code(value: float) -> bool:
+        if value < 0:
+            return _is_negative_code(value, others, may_be_signed)
+        return _is_positive_code(value, values.count(value), others)
+
+    return set(filter(is_code, shaped))
 
 
 def _is_positive_code(value: float, repeats: int, others: Floats) -> bool:
     if not len(others):
         return value >= 9999 and set(f"{value:.0f}") == {"9"}
-    low, high = others.min(), np.abs(others).max()
+    low = others.min()
+    high = np.abs(others).max()
     if len(others) < _FEWEST_FOR_A_SPREAD:
         factor = 3 if len(others) > 1 and set(f"{value:.0f}") == {"9"} else 10
         return bool(value > factor * high or value < low / 20)
@@ -155,7 +155,8 @@ def _is_negative_code(value: float, others: Floats, may_be_signed: bool) -> bool
         return value <= -999 or (value <= -99 and not may_be_signed)
     if value == -1 and set(others) <= {0, 1}:  # the usual coding of a contrast
         return False
-    low, size = others.min(), np.abs(others).max()
+    low = others.min()
+    size = np.abs(others).max()
     if low >= 0 and not may_be_signed:
         return True
     if len(others) < _FEWEST_FOR_A_SPREAD:

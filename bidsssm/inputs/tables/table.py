@@ -64,13 +64,14 @@ def column_notes(sidecar: dict[str, Any], column: str) -> ColumnNotes:
         for level, meaning in levels.items()
         if _MEANS_MISSING.fullmatch(str(_mapping(meaning).get("Description", meaning)))
     }
-    low, high = entry.get("Minimum"), entry.get("Maximum")
+    low = entry.get("Minimum")
+    high = entry.get("Maximum")
     return ColumnNotes(
-        frozenset(level.casefold() for level in levels.keys() - missing),
-        frozenset(readings(level).get(".", math.nan) for level in missing),
-        low if isinstance(low, int | float) else -math.inf,
-        high if isinstance(high, int | float) else math.inf,
-        bool(entry.get("Units")),
+        levels=frozenset(level.casefold() for level in levels.keys() - missing),
+        missing_codes=frozenset(readings(level).get(".", math.nan) for level in missing),
+        minimum=low if isinstance(low, int | float) else -math.inf,
+        maximum=high if isinstance(high, int | float) else math.inf,
+        has_units=bool(entry.get("Units")),
     )
 
 
@@ -82,8 +83,8 @@ def read_table(
     path: Path, *, header_has: Collection[str] = (), sidecars: Sidecars | None = None
 ) -> "Table":
     """Read a TSV, CSV or xlsx file. The header is the row with any name in `header_has`."""
-    own = sidecars or (lambda: [path.with_suffix(".json")])
-    return Table(path, read_layout(path, header_has), own)
+    sidecars = sidecars or (lambda: [path.with_suffix(".json")])
+    return Table(path, read_layout(path, header_has), sidecars)
 
 
 class Table:
@@ -161,7 +162,8 @@ class Table:
         if notes.missing_codes:
             values = [math.nan if value in notes.missing_codes else value for value in values]
         codes = self._codes(column, peers or values)
-        if codes and (coded := [r for r in rows if values[r] in codes]):
+        coded = [row for row in rows if values[row] in codes] if codes else []
+        if coded:
             code = f"{values[coded[0]]:.15g}"
             bound = "Minimum" if code.startswith("-") else "Maximum"
             remedy = (
@@ -191,19 +193,23 @@ class Table:
         signed = not _WORDS_FOR_A_CHANGE.isdisjoint(words_of(column)) or self._is_signed
         codes = suspect_codes(values, may_be_signed=signed)
         if scale := self.valid_range(column):
-            codes |= {v for v in CODES.intersection(values) if not scale[0] <= v <= scale[1]}
+            low, high = scale
+            codes |= {code for code in CODES.intersection(values) if not low <= code <= high}
         return {code for code in codes if not notes.vouches_for(code)}
 
     def valid_range(self, column: str) -> Range | None:
         """From the sidecar or, for a well-known scale whose values mostly fit it, from its name."""
-        notes, known = self._notes(column), known_range(column)
+        notes = self._notes(column)
         if math.isfinite(notes.minimum) or math.isfinite(notes.maximum):
             return notes.minimum, notes.maximum
         values = [v for v in self.legible(column) if not math.isnan(v) and v not in CODES]
+        known = known_range(column)
+        if not known:
+            return None
         # An age may be in months, and an MMSE standardised.
-        if known and 5 * sum(not known[0] <= v <= known[1] for v in values) <= max(5, len(values)):
-            return known
-        return None
+        low, high = known
+        outside = sum(not low <= value <= high for value in values)
+        return known if 5 * outside <= max(5, len(values)) else None
 
     @cached_property
     def _is_signed(self) -> bool:
@@ -226,7 +232,8 @@ class Table:
 
     def legible(self, column: str) -> list[float]:
         """The cells that are certainly numbers, and NaN for the rest. Nothing is checked."""
-        if (plain := self.plain(column)) is not None:
+        plain = self.plain(column)
+        if plain is not None:
             return plain
         cells = [numerals.readings(cell) for cell in self.cells(column)]
         needs_mark = not numerals.marks_shown(cells) and any(map(numerals.is_ambiguous, cells))
