@@ -6,13 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from bidsssm.core.features import AAL95, AtlasRecipe, Recipe
+from bidsssm.core.features import AAL95, AtlasRecipe, FileRecipe, Recipe, StoredAtlas
 
 _DATATYPES = ("anat", "dwi", "func", "perf", "pet")
 
 
 def as_label(text: str) -> str:
     return re.sub(r"[^0-9a-zA-Z+]", "", unicodedata.normalize("NFKD", text))
+
+
+def _shared_label(values: list[str | None]) -> str | None:
+    """The label of what all the recipes have alike. None if they differ, or have none."""
+    if len(set(values)) != 1:
+        return None
+    return as_label(values[0] or "") or None
+
+
+def _atlas_name(recipe: Recipe) -> str | None:
+    if not isinstance(recipe, AtlasRecipe):
+        return None
+    return recipe.atlas.name if isinstance(recipe.atlas, StoredAtlas) else AAL95
 
 
 @dataclass(frozen=True)
@@ -28,23 +41,18 @@ class Names:
 
     @classmethod
     def of(cls, desc: str, recipes: tuple[Recipe, ...], groups: tuple[str, ...] = ()) -> Self:
-        def shared(values: list[str | None]) -> str | None:
-            return as_label(values[0] or "") or None if len(set(values)) == 1 else None
-
-        def of_files(field: str) -> str | None:
-            return shared([getattr(recipe, field, None) for recipe in recipes])
-
-        datatype = of_files("datatype")
-        atlases = [
-            getattr(r.atlas, "name", AAL95) if isinstance(r, AtlasRecipe) else None for r in recipes
-        ]
+        """A name has an entity only if all the recipes agree on it."""
+        of_files = [recipe for recipe in recipes if isinstance(recipe, FileRecipe)]
+        if len(of_files) < len(recipes):
+            return cls(desc, groups=groups)
+        datatype = _shared_label([recipe.datatype for recipe in of_files])
         return cls(
             desc,
-            of_files("space"),
-            datatype if datatype in _DATATYPES else None,
-            of_files("tracer"),
-            shared(atlases),
-            groups,
+            template=_shared_label([recipe.space for recipe in of_files]),
+            datatype=datatype if datatype in _DATATYPES else None,
+            tracer=_shared_label([recipe.tracer for recipe in of_files]),
+            atlas=_shared_label([_atlas_name(recipe) for recipe in recipes]),
+            groups=groups,
         )
 
     def _tail(self, suffix: str, stat: str | None, space: str | None = None) -> list[str]:
@@ -65,15 +73,15 @@ class Names:
 
     def of_group(self, suffix: str, stat: str | None = None, group: str | None = None) -> Path:
         head = [f"tpl-{self.template}" if self.template else "group"]
-        head += [f"cohort-{self.group_label(group)}"] if group else []
+        if group:
+            head.append(f"cohort-{self.group_label(group)}")
         folder = Path(*head, self.datatype or "anat") if self.template else Path(*head)
         return folder / "_".join(head + self._tail(suffix, stat))
 
     def of_person(self, person: str, session: str, suffix: str, stat: str | None = None) -> Path:
         head = list(filter(None, (person, session)))
-        return Path(*head, self.datatype or "") / "_".join(
-            head + self._tail(suffix, stat, self.template)
-        )
+        folder = Path(*head, self.datatype or "")
+        return folder / "_".join(head + self._tail(suffix, stat, self.template))
 
     @property
     def spatial_reference(self) -> dict[str, str]:

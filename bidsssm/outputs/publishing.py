@@ -8,6 +8,7 @@ renaming, reports last.
 import os
 import time
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -52,8 +53,8 @@ def check_finished(output_dir: Path) -> None:
 
 def _staged_files(staged: Path) -> tuple[dict[str, str], list[str]]:
     """The digests of the results, and the files that nobody owns."""
-    found = {path.relative_to(staged).as_posix(): digest_of(path) for path in staged.rglob("*")}
-    files = {name: digest for name, digest in sorted(found.items()) if digest}
+    digests = {path.relative_to(staged).as_posix(): digest_of(path) for path in staged.rglob("*")}
+    files = {name: digest for name, digest in sorted(digests.items()) if digest}
     marks = {path.relative_to(staged).as_posix() for path in staged.glob(f"{PRIVATE}/*_marks.json")}
     shared = [name for name in files if name in {*SHARED, *marks} or name.startswith("logs/")]
     return {name: digest for name, digest in files.items() if name not in shared}, shared
@@ -82,44 +83,60 @@ def publish_group(
             cause = "is an input of this run, which would replace it"
             remedy = "Copy it out of OUTPUT_DIR and name the copy, or rename the analysis."
             raise refusal(output_dir / name, cause, remedy, ExitCode.CANNOT_WRITE)
-    stems = {name.partition(".")[0] for name in inputs}  # with their sidecars
-    stems |= {  # and a model with its private file
-        str(private_path(model).with_suffix(""))
-        for model in last.models
-        if any(name.endswith(f"_desc-{model}_model.zip") for name in inputs)
-    }
-    files = {n: d for n, d in last.files.items() if n.partition(".")[0] in stems} | files
+    files = _kept_as_inputs(last, inputs) | files
+    current = Ledger(files=files, models=models)
     changed: dict[str, list[str]] = {}
     for name, _ in last.files.items() ^ files.items():
         changed.setdefault(_person(name), []).append(name)
 
-    before, after = {GROUP: last}, {}
+    before = {GROUP: last}
+    after = {}
     for path in (output_dir / LEDGERS).glob("sub-*.json"):
-        ledger = read_ledger(output_dir, path.stem)
-        outdated = {
-            model
-            for model, checksum in ledger.models.items()
-            if (model in last.models | models and models.get(model) != checksum)
-            or any(_of_model(name, [model]) for name in changed.get(path.stem, ()))
-        }
+        person = path.stem
+        ledger = read_ledger(output_dir, person)
+        outdated = _outdated_models(ledger, last, current, changed.get(person, []))
         if outdated:
-            before[path.stem], after[path.stem] = ledger, _without(ledger, outdated)
-    after[GROUP] = Ledger(files=files, models=models)
+            before[person] = ledger
+            after[person] = _without(ledger, outdated)
+    after[GROUP] = current
     write_bytes(_UNFINISHED_TEXT, staged / UNFINISHED)
     return exchange(staged, output_dir, before, after, shared, UNFINISHED)
 
 
+def _kept_as_inputs(last: Ledger, inputs: Collection[str]) -> dict[str, str]:
+    """The last run's files that this one has read, with their sidecars and private files."""
+    stems = {name.partition(".")[0] for name in inputs}
+    for model in last.models:
+        if any(name.endswith(f"_desc-{model}_model.zip") for name in inputs):
+            stems.add(str(private_path(model).with_suffix("")))
+    return {name: digest for name, digest in last.files.items() if name.partition(".")[0] in stems}
+
+
+def _outdated_models(ledger: Ledger, last: Ledger, current: Ledger, changed: list[str]) -> set[str]:
+    """Of a person's models, those that the `current` group run replaces, removes or rescores.
+
+    `changed` are the person's files that differ between the `last` group run and this one.
+    """
+    outdated = set()
+    for model, checksum in ledger.models.items():
+        is_of_group = model in last.models or model in current.models
+        is_replaced = is_of_group and current.models.get(model) != checksum
+        if is_replaced or any(_of_model(name, [model]) for name in changed):
+            outdated.add(model)
+    return outdated
+
+
 def _without(ledger: Ledger, models: Collection[str]) -> Ledger:
     """A person's ledger less all that is from these models, with the report and any scan."""
+    if not models:
+        return ledger
+    files = {}
+    for name, digest in ledger.files.items():
+        is_report_or_scan = name.endswith((".html", "_pet.nii.gz", "_pet.json"))
+        if not (is_report_or_scan or _of_model(name, models)):
+            files[name] = digest
     return Ledger(
-        files={
-            name: digest
-            for name, digest in ledger.files.items()
-            if not (
-                _of_model(name, models)
-                or (models and name.endswith((".html", "_pet.nii.gz", "_pet.json")))
-            )
-        },
+        files=files,
         models={name: checksum for name, checksum in ledger.models.items() if name not in models},
     )
 
@@ -133,24 +150,39 @@ def publish_people(
     by_person: dict[str, dict[str, str]] = {}
     for name, digest in files.items():
         by_person.setdefault(_person(name), {})[name] = digest
-    before, after = {}, {}
-    for person, own in by_person.items():
-        ledger = before[person] = read_ledger(output_dir, person)
-        scored = {m: c for m, c in models.items() if any(_of_model(name, [m]) for name in own)}
-        kept = _without(ledger, [m for m, c in scored.items() if ledger.models.get(m, c) != c])
-        # A session that is scored again keeps no table from the last time.
-        renewed = {(m, Path(name).parent) for name in own for m in scored if _of_model(name, [m])}
-        others = {
-            name: digest
-            for name, digest in kept.files.items()
-            if not any(_of_model(name, [m]) and Path(name).parent == at for m, at in renewed)
-            and Path(name).parent not in outdated
+    before = {}
+    after = {}
+    for person, person_files in by_person.items():
+        scored = {
+            model: checksum
+            for model, checksum in models.items()
+            if any(_of_model(name, [model]) for name in person_files)
         }
-        after[person] = Ledger(
-            files=others | {name: digest for name, digest in own.items() if name not in of_group},
-            models=kept.models | scored,
-        )
+        before[person] = read_ledger(output_dir, person)
+        kept = _still_valid(before[person], person_files, scored, outdated)
+        added = {name: digest for name, digest in person_files.items() if name not in of_group}
+        after[person] = Ledger(files=kept.files | added, models=kept.models | scored)
     return exchange(staged, output_dir, before, after, shared)
+
+
+def _still_valid(
+    ledger: Ledger, new_files: Collection[str], scored: dict[str, str], outdated: Collection[Path]
+) -> Ledger:
+    """What stays of a person's ledger once the models `scored` have given them `new_files`."""
+    replaced = [
+        model for model in scored if ledger.models.get(model, scored[model]) != scored[model]
+    ]
+    kept = _without(ledger, replaced)
+    # A session that is scored again keeps no table from the last time.
+    rescored: dict[Path, set[str]] = defaultdict(set)
+    for name in new_files:
+        rescored[Path(name).parent].update(model for model in scored if _of_model(name, [model]))
+    files = {}
+    for name, digest in kept.files.items():
+        folder = Path(name).parent
+        if folder not in outdated and not _of_model(name, rescored[folder]):
+            files[name] = digest
+    return Ledger(files=files, models=kept.models)
 
 
 def exchange(
@@ -165,31 +197,27 @@ def exchange(
 
     `shared` are staged files that nobody owns. `marker` is one that stays only until the end.
     """
-    known, wanted = (
-        {name: digest for ledger in ledgers.values() for name, digest in ledger.files.items()}
-        for ledgers in (before, after)
-    )
-    found = {name: digest_of(output_dir / name) for name in known | wanted}
-    new = [name for name in wanted if found[name] != wanted[name] and (staged / name).exists()]
-    old = [name for name in (*new, *known.keys() - wanted.keys()) if found[name]]
+    known = _all_files(before)
+    wanted = _all_files(after)
+    on_disk = {name: digest_of(output_dir / name) for name in known | wanted}
+    removed = known.keys() - wanted.keys()
+    written = [name for name in wanted if (staged / name).exists()]
+    new = [name for name in written if on_disk[name] != wanted[name]]
+    old = [name for name in (*new, *removed) if on_disk[name]]
     ledgers = [f"{LEDGERS}/{owner}.json" for owner in after]
     for name, ledger in zip(ledgers, after.values(), strict=True):
         write_bytes(ledger.model_dump_json(by_alias=True, indent=1).encode(), staged / name)
     is_edited = (output_dir / TABLE).exists() and not is_as_written(output_dir)
-    written = [name for name in wanted if (staged / name).exists()]
-    stage_all_scores(staged, output_dir, written=written, removed=known.keys() - wanted.keys())
+    stage_all_scores(staged, output_dir, written=written, removed=removed)
     shared = [*shared, SIDECAR, TABLE]
     _check(staged, output_dir, [*shared, *ledgers, *new], old, known)
 
-    edited = sorted(name for name in old if found[name] != known[name])
-    edited += [TABLE] if is_edited else []
-    precious = [name for name in old if name not in wanted or name.endswith("_model.zip")]
-    if any(name.endswith("_model.zip") for name in precious):
-        precious += [name for name in old if name in _ACCOUNT_OF_A_RUN]
-    archive = _archive(staged, output_dir, sorted({*edited, *precious}))
-    for path in output_dir.glob("logs/superseded_*.zip"):  # where 0.2.0 and 0.1.0 left theirs
-        (output_dir / PRIVATE).mkdir(parents=True, exist_ok=True)
-        path.replace(output_dir / PRIVATE / path.name)
+    edited = sorted(name for name in old if on_disk[name] != known[name])
+    if is_edited:
+        edited.append(TABLE)
+    archive = _archive(staged, output_dir, sorted({*edited, *_precious(old, wanted)}))
+    _make_archives_private(output_dir)
+
     for name in filter(None, (*shared, archive, marker)):
         (staged / name).replace(output_dir / name)
     for name in sorted(old, key=_lateness, reverse=True):
@@ -200,12 +228,32 @@ def exchange(
         remove_empty_folders(output_dir, folder)
     if marker:
         (output_dir / marker).unlink()
-    notes = (
-        [f"Earlier results that no longer hold are now in {output_dir / archive}"]
-        if archive
-        else []
-    )
-    return [*notes, f"So are these, which had been edited: {listing(edited)}"] if edited else notes
+
+    notes = []
+    if archive:
+        notes.append(f"Earlier results that no longer hold are now in {output_dir / archive}")
+    if edited:
+        notes.append(f"So are these, which had been edited: {listing(edited)}")
+    return notes
+
+
+def _all_files(ledgers: Mapping[str, Ledger]) -> dict[str, str]:
+    return {name: digest for ledger in ledgers.values() for name, digest in ledger.files.items()}
+
+
+def _precious(old: list[str], wanted: Collection[str]) -> list[str]:
+    """The old files that nothing replaces, and any model with the account of its run."""
+    precious = [name for name in old if name not in wanted or name.endswith("_model.zip")]
+    if any(name.endswith("_model.zip") for name in precious):
+        precious += [name for name in old if name in _ACCOUNT_OF_A_RUN]
+    return precious
+
+
+def _make_archives_private(output_dir: Path) -> None:
+    """A folder that 0.1.0 or 0.2.0 has written has them among the logs."""
+    for path in output_dir.glob("logs/superseded_*.zip"):
+        (output_dir / PRIVATE).mkdir(parents=True, exist_ok=True)
+        path.replace(output_dir / PRIVATE / path.name)
 
 
 def _lateness(name: str) -> tuple[bool, bool, bool, str]:

@@ -152,15 +152,16 @@ def write_person_scores(
     facts: pd.DataFrame,
     sources: Sequence[list[str]],
 ) -> None:
-    names, shared = Names.of(model.name, model.recipes), _scores_sidecar(model, scores, [])
+    """A table of one row for each scan. `scores` starts with the participant and the session."""
+    names = Names.of(model.name, model.recipes)
+    shared = _scores_sidecar(model, scores, [])
     known = shown_facts(facts).reindex(scores.index).astype(object)
-    for row, own, uris in zip(
-        scores.itertuples(index=False, name=None), known.to_numpy(), sources, strict=True
-    ):
-        stem = root / names.of_person(row[0], row[1], "scores")
-        stated = {
-            name: value for name, value in zip(known.columns, own, strict=True) if pd.notna(value)
-        }
+    rows = scores.itertuples(index=False, name=None)
+    for row, scan_facts, uris in zip(rows, known.to_numpy(), sources, strict=True):
+        person, session = row[:2]
+        stem = root / names.of_person(person, session, "scores")
+        named = zip(known.columns, scan_facts, strict=True)
+        stated = {name: value for name, value in named if pd.notna(value)}
         write_rows(scores.columns, [row], Path(f"{stem}.tsv"))
         write_json(shared | {"Sources": uris, "Facts": stated}, Path(f"{stem}.json"))
 
@@ -289,21 +290,17 @@ def write_scan(
         "TracerName": recipe.tracer,
         "Sources": [source],
     }
-    write_json(
-        {key: value for key, value in sidecar.items() if value is not None}
-        | names.spatial_reference,
-        Path(f"{stem}.json"),
-    )
+    stated = {key: value for key, value in sidecar.items() if value is not None}
+    write_json(stated | names.spatial_reference, Path(f"{stem}.json"))
 
 
 def write_deviation(
     root: Path, model: FittedModel, key: tuple[str, str], deviation: Deviation, sources: list[str]
 ) -> None:
-    names, space = Names.of(model.name, model.recipes), cast(VoxelSpace, model.space)
-    stem, volume = (
-        root / names.of_person(*key, "statmap", "deviation"),
-        np.zeros(space.grid.shape, np.float32),
-    )
+    names = Names.of(model.name, model.recipes)
+    stem = root / names.of_person(*key, "statmap", "deviation")
+    space = cast(VoxelSpace, model.space)
+    volume = np.zeros(space.grid.shape, np.float32)
     volume[space.mask] = np.nan_to_num(deviation.t)
     write_bytes(nifti_bytes(volume, space.grid), Path(f"{stem}.nii.gz"))
     sidecar = {

@@ -22,7 +22,8 @@ from bidsssm.outputs.writer import write_json, write_tsv
 
 _EARLIER = "ses-baseline"  # of a scan that had no session until a second one came
 _CODES_OF_A_GROUP = {0.0, 1.0, 2.0}
-_PEOPLE, _SOURCES = "participants.tsv", "sourcedata/imported.tsv"
+_PEOPLE = "participants.tsv"
+_SOURCES = "sourcedata/imported.tsv"
 
 
 def _cells(path: Path, key: str) -> pd.DataFrame:
@@ -48,7 +49,13 @@ def _sessions(root: Path, person: str) -> list[str]:
 def joined_with(new: Path, target: Path) -> dict[Path, Path]:
     """Give `new` the tables of both datasets. Gives the files of `target` that must move."""
     moves = _earlier_scans(new, target)
-    _merge_tables(new, target, {path.relative_to(target).parts[0] for path in moves})
+    moved = {path.relative_to(target).parts[0] for path in moves}
+    _merge_facts(new, target, moved)
+    _merge_sources(new, target, moved)
+    for path in [*new.glob("participants.json"), *new.glob("sub-*/*_sessions.json")]:
+        write_json(read_json(path) | read_json(target / path.relative_to(new)), path)
+    for name in ("README", ".bidsignore", "dataset_description.json"):
+        (new / name).unlink()
     return moves
 
 
@@ -71,56 +78,70 @@ def check_visits(root: Path) -> None:
 
 def _earlier_scans(new: Path, target: Path) -> dict[Path, Path]:
     """Refuse a scan that is there already. Gives the files that must move into a first session."""
-    problems, moves = Problems(), {}
+    problems = Problems()
+    moves: dict[Path, Path] = {}
     people = {loose_form(folder.name): folder.name for folder in target.glob("sub-*/")}
     for person in sorted(folder.name for folder in new.glob("sub-*/")):
-        if (known := people.get(loose_form(person))) is None:
+        known = people.get(loose_form(person))
+        if known is None:
             continue
-        earlier, later = _sessions(target, known), _sessions(new, person)
+        earlier = _sessions(target, known)
+        later = _sessions(new, person)
         if known != person:
-            problems.add(
-                person,
-                f"is spelt {known} in {target}",
-                "Spell it so, or let a letter differ if it is someone else.",
-            )
-        elif earlier and not later:
-            problems.add(
-                person,
-                f"has the sessions {listing(earlier)} in {target}",
-                "Give the new scan a session column.",
-            )
-        elif respelt := [
-            s for s in later if s not in earlier and loose_form(s) in map(loose_form, earlier)
-        ]:
-            cause = f"has the sessions {listing(earlier)} in {target}, beside {listing(respelt)}"
-            problems.add(person, cause, "Spell a session as it is there, or give a new label.")
-        elif later and not earlier:
+            remedy = "Spell it so, or let a letter differ if it is someone else."
+            problems.add(person, f"is spelt {known} in {target}", remedy)
+        elif earlier:
+            _check_sessions(person, earlier, later, target, problems)
+        elif later:
             if _EARLIER in later:
-                problems.add(
-                    person,
-                    f"has an earlier scan, which becomes {_EARLIER}",
-                    "Give the new one another label.",
-                )
-            for path in (target / person).glob(f"*/{person}_*"):
-                name = path.name.replace(person, f"{person}_{_EARLIER}", 1)
-                moves[path] = target / person / _EARLIER / path.parent.name / name
+                cause = f"has an earlier scan, which becomes {_EARLIER}"
+                problems.add(person, cause, "Give the new one another label.")
+            moves |= _into_first_session(target, person)
         for path in (new / person).rglob("*.nii.gz"):
-            folder = target / path.relative_to(new).parent
-            tracers = {
-                tracer_key("".join(re.findall("_trc-([^_]+)", one.name)))
-                for one in folder.glob("*.nii*")
-            }
-            own = tracer_key("".join(re.findall("_trc-([^_]+)", path.name)))
-            if (target / path.relative_to(new)).exists() or (
-                folder.name == "pet" and tracers and (not own or tracers & {own, ""})
-            ):
-                problems.add(
-                    folder,
-                    "already holds this scan",
-                    "Give a new visit a new session label; an import never overwrites.",
-                )
+            place = target / path.relative_to(new)
+            if _is_taken(place):
+                remedy = "Give a new visit a new session label; an import never overwrites."
+                problems.add(place.parent, "already holds this scan", remedy)
     problems.raise_any()
     return moves
+
+
+def _check_sessions(
+    person: str, earlier: list[str], later: list[str], target: Path, problems: Problems
+) -> None:
+    """Someone who has sessions needs one for each new scan, and one spelling for each."""
+    cause = f"has the sessions {listing(earlier)} in {target}"
+    forms = set(map(loose_form, earlier))
+    respelt = [label for label in later if label not in earlier and loose_form(label) in forms]
+    if not later:
+        problems.add(person, cause, "Give the new scan a session column.")
+    elif respelt:
+        remedy = "Spell a session as it is there, or give a new label."
+        problems.add(person, f"{cause}, beside {listing(respelt)}", remedy)
+
+
+def _into_first_session(target: Path, person: str) -> dict[Path, Path]:
+    """Where each file of a person without sessions goes."""
+    moves = {}
+    for path in (target / person).glob(f"*/{person}_*"):
+        name = path.name.replace(person, f"{person}_{_EARLIER}", 1)
+        moves[path] = target / person / _EARLIER / path.parent.name / name
+    return moves
+
+
+def _is_taken(place: Path) -> bool:
+    """Whether this file is there, or a PET scan that may be of the same tracer."""
+    if place.exists():
+        return True
+    tracers = {_tracer_in_name(path) for path in place.parent.glob("*.nii*")}
+    if place.parent.name != "pet" or not tracers:
+        return False
+    tracer = _tracer_in_name(place)
+    return not tracer or tracer in tracers or "" in tracers
+
+
+def _tracer_in_name(path: Path) -> str:
+    return tracer_key("".join(re.findall("_trc-([^_]+)", path.name)))
 
 
 def _may_change(column: pd.Series, added: pd.DataFrame) -> bool:
@@ -134,73 +155,70 @@ def _may_change(column: pd.Series, added: pd.DataFrame) -> bool:
     return is_measured or is_of_a_visit or name in added
 
 
-def _merge_tables(new: Path, target: Path, moved: set[str]) -> None:
+def _merge_facts(new: Path, target: Path, moved: set[str]) -> None:
     """Write the joined tables into `new`. A fact that differs between a person's visits goes into
     their table of sessions."""
     before = _cells(target / _PEOPLE, "participant_id")
     added = _spelt_alike(_cells(new / _PEOPLE, "participant_id"), before)
-    people = (
-        before.combine_first(added)
-        .reindex(columns=list(dict.fromkeys([*before, *added])))
-        .astype(object)
-    )
+    columns = list(dict.fromkeys([*before, *added]))
+    people = before.combine_first(added).reindex(columns=columns).astype(object)
     for person in added.index:
         table = Path(person, f"{person}_sessions.tsv")
         earlier = _cells(target / table, "session_id")
-        earlier = earlier.reindex(
-            earlier.index.union([_EARLIER] if person in moved else _sessions(target, person))
-        )
+        folders = [_EARLIER] if person in moved else _sessions(target, person)
+        earlier = earlier.reindex(earlier.index.union(folders))
         later = _spelt_alike(_cells(new / table, "session_id"), earlier, before)
-        own = _spelt_alike(added.loc[[person]], earlier).iloc[0].dropna()
-        stated = before.loc[person].dropna() if person in before.index else pd.Series()
-        differing = [
-            name
-            for name in stated.index.intersection(own.index)
-            if label_key(stated[name]) != label_key(own[name])
-        ]
+        old_facts = before.loc[person].dropna() if person in before.index else pd.Series()
+        new_facts = _spelt_alike(added.loc[[person]], earlier).iloc[0].dropna()
+        differing = _differing(old_facts, new_facts)
         if differing and later.index.empty:
-            raise refusal(
-                person,
-                f"has another {listing(differing)} in {target / _PEOPLE}",
-                "Make them agree, or give the scan a session.",
-            )
+            cause = f"has another {listing(differing)} in {target / _PEOPLE}"
+            raise refusal(person, cause, "Make them agree, or give the scan a session.")
+
         by_session = {*differing, *earlier, *later}
         if len(later.index):
-            by_session |= {
-                name
-                for name in stated.index
-                if name not in own and _may_change(before[name], added)
-            }
+            not_given = [name for name in old_facts.index if name not in new_facts]
+            by_session |= {name for name in not_given if _may_change(before[name], added)}
         if len(earlier.index) and len(later.index):  # what is new need not hold for earlier visits
-            by_session |= set(own.index.difference(stated.index))
-        for name in sorted(by_session):
-            if name in stated:
-                earlier[name] = (
-                    earlier[name].fillna(stated[name]) if name in earlier else stated[name]
-                )
-            if name in own:
-                later[name] = own[name]
-            if name in people:
-                people.at[person, name] = None
-        if len(
-            sessions := earlier.astype(object)
-            .combine_first(later.astype(object))
-            .rename_axis("session_id")
-        ):
+            by_session |= set(new_facts.index.difference(old_facts.index))
+        for name in by_session.intersection(people):
+            people.at[person, name] = None
+        sessions = _joined_sessions(earlier, old_facts, later, new_facts, sorted(by_session))
+        if len(sessions):
             write_tsv(sessions.reset_index(), new / table)
     write_tsv(people.rename_axis("participant_id").reset_index(), new / _PEOPLE)
+
+
+def _differing(old_facts: pd.Series, new_facts: pd.Series) -> list[str]:
+    shared = old_facts.index.intersection(new_facts.index)
+    return [name for name in shared if label_key(old_facts[name]) != label_key(new_facts[name])]
+
+
+def _joined_sessions(
+    earlier: pd.DataFrame,
+    old_facts: pd.Series,
+    later: pd.DataFrame,
+    new_facts: pd.Series,
+    names: list[str],
+) -> pd.DataFrame:
+    """One person's sessions. Each import's facts of these `names` are put into its own rows."""
+    for name in names:
+        if name in old_facts and name in earlier:
+            earlier[name] = earlier[name].fillna(old_facts[name])
+        elif name in old_facts:
+            earlier[name] = old_facts[name]
+        if name in new_facts:
+            later[name] = new_facts[name]
+    return earlier.astype(object).combine_first(later.astype(object)).rename_axis("session_id")
+
+
+def _merge_sources(new: Path, target: Path, moved: set[str]) -> None:
+    """Write the joined table of original files, with the new names of the scans that move."""
     sources = _cells(target / _SOURCES, "filename").reset_index()
     for row, name in enumerate(sources["filename"]):
         person = name.partition("/")[0]
         if person in moved:
-            sources.loc[row, ["filename", "session_id"]] = (
-                re.sub(r"^([^/]+)/(\w+)/\1", rf"\1/{_EARLIER}/\2/\1_{_EARLIER}", name),
-                _EARLIER,
-            )
-    write_tsv(
-        pd.concat([sources, _cells(new / _SOURCES, "filename").reset_index()]), new / _SOURCES
-    )
-    for path in [*new.glob("participants.json"), *new.glob("sub-*/*_sessions.json")]:
-        write_json(read_json(path) | read_json(target / path.relative_to(new)), path)
-    for name in ("README", ".bidsignore", "dataset_description.json"):
-        (new / name).unlink()
+            renamed = re.sub(r"^([^/]+)/(\w+)/\1", rf"\1/{_EARLIER}/\2/\1_{_EARLIER}", name)
+            sources.loc[row, ["filename", "session_id"]] = (renamed, _EARLIER)
+    added = _cells(new / _SOURCES, "filename").reset_index()
+    write_tsv(pd.concat([sources, added]), new / _SOURCES)

@@ -79,9 +79,8 @@ def _header_warnings(listed: ScanList, images: list[LooseImage]) -> list[str]:
         if image.facts:
             key = (scan.participant_id, scan.session_id)
             typed = {name: listed.table.row_cells(name, [row])[0] for name in listed.fact_columns}
-            if cause := contradiction(
-                StatedPerson.of(key, typed), StatedPerson.of(key, image.facts)
-            ):
+            cause = contradiction(StatedPerson.of(key, typed), StatedPerson.of(key, image.facts))
+            if cause:
                 warnings.append(
                     f"The table and the DICOM header of {' '.join(key).strip()} may be of two "
                     f"people: {cause}. The table's values are kept."
@@ -115,15 +114,16 @@ def _with_header_facts(
     facts: SortedFacts, scans: list[ListedScan], images: list[LooseImage]
 ) -> SortedFacts:
     """The date, age and sex of DICOM headers, where the table has no such column."""
-    taken = set(map(header_key, facts.descriptions)) | {
-        "scandate" for name in facts.descriptions if dates_a_pet_scan(name)
-    }
-    for name in sorted(
-        {name for image in images for name in image.facts if header_key(name) not in taken}
-    ):
+    taken = set(map(header_key, facts.descriptions))
+    if any(map(dates_a_pet_scan, facts.descriptions)):
+        taken.add("scandate")
+    in_headers = {name for image in images for name in image.facts}
+    for name in sorted(in_headers):
+        if header_key(name) in taken:
+            continue
         cells = {
-            (s.participant_id, s.session_id): image.facts.get(name, "")
-            for s, image in zip(scans, images, strict=True)
+            (scan.participant_id, scan.session_id): image.facts.get(name, "")
+            for scan, image in zip(scans, images, strict=True)
         }
         facts.descriptions[name] = {"Description": "From the DICOM header"}
         if scans[0].session_id:
@@ -150,8 +150,11 @@ def _file_name(scan: ListedScan, settings: ImportSettings) -> str:
 
 def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
     """Each scan's path in the dataset, without an ending."""
-    names, path, problems = [], listed.table.path, Problems()
-    lines_of_name, lines_of_image = defaultdict(list), defaultdict(list)
+    path = listed.table.path
+    problems = Problems()
+    names = []
+    lines_of_name = defaultdict(list)
+    lines_of_image = defaultdict(list)
     for scan, line in zip(listed.scans, listed.table.lines, strict=True):
         owner = list(filter(None, (scan.participant_id, scan.session_id)))
         label = re.sub(r"[^0-9A-Za-z]", "", _tracer(scan, settings))
@@ -168,7 +171,9 @@ def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
         (lines_of_name, "Keep one row, or tell visits apart in a session_id column."),
         (lines_of_image, "Give each row its own image."),
     ):
-        repeats = [f"{x} (lines {listing(at)})" for x, at in lines_of.items() if len(at) > 1]
+        repeats = [
+            f"{what} (lines {listing(lines)})" for what, lines in lines_of.items() if len(lines) > 1
+        ]
         if repeats:
             problems.add(path, f"lists more than once: {listing(repeats, 5)}", remedy)
     problems.raise_any()
@@ -208,14 +213,14 @@ def _contradictions(scan: ListedScan, settings: ImportSettings) -> list[str]:
 
 
 def _sidecar(scan: ListedScan, image: LooseImage, settings: ImportSettings) -> dict[str, Any]:
+    kept = {name: label for name, label in _source_entities(scan).items() if name not in _RENAMED}
     entries = {
         "SkullStripped": settings.skull_stripped,
         # BIDS requires a URI for a template that it does not list, and we know only the name.
         "SpatialReference": "orig" if settings.is_native else f"urn:template:{settings.space}",
         "TracerName": _tracer(scan, settings) or None,
         "SmoothingFWHM": _smoothed_fwhm(scan, settings),
-        "SourceEntities": {k: v for k, v in _source_entities(scan).items() if k not in _RENAMED}
-        or None,
+        "SourceEntities": kept or None,
         "StatedOrientation": None if image.records_sides else settings.orientation,
     }
     return {key: value for key, value in entries.items() if value is not None}
@@ -231,23 +236,35 @@ def _write_facts(root: Path, scans: list[ListedScan], facts: SortedFacts) -> Non
     for scan in scans:
         sessions[scan.participant_id].add(scan.session_id)
     people = sorted(sessions)
-    cells = {column: [of[p] for p in people] for column, of in facts.of_people.items()}
+    cells = {
+        name: [column[person] for person in people] for name, column in facts.of_people.items()
+    }
     write(root / "participants", {"participant_id": people}, cells)
-    for person in people if scans[0].session_id else ():
-        own = sorted(sessions[person])
-        cells = {column: [of[person, s] for s in own] for column, of in facts.of_sessions.items()}
-        write(root / person / f"{person}_sessions", {"session_id": own}, cells)
+    if not scans[0].session_id:
+        return
+    for person in people:
+        labels = sorted(sessions[person])
+        cells = {
+            name: [column[person, session] for session in labels]
+            for name, column in facts.of_sessions.items()
+        }
+        write(root / person / f"{person}_sessions", {"session_id": labels}, cells)
+
+
+def _source_row(scan: ListedScan, file: str) -> dict[str, str]:
+    row = {
+        "filename": f"{file}.nii.gz",
+        "participant_id": scan.participant_id,
+        "session_id": scan.session_id,
+    }
+    row |= {f"source_{role}": cell for role, cell in scan.as_written.items()}
+    if scan.image.is_dir():  # it is often named after the patient
+        row["source_image"] = "a DICOM folder"
+    return row
 
 
 def _write_description(root: Path, name: str, scans: list[ListedScan], files: list[str]) -> None:
-    sources = [
-        {"filename": f"{file}.nii.gz", "participant_id": s.participant_id}
-        | {"session_id": s.session_id}
-        | {f"source_{role}": cell for role, cell in s.as_written.items()}
-        # A DICOM folder is often named after the patient.
-        | ({"source_image": "a DICOM folder"} if s.image.is_dir() else {})
-        for s, file in zip(scans, files, strict=True)
-    ]
+    sources = [_source_row(scan, file) for scan, file in zip(scans, files, strict=True)]
     write_tsv(pd.DataFrame(sources).sort_values("filename"), root / SOURCES_TABLE)
     (root / "README").write_text(_README, encoding="utf-8")
     # ASLPrep and QSIRecon use these suffixes ahead of the standard.

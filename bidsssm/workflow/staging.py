@@ -73,6 +73,7 @@ def _holds_a_dataset(target: Path, append: bool) -> bool:
 
 
 def _commit(new: Path, target: Path, moves: dict[Path, Path]) -> None:
+    """Rename the `moves`, and then the files of `new`, setting aside those that they replace."""
     steps = list(moves.items())
     for number, path in enumerate(sorted(filter(Path.is_file, new.rglob("*")))):
         place = target / path.relative_to(new)
