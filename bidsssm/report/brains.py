@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from matplotlib import colormaps
@@ -31,17 +31,40 @@ _MAP_CUTS = (
 )
 _ROW_CUTS = (((2, -26), (2, -14), (2, 2), (2, 28), (2, 44), (0, -6)),)
 _MNI_CENTRE = (0, -17, 8)
-_ROWS, _NARROW = slice(8, 194), slice(21, 180)
-_MASK_COLOUR, _OUTLINE_COLOUR = (0, 158, 115), (255, 170, 0)
+_ROWS = slice(8, 194)
+_NARROW = slice(21, 180)
+_HEIGHT_MM = _ROWS.stop - _ROWS.start
+_MASK_COLOUR = (0, 158, 115)
+_OUTLINE_COLOUR = (255, 170, 0)
 _WIDTH_INCHES = 7.1  # two columns of a journal
-_MARGIN, _GAP = 0.1, 0.17  # for the colour bar, as a share of the width; and for labels, in inches
+_MARGIN = 0.1  # for the colour bar, as a share of the width
+_GAP = 0.17  # for labels, in inches
 _PATTERN_REACH = 3.0  # the same in every figure, so that patterns can be compared
-Cut: TypeAlias = tuple[int, float]
+_MAP_INCHES = _WIDTH_INCHES * (1 - _MARGIN)
+
+
+class Cut(NamedTuple):
+    """A slice at `mm` on an axis: 0 is sagittal, 1 coronal and 2 axial."""
+
+    axis: int
+    mm: float
+
+    @property
+    def columns(self) -> slice:
+        return _NARROW if self.axis else _ROWS
+
+    @property
+    def width_mm(self) -> int:
+        return int(self.columns.stop - self.columns.start)
+
+    @property
+    def label(self) -> str:
+        return f"{'xyz'[self.axis]} = {self.mm:g}"
 
 
 def _plane(centre: Floats, cut: Cut) -> Floats:
     """(rows, columns, 3) points, with the top row first."""
-    return plane_points(centre, *cut, step=1)[_ROWS, _NARROW if cut[0] else _ROWS][::-1]
+    return plane_points(centre, *cut, step=1)[_ROWS, cut.columns][::-1]
 
 
 def _at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:
@@ -51,6 +74,7 @@ def _at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:
 
 @cache
 def anatomy() -> tuple[Floats, Grid]:
+    """The T1 template, from 0 to 1."""
     t1, grid = icbm152("t1")
     return np.divide(np.ascontiguousarray(t1), 255, dtype=np.float32), grid
 
@@ -59,14 +83,19 @@ def _resized(values: Floats, size: tuple[int, int]) -> Floats:
     return np.asarray(Image.fromarray(values).resize(size, Image.Resampling.BILINEAR))
 
 
+def _width_mm(row: list[Cut]) -> int:
+    return sum(cut.width_mm for cut in row)
+
+
 def _cuts(block: BrainMap, style: FigureStyle) -> list[list[Cut]]:
-    if asked := [
-        (axis, mm) for axis, own in ((2, style.z), (1, style.y), (0, style.x)) for mm in own
-    ]:
+    asked = []
+    for axis, places in ((2, style.z), (1, style.y), (0, style.x)):
+        asked += [Cut(axis, mm) for mm in places]
+    if asked:
         return [asked[at : at + 6] for at in range(0, len(asked), 6)]
     shift = view_centre(block.canvas.grid) - _MNI_CENTRE
     usual = _MAP_CUTS if len(block.layers) == 1 else _ROW_CUTS
-    return [[(axis, mm + shift[axis]) for axis, mm in row] for row in usual]
+    return [[Cut(axis, mm + shift[axis]) for axis, mm in row] for row in usual]
 
 
 @dataclass(frozen=True)
@@ -82,16 +111,17 @@ class _Painted:
 
     @classmethod
     def of(cls, layer: Layer | None, canvas: Canvas, style: FigureStyle) -> Self:
-        canvas = (layer and layer.map.canvas) or canvas
+        if layer and layer.map.canvas:
+            canvas = layer.map.canvas
         inside = canvas.mask.astype(np.float32)
         if layer is None:
             return cls(canvas.grid, inside, inside, inside, None, 1)
-        values, visible, reach = np.nan_to_num(layer.map.values), layer.visible, layer.reach
+        values = np.nan_to_num(layer.map.values)
+        visible = layer.visible
+        reach = layer.reach
         if visible is None:
-            visible, reach = (
-                np.abs(values) > style.threshold,
-                max(_PATTERN_REACH, 1.5 * style.threshold),
-            )
+            visible = np.abs(values) > style.threshold
+            reach = max(_PATTERN_REACH, 1.5 * style.threshold)
         reach = reach or float(np.percentile(np.abs(values), 99.7)) or 1
         faint = None if layer.faint is None else canvas.paint(layer.faint)
         return cls(
@@ -112,10 +142,8 @@ class _Painted:
         faint = visible if self.faint is None else enlarged(sampled(self.faint)) > 0.5
         shown = visible | faint
         colour = palette[(127.5 * (values[shown].clip(-1, 1) + 1)).astype(np.uint8)]
-        opacity, under = (
-            np.where(visible[shown], 0.97, 0.8)[:, np.newaxis].astype(np.float32),
-            grey[shown][:, np.newaxis],
-        )
+        opacity = np.where(visible[shown], 0.97, 0.8)[:, np.newaxis].astype(np.float32)
+        under = grey[shown][:, np.newaxis]
         pixels[shown] = opacity * colour * (0.6 + 0.4 * under) + (1 - opacity) * 255 * under
         if self.faint is not None:
             pixels[visible & ~ndimage.binary_erosion(visible, iterations=1 + len(grey) // 300)] = 0
@@ -124,23 +152,18 @@ class _Painted:
 
 def _slices_row(
     painted: _Painted, cuts: list[Cut], block: BrainMap, palette: AnyArray, per_mm: float
-) -> tuple[AnyArray, list[float]]:
-    """The pixels, and where each slice ends, in mm."""
+) -> AnyArray:
+    """RGB pixels of the slices, side by side."""
     centre = view_centre(block.canvas.grid)
-    ends = np.cumsum(
-        [(own := _NARROW if axis else _ROWS).stop - own.start for axis, _ in cuts]
-    ).tolist()
-    size = round(per_mm * ends[-1]), round(per_mm * (_ROWS.stop - _ROWS.start))
-
+    size = round(per_mm * _width_mm(cuts)), round(per_mm * _HEIGHT_MM)
     points = np.hstack([_plane(centre, cut) for cut in cuts], dtype=np.float32)
     sampled = partial(_at, points, grid=painted.grid)
-
     if block.in_mni:
         t1 = _resized(_at(points, *anatomy()), size)
         grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1)
     else:
         grey = np.where(_resized(sampled(painted.inside), size) > 0.5, 0.8, 1)
-    return painted.over(grey, sampled, partial(_resized, size=size), palette), ends
+    return painted.over(grey, sampled, partial(_resized, size=size), palette)
 
 
 def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
@@ -156,128 +179,134 @@ def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
     return np.hstack([picture(view_of(name, width // len(VIEWS))) for name in VIEWS])
 
 
-def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
-    cuts, wide = [[]] if block.on_surface else _cuts(block, style), _WIDTH_INCHES * (1 - _MARGIN)
-    mm_wide = max(
-        [
-            _ROWS.stop * 3,
-            *(
-                sum(
-                    _ROWS.stop - _ROWS.start if axis == 0 else _NARROW.stop - _NARROW.start
-                    for axis, _ in row
-                )
-                for row in cuts
-            ),
-        ]
-    )
-    high = wide * (
-        ASPECT / len(VIEWS) if block.on_surface else (_ROWS.stop - _ROWS.start) / mm_wide
-    )
-    layers: Sequence[Layer | None] = block.layers or [None]
-    each = len(cuts) * (high + _GAP) + (_GAP if len(layers) > 1 else 0)
-    figure = Figure((_WIDTH_INCHES, total := each * len(layers)))
-    for number, layer in enumerate(layers):
-        painted, top = _Painted.of(layer, block.canvas, style), total - number * each
-        palette = (
-            colormaps[style.colours](np.arange(256), bytes=True)[:, :3]
-            if layer
-            else np.tile(_MASK_COLOUR, (256, 1))
+@dataclass(frozen=True)
+class _Sheet:
+    """A figure of rows of brains. Places on it are in inches from its bottom left."""
+
+    figure: Figure
+    height: float
+    row_height: float
+    dpi: int
+
+    def write(self, x: float, y: float, text: str, size: float = 7, colour: str = INK) -> None:
+        self.figure.text(
+            x / _WIDTH_INCHES, y / self.height, text, ha="center", fontsize=size, color=colour
         )
-        if layer and len(layers) > 1:
+
+    def add_heading(self, text: str, y: float) -> None:
+        self.figure.text(
+            0.005, (y + 0.02) / self.height, shortened(text, 90), fontsize=8, weight="bold"
+        )
+
+    def add_row(self, pixels: AnyArray, bottom: float) -> None:
+        share = pixels.shape[1] / self.dpi / _WIDTH_INCHES
+        axes = self.figure.add_axes((0, bottom / self.height, share, self.row_height / self.height))
+        axes.imshow(pixels, interpolation="none", aspect="auto", gid=UNDERLAY)
+        axes.set_axis_off()
+
+    def label_surfaces(self, bottom: float) -> None:
+        for place, name in enumerate(VIEWS):
+            self.write((place + 0.5) * _MAP_INCHES / len(VIEWS), bottom - 0.11, name)
+
+    def label_slices(self, row: list[Cut], bottom: float, mm_wide: int) -> None:
+        edges = np.cumsum([0, *(cut.width_mm for cut in row)]) * _MAP_INCHES / mm_wide
+        spans = list(zip(pairwise(edges), row, strict=True))
+        for (left, right), cut in spans:
+            self.write((left + right) / 2, bottom - 0.11, cut.label.replace("-", "−"))
+        y = bottom + 0.88 * self.row_height
+        for (left, right), cut in spans:
+            sides = "LR" if cut.axis else "PA"
+            for x, side in zip((left + 0.08, right - 0.08), sides, strict=True):
+                self.write(x, y, side, 6.5, "#57606a")
+
+    def add_colour_bar(self, scale: ScalarMappable, label: str, top: float) -> None:
+        bottom = top - 0.92 * self.row_height
+        place = (
+            1 - 0.85 * _MARGIN,
+            bottom / self.height,
+            0.013,
+            0.84 * self.row_height / self.height,
+        )
+        bar = self.figure.colorbar(scale, self.figure.add_axes(place))
+        bar.ax.tick_params(labelsize=6.5, length=2, pad=1)
+        bar.set_label(label, fontsize=7, labelpad=1)
+
+
+def _palette(layer: Layer | None, style: FigureStyle) -> AnyArray:
+    """(256, 3) bytes of RGB. With no layer, all are the mask's colour."""
+    if layer is None:
+        return np.tile(_MASK_COLOUR, (256, 1))
+    return np.asarray(colormaps[style.colours](np.arange(256), bytes=True)[:, :3])
+
+
+def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
+    """Each layer under the one before, as rows of slices or one row of surfaces."""
+    cuts = [[]] if block.on_surface else _cuts(block, style)
+    mm_wide = max(_ROWS.stop * 3, *map(_width_mm, cuts))
+    aspect = ASPECT / len(VIEWS) if block.on_surface else _HEIGHT_MM / mm_wide
+    row_height = _MAP_INCHES * aspect
+    layers: Sequence[Layer | None] = block.layers or [None]
+    has_headings = len(layers) > 1
+    layer_height = len(cuts) * (row_height + _GAP) + (_GAP if has_headings else 0)
+    height = layer_height * len(layers)
+    sheet = _Sheet(Figure((_WIDTH_INCHES, height)), height, row_height, dpi)
+    for number, layer in enumerate(layers):
+        painted = _Painted.of(layer, block.canvas, style)
+        palette = _palette(layer, style)
+        top = height - number * layer_height
+        if layer and has_headings:
             top -= _GAP
-            figure.text(
-                0.005, (top + 0.02) / total, shortened(layer.label, 90), fontsize=8, weight="bold"
-            )
+            sheet.add_heading(layer.label, top)
         for at, row in enumerate(cuts):
+            bottom = top - (at + 1) * row_height - at * _GAP
             if block.on_surface:
-                pixels = _surfaces_row(painted, palette, round(wide * dpi))
-                labels = {
-                    (place + 0.5) * wide / len(VIEWS): name for place, name in enumerate(VIEWS)
-                }
+                sheet.add_row(_surfaces_row(painted, palette, round(_MAP_INCHES * dpi)), bottom)
+                sheet.label_surfaces(bottom)
             else:
-                pixels, ends = _slices_row(painted, row, block, palette, wide * dpi / mm_wide)
-                spans = list(pairwise(np.array([0, *ends]) * wide / mm_wide))
-                labels = {
-                    sum(span) / 2: f"{'xyz'[axis]} = {mm:g}".replace("-", "−")
-                    for span, (axis, mm) in zip(spans, row, strict=True)
-                }
-            bottom = top - (at + 1) * high - at * _GAP
-            axes = figure.add_axes(
-                (0, bottom / total, pixels.shape[1] / dpi / _WIDTH_INCHES, high / total)
-            )
-            axes.imshow(pixels, interpolation="none", aspect="auto", gid=UNDERLAY)
-            axes.set_axis_off()
-            for x, text in labels.items():
-                figure.text(
-                    x / _WIDTH_INCHES,
-                    (bottom - 0.11) / total,
-                    text,
-                    ha="center",
-                    fontsize=7,
-                    color=INK,
-                )
-            for (left, right), (axis, _) in (
-                [] if block.on_surface else zip(spans, row, strict=True)
-            ):
-                for x, side in zip(
-                    (left + 0.08, right - 0.08), "LR" if axis else "PA", strict=True
-                ):
-                    figure.text(
-                        x / _WIDTH_INCHES,
-                        (bottom + 0.88 * high) / total,
-                        side,
-                        ha="center",
-                        fontsize=6.5,
-                        color="#57606a",
-                    )
+                per_mm = _MAP_INCHES * dpi / mm_wide
+                sheet.add_row(_slices_row(painted, row, block, palette, per_mm), bottom)
+                sheet.label_slices(row, bottom, mm_wide)
         if layer:
-            place = (1 - 0.85 * _MARGIN, (top - 0.92 * high) / total, 0.013, 0.84 * high / total)
-            bar = figure.colorbar(
-                ScalarMappable(Normalize(-painted.reach, painted.reach), style.colours),
-                figure.add_axes(place),
-            )
-            bar.ax.tick_params(labelsize=6.5, length=2, pad=1)
-            bar.set_label(layer.scale_label, fontsize=7, labelpad=1)
-    return figure
+            scale = ScalarMappable(Normalize(-painted.reach, painted.reach), style.colours)
+            sheet.add_colour_bar(scale, layer.scale_label, top)
+    return sheet.figure
 
 
 def draw_scan_stack(block: ScanStack) -> list[tuple[str, list[tuple[str, str]]]]:
     """For each direction, its slices through the brain, each with its label."""
-    volume, centre = np.nan_to_num(block.volume).astype(np.float32), view_centre(block.grid)
+    volume = np.nan_to_num(block.volume).astype(np.float32)
+    centre = view_centre(block.grid)
     top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
 
     def picture(cut: Cut) -> str:
-        shade = 255 - 255 * (_at(_plane(centre, cut)[::2, ::2], volume, block.grid) / top).clip(
-            0, 1
-        )
+        values = _at(_plane(centre, cut)[::2, ::2], volume, block.grid)
+        shade = 255 - 255 * (values / top).clip(0, 1)
         content = io.BytesIO()
         Image.fromarray(shade.astype(np.uint8)).save(content, "jpeg", quality=88)
         return data_uri(content.getvalue(), "jpeg")
 
     places = {2: range(64, -66, -4), 1: range(80, -84, -4), 0: range(-64, 68, 4)}
-    return [
-        (
-            "sided" if axis else "sagittal",
-            [
-                (f"{'xyz'[axis]} = {centre[axis] + mm:g}", picture((axis, centre[axis] + mm)))
-                for mm in own
-            ],
-        )
-        for axis, own in places.items()
-    ]
+    stacks = []
+    for axis, offsets in places.items():
+        cuts = [Cut(axis, centre[axis] + mm) for mm in offsets]
+        slices = [(cut.label, picture(cut)) for cut in cuts]
+        stacks.append(("sided" if axis else "sagittal", slices))
+    return stacks
 
 
 def draw_scan_views(block: ScanViews) -> list[list[str]]:
     """For each scan its views: sagittal and axial on a sheet, and all three for one scan alone."""
     alone = len(block.previews) == 1
-    zoom, axes = (4, (0, 1, 2)) if alone else (1, (0, 2))
+    zoom = 4 if alone else 1
+    axes = (0, 1, 2) if alone else (0, 2)
+    thickness = 2 if alone else 1
     grid = block.canvas.grid
     size = (zoom * block.previews.shape[-1],) * 2
     masks = [
         np.asarray(Image.fromarray(view).resize(size, Image.Resampling.BICUBIC)) > 127
         for view in preview(block.canvas.mask, grid, grid)
     ]
-    outlines = [mask & ~ndimage.binary_erosion(mask, iterations=1 + alone) for mask in masks]
+    outlines = [mask & ~ndimage.binary_erosion(mask, iterations=thickness) for mask in masks]
 
     def picture(views: AnyArray, axis: int) -> str:
         grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)

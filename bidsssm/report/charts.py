@@ -3,24 +3,39 @@
 import base64
 import math
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from bidsssm.report.parts import Chart, Panel
+from bidsssm.report.parts import (
+    BarPanel,
+    Chart,
+    LinePanel,
+    Panel,
+    PathPanel,
+    PointPanel,
+    ProfilePanel,
+    RankingPanel,
+    RocPanel,
+    StripPanel,
+)
 
 WIDTH_INCHES = 9.0
 # Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
-HIGHER, LOWER, MUTED, INK = "#C0392B", "#2166AC", "#A9AFB6", "#1F2328"
+HIGHER = "#C0392B"
+LOWER = "#2166AC"
+MUTED = "#A9AFB6"
+INK = "#1F2328"
 UNDERLAY = "underlay"  # the gid of an RGB image that fills its axes, pixel for pixel
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -37,10 +52,14 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "bidsssm",
     "text.parse_math": False,  # a label with $ in it is the user's text
 }
+_DASHES: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
+_NOTE: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
 
 
 def shortened(label: object, longest: int = 38) -> str:
-    text, half = str(label), longest // 2
+    """The label, with its middle left out if it is too long."""
+    text = str(label)
+    half = longest // 2
     return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
@@ -49,24 +68,49 @@ def data_uri(content: bytes, kind: str) -> str:
 
 
 def draw_chart(chart: Chart) -> Figure:
+    """The panels in rows of up to three, or four in a square. No legend is given twice."""
     count = len(chart.panels)
-    columns = count if count <= 3 else 2 if count == 4 else 3
+    columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
-    width = WIDTH_INCHES if count > 1 or chart.panels[0].kind == "profile" or chart.is_low else 6.2
-    figure = Figure(
-        (width, rows * (2.3 if chart.is_low else max(map(_height, chart.panels)))),
-        layout="constrained",
-    )
+    is_wide = count > 1 or isinstance(chart.panels[0], ProfilePanel) or chart.is_low
+    width = WIDTH_INCHES if is_wide else 6.2
+    height = 2.3 if chart.is_low else max(map(_height, chart.panels))
+    figure = Figure((width, rows * height), layout="constrained")
+    explained = []
     for number, panel in enumerate(chart.panels, start=1):
         axes = figure.add_subplot(rows, columns, number)
-        _KINDS[panel.kind](axes, panel, _rows(panel))
-        repeated = any(
-            _colours(other) == _colours(panel)
-            for other in chart.panels[: number - 1]
-            if other.kind != "strip"
+        _draw_panel(axes, panel)
+        axes.set(
+            xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label), title=panel.title
         )
-        _decorate(axes, panel, legend=not repeated and panel.kind not in ("strip", "profile"))
+        if isinstance(panel, StripPanel | ProfilePanel):
+            continue  # these name their groups themselves
+        colours = _colours(panel)
+        if colours not in explained:
+            _legend(axes, panel, colours)
+            explained.append(colours)
     return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    frame = _rows(panel)
+    match panel:
+        case LinePanel():
+            _line(axes, panel, frame)
+        case RocPanel():
+            _roc(axes, panel, frame)
+        case PointPanel():
+            _points(axes, panel, frame)
+        case BarPanel():
+            _bars(axes, panel, frame)
+        case RankingPanel():
+            _ranking(axes, panel, frame)
+        case StripPanel():
+            _strip(axes, panel, frame)
+        case PathPanel():
+            _paths(axes, panel, frame)
+        case ProfilePanel():
+            _profile(axes, panel, frame)
 
 
 def _rows(panel: Panel) -> pd.DataFrame:
@@ -77,21 +121,27 @@ def _rows(panel: Panel) -> pd.DataFrame:
 
 
 def _height(panel: Panel) -> float:
-    if panel.kind == "ranking":
-        return 0.8 + 0.19 * len(_rows(panel))
-    if panel.kind == "profile":
-        return 0.95 + 0.36 * _rows(panel)[panel.y].nunique()
-    return {"bars": 2.8}.get(panel.kind, 2.8 if panel.muted and not panel.roc else 3.5)
+    match panel:
+        case RankingPanel():
+            return 0.8 + 0.19 * len(_rows(panel))
+        case ProfilePanel():
+            return 0.95 + 0.36 * _rows(panel)[panel.y].nunique()
+        case BarPanel():
+            return 2.8
+        case RocPanel():
+            return 3.5
+    return 2.8 if panel.muted else 3.5
 
 
 def _colours(panel: Panel) -> dict[Any, str]:
     """In the whole table's order, so that a group keeps its colour in every panel."""
     if panel.by is None:
         return {}
-    palette, shown = cycle(PALETTE), set(_rows(panel)[panel.by])
+    palette = cycle(PALETTE)
+    shown = set(_rows(panel)[panel.by])
     colours = {
-        v: MUTED if v in panel.muted else next(palette)
-        for v in panel.table.frame[panel.by].unique()
+        value: MUTED if value in panel.muted else next(palette)
+        for value in panel.table.frame[panel.by].unique()
     }
     return {value: colour for value, colour in colours.items() if value in shown}
 
@@ -103,24 +153,26 @@ def _series(panel: Panel, frame: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, s
         yield frame[frame[panel.by] == value], colour
 
 
-def _line(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+def _line(axes: Axes, panel: LinePanel, frame: pd.DataFrame) -> None:
     # The first curve is the one that matters most, so it lies on top.
     for part, colour in reversed(list(_series(panel, frame))):
-        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6, clip_on=not panel.roc)
+        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6)
         if panel.band:
+            lower, upper = panel.band
             axes.fill_between(
-                part[panel.x],
-                part[panel.band[0]],
-                part[panel.band[1]],
-                color=colour,
-                alpha=0.15,
-                linewidth=0,
+                part[panel.x], part[lower], part[upper], color=colour, alpha=0.15, linewidth=0
             )
-    for place in panel.marks.values():
-        axes.plot(*place, "*", color=INK, markersize=17, markeredgecolor="white")
-    if panel.roc:
-        axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
-        axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), box_aspect=1)
+    if panel.star:
+        axes.plot(*panel.star, "*", color=INK, markersize=17, markeredgecolor="white")
+    _whole_ticks(axes, panel)
+    _x_lines(axes, panel.x_lines)
+
+
+def _roc(axes: Axes, panel: RocPanel, frame: pd.DataFrame) -> None:
+    for part, colour in reversed(list(_series(panel, frame))):
+        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6, clip_on=False)
+    axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
+    axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), box_aspect=1)
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -131,46 +183,59 @@ def _dots(count: int) -> dict[str, Any]:
     }
 
 
-def _points(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
-    if panel.backdrop and panel.by:
-        colours = _colours(panel)
-        grid = panel.backdrop.frame.pivot(index=panel.y, columns=panel.x, values=panel.by)
-        shades = grid.map(lambda value: list(colours).index(value) if value in colours else np.nan)
-        extent = (float(grid.columns[0]), float(grid.columns[-1]), grid.index[0], grid.index[-1])
-        palette = ListedColormap(list(colours.values()))
-        axes.imshow(
-            shades,
-            palette,
-            vmin=-0.5,
-            vmax=len(colours) - 0.5,
-            alpha=0.13,
-            extent=extent,
-            origin="lower",
-            aspect="auto",
-            interpolation="nearest",
-        )
+def _backdrop(axes: Axes, panel: PointPanel) -> None:
+    if panel.backdrop is None or panel.by is None:
+        return
+    colours = _colours(panel)
+    grid = panel.backdrop.frame.pivot(index=panel.y, columns=panel.x, values=panel.by)
+    axes.imshow(
+        grid.map(lambda value: list(colours).index(value) if value in colours else np.nan),
+        ListedColormap(list(colours.values())),
+        vmin=-0.5,
+        vmax=len(colours) - 0.5,
+        alpha=0.13,
+        extent=(float(grid.columns[0]), float(grid.columns[-1]), grid.index[0], grid.index[-1]),
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+    )
+
+
+def _points(axes: Axes, panel: PointPanel, frame: pd.DataFrame) -> None:
+    _backdrop(axes, panel)
     for part, colour in _series(panel, frame):
-        x, y = part[panel.x].to_numpy(dtype=float), part[panel.y].to_numpy(dtype=float)
+        x = part[panel.x].to_numpy(dtype=float)
+        y = part[panel.y].to_numpy(dtype=float)
         axes.plot(x, y, "o", color=colour, alpha=0.8, **_dots(len(frame)))
         if panel.fit and len(x) > 2 and np.ptp(x) > 0:
             ends = np.array([x.min(), x.max()])
             axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=colour, linewidth=1.2)
-    for place in panel.marks.values():
-        axes.plot(*place, "*", color=INK, markersize=17, markeredgecolor="white")
+    if panel.log_x:
+        axes.set_xscale("log")
+        _plain_log_ticks(axes.xaxis)
+    else:
+        _whole_ticks(axes, panel)
+    if panel.log_y:
+        axes.set_yscale("log")
+        _plain_log_ticks(axes.yaxis)
+    _y_lines(axes, panel.y_lines)
+    if panel.diagonal:
+        middle = sum(axes.get_xlim()) / 2
+        axes.axline((middle, middle), slope=1, **_DASHES)
 
 
-def _bars(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+def _bars(axes: Axes, panel: BarPanel, frame: pd.DataFrame) -> None:
     for part, colour in _series(panel, frame):
         axes.bar(part[panel.x], part[panel.y], color=colour, width=0.75)
+    _whole_ticks(axes, panel)
 
 
-def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
+def _ranking(axes: Axes, panel: RankingPanel, frame: pd.DataFrame) -> None:
     values = frame[panel.x].to_numpy()
-    colours = (
-        list(np.where(values > 0, HIGHER, LOWER))
-        if panel.by is None
-        else list(frame[panel.by].map(_colours(panel)))
-    )
+    if panel.by is None:
+        colours = list(np.where(values > 0, HIGHER, LOWER))
+    else:
+        colours = list(frame[panel.by].map(_colours(panel)))
     axes.barh(range(len(values)), values, color=colours, height=0.72)
     axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=8.5)
     axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
@@ -178,28 +243,28 @@ def _ranking(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
+    _x_lines(axes, panel.x_lines)
 
 
 def _categories(axes: Axes, labels: list[object]) -> None:
     crowded = len(labels) > 6
-    wrapped = [
-        shortened(label)
-        if crowded
-        else "\n".join(textwrap.wrap(shortened(label).replace(", ", "\t" * 9), 13))
-        for label in labels
-    ]
+    texts = [shortened(label) for label in labels]
+    if not crowded:
+        # The tabs break the line where a comma was.
+        texts = ["\n".join(textwrap.wrap(text.replace(", ", "\t" * 9), 13)) for text in texts]
     axes.set_xticks(
         range(len(labels)),
-        wrapped,
+        texts,
         fontsize=8.5 if len(labels) < 6 else 7,
-        rotation=35 * crowded,
+        rotation=35 if crowded else 0,
         ha="right" if crowded else "center",
     )
     axes.set_xlim(-0.6, len(labels) - 0.4)
 
 
-def _strip(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
-    labels, colours = list(frame[panel.x].unique()), _colours(panel)
+def _strip(axes: Axes, panel: StripPanel, frame: pd.DataFrame) -> None:
+    labels = list(frame[panel.x].unique())
+    colours = _colours(panel)
     for place, label in enumerate(labels):
         part = frame[frame[panel.x] == label].sort_values(panel.y)
         # Steps of the golden ratio spread neighbouring values apart with no randomness.
@@ -217,11 +282,16 @@ def _strip(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
             [place - 0.32, place + 0.32], [part[panel.y].median()] * 2, color=INK, linewidth=1.5
         )
     _categories(axes, labels)
+    if panel.log_y:
+        axes.set_yscale("log")
+        _plain_log_ticks(axes.yaxis)
+    _y_lines(axes, panel.y_lines)
 
 
-def _paths(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
-    labels, is_number = list(frame[panel.x].unique()), frame[panel.x].dtype.kind in "fiuM"
-    weight = 1.7 if frame[cast(str, panel.path)].nunique() <= len(PALETTE) else 1
+def _paths(axes: Axes, panel: PathPanel, frame: pd.DataFrame) -> None:
+    labels = list(frame[panel.x].unique())
+    is_number = frame[panel.x].dtype.kind in "fiuM"
+    weight = 1.7 if frame[panel.path].nunique() <= len(PALETTE) else 1
     for group, colour in _series(panel, frame):
         for _, part in group.groupby(panel.path):
             x = part[panel.x] if is_number else part[panel.x].map(labels.index)
@@ -236,12 +306,15 @@ def _paths(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
             )
     if not is_number:
         _categories(axes, labels)
+    _y_lines(axes, panel.y_lines)
 
 
-def _profile(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
-    names, colours = list(frame[panel.y].unique()), {"controls": PALETTE[0], "patients": PALETTE[1]}
+def _profile(axes: Axes, panel: ProfilePanel, frame: pd.DataFrame) -> None:
+    names = list(frame[panel.y].unique())
+    colours = {"controls": PALETTE[0], "patients": PALETTE[1]}
     for row in frame.to_dict("records"):
-        line, colour = names.index(row[panel.y]), colours[row["side"]]
+        line = names.index(row[panel.y])
+        colour = colours[row["side"]]
         place = line + (0.24 if row["side"] == "patients" else -0.24)
         axes.plot([row["q05"], row["q95"]], [place] * 2, color=colour, linewidth=1, alpha=0.6)
         axes.barh(
@@ -270,59 +343,51 @@ def _profile(axes: Axes, panel: Panel, frame: pd.DataFrame) -> None:
     )
 
 
-def _decorate(axes: Axes, panel: Panel, *, legend: bool) -> None:
-    axes.set(xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label), title=panel.title)
-    for axis, is_log, scale in (
-        (axes.xaxis, panel.log_x, axes.set_xscale),
-        (axes.yaxis, panel.log_y, axes.set_yscale),
-    ):
-        if is_log:
-            scale("log")
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axis.set_minor_locator(NullLocator())
-    if (
-        panel.kind in ("bars", "points", "line")
-        and panel.table.frame[panel.x].dtype.kind == "i"
-        and not panel.log_x
-    ):
+def _whole_ticks(axes: Axes, panel: Panel) -> None:
+    if panel.table.frame[panel.x].dtype.kind == "i":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    dashes: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
-    note: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
-    for number, (name, y) in enumerate(panel.y_lines.items()):
-        axes.axhline(y, **dashes).set_linestyle(":" if number else "--")
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def _x_lines(axes: Axes, lines: dict[str, float]) -> None:
+    for name, x in lines.items():
+        axes.axvline(x, **_DASHES)
+        axes.annotate(name, (x, 1), (0, 2), ("data", "axes fraction"), ha="center", **_NOTE)
+
+
+def _y_lines(axes: Axes, lines: dict[str, float]) -> None:
+    for number, (name, y) in enumerate(lines.items()):
+        axes.axhline(y, **_DASHES).set_linestyle(":" if number else "--")
         # In the margin, where no point can be, and away from the other line's label.
-        side = "bottom" if y == max(panel.y_lines.values()) else "top"
-        place = side if len(panel.y_lines) > 1 else "center"
+        side = "bottom" if y == max(lines.values()) else "top"
+        place = side if len(lines) > 1 else "center"
         label = name.replace(" limit", "\nlimit")
-        axes.annotate(label, (1, y), (3, 0), ("axes fraction", "data"), va=place, **note)
-    if panel.diagonal:
-        middle = sum(axes.get_xlim()) / 2
-        axes.axline((middle, middle), slope=1, **dashes)
-    for name, x in panel.x_lines.items():
-        axes.axvline(x, **dashes)
-        axes.annotate(name, (x, 1), (0, 2), ("data", "axes fraction"), ha="center", **note)
-    if legend and len(colours := _colours(panel)) > (0 if panel.roc else 1):
-        marker = {"line": "", "points": "o"}.get(panel.kind, "s")
-        width = 0 if marker else 1.6
-        handles = [
-            Line2D([], [], color=c, marker=marker, linewidth=width) for c in colours.values()
-        ]
-        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.07, 1)}
-        axes.legend(
-            handles,
-            map(shortened, colours),
-            **beside if panel.kind == "paths" else {"loc": "lower right" if panel.roc else "best"},
-            handletextpad=0.4,
-            handlelength=1.2,
-        )
+        axes.annotate(label, (1, y), (3, 0), ("axes fraction", "data"), va=place, **_NOTE)
 
 
-_KINDS: dict[str, Callable[[Axes, Panel, pd.DataFrame], None]] = {
-    "line": _line,
-    "points": _points,
-    "bars": _bars,
-    "ranking": _ranking,
-    "strip": _strip,
-    "paths": _paths,
-    "profile": _profile,
-}
+def _legend(axes: Axes, panel: Panel, colours: dict[Any, str]) -> None:
+    # Even a single ROC curve has one, since its name gives the AUC.
+    fewest = 1 if isinstance(panel, RocPanel) else 2
+    if len(colours) < fewest:
+        return
+    marker = "s"
+    place: dict[str, Any] = {"loc": "best"}
+    match panel:
+        case LinePanel():
+            marker = ""
+        case RocPanel():
+            marker = ""
+            place = {"loc": "lower right"}
+        case PointPanel():
+            marker = "o"
+        case PathPanel():
+            place = {"loc": "upper left", "bbox_to_anchor": (1.07, 1)}
+    width = 0 if marker else 1.6
+    handles = [
+        Line2D([], [], color=colour, marker=marker, linewidth=width) for colour in colours.values()
+    ]
+    axes.legend(handles, map(shortened, colours), **place, handletextpad=0.4, handlelength=1.2)

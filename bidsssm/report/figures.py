@@ -18,18 +18,20 @@ from bidsssm.core.figure_style import FigureStyle
 from bidsssm.report.charts import STYLE, UNDERLAY, data_uri, draw_chart
 from bidsssm.report.parts import BrainMap, Chart, GraphView, ReportPart
 
-PRINT_DPI, PAGE_DPI = 300, 170
+PRINT_DPI = 300
+PAGE_DPI = 170
 _LARGEST_SVG = 80_000  # in the page; a larger one goes in as a picture
 
 
 def file_stem(analysis: str, title: str, taken: set[str]) -> str:
-    words = re.findall(
-        "[0-9a-z]+", unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
-    )
-    stem = usual = f"{analysis}_{'-'.join(words)[:80] or 'figure'}"
-    for number in range(2, len(taken) + 3):
-        if stem not in taken:
-            break
+    """A name for a figure's files that is not among `taken`, to which it is added."""
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
+    words = re.findall("[0-9a-z]+", plain)
+    usual = f"{analysis}_{'-'.join(words)[:80] or 'figure'}"
+    stem = usual
+    number = 1
+    while stem in taken:
+        number += 1
         stem = f"{usual}-{number}"
     taken.add(stem)
     return stem
@@ -87,16 +89,18 @@ def _underlays(figure: Figure) -> list[tuple[Bbox, Image.Image]]:
     They have their final size already, and Matplotlib would spend most of a run's time on
     resampling and compressing them.
     """
-    found, (width, height) = [], figure.get_size_inches()
+    underlays = []
+    width, height = figure.get_size_inches()
     for axes in figure.axes:
-        for image in [one for one in axes.images if one.get_gid() == UNDERLAY]:
+        brains = [image for image in axes.images if image.get_gid() == UNDERLAY]
+        for image in brains:
             left, bottom, wide, high = axes.get_position().bounds
             place = Bbox.from_bounds(
                 left * width, (1 - bottom - high) * height, wide * width, high * height
             )
-            found.append((place, Image.fromarray(np.asarray(image.get_array()))))
+            underlays.append((place, Image.fromarray(np.asarray(image.get_array()))))
             image.remove()
-    return found
+    return underlays
 
 
 def _pixels(figure: Figure, underlays: list[tuple[Bbox, Image.Image]], dpi: int) -> Image.Image:
@@ -115,10 +119,12 @@ def _pixels(figure: Figure, underlays: list[tuple[Bbox, Image.Image]], dpi: int)
 
 
 def _vector(figure: Figure, underlays: list[tuple[Bbox, Image.Image]]) -> bytes:
-    content, tags = io.BytesIO(), ""
+    content = io.BytesIO()
+    tags = ""
     figure.savefig(content, format="svg", dpi=PRINT_DPI, metadata={"Date": None})
     for place, picture in underlays:
-        picture.save(jpeg := io.BytesIO(), "jpeg", quality=95, subsampling=0)
+        jpeg = io.BytesIO()
+        picture.save(jpeg, "jpeg", quality=95, subsampling=0)
         box = 'x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}"'.format(
             *72 * np.array(place.bounds)
         )
@@ -139,5 +145,6 @@ def rendered(figure: Figure, stem: Path | None, *, is_chart: bool) -> str:
     if is_chart and len(vector) < _LARGEST_SVG:
         return data_uri(vector, "svg+xml")
     shown = pixels.reduce(2) if pixels else _pixels(figure, underlays, PAGE_DPI)
-    shown.save(content := io.BytesIO(), "webp", quality=80, method=1)
+    content = io.BytesIO()
+    shown.save(content, "webp", quality=80, method=1)
     return data_uri(content.getvalue(), "webp")

@@ -49,21 +49,26 @@ def _values(table: ResultTable) -> Floats:
     return table.frame.iloc[:, 1:].to_numpy(dtype=float)
 
 
+def _plain_edge_colour(count: int, *, has_hubs: bool) -> str:
+    if has_hubs:
+        return "#8C959F33"
+    return "#6E778155" if count > 120 else "#57606ACC"
+
+
 def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], dict[str, str]]:
     """The edges' ends (m, 2) and colours, the faintest first, and the legend."""
     matrix = _values(block.edges[0])
     ends = np.argwhere(np.triu(matrix, 1))
     if block.kind == "ring":
-        legend, rank = _EDGE_KINDS, matrix[ends[:, 0], ends[:, 1]].astype(int) - 1
+        legend = _EDGE_KINDS
         palette = list(legend.values())
+        rank = matrix[ends[:, 0], ends[:, 1]].astype(int) - 1
     else:
-        hubs = list(zip(block.hubs, PALETTE[2:], strict=False))[::-1]
-        legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs[::-1]}
-        palette, rank = (
-            ["#8C959F33" if hubs else "#6E778155" if len(ends) > 120 else "#57606ACC"],
-            np.zeros(len(ends), dtype=int),
-        )
-        for hub, colour in hubs:
+        hubs = list(zip(block.hubs, PALETTE[2:], strict=False))
+        legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs}
+        palette = [_plain_edge_colour(len(ends), has_hubs=bool(hubs))]
+        rank = np.zeros(len(ends), dtype=int)
+        for hub, colour in reversed(hubs):  # so that the first hub's edges lie on top
             rank[(ends == hub).any(axis=1)] = len(palette)
             palette.append(colour)
     order = np.argsort(rank, kind="stable")
@@ -93,12 +98,12 @@ def _legend(figure: Figure, entries: dict[str, str]) -> None:
 
 @functools.cache
 def _silhouette(along: int) -> tuple[Floats, Floats, Floats]:
+    """The mm of the two other axes, and how thick the brain is `along` this one."""
     volume, grid = icbm152("t1")
     depth = (volume[::2, ::2, ::2] > 40).sum(axis=along)
-    first, second = (
-        grid.matrix[a, 3] + 2 * np.arange(n)
-        for a, n in zip([a for a in range(3) if a != along], depth.shape, strict=True)
-    )
+    across, up = (axis for axis in range(3) if axis != along)
+    first = grid.matrix[across, 3] + 2 * np.arange(depth.shape[0])
+    second = grid.matrix[up, 3] + 2 * np.arange(depth.shape[1])
     return first, second, depth.T
 
 
@@ -156,7 +161,7 @@ def _ring(block: GraphView, nodes: pd.DataFrame) -> Figure:
                 1.04 * place[0],
                 1.04 * place[1],
                 shortened(name, 24),
-                rotation=np.degrees(angle) + 180 * turned,
+                rotation=np.degrees(angle) + (180 if turned else 0),
                 rotation_mode="anchor",
                 ha="right" if turned else "left",
                 va="center",
@@ -177,8 +182,8 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
         )
     else:
         panels = {
-            t.description.partition("; ")[2]: _values(t)[np.ix_(fiedler, fiedler)]
-            for t in block.edges
+            label: _values(table)[np.ix_(fiedler, fiedler)]
+            for label, table in zip(block.labels, block.edges, strict=True)
         }
         scale = ScalarMappable(Normalize(0, 1), "Blues")
     width = 4.2 * len(panels) + 0.6

@@ -5,7 +5,7 @@ import re
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,15 +55,19 @@ class Drawing:
     shares: int = 1
 
 
+class ChapterSection(NamedTuple):
+    title: str
+    items: list[dict[str, Any]]  # each block, as blocks.html shows it
+    is_main: bool
+
+
 @dataclass(frozen=True)
 class Chapter:
     name: str
     model: dict[str, Any]  # its sidecar; empty for the comparison
     summary: list[str]
     warnings: list[str]
-    sections: list[
-        tuple[str, list[dict[str, Any]], bool]
-    ]  # each title, its items, and whether it is main
+    sections: list[ChapterSection]
     methods: str
     citations: list[str]  # keys of references.bib
 
@@ -79,19 +83,13 @@ class Chapter:
 
     def with_figures_of(self, other: "Chapter") -> "Chapter":
         """The same chapter, of which another step has drawn other figures."""
-        sections = [
-            (
-                title,
-                [
-                    theirs if own["kind"] == "undrawn" else own
-                    for own, theirs in zip(items, more, strict=True)
-                ],
-                is_main,
-            )
-            for (title, items, is_main), (_, more, _) in zip(
-                self.sections, other.sections, strict=True
-            )
-        ]
+        sections = []
+        for section, twin in zip(self.sections, other.sections, strict=True):
+            items = [
+                theirs if ours["kind"] == "undrawn" else ours
+                for ours, theirs in zip(section.items, twin.items, strict=True)
+            ]
+            sections.append(section._replace(items=items))
         return replace(self, sections=sections)
 
     def lines(self) -> list[LogLine]:
@@ -102,12 +100,14 @@ class Chapter:
 def chapter_of(
     name: str, part: ReportPart, model: dict[str, Any], *, drawing: Drawing | None = None
 ) -> Chapter:
+    """The part with its tables worded and its figures drawn, the main sections first."""
     import matplotlib  # only the steps that draw pay for it
 
     from bidsssm.report.charts import STYLE
     from bidsssm.report.figures import file_stem
 
-    drawing, stems = drawing or Drawing(), set[str]()
+    drawing = drawing or Drawing()
+    stems: set[str] = set()
     loads = [0] * drawing.shares
 
     def item(block: Block) -> dict[str, Any] | None:
@@ -124,20 +124,20 @@ def chapter_of(
             return {"kind": "undrawn"}
         return {"title": block.title, "caption": block.caption} | _picture(block, drawing, stem)
 
+    sections = []
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws a chart's text, in a font that has the user's script.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        sections = [
-            (section.title, list(filter(None, map(item, section.blocks))), section.is_main)
-            for section in part.sections
-        ]
+        for section in part.sections:
+            if items := list(filter(None, map(item, section.blocks))):
+                sections.append(ChapterSection(section.title, items, section.is_main))
     methods, citations = with_citations(" ".join(part.methods))
     return Chapter(
         name,
         model,
         part.summary,
         list(dict.fromkeys(part.warnings)),
-        sorted((section for section in sections if section[1]), key=lambda section: not section[2]),
+        sorted(sections, key=lambda section: not section.is_main),
         methods,
         citations,
     )
@@ -162,10 +162,10 @@ def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
     if isinstance(block, ScanStack):
         return {"kind": "stack", "stacks": draw_scan_stack(block)}
     figure = figure_of(block, drawing.style, PRINT_DPI if drawing.folder else PAGE_DPI)
-    path = drawing.folder and drawing.folder / stem
+    path = drawing.folder / stem if drawing.folder else None
     content = {
         "kind": "figure",
-        "file": drawing.folder and stem,
+        "file": stem if drawing.folder else None,
         "uri": rendered(figure, path, is_chart=isinstance(block, Chart)),
         "inches": 9 if isinstance(block, BrainMap) else figure.get_figwidth(),
     }
@@ -202,11 +202,10 @@ def _cells(column: pd.Series, name: str) -> list[str]:
     sizes = column.abs().replace(0, np.nan).dropna() if column.dtype.kind == "f" else pd.Series()
     largest = float(sizes.max()) if len(sizes) else 1.0
     is_p = re.search(r"(^|_)[pq](_|$)", name)
-    decimals = (
-        0
-        if name.endswith("_mm") and (sizes % 1 == 0).all()
-        else max(2, 1 - int(np.floor(np.log10(min(largest, 1)))))
-    )
+    if name.endswith("_mm") and (sizes % 1 == 0).all():
+        decimals = 0
+    else:
+        decimals = max(2, 1 - int(np.floor(np.log10(min(largest, 1)))))
 
     def cell(value: object) -> str:
         if pd.isna(value):
@@ -251,6 +250,7 @@ def citations_of(chapters: list[Chapter]) -> list[str]:
 def group_page(
     dataset: str, chapters: list[Chapter], provenance: dict[str, str], study: str
 ) -> str:
+    """The HTML of the group report. `study` is the text of the study file."""
     template = _templates().get_template("group.html")
     return template.render(
         title=dataset,
@@ -265,9 +265,9 @@ def group_page(
 def methods_text(chapters: list[Chapter]) -> str:
     """For a manuscript, in Markdown."""
     parts = [
-        f"## {one.name}\n\n{one.methods} The analysis was run with bidsssm {__version__}."
-        for one in chapters
-        if one.methods
+        f"## {chapter.name}\n\n{chapter.methods} The analysis was run with bidsssm {__version__}."
+        for chapter in chapters
+        if chapter.methods
     ]
     papers = [f"- {paper}" for paper in reference_list(citations_of(chapters))]
     return "\n\n".join(["# Methods", *parts, "## References", "\n".join(papers)]) + "\n"

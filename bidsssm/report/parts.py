@@ -1,7 +1,7 @@
 """What a report is made of. A figure draws from tables and maps, which are written to disk too."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -44,39 +44,90 @@ class ResultMap:
 
 
 @dataclass(frozen=True)
-class Panel:
-    """One set of axes. `by` gives each of its values a colour.
+class _Axes:
+    """One set of axes, and the rows and columns of a table that are drawn on it."""
 
-    line     y against x, in the table's order
-    points   y against x; with `fit`, also the least-squares line
-    bars     y for each x
-    ranking  horizontal bars of x for each y, the first on top
-    strip    y of every row, for each x
-    paths    y against x, one thin line for each value of `path`
-    profile  for each y, the person's x with its interval and limit, over boxes for each `by`
-    """
-
-    kind: Literal["line", "points", "bars", "ranking", "strip", "paths", "profile"]
     table: ResultTable
     x: str
     y: str
     x_label: str
     y_label: str
-    by: str | None = None
-    where: dict[str, object] = field(default_factory=dict)
+    _: KW_ONLY
     title: str = ""
-    x_lines: dict[str, float] = field(default_factory=dict)
-    y_lines: dict[str, float] = field(default_factory=dict)
-    band: tuple[str, str] | None = None
-    path: str | None = None
-    marks: dict[str, tuple[float, ...]] = field(default_factory=dict)
-    backdrop: ResultTable | None = None  # x, y and `by` on a full grid, shaded behind points
+    where: dict[str, object] = field(default_factory=dict)  # only the rows with these values
+    by: str | None = None  # the column whose values each get a colour
     muted: tuple[str, ...] = ()  # values of `by` that are grey
-    roc: bool = False
-    diagonal: bool = False  # the line on which y equals x
-    fit: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinePanel(_Axes):
+    """y against x, in the table's order."""
+
+    band: tuple[str, str] | None = None  # the columns of its lower and upper edge
+    star: tuple[float, float] | None = None  # a place to mark
+    x_lines: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RocPanel(_Axes):
+    """ROC curves in a square, over the line of chance."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointPanel(_Axes):
+    """y against x."""
+
+    fit: bool = False  # with each colour's least-squares line
+    diagonal: bool = False  # with the line on which y equals x
+    backdrop: ResultTable | None = None  # x, y and `by` on a full grid, shaded behind the points
+    y_lines: dict[str, float] = field(default_factory=dict)
     log_x: bool = False
     log_y: bool = False
+
+
+@dataclass(frozen=True)
+class BarPanel(_Axes):
+    """An upright bar of y for each x."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankingPanel(_Axes):
+    """A horizontal bar of x for each y, the first on top."""
+
+    x_lines: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StripPanel(_Axes):
+    """y of every row and their median, for each x."""
+
+    y_lines: dict[str, float] = field(default_factory=dict)
+    log_y: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathPanel(_Axes):
+    """y against x, with a thin line for each value of the column `path`."""
+
+    path: str
+    y_lines: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ProfilePanel(_Axes):
+    """For each y, the person's x with its interval and limit, over a box for each group."""
+
+
+Panel: TypeAlias = (
+    LinePanel
+    | RocPanel
+    | PointPanel
+    | BarPanel
+    | RankingPanel
+    | StripPanel
+    | PathPanel
+    | ProfilePanel
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +194,7 @@ class GraphView:
     brain      a glass brain, or a ring if the nodes have no place; `hubs` get their links coloured
     ring       kinds of edges, on a ring
     orders     kinds of edges, as matrices in atlas and in Fiedler order
-    frequency  each table as a heat map
+    frequency  each table as a heat map, under its one of `labels`
     """
 
     kind: Literal["brain", "ring", "orders", "frequency"]
@@ -152,6 +203,7 @@ class GraphView:
     edges: tuple[ResultTable, ...]
     nodes: ResultTable
     hubs: tuple[int, ...] = ()
+    labels: tuple[str, ...] = ()
 
 
 Picture: TypeAlias = Chart | BrainMap | ScanViews | ScanStack | GraphView
@@ -165,22 +217,29 @@ class Section:
     is_main: bool = False  # the others are folded away
 
 
+def _sources(block: Block) -> Iterator[ResultTable | ResultMap]:
+    match block:
+        case ResultTable() | ResultMap():
+            yield block
+        case Chart():
+            for panel in block.panels:
+                yield panel.table
+                if isinstance(panel, PointPanel) and panel.backdrop:
+                    yield panel.backdrop
+        case BrainMap():
+            yield from (layer.map for layer in block.layers)
+        case GraphView():
+            yield from block.edges
+            yield block.nodes
+
+
 def stored_parts(sections: list[Section]) -> list[ResultTable | ResultMap]:
     """Every table and map that the sections hold or draw from, once each."""
-
-    def parts(block: Block) -> Iterator[ResultTable | ResultMap | None]:
-        match block:
-            case ResultTable() | ResultMap():
-                yield block
-            case Chart():
-                yield from (t for panel in block.panels for t in (panel.table, panel.backdrop))
-            case BrainMap():
-                yield from (layer.map for layer in block.layers)
-            case GraphView():
-                yield from (*block.edges, block.nodes)
-
-    found = (part for section in sections for block in section.blocks for part in parts(block))
-    return [part for part in dict.fromkeys(found) if part is not None]
+    parts: list[ResultTable | ResultMap] = []
+    for section in sections:
+        for block in section.blocks:
+            parts += _sources(block)
+    return list(dict.fromkeys(parts))
 
 
 @dataclass(frozen=True)
@@ -194,13 +253,17 @@ class ReportPart:
 
     def __add__(self, other: "ReportPart") -> "ReportPart":
         return ReportPart(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+            self.summary + other.summary,
+            self.warnings + other.warnings,
+            self.sections + other.sections,
+            self.methods + other.methods,
         )
 
 
 def section_of(title: str, blocks: Iterable[Block], *, is_main: bool = False) -> ReportPart:
-    own = list(blocks)
-    return ReportPart(sections=[Section(title, own, is_main)] if own else [])
+    """A part with this one section, or an empty part if there are no blocks."""
+    section = Section(title, list(blocks), is_main)
+    return ReportPart(sections=[section] if section.blocks else [])
 
 
 def write_table(table: ResultTable, stem: Path) -> None:
@@ -209,27 +272,33 @@ def write_table(table: ResultTable, stem: Path) -> None:
     )
 
 
+def _write_group_table(table: ResultTable, root: Path, names: Names) -> None:
+    if nodes := table.nodes:
+        uri = f"bids::{names.of_group('stats', nodes.key, nodes.group).as_posix()}.tsv"
+        table = replace(table, sidecar=table.sidecar | {"NodeFiles": [uri]})
+    write_table(table, root / names.of_group(table.suffix, table.key, table.group))
+
+
+def _write_map(statmap: ResultMap, canvas: Canvas, root: Path, names: Names) -> None:
+    stem = root / names.of_group("statmap", statmap.key, statmap.group)
+    volume = canvas.paint(statmap.values, statmap.outside)
+    write_bytes(nifti_bytes(volume, canvas.grid), Path(f"{stem}.nii.gz"))
+    sidecar = {
+        "Description": statmap.description,
+        "Sources": [f"bids::{names.mask.as_posix()}.nii.gz"],
+    }
+    write_json(sidecar | names.spatial_reference, Path(f"{stem}.json"))
+
+
 def write_sections(
     root: Path, names: Names, sections: list[Section], canvas: Canvas | None
 ) -> None:
+    """Writes the sections' tables, and their maps if the analysis has a canvas."""
+
     def write(part: ResultTable | ResultMap) -> None:
         if isinstance(part, ResultTable):
-            if nodes := part.nodes:
-                uri = f"bids::{names.of_group('stats', nodes.key, nodes.group).as_posix()}.tsv"
-                part = replace(part, sidecar=part.sidecar | {"NodeFiles": [uri]})
-            write_table(part, root / names.of_group(part.suffix, part.key, part.group))
+            _write_group_table(part, root, names)
         elif canvas is not None and part.key:
-            stem, own = (
-                root / names.of_group("statmap", part.key, part.group),
-                part.canvas or canvas,
-            )
-            write_bytes(
-                nifti_bytes(own.paint(part.values, part.outside), own.grid), Path(f"{stem}.nii.gz")
-            )
-            sidecar = {
-                "Description": part.description,
-                "Sources": [f"bids::{names.mask.as_posix()}.nii.gz"],
-            }
-            write_json(sidecar | names.spatial_reference, Path(f"{stem}.json"))
+            _write_map(part, part.canvas or canvas, root, names)
 
     list(in_threads(write, stored_parts(sections)))

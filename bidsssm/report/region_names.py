@@ -40,14 +40,19 @@ def canvas_of(names: list[str]) -> Canvas | None:
         structure, side = side_of(name.rpartition(": ")[2])
         return re.sub("-(proper|cortex)$", "", structure.lower()), side
 
-    at = {key(name): number for number, name in reversed(list(enumerate(names, start=1)))}
-    lookup = np.array([0, *(at.get(key(region), 0) for region in atlas.regions)], dtype=np.int32)
+    numbers: dict[tuple[str, str], int] = {}
+    for number, name in enumerate(names, start=1):
+        numbers.setdefault(key(name), number)
+    lookup = np.array(
+        [0, *(numbers.get(key(region), 0) for region in atlas.regions)], dtype=np.int32
+    )
     return Canvas(GRID, lookup[atlas.labels_on(GRID.shape, GRID.matrix)]) if lookup.any() else None
 
 
 def side_of(name: str) -> tuple[str, str]:
     """A name without its side, and the side: left, right or none."""
-    if not (found := _SIDE.search(name)):
+    marker = _SIDE.search(name)
+    if not marker:
         return name, "none"
-    side = "left" if (found[1] or found[2])[0] in "lL" else "right"
-    return (name[: found.start()] + name[found.end() :]).strip("-_. ") or name, side
+    side = "left" if (marker[1] or marker[2])[0] in "lL" else "right"
+    return (name[: marker.start()] + name[marker.end() :]).strip("-_. ") or name, side

@@ -16,7 +16,9 @@ CLASSIFIER_NAMES = {
 def p_text(p: float) -> str:
     if math.isnan(p):
         return "p is undefined"
-    return f"p = {p:.1e}" if p < 0.0005 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+    if p < 0.0005:
+        return f"p = {p:.1e}"
+    return f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
 def chance_text(probability: float) -> str:
@@ -31,16 +33,18 @@ def with_interval(value: float, interval: Iterable[float]) -> str:
     return f"{value:z.2f} ({lower:z.2f} to {upper:z.2f})"
 
 
-def difference_text(found: Estimate) -> str:
+def difference_text(difference: Estimate) -> str:
     """With enough digits to show which side of zero each end of the interval is on."""
-    if math.isnan(found.lower):
-        return f"{found.value:+.3f}"
-    nearest = min(abs(found.lower), abs(found.upper)) or 1
+    if math.isnan(difference.lower):
+        return f"{difference.value:+.3f}"
+    nearest = min(abs(difference.lower), abs(difference.upper)) or 1
     digits = min(6, max(3, -math.floor(math.log10(nearest))))
-    return f"{found.value:+.{digits}f} ({found.lower:+.{digits}f} to {found.upper:+.{digits}f})"
+    form = f"+.{digits}f"
+    return f"{difference.value:{form}} ({difference.lower:{form}} to {difference.upper:{form}})"
 
 
 def joined(items: Iterable[object]) -> str:
+    """As in "a, b and c"."""
     *first, last = list(map(str, items)) or [""]
     return f"{', '.join(first)} and {last}" if first else last
 

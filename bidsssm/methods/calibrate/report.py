@@ -13,8 +13,10 @@ from bidsssm.report.sections.performance_tables import findings_part
 
 
 def describe(result: AnalysisResult[CalibrateDetails], settings: CalibrateSettings) -> ReportPart:
-    details, reference = result.details, result.model.controls
-    origin, warnings = details.origin, []
+    details = result.details
+    reference = result.model.controls
+    origin = details.origin
+    warnings = []
     methods = [
         f"The existing pattern {origin.name} was applied with its weights unchanged and referred "
         "to local controls."
@@ -54,10 +56,10 @@ def describe(result: AnalysisResult[CalibrateDetails], settings: CalibrateSettin
     kind = "applying" if reused else "external validation of"
     how = f"{kind} the fixed pattern at {cutoff}, each control being referred to the others"
     summary = f"{origin.name} is now referred to {reference.count} controls of {reference.site}."
-    own = ReportPart([summary], warnings, [], methods)
+    particular = ReportPart([summary], warnings, [], methods)
     return framed(
         result,
         settings,
         findings=findings_part(result, how, cutoff),
-        particular=own + pattern_part(result),
+        particular=particular + pattern_part(result),
     )

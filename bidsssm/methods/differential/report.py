@@ -1,6 +1,5 @@
 """How well a differential diagnosis does: by class, by pair of classes, and on average."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -17,14 +16,14 @@ from bidsssm.model.stages import DifferentialDecision
 from bidsssm.report.parts import (
     Block,
     Chart,
-    Panel,
+    PointPanel,
     ReportPart,
     ResultMap,
     ResultTable,
     Section,
     section_of,
 )
-from bidsssm.report.sections.class_scores import score_panels
+from bidsssm.report.sections.class_scores import ScoreAxes, score_axes
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.headline import figure_text, headline, testing_part
 from bidsssm.report.sections.pattern import (
@@ -49,49 +48,47 @@ def describe(
     result: AnalysisResult[DifferentialDetails], settings: DifferentialSettings
 ) -> ReportPart:
     controls, *diseases = result.model.groups
-    own = ReportPart(warnings=fold_warnings(result.fit, settings), methods=[_methods(settings)])
+    particular = ReportPart(
+        warnings=fold_warnings(result.fit, settings), methods=[_methods(settings)]
+    )
     maps = {
-        name: ResultMap("", "", standardised(one.weights))
-        for name, one in zip(diseases, result.model.patterns, strict=True)
+        name: ResultMap("", "", standardised(pattern.weights))
+        for name, pattern in zip(diseases, result.model.patterns, strict=True)
     }
     caption = f"z-scored weights. Red is relatively higher than in {controls}, and blue lower."
-    own += section_of(
+    particular += section_of(
         "The patterns", maps_side_by_side("The patterns", caption, maps, result), is_main=True
     )
-    own += _direct_against_two_stage(result)
+    particular += _direct_against_two_stage(result)
     for name, pattern, differences in zip(
         diseases, result.model.patterns, result.details.differences, strict=True
     ):
-        own += section_of(
+        particular += section_of(
             f"The {name} pattern",
             pattern_blocks(pattern, result, f"in {name} than in {controls}", name),
         )
-        own += section_of(f"Where {name} differs", difference_blocks(differences, result, name))
-    return framed(result, settings, findings=_findings(result), particular=own)
+        particular += section_of(
+            f"Where {name} differs", difference_blocks(differences, result, name)
+        )
+    return framed(result, settings, findings=_findings(result), particular=particular)
 
 
 def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
-    contests, rows, panels = result.details.contests, dict[str, Figures](), []
-    for number, one in enumerate(contests):
-        name, ways = (
-            " against ".join(one.groups[::-1]),
-            {"two-stage": one.two_stage, "direct": one.direct},
-        )
-        rows |= {f"{name}, {way}": own.summary for way, own in ways.items()}
-        if result.model.groups[0] not in one.groups:
-            roc = roc_panel(
-                f"directroc{number + 1}", {way: own.curves[""] for way, own in ways.items()}
-            )
-            panels.append(replace(roc, title=name))
+    rows: dict[str, Figures] = {}
+    differences = {}
+    panels = []
+    for number, contest in enumerate(result.details.contests, start=1):
+        name = " against ".join(contest.groups[::-1])
+        ways = {"two-stage": contest.two_stage, "direct": contest.direct}
+        rows |= {f"{name}, {way}": assessment.summary for way, assessment in ways.items()}
+        differences[f"{name}, direct", f"{name}, two-stage"] = contest.difference
+        if result.model.groups[0] not in contest.groups:
+            curves = {way: assessment.curves[""] for way, assessment in ways.items()}
+            panels.append(replace(roc_panel(f"directroc{number}", curves), title=name))
     description = (
         "Held out, on the same folds. Direct is the same classifier, trained on the two classes "
         "alone. Two-stage is the odds of the two classes from the disease patterns' scores."
     )
-    differences = {
-        (f"{name}, direct", f"{name}, two-stage"): one.difference
-        for one in contests
-        if (name := " against ".join(one.groups[::-1]))
-    }
     methods = (
         "Each two classes were also told apart directly by the same classifier, on the same folds."
     )
@@ -107,65 +104,62 @@ def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> Re
     )
 
 
-def _with_boundaries(
-    model: FittedModel, panels: tuple[Panel, ...], points: pd.DataFrame
-) -> Iterator[Panel]:
-    """Shade each panel by the likeliest class, with any other score at its mean."""
-    decision, columns = (
-        cast(DifferentialDecision, model.decision),
-        [f"score_{g}" for g in model.groups[1:]],
+def _likeliest_classes(model: FittedModel, pair: ScoreAxes, points: pd.DataFrame) -> pd.DataFrame:
+    """The likeliest class on a grid of two scores, with any other score at its mean."""
+    decision = cast(DifferentialDecision, model.decision)
+    columns = [f"score_{group}" for group in model.groups[1:]]
+    shown = [pair.x, pair.y]
+    low = points[shown].min()
+    high = points[shown].max()
+    margin = (high - low) / 20
+    axes = np.linspace(low - margin, high + margin, 80)
+    grid = pd.MultiIndex.from_product(axes.T.tolist(), names=shown).to_frame(index=False)
+    scores = grid.reindex(columns=columns).fillna(points[columns].mean()).to_numpy()
+    likeliest = (scores @ decision.matrix.T + decision.offsets).argmax(axis=1)
+    grid["group"] = np.array(model.groups)[likeliest]
+    return grid
+
+
+def _scores_chart(result: AnalysisResult[DifferentialDetails]) -> Chart:
+    model = result.model
+    cohort = result.cohort
+    columns = ["participant_id", "session_id", *(f"score_{group}" for group in model.groups[1:])]
+    points = result.scores[columns].assign(group=cohort.group_names)
+    points = points[cohort.deriving].iloc[np.argsort(cohort.labels[cohort.deriving], kind="stable")]
+    cloud = ResultTable("groups", "Scores", "Held-out expression scores.", points, shown=0)
+    description = "The likeliest class on a grid of scores."
+    panels = []
+    for number, pair in enumerate(score_axes(model), start=1):
+        grid = _likeliest_classes(model, pair, points)
+        backdrop = ResultTable(f"boundary{number}", "Boundaries", description, grid, 0)
+        panels.append(PointPanel(cloud, *pair, by="group", backdrop=backdrop))
+    caption = (
+        "Each derivation scan's held-out expression of the patterns. The shading is the likeliest "
+        "class, with any other score at its mean."
     )
-    for number, panel in enumerate(panels, start=1):
-        low, high = points[[panel.x, panel.y]].min(), points[[panel.x, panel.y]].max()
-        axes = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 80)
-        grid = pd.MultiIndex.from_product(axes.T.tolist(), names=[panel.x, panel.y]).to_frame(
-            index=False
-        )
-        scores = grid.reindex(columns=columns).fillna(points[columns].mean()).to_numpy()
-        grid["group"] = np.array(model.groups)[
-            (scores @ decision.matrix.T + decision.offsets).argmax(axis=1)
-        ]
-        yield replace(
-            panel,
-            backdrop=ResultTable(
-                f"boundary{number}",
-                "Boundaries",
-                "The likeliest class on a grid of scores.",
-                grid,
-                0,
-            ),
-        )
+    return Chart("Score against score", caption, tuple(panels))
 
 
 def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
-    model, cohort, groups = result.model, result.cohort, list(result.model.groups)
+    model = result.model
+    groups = list(result.model.groups)
     priors = class_priors_text(model.groups, cast(DifferentialDecision, model.decision).prevalence)
     by_class = [
-        cast(pd.DataFrame, own.by_class).assign(set=name)
-        for name, own in result.assessments.items()
+        cast(pd.DataFrame, assessment.by_class).assign(set=name)
+        for name, assessment in result.assessments.items()
     ]
     confusion = [
-        _confusion(own.called, own.truth, groups, name)
-        for name, own in result.outcomes.items()
+        _confusion(outcomes.called, outcomes.truth, groups, name)
+        for name, outcomes in result.outcomes.items()
         if name != APPARENT
     ]
-    points = result.scores[
-        ["participant_id", "session_id", *(f"score_{g}" for g in groups[1:])]
-    ].assign(group=cohort.group_names)
-    points = points[cohort.deriving].iloc[np.argsort(cohort.labels[cohort.deriving], kind="stable")]
-    cloud = ResultTable("groups", "Scores", "Held-out expression scores.", points, shown=0)
     counts = "Scans of each class by decision; held-out counts are means over the repeats."
     pairs = "Held-out AUC of the odds of one class over the other, among their scans alone."
     roc = roc_panel("roc", result.assessments[HELD_OUT].curves)
     blocks: list[Block] = [
         _class_table(pd.concat(by_class), priors),
         ResultTable("confusion", "Confusion matrix", counts, pd.concat(confusion)),
-        Chart(
-            "Score against score",
-            "Each derivation scan's held-out expression of the patterns. The shading is the "
-            "likeliest class, with any other score at its mean.",
-            tuple(_with_boundaries(model, score_panels(model, cloud), points)),
-        ),
+        _scores_chart(result),
         Chart("ROC curves", "Each class against all others, by its held-out probability.", (roc,)),
         ResultTable("pairs", "Each pair of classes", pairs, result.details.pairs),
     ]
@@ -180,6 +174,7 @@ def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
 
 
 def _confusion(decisions: Ints, labels: Ints, groups: list[str], name: str) -> pd.DataFrame:
+    """Counts of each class by decision, as means over the repeats of `decisions` (repeats, n)."""
     counts = np.zeros((len(groups), len(groups) + 1))
     np.add.at(counts, (labels, decisions), 1 / len(decisions))
     frame = pd.DataFrame(counts.round(9), columns=[f"called {g}" for g in groups] + [INDETERMINATE])
@@ -212,20 +207,23 @@ def _in_words(model: FittedModel, classes: pd.DataFrame) -> list[str]:
         f"Held-out decisions were right for {right:.0%} of scans, wrong for "
         f"{max(0, 1 - right - unsure):.0%} and indeterminate for {unsure:.0%}."
     ]
-    if isinstance(new := model.performance.prospective, Discrimination):
+    new = model.performance.prospective
+    if isinstance(new, Discrimination):
         summary.append(f"In {new.cases + new.controls} other people there is a {figure_text(new)}.")
     return summary
 
 
 def _methods(settings: DifferentialSettings) -> str:
-    first = (
-        "SSM/PCA of the log-transformed, double-centred scans (component rule: "
-        f"{settings.components})"
-        if settings.classifier == "ssm"
-        else f"{CLASSIFIER_NAMES[settings.classifier]}, tuned in an inner loop, on demeaned scans "
-        "of "
-        "unit length"
-    )
+    if settings.classifier == "ssm":
+        first = (
+            "SSM/PCA of the log-transformed, double-centred scans (component rule: "
+            f"{settings.components})"
+        )
+    else:
+        first = (
+            f"{CLASSIFIER_NAMES[settings.classifier]}, tuned in an inner loop, on demeaned scans "
+            "of unit length"
+        )
     return (
         f"A pattern of each disease against the controls was derived by {first}. A multinomial "
         "logistic regression on out-of-fold expression scores gave a probability for each class, "

@@ -30,7 +30,7 @@ def describe(
         "A classifier also puts weight where that cancels noise, so a weight is not proof of "
         "disease in that place."
     )
-    own = (
+    particular = (
         pattern_part(result, note)
         + ReportPart(methods=[methods])
         + stability_part(result.details.stability, result)
@@ -38,4 +38,4 @@ def describe(
     findings = validated_findings(
         result, settings, "the mean, any PCA, the tuning, the probability"
     )
-    return framed(result, settings, findings=findings, particular=own)
+    return framed(result, settings, findings=findings, particular=particular)

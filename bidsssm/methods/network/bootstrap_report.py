@@ -3,72 +3,46 @@
 import pandas as pd
 
 from bidsssm.estimators.networks.bootstrap import MAIN_HUBS, Band, NetworkBootstrap
+from bidsssm.estimators.networks.graph_measures import GraphMeasures
 from bidsssm.methods.network.analysis import NetworkDetails
 from bidsssm.methods.network.graph_tables import GraphTables
+from bidsssm.methods.network.resampled_graphs import ResampledGraph
 from bidsssm.report.parts import (
     Block,
     Chart,
     GraphView,
-    Panel,
+    LinePanel,
     ReportPart,
     ResultTable,
     Section,
 )
 from bidsssm.report.wording import counted
 
-_REPEATED, _FIXED = "Resampled", "PC fixed (descriptive)"
+_REPEATED = "Resampled"
+_FIXED = "PC fixed (descriptive)"
 
 
 def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: int) -> ReportPart:
+    """What `count` resamples show of the graphs; empty if there were none."""
     if not count:
         return ReportPart()
-    bands, blocks, shown = [], list[Block](), dict[GraphTables, list[ResultTable]]()
-    for one in details.resampled:
-        graph, kind = graphs[details.graphs.index(one.graph)], _FIXED if one.is_fixed else _REPEATED
-        bands += [_band_row(graph, kind, band, one.run) for band in one.run.bands]
-        *_, (frequency, composite) = tables = [
-            _matrices(graph, kind, band) for band in one.run.bands
-        ]
+    bands = []
+    blocks: list[Block] = []
+    heat_maps: dict[GraphTables, dict[str, ResultTable]] = {}
+    for resampled in details.resampled:
+        graph = graphs[details.graphs.index(resampled.graph)]
+        kind = _FIXED if resampled.is_fixed else _REPEATED
+        bands += [_band_row(graph, kind, band, resampled.run) for band in resampled.run.bands]
+        tables = [_matrices(graph, kind, band) for band in resampled.run.bands]
         blocks += [table for pair in tables for table in pair if table]
-        if (
-            composite is None
-            or frequency is None
-            or (graph.key and one.graph is not details.disease)
-        ):
+        frequency, composite = tables[-1]  # of the widest band
+        is_drawn = not graph.key or resampled.graph is details.disease
+        if composite is None or frequency is None or not is_drawn:
             continue
-        shown.setdefault(graph, []).append(composite if one.is_fixed else frequency)
-        if one.composite is not None:
-            nodes = graph.node_table(one.composite, composite.key.capitalize(), one.title)
-            nodes.frame["composite_centrality"] = nodes.frame["centrality"]
-            nodes.frame["centrality"] = one.run.bands[-1].mean_centrality
-            caption = (
-                "Edges in at least 95% of the graphs of sparsity 85 to 95%, with those of the main "
-                "hubs "
-                "in colour. A node's size is its mean centrality over those graphs."
-            )
-            if one.is_fixed:
-                caption += " Noise gives such a graph too: it does not show stability."
-            blocks.append(
-                GraphView(
-                    "brain",
-                    one.title,
-                    caption,
-                    (composite,),
-                    nodes,
-                    tuple(one.composite.hubs[:MAIN_HUBS].tolist()),
-                )
-            )
-    for graph, matrices in shown.items():
-        caption = (
-            "How often each edge appears at sparsity 85 to 95%, with regions in Fiedler order."
-        )
-        if len(matrices) > 1:
-            caption += " The right one holds the PC fixed, and only describes that PC."
-        blocks.append(
-            GraphView(
-                "frequency", f"{graph.title}, edge frequency", caption, tuple(matrices), graph.nodes
-            )
-        )
+        heat_maps.setdefault(graph, {})[kind] = composite if resampled.is_fixed else frequency
+        if resampled.composite is not None:
+            blocks.append(_composite_view(graph, resampled, resampled.composite, composite))
+    blocks += [_frequency_view(graph, matrices) for graph, matrices in heat_maps.items()]
     description = (
         "A composite has the edges of at least 95% frequency, and needs half of the resamples to "
         "reach the band. Those that hold the PC fixed do not measure stability."
@@ -79,8 +53,8 @@ def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: in
         *blocks,
         *_curves_chart(details.curves),
     ]
-    fits = sum(len(one.run.converged) for one in details.resampled)
-    failures = sum(one.run.failures for one in details.resampled)
+    fits = sum(len(resampled.run.converged) for resampled in details.resampled)
+    failures = sum(resampled.run.failures for resampled in details.resampled)
     methods = (
         f"Graphs were re-estimated along a path of penalties in {count:,} bootstrap resamples of "
         "each group, repeating the PCA and matching the component; composites hold the edges of "
@@ -95,6 +69,32 @@ def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: in
             f"{details.group_tests['permutations'].iloc[0]} permutations."
         )
     return ReportPart([], [warning] if failures else [], [Section("Bootstrap", blocks)], [methods])
+
+
+def _composite_view(
+    graph: GraphTables, resampled: ResampledGraph, measures: GraphMeasures, edges: ResultTable
+) -> GraphView:
+    nodes = graph.node_table(measures, edges.key.capitalize(), resampled.title)
+    nodes.frame["composite_centrality"] = nodes.frame["centrality"]
+    nodes.frame["centrality"] = resampled.run.bands[-1].mean_centrality
+    caption = (
+        "Edges in at least 95% of the graphs of sparsity 85 to 95%, with those of the main hubs in "
+        "colour. A node's size is its mean centrality over those graphs."
+    )
+    if resampled.is_fixed:
+        caption += " Noise gives such a graph too: it does not show stability."
+    hubs = tuple(measures.hubs[:MAIN_HUBS].tolist())
+    return GraphView("brain", resampled.title, caption, (edges,), nodes, hubs)
+
+
+def _frequency_view(graph: GraphTables, matrices: dict[str, ResultTable]) -> GraphView:
+    caption = "How often each edge appears at sparsity 85 to 95%, with regions in Fiedler order."
+    if len(matrices) > 1:
+        caption += " The right one holds the PC fixed, and only describes that PC."
+    title = f"{graph.title}, edge frequency"
+    return GraphView(
+        "frequency", title, caption, tuple(matrices.values()), graph.nodes, labels=tuple(matrices)
+    )
 
 
 def _band_row(
@@ -115,12 +115,13 @@ def _band_row(
 def _matrices(
     graph: GraphTables, kind: str, band: Band
 ) -> tuple[ResultTable | None, ResultTable | None]:
+    """The band's edge frequencies and its composite, each if it has them."""
     fixed = "Fixed" if kind == _FIXED else ""
     key = f"{graph.key}{fixed}Band{100 * band.lowest:.0f}to{100 * band.highest:.0f}"
     where = f"sparsity {100 * band.lowest:g} to {band.highest:.0%}; {kind}"
     frequency = graph.matrix(f"frequency{key}", f"Edge frequency: {where}", band.frequency)
     if band.composite is None:
-        return frequency if band.resamples else None, None
+        return (frequency if band.resamples else None), None
     return frequency, graph.matrix(f"composite{key}", f"95% composite: {where}", band.composite)
 
 
@@ -132,45 +133,30 @@ def _curves_chart(frame: pd.DataFrame) -> list[Block]:
         "the resamples. A partition follows its own PC by construction."
     )
     table = ResultTable("bootstrapcurves", "Centrality against sparsity", caption, frame, shown=0)
-    rows = {
-        "Centrality against the PCs, by sparsity": (
-            "whole_sparsity",
-            "Sparsity",
-            "r2_absolute",
-            caption,
-        ),
-        "Centrality against the PCs, by connected sparsity": (
-            "connected_sparsity",
-            "Sparsity of the connected nodes",
-            "r2_absolute",
-            "The same, against the sparsity within the connected part.",
-        ),
-        "Signed centrality against the PCs": (
-            "whole_sparsity",
-            "Sparsity",
-            "r2_signed",
-            "With the PC's own signs, which alone make r² high.",
-        ),
-    }
+
+    def panels(x: str, x_label: str, y: str) -> tuple[LinePanel, ...]:
+        band = ("lower", "upper") if y == "r2_absolute" else None
+        return tuple(
+            LinePanel(
+                table, x, y, x_label, "r²", by="pc", where={"graph": name}, title=name, band=band
+            )
+            for name in frame["graph"].unique()
+        )
+
     return [
         Chart(
-            title,
-            words,
-            tuple(
-                Panel(
-                    "line",
-                    table,
-                    x,
-                    y,
-                    label,
-                    "r²",
-                    by="pc",
-                    where={"graph": name},
-                    title=name,
-                    band=("lower", "upper") if y == "r2_absolute" else None,
-                )
-                for name in frame["graph"].unique()
-            ),
-        )
-        for title, (x, label, y, words) in rows.items()
+            "Centrality against the PCs, by sparsity",
+            caption,
+            panels("whole_sparsity", "Sparsity", "r2_absolute"),
+        ),
+        Chart(
+            "Centrality against the PCs, by connected sparsity",
+            "The same, against the sparsity within the connected part.",
+            panels("connected_sparsity", "Sparsity of the connected nodes", "r2_absolute"),
+        ),
+        Chart(
+            "Signed centrality against the PCs",
+            "With the PC's own signs, which alone make r² high.",
+            panels("whole_sparsity", "Sparsity", "r2_signed"),
+        ),
     ]

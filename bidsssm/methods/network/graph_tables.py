@@ -36,6 +36,7 @@ class GraphTables(GroupGraph):
         return self.node_table(self.measures, self.key, self.title)
 
     def matrix(self, key: str, measure: str, values: AnyArray) -> ResultTable:
+        """`values` (regions, regions) as a BIDS relationship matrix, which `measure` describes."""
         names = list(self.regions["region"])
         frame = pd.DataFrame(values.astype(int) if values.dtype == bool else values, columns=names)
         frame.insert(0, "Node", names, allow_duplicates=True)

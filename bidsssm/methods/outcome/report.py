@@ -5,8 +5,8 @@ import numpy as np
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.regression_pattern import RegressionDetails
 from bidsssm.methods.outcome.settings import OutcomeSettings
-from bidsssm.model.schema import Prediction
-from bidsssm.report.parts import Chart, Panel, ReportPart, ResultTable
+from bidsssm.model.schema import FittedModel, Prediction
+from bidsssm.report.parts import Chart, PointPanel, ReportPart, ResultTable
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.regression_sections import regression_findings, regression_part
 from bidsssm.report.wording import joined, with_interval
@@ -14,7 +14,19 @@ from bidsssm.validation.performance import HELD_OUT, PROSPECTIVE
 
 
 def describe(result: AnalysisResult[RegressionDetails], settings: OutcomeSettings) -> ReportPart:
-    cohort, name = result.cohort, settings.outcome
+    name = settings.outcome
+    findings = regression_findings(result, settings, _predictions_chart(result, name))
+    findings += ReportPart(_summary(result.model, settings))
+    covariates = result.cohort.covariates
+    beside = f", beside {joined(covariates)}," if covariates else ""
+    particular = regression_part(
+        result, settings, f"{name} was regressed{beside} on the principal components"
+    )
+    return framed(result, settings, findings=findings, particular=particular)
+
+
+def _predictions_chart(result: AnalysisResult[RegressionDetails], name: str) -> Chart:
+    cohort = result.cohort
     frame = result.scores[["participant_id", "session_id", "observed", "predicted"]].assign(
         set=np.where(cohort.deriving, HELD_OUT, PROSPECTIVE)
     )
@@ -25,8 +37,7 @@ def describe(result: AnalysisResult[RegressionDetails], settings: OutcomeSetting
         "values and positive at low ones."
     )
     table = ResultTable("predictions", "Predictions", caption, frame, shown=0)
-    panel = Panel(
-        "points",
+    panel = PointPanel(
         table,
         "observed",
         "predicted",
@@ -35,28 +46,24 @@ def describe(result: AnalysisResult[RegressionDetails], settings: OutcomeSetting
         by="set",
         diagonal=True,
     )
-    chosen = joined(f"{key} = {' or '.join(own)}" for key, own in settings.derive_on.items())
-    summary = [
-        f"{who}, predictions {_agreement(own, name)}, and the mean absolute error is {own.mae:.3g} "
-        f"({own.mae_interval[0]:.3g} to "
-        f"{own.mae_interval[1]:.3g})."
-        for who, own in (
-            ("Held out", result.model.performance.held_out),
-            (
-                f"In the people outside {chosen}" if chosen else "In other people",
-                result.model.performance.prospective,
-            ),
-        )
-        if isinstance(own, Prediction) and not result.model.sites.confounded
-    ]
-    findings = regression_findings(
-        result, settings, Chart("Predicted against observed", caption, (panel,))
-    ) + ReportPart(summary)
-    covariates = f", beside {joined(cohort.covariates)}," if cohort.covariates else ""
-    own = regression_part(
-        result, settings, f"{name} was regressed{covariates} on the principal components"
-    )
-    return framed(result, settings, findings=findings, particular=own)
+    return Chart("Predicted against observed", caption, (panel,))
+
+
+def _summary(model: FittedModel, settings: OutcomeSettings) -> list[str]:
+    if model.sites.confounded:
+        return []
+    chosen = joined(f"{key} = {' or '.join(values)}" for key, values in settings.derive_on.items())
+    others = f"In the people outside {chosen}" if chosen else "In other people"
+    sets = {"Held out": model.performance.held_out, others: model.performance.prospective}
+    summary = []
+    for who, figures in sets.items():
+        if isinstance(figures, Prediction):
+            lower, upper = figures.mae_interval
+            summary.append(
+                f"{who}, predictions {_agreement(figures, settings.outcome)}, and the mean "
+                f"absolute error is {figures.mae:.3g} ({lower:.3g} to {upper:.3g})."
+            )
+    return summary
 
 
 def _agreement(figures: Prediction, name: str) -> str:

@@ -11,7 +11,16 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.estimators.tabular.ranking import MOST_FITTED, MOST_TUNED_ON
 from bidsssm.methods.ranked_svm.analysis import PROTOCOL_MEASURES, RankedSvmDetails
 from bidsssm.methods.ranked_svm.settings import RankedSvmSettings
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    LinePanel,
+    PointPanel,
+    RankingPanel,
+    ReportPart,
+    ResultTable,
+    Section,
+)
 from bidsssm.report.region_names import side_of
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import measures_on_a_brain
@@ -49,9 +58,6 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
         *_decision_space(result),
     ]
     nested, optimistic = (frame["accuracy"].mean() for frame in details.protocols)
-    kernel = (
-        f"an RBF SVM (sigma {settings.sigma:g}, " if settings.kernel == "rbf" else "a linear SVM ("
-    )
     summary = (
         f"The model uses {listing(details.ranking[: details.used], 15)}. Its nested accuracy is "
         f"{nested:.0%}; "
@@ -62,18 +68,6 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
         summary += f" {gain_text(details.gain, settings)}"
         pair = ("all features", baseline_name(settings))
         gains.append(differences_table("modeldifferences", {pair: details.gain}))
-    methods = (
-        "Features were ranked by Student's t-test and added one at a time, up to "
-        f"{settings.max_features}, to "
-        f"{kernel}C = {settings.cost:g}, balanced classes); an inner loop of up to "
-        f"{settings.inner_folds} folds "
-        "chose their number [@Zhou2014]."
-    )
-    if result.cohort.deriving.sum() > MOST_TUNED_ON:
-        methods += (
-            f" An inner fit used at most {MOST_TUNED_ON} evenly spaced scans, and a final fit at "
-            f"most {MOST_FITTED:,}."
-        )
     sections = [
         Section("Ranked features", blocks, is_main=True),
         Section("Feature sets", [_feature_sets(details.feature_sets), *gains]),
@@ -85,22 +79,40 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
         result,
         settings,
         findings=findings,
-        particular=ReportPart([summary], [], sections, [methods]),
+        particular=ReportPart([summary], [], sections, [_methods(result, settings)]),
     )
 
 
+def _methods(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettings) -> str:
+    kernel = (
+        f"an RBF SVM (sigma {settings.sigma:g}, " if settings.kernel == "rbf" else "a linear SVM ("
+    )
+    methods = (
+        "Features were ranked by Student's t-test and added one at a time, up to "
+        f"{settings.max_features}, to {kernel}C = {settings.cost:g}, balanced classes); an inner "
+        f"loop of up to {settings.inner_folds} folds chose their number [@Zhou2014]."
+    )
+    if result.cohort.deriving.sum() > MOST_TUNED_ON:
+        methods += (
+            f" An inner fit used at most {MOST_TUNED_ON} evenly spaced scans, and a final fit at "
+            f"most {MOST_FITTED:,}."
+        )
+    return methods
+
+
 def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None) -> ResultTable:
-    numbers, words = [], []
+    numbers = []
+    words = []
     for name, repeats in protocols.items():
         summary = repeats[PROTOCOL_MEASURES].agg(["mean", "min", "max"])
-        numbers.append(
-            {"protocol": name}
-            | {f"{m}_{s}": summary.at[s, m] for m in PROTOCOL_MEASURES for s in summary.index}
-        )
-        words.append(
-            {"protocol": name}
-            | {m: with_interval(summary[m].iloc[0], summary[m].iloc[1:]) for m in PROTOCOL_MEASURES}
-        )
+        row: dict[str, object] = {"protocol": name}
+        worded = dict(row)
+        for measure in PROTOCOL_MEASURES:
+            mean, least, most = summary[measure]
+            row |= {f"{measure}_mean": mean, f"{measure}_min": least, f"{measure}_max": most}
+            worded[measure] = with_interval(mean, (least, most))
+        numbers.append(row)
+        words.append(worded)
     description = (
         "Means and ranges over the repeats; a range is not a confidence interval. Ranking "
         "and counting the features on all scans makes even noise look good. Precision assumes "
@@ -116,7 +128,8 @@ def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None
 
 
 def _error_curve(details: RankedSvmDetails) -> Chart:
-    curves = {"ranked inside the folds": details.errors[0], _OPTIMISTIC: details.errors[1]}
+    nested, optimistic = details.errors
+    curves = {"ranked inside the folds": nested, _OPTIMISTIC: optimistic}
     frame = pd.concat(
         pd.DataFrame({"protocol": name, "features": np.arange(len(errors)) + 1, "error": errors})
         for name, errors in curves.items()
@@ -125,19 +138,24 @@ def _error_curve(details: RankedSvmDetails) -> Chart:
         "errors", "Error curve", "Balanced error against the number of features.", frame, 0
     )
     chosen = {"chosen": float(details.used)}
-    panel = Panel(
-        "line",
+    panel = LinePanel(
         table,
         "features",
         "error",
         "Top-ranked features",
         "Balanced error",
-        "protocol",
+        by="protocol",
         x_lines=chosen,
     )
     return Chart(
         "Incremental error analysis", "Cross-validated error as features are added.", (panel,)
     )
+
+
+def _axis_label(feature: str, divisor: str | None) -> str:
+    if not divisor:
+        return feature
+    return f"{feature} / {divisor.replace('icv', 'intracranial volume')}"
 
 
 def _decision_space(result: AnalysisResult[RankedSvmDetails]) -> list[Block]:
@@ -146,9 +164,7 @@ def _decision_space(result: AnalysisResult[RankedSvmDetails]) -> list[Block]:
     space, points, grid = result.details.top_two
     divisors = {recipe.name: recipe.normalise_by for recipe in result.model.recipes}
     x_label, y_label = (
-        f"{label} / {by.replace('icv', 'intracranial volume')}"
-        if (by := divisors[owner])
-        else label
+        _axis_label(label, divisors[owner])
         for label, owner in zip(space.labels, space.sets, strict=True)
     )
     description = f"x is {x_label} and y is {y_label}."
@@ -162,28 +178,25 @@ def _decision_space(result: AnalysisResult[RankedSvmDetails]) -> list[Block]:
         Chart(
             "Decision space",
             caption,
-            (Panel("points", scans, "x", "y", x_label, y_label, by="group", backdrop=shades),),
+            (PointPanel(scans, "x", "y", x_label, y_label, by="group", backdrop=shades),),
         )
     ]
+
+
+def _divisors_text(ways: Iterable[str]) -> str:
+    divisors = [way.replace("icv", "intracranial volume") for way in ways if way != "raw"]
+    return joined(dict.fromkeys(divisors)) if divisors else "nothing"
 
 
 def _feature_sets(sets: pd.DataFrame) -> ResultTable:
     frame = sets.assign(
         features=sets["features"].map(" + ".join),
-        divided_by=[
-            joined(
-                dict.fromkeys(w.replace("icv", "intracranial volume") for w in ways if w != "raw")
-                or ["nothing"]
-            )
-            for ways in sets["divided_by"]
-        ],
+        divided_by=[_divisors_text(ways) for ways in sets["divided_by"]],
     )
     description = (
         "Means and ranges over up to ten repeats of nested validation on the same folds; the file "
-        "has the SDs. The last column ranks the "
-        "features "
-        "on all scans. A dash marks features with no usable column. Choosing the best row "
-        "would make its figures optimistic."
+        "has the SDs. The last column ranks the features on all scans. A dash marks features with "
+        "no usable column. Choosing the best row would make its figures optimistic."
     )
     display = frame.filter(["features", "divided_by"])
     for name in frame.columns.intersection(PROTOCOL_MEASURES):
@@ -203,7 +216,9 @@ def _feature_sets(sets: pd.DataFrame) -> ResultTable:
 
 
 def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
-    frame, cohort, pairs = result.details.univariate.copy(), result.cohort, result.details.pairs
+    frame = result.details.univariate.copy()
+    cohort = result.cohort
+    pairs = result.details.pairs
     used = {recipe.name: recipe.normalise_by or "raw" for recipe in cohort.recipes}
     significant = (frame["q"] < _FDR) & (frame["normalisation"] == frame["features"].map(used))
     frame["drawn"] = significant & (significant.cumsum() <= _MOST_DRAWN)
@@ -223,12 +238,12 @@ def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
             f"{_FDR:.0%}, "
             f"as the model gets them. Red is higher in {cohort.groups[1]}, and blue lower."
         )
-        panel = Panel("ranking", tested, "t", "feature", "t", "", where={"drawn": True})
+        panel = RankingPanel(tested, "t", "feature", "t", "", where={"drawn": True})
         blocks.append(Chart("Significant regions", caption, (panel,)))
-        for name, own in frame[significant].groupby("features"):
+        for name, tests in frame[significant].groupby("features"):
             words = f"The measures of {name} that differ at an FDR of {_FDR:.0%}."
             blocks += measures_on_a_brain(
-                f"Significant regions of {name}", words, own.set_index("feature")["t"], "t"
+                f"Significant regions of {name}", words, tests.set_index("feature")["t"], "t"
             )
     else:
         blocks.append(f"No feature differs between the groups at an FDR of {_FDR:.0%}.")
@@ -236,6 +251,7 @@ def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
 
 
 def _by_side(frame: pd.DataFrame) -> pd.DataFrame:
+    """The tests with a row for each structure, and its two sides' p and q in columns."""
     rows: dict[tuple[str, str, str], dict[str, float]] = {}
     for test in cast(Iterable[Any], frame.itertuples()):
         region, side = side_of(test.feature)

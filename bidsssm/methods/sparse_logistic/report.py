@@ -10,7 +10,15 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.selection import MeasureSelection
 from bidsssm.methods.sparse_logistic.analysis import SparseLogisticDetails
 from bidsssm.methods.sparse_logistic.settings import SparseLogisticSettings
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    LinePanel,
+    RankingPanel,
+    ReportPart,
+    ResultTable,
+    Section,
+)
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import measures_on_a_brain
 from bidsssm.report.sections.performance_tables import (
@@ -39,14 +47,14 @@ def describe(
     summary = (
         f"The model uses {counted(len(selected), 'feature')} of {candidates}: {listing(selected)}."
     )
-    if (gain := details.differences.get("baseline")) is not None:
+    gain = details.differences.get("baseline")
+    if gain is not None:
         summary += f" {gain_text(gain, settings)}"
     methods = (
         f"Logistic regression with the {_PENALTIES[settings.penalty]} penalty{shape} and a ridge "
-        "of "
-        f"{settings.ridge:g} was fitted by local linear approximation, with lambda "
-        f"({details.strength:.3g}) chosen by "
-        f"deviance in an inner loop of up to {settings.inner_folds} folds [@Liu2016]."
+        f"of {settings.ridge:g} was fitted by local linear approximation, with lambda "
+        f"({details.strength:.3g}) chosen by deviance in an inner loop of up to "
+        f"{settings.inner_folds} folds [@Liu2016]."
     )
     sections = [
         Section("Selected features", _selection(details, settings), is_main=True),
@@ -90,8 +98,7 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
             "select a feature."
         )
         table = ResultTable("frequency", "Selection frequency", caption, every, shown=0)
-        panel = Panel(
-            "ranking",
+        panel = RankingPanel(
             table,
             "frequency",
             "feature",
@@ -128,8 +135,7 @@ def _rivals(details: SparseLogisticDetails, settings: SparseLogisticSettings) ->
     frame = details.thresholds.assign(model=details.thresholds["model"].map(names))
     table = ResultTable("thresholds", "Against the threshold", caption, frame, shown=0)
     panels = [
-        Panel(
-            "line",
+        LinePanel(
             table,
             "threshold",
             y,
@@ -140,25 +146,21 @@ def _rivals(details: SparseLogisticDetails, settings: SparseLogisticSettings) ->
         )
         for y in ("sensitivity", "specificity", "error")
     ]
-    rivals = {names[key]: own for key, own in details.rivals.items()}
-    roc = roc_panel("modelroc", {name: own.curves[""] for name, own in rivals.items()})
+    rivals = {names[key]: rival for key, rival in details.rivals.items()}
+    roc = roc_panel("modelroc", {name: rival.curves[""] for name, rival in rivals.items()})
     models = performance_table(
         "models",
         "Against other models",
         description,
-        {name: own.summary for name, own in rivals.items()},
+        {name: rival.summary for name, rival in rivals.items()},
         "model",
     )
     for shown in (models.frame, cast(pd.DataFrame, models.display)):
         shown["auc_sd_over_repeats"] = details.auc_sds
+    chosen = names[settings.penalty]
+    differences = {(chosen, names[key]): gain for key, gain in details.differences.items()}
     return [
         models,
-        differences_table(
-            "modeldifferences",
-            {
-                (names[settings.penalty], names[key]): own
-                for key, own in details.differences.items()
-            },
-        ),
+        differences_table("modeldifferences", differences),
         Chart("ROC curves, and results by threshold", caption, (roc, *panels)),
     ]

@@ -1,8 +1,7 @@
 """What only SSM has: its components, its halves, the global mean, and its variants."""
 
 import re
-from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,13 +14,16 @@ from bidsssm.methods.ssm.sensitivity import Sensitivity
 from bidsssm.methods.ssm.settings import SsmSettings
 from bidsssm.model.stages import ProfileStage, Transform
 from bidsssm.report.parts import (
+    BarPanel,
     Block,
     Chart,
     Panel,
+    PointPanel,
     ReportPart,
     ResultMap,
     ResultTable,
     Section,
+    StripPanel,
     section_of,
 )
 from bidsssm.report.sections.common import framed
@@ -37,7 +39,7 @@ from bidsssm.report.wording import joined, p_text
 
 _PAPER_CRITERION = 0.001
 _PCS_DRAWN = 3
-_LEFT_OUT = ("left out",)
+_LEFT_OUT = "left out"
 _RULES = {
     "variance": (
         "Of the components needed to reach 50% of the variance, those with p < 0.05 were kept"
@@ -56,18 +58,18 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
     details = result.details
     if details.is_pooled:
         settings = settings.model_copy(update={"components": "difference"})
-    own = (
+    particular = (
         pattern_part(result)
         + _components(details, settings, cast(ProfileStage, result.model.preparation).transform)
         + _leading(result)
         + stability_part(details.stability, result)
     )
     if len(result.model.groups) == 1:
-        own += ReportPart(summary=list(result.model.cautions[-1:]))
+        particular += ReportPart(summary=list(result.model.cautions[-1:]))
     if details.sensitivity:
-        own += _sensitivity(details.sensitivity, settings, result)
+        particular += _sensitivity(details.sensitivity, settings, result)
     if result.fit.target.within_person and settings.pca_on == "both":
-        own += ReportPart(
+        particular += ReportPart(
             methods=[
                 "In this paired design, components were found and chosen from the changes within "
                 "each person."
@@ -80,49 +82,26 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
         result,
         settings,
         findings=findings,
-        particular=own + _halves(result),
+        particular=particular + _halves(result),
         plots_global_mean=True,
     )
 
 
 def _components(details: SsmDetails, settings: SsmSettings, transform: Transform) -> ReportPart:
-    frame, shrunk = details.components.copy(), settings.rule in OF_EVERY_COMPONENT
+    frame = details.components
+    shrunk = settings.rule in OF_EVERY_COMPONENT
     chosen = frame[frame["selected"]]
-    frame["leading"] = frame["component"] <= (
-        LEADING if shrunk else max(LEADING, *chosen["component"])
-    )
-    frame["use"] = np.where(frame["selected"], "in the pattern", _LEFT_OUT[0])
     used = "every component" if shrunk else joined(f"PC{n}" for n in chosen["component"])
-    description = (
-        "Each component's share of the variance, Student's t-test between the groups in sample, "
-        "and its weight in the pattern."
-    )
-    table = ResultTable("components", "Components", description, frame, shown=0)
-    bars = Panel(
-        "bars",
-        table,
-        "component",
-        "variance_percent",
-        "Component",
-        "Variance (%)",
-        by="use",
-        where={"leading": True},
-        muted=_LEFT_OUT,
-    )
-    panels, summary, warnings, caption = [bars], [], [], "The leading components."
-    if (p := details.in_sample_p) is not None:
+    summary = []
+    warnings = []
+    p = details.in_sample_p
+    if p is not None:
         share = "" if shrunk else f", with {chosen['variance_percent'].sum():.1f}% of the variance"
         summary.append(
             f"The pattern is made of {used}{share}. In sample it "
             f"{'meets' if p <= _PAPER_CRITERION else 'misses'} the published "
             f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is a lenient test."
         )
-        panels.append(
-            replace(
-                bars, kind="points", y="p", y_label="p", y_lines={f"p = {ALPHA}": ALPHA}, log_y=True
-            )
-        )
-        caption += " p is from a t-test in sample, which is paired in a paired design."
     if details.fell_back:
         warnings.append(_fallback(settings, frame, details.candidates, used))
     if details.is_pooled:
@@ -135,10 +114,32 @@ def _components(details: SsmDetails, settings: SsmSettings, transform: Transform
         warnings.append(
             "The components separate the groups completely, so their weights are Firth's."
         )
-    section = Section(
-        "Components", [Chart("Variance and group difference", caption, tuple(panels))]
-    )
+    last_drawn = LEADING if shrunk else max(LEADING, *chosen["component"])
+    section = Section("Components", [_components_chart(details, last_drawn)])
     return ReportPart(summary, warnings, [section], _methods(settings, details, used, transform))
+
+
+def _components_chart(details: SsmDetails, last_drawn: int) -> Chart:
+    frame = details.components.copy()
+    frame["leading"] = frame["component"] <= last_drawn
+    frame["use"] = np.where(frame["selected"], "in the pattern", _LEFT_OUT)
+    description = (
+        "Each component's share of the variance, Student's t-test between the groups in sample, "
+        "and its weight in the pattern."
+    )
+    table = ResultTable("components", "Components", description, frame, shown=0)
+    rows: dict[str, Any] = {"where": {"leading": True}, "by": "use", "muted": (_LEFT_OUT,)}
+    panels: list[Panel] = [
+        BarPanel(table, "component", "variance_percent", "Component", "Variance (%)", **rows)
+    ]
+    caption = "The leading components."
+    if details.in_sample_p is not None:
+        alpha = {f"p = {ALPHA}": ALPHA}
+        panels.append(
+            PointPanel(table, "component", "p", "Component", "p", y_lines=alpha, log_y=True, **rows)
+        )
+        caption += " p is from a t-test in sample, which is paired in a paired design."
+    return Chart("Variance and group difference", caption, tuple(panels))
 
 
 def _fallback(settings: SsmSettings, frame: pd.DataFrame, candidates: int, used: str) -> str:
@@ -148,8 +149,7 @@ def _fallback(settings: SsmSettings, frame: pd.DataFrame, candidates: int, used:
     if later.min() < ALPHA / LEADING:
         text += (
             f" PC{candidates + int(later.argmin()) + 1}, which the rule does not consider, differs "
-            "more between "
-            "the "
+            "more between the "
             f'groups ({p_text(later.min())}). `components` = "best" would consider it, but a rule '
             "that is chosen after seeing the results makes the held-out figures optimistic."
         )
@@ -165,11 +165,9 @@ def _methods(
     if details.fell_back:
         choice += ", or the best of them if none was"
     if rule not in OF_EVERY_COMPONENT:
-        regression = (
-            "penalised logistic regression [@Firth1993]"
-            if details.separated
-            else "logistic regression"
-        )
+        regression = "logistic regression"
+        if details.separated:
+            regression = "penalised logistic regression [@Firth1993]"
         choice += f" ({used})"
         if details.components["selected"].sum() > 1:
             choice += f" and combined by {regression}"
@@ -181,7 +179,9 @@ def _methods(
 
 
 def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
-    cohort, scores, halves = result.cohort, result.scores, result.details.halves
+    cohort = result.cohort
+    scores = result.scores
+    halves = result.details.halves
     frame = scores[["participant_id", "session_id", "global_mean", "score"]].assign(
         group=np.array(cohort.groups)[cohort.labels], label=cohort.labels
     )
@@ -191,8 +191,8 @@ def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
     )
     wide = bool(frame["global_mean"].max() > 20 * frame["global_mean"].min())
     panels = (
-        Panel("strip", means, "group", "global_mean", "", "Global mean", by="group", log_y=wide),
-        Panel("points", means, "global_mean", "score", "Global mean", "Score", "group", log_x=wide),
+        StripPanel(means, "group", "global_mean", "", "Global mean", by="group", log_y=wide),
+        PointPanel(means, "global_mean", "score", "Global mean", "Score", by="group", log_x=wide),
     )
     description = (
         "Scores from the pattern's positive weights alone and from its negative ones, which sum "
@@ -202,17 +202,16 @@ def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
     caption = (
         "The derivation scans, in their own units. The score should not follow the global mean."
     )
-    blocks: list[Block] = (
-        [ResultTable("halves", "Halves and global mean", description, halves)]
-        if len(halves)
-        else []
-    )
+    blocks: list[Block] = []
+    if len(halves):
+        blocks.append(ResultTable("halves", "Halves and global mean", description, halves))
     blocks += [Chart("Global mean", caption, panels), *_subgroups(result)]
     return section_of("Halves, global mean and subgroups", blocks)
 
 
 def _subgroups(result: AnalysisResult[SsmDetails]) -> list[Block]:
-    if len(labels := result.details.subgroups) < 2:
+    labels = result.details.subgroups
+    if len(labels) < 2:
         return []
     description = (
         "Every label of the group column, whether or not it derived: the mean and SD of z and of "
@@ -220,6 +219,8 @@ def _subgroups(result: AnalysisResult[SsmDetails]) -> list[Block]:
         "compared only between scans in the same units."
     )
     table = ResultTable("subgroups", "Subgroups", description, labels)
+    if len(labels) == 2:
+        return [table]
     frame = result.scores[["participant_id", "session_id", "group", "z", "global_mean"]].dropna()
     frame = frame.iloc[
         np.argsort(pd.Index(labels["label"]).get_indexer(pd.Index(frame["group"])), kind="stable")
@@ -228,21 +229,15 @@ def _subgroups(result: AnalysisResult[SsmDetails]) -> list[Block]:
         "subgroupvalues", "Subgroups", "Each labelled scan's z and global mean.", frame, 0
     )
     panels = tuple(
-        Panel("strip", scans, "group", y, "", name, by="group")
+        StripPanel(scans, "group", y, "", name, by="group")
         for y, name in (("z", "z"), ("global_mean", "Global mean"))
     )
-    return (
-        [table, Chart("Subgroups", "Each point is a scan; bars are medians.", panels)]
-        if len(labels) > 2
-        else [table]
-    )
+    return [table, Chart("Subgroups", "Each point is a scan; bars are medians.", panels)]
 
 
 def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
-    leading, selected = (
-        cast(LeadingComponents, result.details.leading),
-        result.details.components["selected"],
-    )
+    leading = cast(LeadingComponents, result.details.leading)
+    selected = result.details.components["selected"]
     names = [f"PC{number}" for number in leading.tests["component"]]
     scores = pd.concat(
         [
@@ -255,15 +250,12 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
         "Each component alone, signed so that cases score higher: a t-test in the derivation, and "
         "the AUC and t-test in other people. p is not corrected for the number of components."
     )
-    maps = {
-        f"{name}, {share:.1f}% of the variance": ResultMap(
-            name.lower(), f"{name}, z-scored.", standardised(weights)
-        )
-        for at, (name, weights, share) in enumerate(
-            zip(names, leading.weights, leading.tests["variance_percent"], strict=True)
-        )
-        if at < _PCS_DRAWN or (selected[at] and not selected.all())
-    }
+    maps = {}
+    components = zip(names, leading.weights, leading.tests["variance_percent"], strict=True)
+    for at, (name, weights, share) in enumerate(components):
+        if at < _PCS_DRAWN or (selected[at] and not selected.all()):
+            label = f"{name}, {share:.1f}% of the variance"
+            maps[label] = ResultMap(name.lower(), f"{name}, z-scored.", standardised(weights))
     return section_of(
         "Leading components",
         [
@@ -285,8 +277,21 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
     )
 
 
+def _variant_maps(sensitivity: Sensitivity) -> dict[str, ResultMap]:
+    if not sensitivity.canvas:
+        return {}
+    maps = {}
+    for name, weights in sensitivity.weights.items():
+        known = ~np.isnan(weights)
+        z = np.zeros(len(weights))
+        z[known] = standardised(weights[known])
+        key = "variant" + "".join(map(str.capitalize, re.findall("[a-z0-9]+", name.lower())))
+        maps[name] = ResultMap(key, f"The z-scored pattern: {name}.", z, canvas=sensitivity.canvas)
+    return maps
+
+
 def _sensitivity(
-    found: Sensitivity, settings: SsmSettings, result: AnalysisResult[SsmDetails]
+    sensitivity: Sensitivity, settings: SsmSettings, result: AnalysisResult[SsmDetails]
 ) -> ReportPart:
     description = (
         "The derivation and its validation, repeated on the same folds with one setting changed. "
@@ -295,15 +300,14 @@ def _sensitivity(
     )
     if not isinstance(settings.rule, str):
         description += " The positive half has other PCs, so it takes the rule 'variance'."
-    table = ResultTable("sensitivity", "Sensitivity to the settings", description, found.variants)
-    skipped = [f"Not possible here: {name} ({why})." for name, why in found.impossible.items()]
+    table = ResultTable(
+        "sensitivity", "Sensitivity to the settings", description, sensitivity.variants
+    )
+    skipped = [
+        f"Not possible here: {name} ({why})." for name, why in sensitivity.impossible.items()
+    ]
     methods = "Masks, component rules and transforms were varied in a sensitivity analysis."
-    maps = {}
-    for name, weights in found.weights.items() if found.canvas else ():
-        known, z = ~np.isnan(weights), np.zeros(len(weights))
-        z[known] = standardised(weights[known])
-        key = "variant" + "".join(map(str.capitalize, re.findall("[a-z0-9]+", name.lower())))
-        maps[name] = ResultMap(key, f"The z-scored pattern: {name}.", z, canvas=found.canvas)
+    maps = _variant_maps(sensitivity)
     components = (
         "The leading components under each transform, with R² to the reported pattern and of "
         "their scores to the log of the global mean."
@@ -316,15 +320,15 @@ def _sensitivity(
             "variantcomponents",
             "Components of the variants",
             components,
-            found.components,
+            sensitivity.components,
             60,
-            display=found.components[found.components["component"] <= 3],
+            display=sensitivity.components[sensitivity.components["component"] <= 3],
         ),
         ResultTable(
             "variantpairs",
             "Each two variants",
             "R² over what both masks hold, and over in-sample scores.",
-            found.pairs,
+            sensitivity.pairs,
             10,
         ),
     ]

@@ -1,7 +1,5 @@
 """The pattern of a trend: each person's trajectory, and the rates of change."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from bidsssm.core.errors import listing
@@ -9,21 +7,33 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import EVERYONE
 from bidsssm.methods.trend.analysis import TrendDetails
 from bidsssm.methods.trend.settings import TrendSettings
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, section_of
+from bidsssm.report.parts import Block, Chart, PathPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.regression_sections import regression_findings, regression_part
 from bidsssm.report.wording import difference_text, p_text
 
 
 def describe(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> ReportPart:
-    cohort, details = result.cohort, result.details
-    unit = (
-        "visit"
-        if settings.order
-        else "year"
-        if cohort.time_is_dates
-        else f"unit of {settings.time}"
+    findings = regression_findings(result, settings, _trajectories(result, settings))
+    findings += _rates(result.details, _time_unit(result, settings))
+    particular = regression_part(
+        result,
+        settings,
+        "within each person, time was regressed on the principal components of their changes",
     )
+    return framed(
+        result, settings, findings=findings, particular=particular, compares_sessions=False
+    )
+
+
+def _time_unit(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> str:
+    if settings.order:
+        return "visit"
+    return "year" if result.cohort.time_is_dates else f"unit of {settings.time}"
+
+
+def _trajectories(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> Chart:
+    cohort = result.cohort
     frame = result.scores[["participant_id", "session_id", "z"]].assign(
         time=cohort.scans["value"], group=cohort.scans["group"].astype(object).fillna(EVERYONE)
     )
@@ -32,27 +42,34 @@ def describe(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> R
         "One line a person, from a pattern that was derived without them. z refers to everyone's "
         "first visit."
     )
-    table = ResultTable("trajectories", "Trajectories", caption, frame, shown=0)
-    x, label = (
-        ("session_id", "Session")
-        if settings.order
-        else ("time", "Years since the first visit" if cohort.time_is_dates else str(settings.time))
-    )
     if settings.order:
-        table = replace(table, frame=frame.sort_values("time", kind="stable"))
-    panel = Panel("paths", table, x, "z", label, "z", by="group", path="participant_id")
+        frame = frame.sort_values("time", kind="stable")
+        x = "session_id"
+        label = "Session"
+    else:
+        x = "time"
+        label = "Years since the first visit" if cohort.time_is_dates else str(settings.time)
+    table = ResultTable("trajectories", "Trajectories", caption, frame, shown=0)
+    panel = PathPanel(table, x, "z", label, "z", by="group", path="participant_id")
+    return Chart("Trajectories", caption, (panel,))
+
+
+def _rates(details: TrendDetails, unit: str) -> ReportPart:
     against = details.people.loc[details.people["rate"] <= 0, "participant_id"]
     # A rate a day needs more decimals than a rate a year.
     rates = {
-        name: "{:z.3g} ({:z.3g} to {:z.3g})".format(*own[:3]) for name, own in details.rates.items()
+        name: f"{rate.value:z.3g} ({rate.lower:z.3g} to {rate.upper:z.3g})"
+        for name, rate in details.rates.items()
     }
+    overall = rates.pop(EVERYONE)
+    named = f" ({listing(against, 5)})" if len(against) else ""
     summary = [
-        f"{len(against)} of {len(details.people)} people go against the "
-        f"trend{f' ({listing(against, 5)})' if len(against) else ''}. "
-        f"The held-out z changes by {rates.pop(EVERYONE)} a {unit}."
+        f"{len(against)} of {len(details.people)} people go against the trend{named}. "
+        f"The held-out z changes by {overall} a {unit}."
     ]
     rows = dict(details.rates)
-    if (difference := details.difference) is not None:
+    difference = details.difference
+    if difference is not None:
         first, second = rates
         summary.append(
             f"The rate is {rates[second]} in {second} and {rates[first]} in {first}, a difference "
@@ -76,14 +93,4 @@ def describe(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> R
             10,
         ),
     ]
-    findings = (
-        regression_findings(result, settings, Chart("Trajectories", caption, (panel,)))
-        + ReportPart(summary)
-        + section_of("Rates", blocks, is_main=True)
-    )
-    own = regression_part(
-        result,
-        settings,
-        "within each person, time was regressed on the principal components of their changes",
-    )
-    return framed(result, settings, findings=findings, particular=own, compares_sessions=False)
+    return ReportPart(summary) + section_of("Rates", blocks, is_main=True)

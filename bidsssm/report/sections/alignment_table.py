@@ -13,20 +13,20 @@ from bidsssm.model.registration_qc import fitted_sets
 from bidsssm.outputs.naming import as_label
 from bidsssm.report.parts import ReportPart, ResultTable, section_of
 
-_UNLIKELY, _MATERIAL_SHARE = 0.002, 0.04
+_UNLIKELY = 0.002
+_MATERIAL_SHARE = 0.04
 
 
 def alignment_part(result: AnalysisResult[Any]) -> ReportPart:
-    cohort, part = result.cohort, ReportPart()
-    for one in result.model.used_recipes:
-        if isinstance(one, TemplateRecipe) and one.realign and not one.realigns:
-            part += ReportPart(
-                warnings=[
-                    "The scans were not realigned, as they share too little anatomy or are of "
-                    "fewer than "
-                    "five people. A misplaced or mirrored scan can then pass the checks."
-                ]
+    cohort = result.cohort
+    part = ReportPart()
+    for used in result.model.used_recipes:
+        if isinstance(used, TemplateRecipe) and used.realign and not used.realigns:
+            warning = (
+                "The scans were not realigned, as they share too little anatomy or are of fewer "
+                "than five people. A misplaced or mirrored scan can then pass the checks."
             )
+            part += ReportPart(warnings=[warning])
     for recipe, template, fits in fitted_sets(result.model.used_recipes, result.fit.data):
         if not template.count:
             continue
@@ -43,9 +43,9 @@ def alignment_part(result: AnalysisResult[Any]) -> ReportPart:
             description += (
                 " These scans are too few or too symmetric for a mirror image to be told."
             )
-        key = "alignment" + (
-            as_label(recipe.name).capitalize() if len(result.fit.data.fits) > 1 else ""
-        )
+        key = "alignment"
+        if len(result.fit.data.fits) > 1:
+            key += as_label(recipe.name).capitalize()
         table = ResultTable(
             key, "Alignment", description, frame.sort_values("likeness").reset_index(), 5
         )
@@ -56,20 +56,22 @@ def alignment_part(result: AnalysisResult[Any]) -> ReportPart:
 
 
 def _unlike_resolution(cohort: Cohort, fits: RegistrationQc) -> list[str]:
+    if cohort.sites.told_by:
+        return []
     widths = fits.figures["resolution_mm"].to_numpy()
-    for label, group in enumerate(() if cohort.sites.told_by else cohort.groups[1:], start=1):
+    for label, group in enumerate(cohort.groups[1:], start=1):
         at = cohort.deriving & np.isin(cohort.labels, (0, label)) & np.isfinite(widths)
         case = cohort.labels[at] == label
         if min(case.sum(), (~case).sum()) < 3:
             continue
-        cases, controls = np.median(widths[at][case]), np.median(widths[at][~case])
+        cases = np.median(widths[at][case])
+        controls = np.median(widths[at][~case])
         ranks = np.argsort(np.argsort(widths[at]))[:, np.newaxis].astype(float)
         if abs(cases / controls - 1) > _MATERIAL_SHARE and student_p(ranks, case)[0] < _UNLIKELY:
             return [
                 f"The groups differ in measured resolution ({cases:.1f} mm in {group}, "
-                f"{controls:.1f} mm in "
-                f"{cohort.groups[0]}), though no site is recorded. If they come from different "
-                "scanners or "
-                "reconstructions, the pattern may be of that: give a `site_column`."
+                f"{controls:.1f} mm in {cohort.groups[0]}), though no site is recorded. If they "
+                "come from different scanners or reconstructions, the pattern may be of that: give "
+                "a `site_column`."
             ]
     return []

@@ -17,8 +17,7 @@ def comparison_part(comparison: Comparison) -> ReportPart:
     if comparison.apart:
         blocks.append(
             f"No other analysis has the same scans and groups as {', '.join(comparison.apart)}, so "
-            "there are "
-            "no identical folds on which to compare their performance."
+            "there are no identical folds on which to compare their performance."
         )
     if len(comparison.similarity):
         description = (
@@ -42,7 +41,7 @@ def comparison_part(comparison: Comparison) -> ReportPart:
 
 
 def _on_identical_folds(contest: Contest, key: str) -> list[Block]:
-    results = {name: own.summary for name, own in contest.assessments.items()}
+    results = {name: assessment.summary for name, assessment in contest.assessments.items()}
     description = (
         "Held-out results on one shared split of the same scans. SDs are over its repeats."
     )
@@ -54,11 +53,11 @@ def _on_identical_folds(contest: Contest, key: str) -> list[Block]:
         for frame in (table.frame, table.display):
             frame.insert(1, "case", contest.cases)
     for name in ("auc", "sensitivity", "specificity"):
-        table.frame[f"{name}_sd_over_repeats"] = table.display[f"{name[:4]}_sd"] = contest.spread[
-            name
-        ]
+        table.frame[f"{name}_sd_over_repeats"] = contest.spread[name]
+        table.display[f"{name[:4]}_sd"] = contest.spread[name]
     roc = roc_panel(
-        f"roc{key}", {name: own.curves[""] for name, own in contest.assessments.items()}
+        f"roc{key}",
+        {name: assessment.curves[""] for name, assessment in contest.assessments.items()},
     )
     return [
         table,

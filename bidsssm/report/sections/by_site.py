@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from bidsssm.core.cohort import SCANNER, SITE
+from bidsssm.core.cohort import SCANNER, SITE, Cohort
 from bidsssm.core.sites import Sites
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import AnalysisSettings
@@ -38,9 +38,29 @@ def sites_line(sites: Sites) -> str:
 
 
 def sites_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> ReportPart:
-    cohort, sites = result.cohort, result.model.sites
+    """Empty unless the cohort's sites are told apart."""
+    cohort = result.cohort
     if not cohort.sites.told_by:
         return ReportPart()
+    blocks: list[Block] = [sites_line(cohort.sites), _counts_table(cohort, result.model.sites)]
+    if result.model.sites.confounded:
+        return section_of("Sites", blocks, is_main=True)
+    summary = []
+    if result.sites:
+        blocks += _performance_tables(result.sites)
+        summary = _in_words(result.sites)
+    correction = result.fit.correction
+    harmonised_by = settings.harmonise if correction and correction.sites else "none"
+    methods = (
+        f"The scans came from {len(cohort.sites.known)} sites, by which folds were stratified. "
+        f"{_HOW[harmonised_by]}"
+    )
+    return ReportPart(summary=summary, methods=[methods]) + section_of(
+        "Sites", blocks, is_main=True
+    )
+
+
+def _counts_table(cohort: Cohort, sites: Sites) -> ResultTable:
     people = cohort.facts.loc[cohort.deriving, [SITE, SCANNER]].assign(
         group=cohort.group_names[cohort.deriving]
     )
@@ -59,72 +79,52 @@ def sites_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> Repor
         f"A site with fewer than {FEWEST_AT_A_SITE} people or {FEWEST_CONTROLS} controls is pooled "
         "with the other small ones, and one with no control is left out."
     )
-    blocks: list[Block] = [
-        sites_line(cohort.sites),
-        ResultTable("sites", "Derivation scans by site", rule, frame),
-    ]
-    if sites.confounded:
-        return section_of("Sites", blocks, is_main=True)
-    summary = []
-    if found := result.sites:
-        for key, title, rows, description in (
-            (
-                "bysite",
-                "Performance at each site",
-                found.held_out,
-                "Held-out results among each site's own people.",
-            ),
-            (
-                "siteleftout",
-                "Performance with the site left out",
-                found.left_out,
-                "From a model that saw nobody of that site, referred to its own controls where "
-                "there are groups. This is what to expect elsewhere, after calibration.",
-            ),
-        ):
-            if rows:
-                blocks.append(
-                    performance_table(
-                        key, title, f"{description} The scores are taken as given.", rows, "site"
-                    )
-                )
-        summary = _in_words(found)
-        if found.q2:
-            frame = pd.DataFrame(found.q2.items(), columns=["prediction", "q2"])
-            blocks.append(
-                ResultTable(
-                    "siteq2",
-                    "How much is site",
-                    "Held-out Q² from each site's mean alone, of the differences within sites, and "
-                    "with each site left out.",
-                    frame,
-                )
-            )
-    how = _HOW[
-        settings.harmonise if result.fit.correction and result.fit.correction.sites else "none"
-    ]
-    methods = (
-        f"The scans came from {len(cohort.sites.known)} sites, by which folds were stratified. "
-        f"{how}"
-    )
-    return ReportPart(summary=summary, methods=[methods]) + section_of(
-        "Sites", blocks, is_main=True
-    )
+    return ResultTable("sites", "Derivation scans by site", rule, frame)
 
 
-def _in_words(found: SitePerformance) -> list[str]:
-    if q2 := found.q2:
-        elsewhere = (
-            f" With each site left out in turn it is {q2['each site left out']:z.2f}."
-            if "each site left out" in q2
-            else ""
+def _performance_tables(performance: SitePerformance) -> list[ResultTable]:
+    tables = []
+    if performance.held_out:
+        title = "Performance at each site"
+        description = (
+            "Held-out results among each site's own people. The scores are taken as given."
         )
+        tables.append(performance_table("bysite", title, description, performance.held_out, "site"))
+    if performance.left_out:
+        title = "Performance with the site left out"
+        description = (
+            "From a model that saw nobody of that site, referred to its own controls where there "
+            "are groups. This is what to expect elsewhere, after calibration. The scores are taken "
+            "as given."
+        )
+        tables.append(
+            performance_table("siteleftout", title, description, performance.left_out, "site")
+        )
+    if performance.q2:
+        description = (
+            "Held-out Q² from each site's mean alone, of the differences within sites, and with "
+            "each site left out."
+        )
+        frame = pd.DataFrame(performance.q2.items(), columns=["prediction", "q2"])
+        tables.append(ResultTable("siteq2", "How much is site", description, frame))
+    return tables
+
+
+def _in_words(performance: SitePerformance) -> list[str]:
+    if q2 := performance.q2:
+        elsewhere = ""
+        if "each site left out" in q2:
+            elsewhere = f" With each site left out in turn it is {q2['each site left out']:z.2f}."
         return [
             f"The site alone predicts the outcome with a Q² of {q2['site alone']:z.2f}. Within "
             "sites, where it cannot help, the pattern's Q² is "
             f"{q2['within sites']:z.2f}.{elsewhere}"
         ]
-    areas = [one.auc for one in found.left_out.values() if isinstance(one, Discrimination)]
+    areas = [
+        figures.auc
+        for figures in performance.left_out.values()
+        if isinstance(figures, Discrimination)
+    ]
     if not areas:
         return []
     return [

@@ -8,11 +8,21 @@ import pandas as pd
 
 from bidsssm.core.cohort import scan_names
 from bidsssm.core.errors import listing
+from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.associations import Balance, long_format
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role, TwoGroupSettings
 from bidsssm.model.schema import Discrimination
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section, section_of
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    PathPanel,
+    PointPanel,
+    ReportPart,
+    ResultTable,
+    Section,
+    section_of,
+)
 from bidsssm.report.sections.performance_tables import performance_table
 from bidsssm.report.wording import joined, p_text, so_many, with_interval
 from bidsssm.validation.permutation import SIGNIFICANCE
@@ -25,41 +35,34 @@ def associations_part(
     return covariates + _clinical(result, settings.columns_of(Role.CLINICAL), plots_global_mean)
 
 
-def _balance(found: list[Balance], control: str) -> tuple[list[Block], list[str]]:
-    rows, warnings = [], []
-    for one in found:
-        if np.isnan(one.difference):
-            cases, controls = (
-                listing(so_many(int(n), k) for k, n in own.items())
-                for own in (one.cases, one.controls)
-            )
-            gap = "is distributed differently"
-        else:
-            decimals = max(
-                1,
-                -int(
-                    np.floor(
-                        np.log10(
-                            max(one.cases["sd"], one.controls["sd"], abs(one.difference) / 2) / 3
-                        )
-                    )
-                ),
-            )
-            cases, controls = (
-                f"{own['mean']:.{decimals}f} ± {own['sd']:.{decimals}f}"
-                for own in (one.cases, one.controls)
-            )
-            gap = (
-                f"is {abs(one.difference):.3g} {'higher' if one.difference > 0 else 'lower'} on "
-                "average"
-            )
-        rows.append(vars(one) | {"cases": cases, "controls": controls})
-        if one.p < SIGNIFICANCE:
+def _group_text(balance: Balance, group: dict[str, float]) -> str:
+    """The cases or the controls: their counts by category, or their mean and SD."""
+    if np.isnan(balance.difference):
+        return listing(so_many(int(count), category) for category, count in group.items())
+    scale = max(balance.cases["sd"], balance.controls["sd"], abs(balance.difference) / 2)
+    decimals = max(1, -int(np.floor(np.log10(scale / 3))))
+    return f"{group['mean']:.{decimals}f} ± {group['sd']:.{decimals}f}"
+
+
+def _gap_text(difference: float) -> str:
+    if np.isnan(difference):
+        return "is distributed differently"
+    return f"is {abs(difference):.3g} {'higher' if difference > 0 else 'lower'} on average"
+
+
+def _balance(balances: list[Balance], control: str) -> tuple[list[Block], list[str]]:
+    rows = []
+    warnings = []
+    for balance in balances:
+        cases = _group_text(balance, balance.cases)
+        controls = _group_text(balance, balance.controls)
+        rows.append(vars(balance) | {"cases": cases, "controls": controls})
+        if balance.p < SIGNIFICANCE:
             warnings.append(
-                f"The groups are not matched: {one.covariate} {gap} in {one.group} ({cases}) than "
-                "in "
-                f"{control} ({controls}; {p_text(one.p)}). Part of what separates them "
-                f"may be {one.covariate} and not the disease."
+                f"The groups are not matched: {balance.covariate} {_gap_text(balance.difference)} "
+                f"in {balance.group} ({cases}) than in {control} ({controls}; "
+                f"{p_text(balance.p)}). Part of what separates them may be {balance.covariate} and "
+                "not the disease."
             )
     description = (
         "The derivation's groups: mean ± SD with a t-test, paired in a paired design, or counts "
@@ -70,14 +73,16 @@ def _balance(found: list[Balance], control: str) -> tuple[list[Block], list[str]
 
 
 def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
-    adjustment, scores = result.model.adjustment, result.scores
+    adjustment = result.model.adjustment
+    scores = result.scores
     blocks, warnings = _balance(result.associations.balance, result.model.groups[0])
     if adjustment is None:
         advice = " Set `covariates` to get adjusted z-scores." if can_adjust else ""
-        return ReportPart(warnings=[w + advice for w in warnings]) + section_of(
+        return ReportPart(warnings=[warning + advice for warning in warnings]) + section_of(
             "Covariates", blocks
         )
-    names, summary = result.cohort.covariates, []
+    names = result.cohort.covariates
+    summary = []
     if lacking := scan_names(scores[scores["z"].notna() & scores["z_adjusted"].isna()]):
         warnings.append(
             "These scans lack a covariate, or have a value unlike any control's, so they have "
@@ -110,11 +115,9 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
     return ReportPart(summary, warnings, [], [methods]) + section_of("Covariates", blocks)
 
 
-def _scatter(table: ResultTable, names: tuple[str, ...]) -> tuple[Panel, ...]:
+def _scatter(table: ResultTable, names: tuple[str, ...]) -> tuple[PointPanel, ...]:
     return tuple(
-        Panel(
-            "points", table, "value", "z", name, "z", by="group", where={"column": name}, fit=True
-        )
+        PointPanel(table, "value", "z", name, "z", by="group", where={"column": name}, fit=True)
         for name in names
     )
 
@@ -165,7 +168,10 @@ def _clinical(
         blocks.append(
             Chart("Global mean against clinical measures", "In the scans' own units.", panels)
         )
-    features = {name.casefold() for name in getattr(result.model.space, "names", ())}
+    space = result.model.space
+    features = (
+        {name.casefold() for name in space.names} if isinstance(space, MeasureSpace) else set()
+    )
     warnings = [
         f"The score is computed from {name}, so its correlation with that is circular."
         for name in columns
@@ -176,7 +182,9 @@ def _clinical(
 
 
 def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
-    pairs, retest, scores = result.associations.changes, result.associations.retest, result.scores
+    pairs = result.associations.changes
+    retest = result.associations.retest
+    scores = result.scores
     if pairs.empty:
         return ReportPart()
     summary = []
@@ -186,13 +194,12 @@ def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
         icc = with_interval(row["icc"], (row["icc_lower"], row["icc_upper"]))
         summary.append(
             f"From {row['first']} to {row['later']}, z changed by {row['mean_change']:+.2f} on "
-            f"average in {row['n']} "
-            f"{who}{test}, with an ICC of {icc}."
+            f"average in {row['n']} {who}{test}, with an ICC of {icc}."
         )
     repeated = scores["participant_id"].isin(pairs["participant_id"]) & scores["z"].notna()
     frame = scores.loc[repeated, ["participant_id", "session_id", "z"]]
     paths = ResultTable("sessionvalues", "Sessions", "z of each repeated scan.", frame, shown=0)
-    panel = Panel("paths", paths, "session_id", "z", "Session", "z", path="participant_id")
+    panel = PathPanel(paths, "session_id", "z", "Session", "z", path="participant_id")
     caption = "One line a person. All scans of a derivation participant are held out together."
     blocks: list[Block] = [
         Chart("z from session to session", caption, (panel,)),

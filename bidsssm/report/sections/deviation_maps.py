@@ -11,17 +11,21 @@ from bidsssm.core.spaces import Canvas, VoxelSpace
 from bidsssm.model.deviation import LEVEL_PERCENTILE, Deviation, by_region
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import Norms
-from bidsssm.report.parts import Block, BrainMap, Chart, Layer, Panel, ResultMap, ResultTable
+from bidsssm.report.parts import Block, BrainMap, Chart, Layer, RankingPanel, ResultMap, ResultTable
 from bidsssm.report.region_names import plain_name, side_of
 from bidsssm.report.sections.pattern import standardised
 from bidsssm.report.wording import joined
 
-_REGIONS_SHOWN, _MEASURES_DRAWN = 6, 12
-_FAINT_T, _STRONGEST_T = 2, 6
+_REGIONS_SHOWN = 6
+_MEASURES_DRAWN = 12
+_FAINT_T = 2
+_STRONGEST_T = 6
 _NOTABLE_SHARE = 0.05
+_TITLE = "Deviation from the controls"
 
 
 def why_no_deviation(model: FittedModel, row: pd.Series) -> str:
+    """Completes "There is no deviation map: ..."."""
     if model.norms is None:
         return (
             "the model holds no controls' norms, which takes at least seven of them, and enough "
@@ -35,7 +39,8 @@ def why_no_deviation(model: FittedModel, row: pd.Series) -> str:
 
 def regions_table(model: FittedModel, deviation: Deviation, data: Measurements) -> ResultTable:
     """A row for each region in the file, and for each pair of them in the report."""
-    frame, norms = by_region(deviation, data), cast(Norms, model.norms)
+    frame = by_region(deviation, data)
+    norms = cast(Norms, model.norms)
     pairs = [side_of(name) for name in frame["region"]]
     change = dict(zip(pairs, frame["change"], strict=True))
     frame.insert(1, "direction", np.where(frame["t"] < 0, "lower", "higher"))
@@ -44,34 +49,25 @@ def regions_table(model: FittedModel, deviation: Deviation, data: Measurements) 
         for name, _ in pairs
     ]
     is_aal = data.atlas is not None and data.atlas.name == AAL95
-    unit, rows = "%" if norms.in_percent else "", dict[str, dict[str, object]]()
-    for (name, _), own in zip(pairs, frame.to_dict("records"), strict=True):
+    of_voxels = isinstance(data.space, VoxelSpace)
+    rows: dict[str, dict[str, object]] = {}
+    for (name, _), region in zip(pairs, frame.to_dict("records"), strict=True):
+        if name in rows:
+            continue
         sizes = {
-            heading: None
-            if value is None or np.isnan(value)
-            else (f"{value:+z.0f}%" if unit else f"{value:+.3g}").replace("-", "−")
-            for heading, value in {
-                "left": change.get((name, "left")),
-                "right": change.get((name, "right")),
-                "left less right": own["left_less_right"],
-                "unpaired": change.get((name, "none")),
-            }.items()
+            "left": change.get((name, "left")),
+            "right": change.get((name, "right")),
+            "left less right": region["left_less_right"],
+            "unpaired": change.get((name, "none")),
         }
-        beyond = (
-            _share_text(own["beyond"])
-            if isinstance(data.space, VoxelSpace)
-            else bool(own["beyond"])
-        )
-        rows.setdefault(
-            name,
-            {
-                "region": plain_name(name) if is_aal else name,
-                "direction": own["direction"],
-                **sizes,
-                "t": own["t"],
-                "beyond the threshold": beyond,
-            },
-        )
+        beyond = region["beyond"]
+        rows[name] = {
+            "region": plain_name(name) if is_aal else name,
+            "direction": region["direction"],
+            **{heading: _change_text(size, norms) for heading, size in sizes.items()},
+            "t": region["t"],
+            "beyond the threshold": _share_text(beyond) if of_voxels else bool(beyond),
+        }
     description = (
         "The regions furthest from what is expected, with the change on each side. The last two "
         "columns are of the side that is further."
@@ -87,44 +83,50 @@ def regions_table(model: FittedModel, deviation: Deviation, data: Measurements) 
     )
 
 
+def _change_text(change: float | None, norms: Norms) -> str | None:
+    if change is None or np.isnan(change):
+        return None
+    text = f"{change:+z.0f}%" if norms.in_percent else f"{change:+.3g}"
+    return text.replace("-", "−")
+
+
 def _share_text(share: float) -> str:
-    return "none of it" if not share else "under 1%" if share < 0.005 else f"{share:.0%} of it"
+    if not share:
+        return "none of it"
+    return "under 1%" if share < 0.005 else f"{share:.0%} of it"
+
+
+def _feature_noun(model: FittedModel) -> str:
+    if isinstance(model.space, VoxelSpace):
+        return "place"
+    return "region" if model.is_pattern else "measure"
 
 
 def deviation_sentence(
     model: FittedModel, deviation: Deviation, table: ResultTable, *, is_above: bool
 ) -> str:
     """`is_above` says that the pattern's score is above its limit."""
-    what = (
-        "place"
-        if isinstance(model.space, VoxelSpace)
-        else "region"
-        if model.is_pattern
-        else "measure"
-    )
+    what = _feature_noun(model)
     if not deviation.beyond.any():
-        how = (
-            ". That threshold is strict, so this does not speak against the score"
-            if is_above
-            else ""
-        )
-        return f"No single {what} deviates from the controls beyond the threshold{how}."
-    frame, shown = table.frame, cast(pd.DataFrame, table.display)
+        sentence = f"No single {what} deviates from the controls beyond the threshold."
+        if is_above:
+            sentence += " That threshold is strict, so this does not speak against the score."
+        return sentence
+    frame = table.frame
+    shown = cast(pd.DataFrame, table.display)
     if frame.empty:
         return f"Some {what}s are beyond the controls' range."
     structures = frame["region"].map(lambda name: side_of(name)[0])
     names = structures.map(dict(zip(structures.unique(), shown["region"], strict=True)))
     # A few voxels do not speak for a region, so then the table's leaders are named.
     notable = frame["beyond"] >= _NOTABLE_SHARE
-    if what == "place":
-        notable |= structures.isin(structures.unique()[:3]) & (
-            frame["direction"] == frame.at[0, "direction"]
-        )
-    parts = [
-        f"{direction} in "
-        f"{', '.join(own.unique()[:3])}{' and elsewhere' if own.nunique() > 3 else ''}"
-        for direction, own in names[notable].groupby(frame["direction"], sort=False)
-    ]
+    if isinstance(model.space, VoxelSpace):
+        is_leader = structures.isin(structures.unique()[:3])
+        notable |= is_leader & (frame["direction"] == frame.at[0, "direction"])
+    parts = []
+    for direction, regions in names[notable].groupby(frame["direction"], sort=False):
+        more = " and elsewhere" if regions.nunique() > 3 else ""
+        parts.append(f"{direction} in {', '.join(regions.unique()[:3])}{more}")
     if isinstance(model.space, VoxelSpace):
         ml = deviation.beyond.sum() * np.prod(model.space.grid.voxel_mm) / 1000
         size = f"{ml:.0f} ml" if ml >= 1 else "Under 1 ml"
@@ -138,6 +140,7 @@ def deviation_sentence(
 def deviation_blocks(
     model: FittedModel, deviation: Deviation, data: Measurements, table: ResultTable
 ) -> list[Block]:
+    """Maps of voxels or a chart of regions, and then the table."""
     norms = cast(Norms, model.norms)
     given = f", given {joined(name.strip() for name in norms.levels)}" if norms.levels else ""
     caption = f"This person against {norms.count} controls{given}, as t."
@@ -149,28 +152,35 @@ def deviation_blocks(
         )
     limit = f"|t| = {deviation.threshold:.1f}, which one control in twenty exceeds anywhere"
     if not isinstance(data.space, VoxelSpace):
-        frame = table.frame.assign(largest=np.arange(len(table.frame)) < _MEASURES_DRAWN)
-        lines = {"": -deviation.threshold, " ": deviation.threshold}
-        panel = Panel(
-            "ranking",
-            ResultTable("", "", "", frame, 0),
-            "t",
-            "region",
-            "t",
-            "",
-            where={"largest": True},
-            x_lines=lines,
+        caption += f" The dashed lines are at {limit}."
+        return [Chart(_TITLE, caption, (_largest_panel(deviation, table),)), table]
+    caption += (
+        f" Blue is lower and red higher. Outlined parts are beyond {limit}; other coloured ones "
+        "are beyond 2, as parts of any brain are."
+    )
+    canvas = cast(Canvas, data.canvas)
+    in_mni = cast(FileRecipe, model.recipes[0]).in_mni
+    layers = _layers(model, deviation)
+    blocks: list[Block] = [BrainMap(_TITLE, caption, canvas, in_mni, layers)]
+    if in_mni:
+        blocks.append(
+            BrainMap(
+                "On the cortical surface", "The same maps.", canvas, in_mni, layers, on_surface=True
+            )
         )
-        return [
-            Chart(
-                "Deviation from the controls",
-                f"{caption} The dashed lines are at {limit}.",
-                (panel,),
-            ),
-            table,
-        ]
-    canvas, in_mni = cast(Canvas, data.canvas), cast(FileRecipe, model.recipes[0]).in_mni
-    own = Layer(
+    return [*blocks, table]
+
+
+def _largest_panel(deviation: Deviation, table: ResultTable) -> RankingPanel:
+    frame = table.frame.assign(largest=np.arange(len(table.frame)) < _MEASURES_DRAWN)
+    drawn = ResultTable("", "", "", frame, 0)
+    lines = {"": -deviation.threshold, " ": deviation.threshold}
+    return RankingPanel(drawn, "t", "region", "t", "", where={"largest": True}, x_lines=lines)
+
+
+def _layers(model: FittedModel, deviation: Deviation) -> tuple[Layer, ...]:
+    """The person's map, and under it the model's first pattern if it has one."""
+    person = Layer(
         ResultMap("", "", deviation.t),
         "t",
         deviation.beyond,
@@ -178,32 +188,8 @@ def deviation_blocks(
         reach=_STRONGEST_T,
         label="This person",
     )
-    patterns = [
-        Layer(
-            ResultMap("", "", standardised(pattern.weights)),
-            label=f"The pattern of {group if len(model.groups) > 1 else model.name}",
-        )
-        for pattern, group in zip(
-            model.patterns[:1], model.groups[len(model.groups) > 1 :], strict=False
-        )
-    ]
-    caption += (
-        f" Blue is lower and red higher. Outlined parts are beyond {limit}; other coloured ones "
-        "are beyond "
-        "2, as parts of any brain are."
-    )
-    blocks: list[Block] = [
-        BrainMap("Deviation from the controls", caption, canvas, in_mni, (own, *patterns))
-    ]
-    if in_mni:
-        blocks.append(
-            BrainMap(
-                "On the cortical surface",
-                "The same maps.",
-                canvas,
-                in_mni,
-                (own, *patterns),
-                on_surface=True,
-            )
-        )
-    return [*blocks, table]
+    if not model.patterns:
+        return (person,)
+    name = model.groups[1] if len(model.groups) > 1 else model.name
+    weights = ResultMap("", "", standardised(model.patterns[0].weights))
+    return person, Layer(weights, label=f"The pattern of {name}")

@@ -7,8 +7,9 @@ from bidsssm.core.sites import device_key
 from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample
+from bidsssm.model.stages import ControlReference
 from bidsssm.model.verdicts import leading_z
-from bidsssm.report.parts import Chart, Panel, ResultTable
+from bidsssm.report.parts import Chart, PathPanel, ResultTable
 from bidsssm.report.sections.performance_tables import limit_name
 
 _FEWEST_DAYS = 90
@@ -20,30 +21,31 @@ def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
     if column is None:
         return sessions.assign(value=np.nan, change=np.nan)
     value = sessions[column].astype(float)
-    first, tainted = int(value.notna().argmax()), partly_in_sample(model, sessions)
+    first = int(value.notna().argmax())
+    tainted = partly_in_sample(model, sessions)
     # Scanners differ by more than a year of disease does.
     scanners = sessions.reindex(columns=["scanner"])["scanner"].astype(object).fillna("")
     sites = scanners.map(device_key).to_numpy()
-    comparable = (tainted == tainted[first]) & (
-        (sites == sites[first])
-        | (sites == "")
-        | (sites[first] == "")
-        | sessions.get("site", pd.Series(index=sessions.index)).notna().to_numpy()
-    )
+    same_scanner = (sites == sites[first]) | (sites == "") | (sites[first] == "")
+    has_site = sessions.get("site", pd.Series(index=sessions.index)).notna().to_numpy()
+    comparable = (tainted == tainted[first]) & (same_scanner | has_site)
     return sessions.assign(value=value, change=(value - value.iloc[first]).where(comparable))
 
 
 def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
-    own = followed(model, sessions).dropna(subset="change")
-    if len(own) < 2:
+    """None unless two sessions can be compared."""
+    comparable = followed(model, sessions).dropna(subset="change")
+    if len(comparable) < 2:
         return None
-    what = "The prediction" if "predicted" in own else "z"
-    change, first, last = own["change"].iloc[-1], *own["session_id"].iloc[[0, -1]]
+    what = "The prediction" if "predicted" in comparable else "z"
+    change = comparable["change"].iloc[-1]
+    first, last = comparable["session_id"].iloc[[0, -1]]
     sentence = f"{what} changed by {change:+.2f} from {first} to {last}"
-    days = (own["date"] - own["date"].min()).dt.days
+    days = (comparable["date"] - comparable["date"].min()).dt.days
     if days.notna().all() and days.max() >= _FEWEST_DAYS:
-        sentence += f", at {np.polyfit(days / DAYS_A_YEAR, own['value'], 1)[0]:+.2f} a year"
-    limit = getattr(model.reference, "retest_limit", None)
+        sentence += f", at {np.polyfit(days / DAYS_A_YEAR, comparable['value'], 1)[0]:+.2f} a year"
+    reference = model.reference
+    limit = reference.retest_limit if isinstance(reference, ControlReference) else None
     if limit is None:
         return (
             f"{sentence}. The model has no repeated scans of controls, so it cannot say how much "
@@ -54,13 +56,13 @@ def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
 
 
 def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) -> ResultTable:
-    own = followed(model, sessions)
-    frame = own.filter(
+    changes = followed(model, sessions)
+    frame = changes.filter(
         regex=r"^(session_id|scan_date|status|verdict|z|z_lower|z_upper|z_adjusted|predicted|probability.*|decision)$"
     )
     frame = frame[sorted(frame.columns, key=lambda name: name not in ("session_id", "scan_date"))]
-    if ordered and own["value"].notna().any():
-        frame = frame.assign(change=own["change"])
+    if ordered and changes["value"].notna().any():
+        frame = frame.assign(change=changes["change"])
     description = (
         "Every session scored with this model. A change is from the first, where the two can be "
         "compared."
@@ -70,14 +72,18 @@ def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) ->
 
 def trajectory(results: list[tuple[FittedModel, pd.DataFrame]]) -> Chart | None:
     """Of the models that give a z, against the dates if every session has one."""
-    parts = [followed(model, own).assign(model=model.name) for model, own in results if "z" in own]
-    if not parts or len(frame := pd.concat(parts).dropna(subset="value")) <= len(parts):
+    with_z = [(model, sessions) for model, sessions in results if "z" in sessions]
+    if not with_z:
+        return None
+    parts = [followed(model, sessions).assign(model=model.name) for model, sessions in with_z]
+    frame = pd.concat(parts).dropna(subset="value")
+    if len(frame) <= len(parts):
         return None
     is_dated = bool(frame["date"].notna().all())
-    lead = next(model for model, own in results if "z" in own)
-    limit = leading_z(lead, parts[0])[1].dropna()
-    panel = Panel(
-        "paths",
+    lead, _ = with_z[0]
+    _, limit = leading_z(lead, parts[0])
+    limit = limit.dropna()
+    panel = PathPanel(
         ResultTable("", "", "", frame, 0),
         "date" if is_dated else "session_id",
         "value",

@@ -10,7 +10,7 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.stability import SIMILAR_PATTERN
 from bidsssm.model.schema import Change, Discrimination, Figures, FittedModel, Prediction
 from bidsssm.model.stages import OutcomeReference
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, section_of
+from bidsssm.report.parts import Block, Chart, PointPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, permutation_text, with_interval
 from bidsssm.validation.cross_validation import MOST_RESAMPLED
 from bidsssm.validation.folds import QUICK_FOLDS
@@ -25,7 +25,9 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
             beyond = " beyond the covariates" if is_adjusted else ""
             return f"Q² of {with_interval(figures.q2, figures.q2_interval)}{beyond}"
         case Discrimination(within_person=None):
-            kind = "mean AUC" if figures.per_class else "adjusted AUC" if is_adjusted else "AUC"
+            kind = "adjusted AUC" if is_adjusted else "AUC"
+            if figures.per_class:
+                kind = "mean AUC"
             return f"{kind} of {with_interval(figures.auc, figures.auc_interval)}"
     change = figures if isinstance(figures, Change) else cast(Change, figures.within_person)
     lower, upper = change.right_way_interval
@@ -38,11 +40,9 @@ def claim_of(model: FittedModel) -> str:
         return f"predicts {model.reference.column}"
     if len(model.groups) == 1:
         return "rises over the visits"
-    return (
-        f"tells {joined(model.groups)} apart"
-        if len(model.groups) > 2
-        else f"tells {model.groups[1]} from {model.groups[0]}"
-    )
+    if len(model.groups) > 2:
+        return f"tells {joined(model.groups)} apart"
+    return f"tells {model.groups[1]} from {model.groups[0]}"
 
 
 def standing(model: FittedModel) -> str | None:
@@ -63,11 +63,9 @@ def standing(model: FittedModel) -> str | None:
 
 
 def headline(result: AnalysisResult[Any]) -> ReportPart:
-    model, test, held_out = (
-        result.model,
-        result.fit.validation.test,
-        result.model.performance.held_out,
-    )
+    model = result.model
+    test = result.fit.validation.test
+    held_out = result.model.performance.held_out
     if model.sites.confounded:
         sentence = (
             "There is no verdict, because no site holds enough of what is to be told apart. Any "
@@ -82,11 +80,9 @@ def headline(result: AnalysisResult[Any]) -> ReportPart:
     if result.sites and result.sites.q2:
         figure += f", which is {result.sites.q2['within sites']:z.2f} within sites,"
     if test is None or test.found is None:
-        why = (
-            "There were too few permutations to reach p = 0.05"
-            if test
-            else "No permutation test was run"
-        )
+        why = "No permutation test was run"
+        if test:
+            why = "There were too few permutations to reach p = 0.05"
         return ReportPart(summary=[f"The model is untested, and has {figure.rstrip(',')}. {why}."])
     figure += f" and {permutation_text(test.p, len(test.null))}"
     figure += _tested_figure(result, held_out, test)
@@ -125,7 +121,8 @@ def _tested_figure(result: AnalysisResult[Any], shown: Figures, test: Permutatio
 
 def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], list[str]]:
     """The permutations as a table, and the methods of the validation."""
-    validation, cohort, methods = result.fit.validation, result.cohort, []
+    validation = result.fit.validation
+    methods = []
     if result.model.performance.held_out:
         methods.append(f"Performance was estimated by {how}.")
         if validation.resampled:
@@ -137,59 +134,61 @@ def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], li
                 f"{len(validation.resampled)} bootstrap resamples of participants{smaller}, so "
                 "they allow for training."
             )
-    if (test := validation.test) is None:
+    test = validation.test
+    if test is None:
         return [], methods
-    within = (
-        " within each person"
-        if result.fit.target.within_person
-        else " within sites"
-        if cohort.sites.names
-        else ""
-    )
-    what = (
-        "the labels"
-        if result.fit.target.covariates is None
-        else "the residuals from the covariates [@Freedman1983]"
-    )
-    quick = (
-        f", on one repeat of {QUICK_FOLDS} folds and stopping once the outcome was settled "
-        "[@Besag1991]"
-        if test.is_quick
-        else ""
-    )
-    through = f"through the whole procedure{quick}"
+    return [_null_table(result, test)], methods + _permutation_methods(result, test)
+
+
+def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> list[str]:
+    target = result.fit.target
+    what = "the labels"
+    if target.covariates is not None:
+        what = "the residuals from the covariates [@Freedman1983]"
+    if target.within_person:
+        what += " within each person"
+    elif result.cohort.sites.names:
+        what += " within sites"
+    through = "through the whole procedure"
     if test.is_split:
         through = "in one half of the people, as scored by a model of the other half"
-    methods.append(
+    elif test.is_quick:
+        through += (
+            f", on one repeat of {QUICK_FOLDS} folds and stopping once the outcome was settled "
+            "[@Besag1991]"
+        )
+    methods = [
         f"Significance is that of held-out performance under {len(test.null):,} permutations of "
-        f"{what}{within}, {through}."
-    )
+        f"{what}, {through}."
+    ]
     if test.is_quick:
         methods.append(
             "Of that test's own figure and the reported one, the lower was compared with the "
             "permutations."
         )
-    name = (
-        "right_way"
-        if result.fit.target.within_person
-        else "q2"
-        if isinstance(result.fit.target, Outcome)
-        else "auc"
-    )
+    return methods
+
+
+def _null_table(result: AnalysisResult[Any], test: PermutationTest) -> ResultTable:
+    if result.fit.target.within_person:
+        name = "right_way"
+    elif isinstance(result.fit.target, Outcome):
+        name = "q2"
+    else:
+        name = "auc"
     frame = pd.DataFrame({"permutation": np.arange(1, len(test.null) + 1), name: test.null})
-    return [
-        ResultTable("null", "Permutations", "Held-out performance of each permutation.", frame, 0)
-    ], methods
+    return ResultTable(
+        "null", "Permutations", "Held-out performance of each permutation.", frame, 0
+    )
 
 
 def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
-    if (found := result.calibration) is None:
+    calibration = result.calibration
+    if calibration is None:
         return ReportPart()
-    slope = (
-        "cannot be estimated, as the groups separate"
-        if np.isnan(found.slope)
-        else f"is {found.slope:.2f}"
-    )
+    slope = f"is {calibration.slope:.2f}"
+    if np.isnan(calibration.slope):
+        slope = "cannot be estimated, as the groups separate"
     caption = (
         "Held-out probabilities, in fifths, against how often they came true under the assumed "
         f"priors. The calibration slope {slope}: "
@@ -197,10 +196,13 @@ def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
         "cohort the slope is itself uncertain."
     )
     table = ResultTable(
-        "calibration", "Calibration", caption, found.bins.assign(slope=found.slope), shown=0
+        "calibration",
+        "Calibration",
+        caption,
+        calibration.bins.assign(slope=calibration.slope),
+        shown=0,
     )
-    panel = Panel(
-        "points",
+    panel = PointPanel(
         table,
         "probability",
         "observed",
@@ -212,12 +214,14 @@ def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
 
 
 def influence_part(result: AnalysisResult[Any]) -> ReportPart:
-    if not (tried := result.fit.influence):
+    """What leaving out each person does to the pattern or the selection."""
+    tried = result.fit.influence
+    if not tried:
         return ReportPart()
-    frame = pd.DataFrame(tried).assign(material=[one.is_material for one in tried])
-    frame = frame.assign(
-        **{name: frame[name].map(", ".join) for name in ("lost", "gained")}
-    ).sort_values("similarity", kind="stable")
+    frame = pd.DataFrame(tried).assign(material=[person.is_material for person in tried])
+    for name in ("lost", "gained"):
+        frame[name] = frame[name].map(", ".join)
+    frame = frame.sort_values("similarity", kind="stable")
     description = (
         "The derivation again without each person, with its tuning unchanged. A pattern changes "
         f"materially if it correlates with the whole one at under {SIMILAR_PATTERN}, "
@@ -230,7 +234,8 @@ def influence_part(result: AnalysisResult[Any]) -> ReportPart:
         frame,
         min(10, max(3, int(frame["material"].sum()))),
     )
-    material = sorted((one for one in tried if one.is_material), key=lambda one: one.similarity)
+    material = [person for person in tried if person.is_material]
+    material.sort(key=lambda person: person.similarity)
     warnings = []
     if material and result.model.found is not False:
         worst = material[0]
@@ -241,9 +246,9 @@ def influence_part(result: AnalysisResult[Any]) -> ReportPart:
                 f"{listing(worst.gained, 4) or 'nothing'}"
             )
         what = "the main hubs" if worst.what == "hubs" else f"the {worst.what}"
+        people = dict.fromkeys(person.participant_id for person in material)
         warnings.append(
-            f"Leaving out one person changes {what} materially: "
-            f"{listing(dict.fromkeys(one.participant_id for one in material), 5)}. Without "
+            f"Leaving out one person changes {what} materially: {listing(people, 5)}. Without "
             f"{worst.participant_id}, {change}."
         )
     return ReportPart(warnings=warnings) + section_of("Influence", [table])

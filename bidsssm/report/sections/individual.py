@@ -1,6 +1,5 @@
 """What one model says of one person, for a reader who has a minute."""
 
-from dataclasses import replace
 from itertools import combinations
 from typing import cast
 
@@ -22,8 +21,16 @@ from bidsssm.model.stages import (
     OutcomeReference,
 )
 from bidsssm.model.verdicts import ABOVE, INCONCLUSIVE, WITHIN, leading_quantiles
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section
-from bidsssm.report.sections.class_scores import score_panels
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    LinePanel,
+    RankingPanel,
+    ReportPart,
+    ResultTable,
+    Section,
+)
+from bidsssm.report.sections.class_scores import score_axes
 from bidsssm.report.sections.follow_up import change_sentence, sessions_table
 from bidsssm.report.sections.headline import figure_text, standing
 from bidsssm.report.sections.performance_tables import limit_name
@@ -36,11 +43,13 @@ from bidsssm.report.wording import (
     so_many,
 )
 
-_REGIONS_DRAWN, _FEATURES_DRAWN = 8, 25
+_REGIONS_DRAWN = 8
+_FEATURES_DRAWN = 25
 
 
 def _which(result: PersonResult) -> str:
-    what, session = "scan" if result.model.is_pattern else "record", result.row["session_id"]
+    what = "scan" if result.model.is_pattern else "record"
+    session = result.row["session_id"]
     return f"The {what} of {session}" if session and len(result.sessions) > 1 else f"This {what}"
 
 
@@ -56,12 +65,15 @@ def _no_verdict(result: PersonResult) -> str:
 
 
 def individual_part(result: PersonResult) -> ReportPart:
-    model, row = result.model, result.row
+    """The result in sentences, its warnings, and this model's own figures."""
+    model = result.model
+    row = result.row
     blocks: list[Block] = []
     if row["status"] == "declined":
         summary = [f"{_which(result)} was declined, and has no score: {row['reason']}."]
     elif isinstance(model.decision, DifferentialDecision):
-        summary, blocks = _diagnosis(result, model.decision), [_clouds(model, row)]
+        summary = _diagnosis(result, model.decision)
+        blocks = [_clouds(model, row)]
     elif "predicted" in row:
         summary = _prediction(result)
     elif not result.has_z:
@@ -69,8 +81,10 @@ def individual_part(result: PersonResult) -> ReportPart:
             f"{_which(result)} scores {row['score']:.3g}, and the model has no z to judge that by."
         ]
     else:
-        summary, blocks = _expression(result), [*_background(result)]
-        if result.scan and (regions := _contributions(model, *result.scan)):
+        summary = _expression(result)
+        blocks = list(_background(result))
+        regions = _contributions(model, *result.scan) if result.scan else None
+        if regions:
             caption = (
                 "Each one's part in the distance from the controls' average. A large region "
                 "counts for more, and a loss where the pattern is negative raises the score."
@@ -80,20 +94,23 @@ def individual_part(result: PersonResult) -> ReportPart:
         summary.append("This person was in the derivation, so the result is the held-out one.")
     if len(result.sessions) > 1:
         blocks.append(sessions_table(model, result.sessions, result.ordered))
-        if result.ordered and (change := change_sentence(model, result.sessions)):
+        change = change_sentence(model, result.sessions) if result.ordered else None
+        if change:
             summary.append(change)
     warnings = [text for text in _warnings(result) if text not in summary]
     return ReportPart(summary, warnings, [Section("", blocks)], _track_record(model))
 
 
 def _warnings(result: PersonResult) -> list[str]:
-    model, row, facts = result.model, result.row, result.facts
+    model = result.model
+    row = result.row
+    facts = result.facts
     warnings = list(filter(None, [standing(model), *model.cautions]))
     if row["status"] == "flagged" and row.get("reason_codes") not in OF_THE_MODEL:
         warnings.insert(0, f"{_which(result)} is flagged: {row['reason']}.")
     if row["role"] == "derivation" and row["status"] == "scored" and not row["is_held_out"]:
         warnings.append("This scan was in the derivation, and its z is in sample.")
-    if result.has_z and result.z[0] < -2 * result.z[3]:
+    if result.has_z and result.z.value < -2 * result.z.limit:
         warnings.append("A z this far below the controls' is unusual too, so check the data.")
     if model.adjustment and result.is_adjusted:
         warnings += [
@@ -102,13 +119,13 @@ def _warnings(result: PersonResult) -> list[str]:
             for name, (low, high) in model.adjustment.ranges.items()
             if name in facts and not low <= facts[name] <= high
         ]
-    warnings += [
-        f"The other visit {own['session_id']} is {own['status']}: {own['reason']}."
-        for _, own in result.sessions.iterrows()
-        if own["status"] != "scored"
-        and own["session_id"] != row["session_id"]
-        and own["reason"] != row["reason"]
-    ]
+    for _, visit in result.sessions.iterrows():
+        if visit["status"] == "scored" or visit["session_id"] == row["session_id"]:
+            continue
+        if visit["reason"] != row["reason"]:
+            warnings.append(
+                f"The other visit {visit['session_id']} is {visit['status']}: {visit['reason']}."
+            )
     if len(result.sessions) > 1 and not result.ordered:
         warnings.append(
             "The order of the sessions is unknown, so this may not be the latest, and no "
@@ -128,7 +145,8 @@ def _z_text(result: PersonResult) -> str:
 
 def _on_this_side(result: PersonResult) -> str | None:
     """How many of each group fall on the person's side of the limit."""
-    model, figures = result.model, result.model.performance.held_out
+    model = result.model
+    figures = result.model.performance.held_out
     if (
         not isinstance(figures, Discrimination)
         or figures.sensitivity_at_limit is None
@@ -136,7 +154,8 @@ def _on_this_side(result: PersonResult) -> str | None:
     ):
         return None
     shares = np.array([figures.sensitivity_at_limit, 1 - figures.specificity_at_limit])
-    if not (is_above := result.z[0] > result.z[3]):
+    is_above = result.z.value > result.z.limit
+    if not is_above:
         shares = 1 - shares
     cases, controls = (
         f"{round(share * size)} of {so_many(size, group)} ({round(share * size) / size:.0%})"
@@ -148,7 +167,9 @@ def _on_this_side(result: PersonResult) -> str | None:
 
 
 def _expression(result: PersonResult) -> list[str]:
-    model, which, (z, lower, upper, limit) = result.model, _which(result), result.z
+    model = result.model
+    which = _which(result)
+    z = result.z
     if result.verdict is None:
         return [_no_verdict(result), f"For the record, {_z_text(result)}."]
     lead = (
@@ -162,35 +183,37 @@ def _expression(result: PersonResult) -> list[str]:
     summary = [lead]
     if side := _on_this_side(result):
         summary.append(f"In held-out scans, {side}.")
-    elif ranges := [
-        f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in leading_quantiles(model).items()
-    ]:
+    elif quantiles := leading_quantiles(model):
+        ranges = [f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in quantiles.items()]
         summary.append(f"Nine in ten of each reference group lie within these z: {joined(ranges)}.")
     if result.verdict == WITHIN and len(leading_quantiles(model)) == 2:
         summary[-1] += (
             f" At most about one in ten of the {model.groups[1]} scans scored as low as this."
         )
-    if result.verdict != INCONCLUSIVE and lower < limit < upper:
+    if result.verdict != INCONCLUSIVE and z.lower < z.limit < z.upper:
         summary.append(
             "The interval includes the limit, so another cohort's model might put this scan "
-            f"{'within' if z > limit else 'above'} it."
+            f"{'within' if z.value > z.limit else 'above'} it."
         )
     return summary
 
 
 def _background(result: PersonResult) -> list[str]:
-    model, reference = result.model, result.model.controls
-    whose = reference.sites.get(result.row.get("site", ""))
-    texts = [
-        f"z counts standard deviations from {so_many((whose or reference).count, model.groups[0])} "
-        "of "
-        f"“{result.row['site'] if whose else reference.site}”, and "
-        f"5%{'' if reference.held_out else ' or more'} of such people exceed the limit."
-    ]
+    model = result.model
+    reference = result.model.controls
+    at_site = reference.sites.get(result.row.get("site", ""))
+    controls = so_many((at_site or reference).count, model.groups[0])
+    site = result.row["site"] if at_site else reference.site
+    share = "5%" if reference.held_out else "5% or more"
+    meaning = (
+        f"z counts standard deviations from {controls} of “{site}”, and {share} of such people "
+        "exceed the limit."
+    )
     if model.is_pattern:
-        texts[0] += (
+        meaning += (
             " Another scanner or reconstruction shifts z, unless the model is calibrated for it."
         )
+    texts = [meaning]
     if result.is_adjusted:
         texts.append(f"Without the adjustment, z = {result.row['z']:z.2f}.")
     return texts + (_probability(model, result.row) if result.verdict else [])
@@ -213,7 +236,8 @@ def _may_predict(result: PersonResult) -> bool:
 
 
 def _prediction(result: PersonResult) -> list[str]:
-    model, row = result.model, result.row
+    model = result.model
+    row = result.row
     name = cast(OutcomeReference, model.reference).column
     if np.isnan(row["predicted"]):
         return [_no_verdict(result)]
@@ -224,11 +248,8 @@ def _prediction(result: PersonResult) -> list[str]:
     if not _may_predict(result):
         return [_no_verdict(result), *summary]
     if pd.notna(row["observed"]):
-        side = (
-            "inside"
-            if row["predicted_lower"] <= row["observed"] <= row["predicted_upper"]
-            else "outside"
-        )
+        is_inside = row["predicted_lower"] <= row["observed"] <= row["predicted_upper"]
+        side = "inside" if is_inside else "outside"
         summary.append(
             f"The observed {name} is {row['observed']:g}, {side} that interval; predicted less "
             f"observed is {row['difference']:+.3g}."
@@ -237,30 +258,32 @@ def _prediction(result: PersonResult) -> list[str]:
 
 
 def _how_often_right(model: FittedModel, decided: str) -> float | None:
-    classes = getattr(model.performance.held_out, "per_class", None) or {}
-    return classes.get(decided, {}).get("PredictiveValue")
+    figures = model.performance.held_out
+    if not isinstance(figures, Discrimination) or not figures.per_class:
+        return None
+    return figures.per_class.get(decided, {}).get("PredictiveValue")
 
 
 def _diagnosis(result: PersonResult, decision: DifferentialDecision) -> list[str]:
-    model, row = result.model, result.row
+    model = result.model
+    row = result.row
     expressions = [
         f"{row[f'z_{name}']:z.2f} for {name}" for name in model.groups[1:] if f"z_{name}" in row
     ]
-    scores = (
-        [f"Against {model.groups[0]}, the patterns' z are {joined(expressions)}."]
-        if expressions
-        else []
-    )
+    scores = []
+    if expressions:
+        scores.append(f"Against {model.groups[0]}, the patterns' z are {joined(expressions)}.")
     if pd.isna(row["decision"]):
         return [_no_verdict(result), *scores]
     priors = class_priors_text(model.groups, decision.prevalence)
     outcome = f"{_which(result)} is most like {row['decision']}."
+    right = _how_often_right(model, row["decision"])
     if row["decision"] == INDETERMINATE:
         outcome = (
             "The result is indeterminate: no class reaches a probability of "
             f"{decision.threshold:.0%}."
         )
-    elif (right := _how_often_right(model, row["decision"])) is not None:
+    elif right is not None:
         outcome += f" In held-out scans, {right:.0%} of such decisions were right."
     chances = joined(
         f"{group} {chance_text(row[f'probability_{group}'])}" for group in model.groups
@@ -289,26 +312,34 @@ def _clouds(model: FittedModel, row: pd.Series) -> Chart:
         "This person (star), and ellipses that hold about 90% of each group's held-out scores."
     )
     table = ResultTable("reference", "Reference scores", caption, pd.concat(outlines), 0)
-    panels = tuple(replace(panel, kind="line") for panel in score_panels(model, table, row))
+    panels = tuple(
+        LinePanel(table, *pair, by="group", star=(row[pair.x], row[pair.y]))
+        for pair in score_axes(model)
+    )
     return Chart("Score against score", caption, panels)
+
+
+def _brief_diagnosis(model: FittedModel, decided: object) -> tuple[str, str]:
+    no_choice = f"It does not choose among {joined(model.groups)}."
+    if not isinstance(decided, str):
+        return "no verdict", no_choice
+    if decided == INDETERMINATE:
+        return INDETERMINATE, no_choice
+    right = _how_often_right(model, decided)
+    meaning = "" if right is None else f"{right:.0%} of such held-out decisions were right."
+    return f"most like {decided}", meaning
 
 
 def brief(result: PersonResult) -> tuple[str, str]:
     """The result and what it means, for a table of several models."""
-    model, row = result.model, result.row
+    model = result.model
+    row = result.row
     flag = " Flagged." if row["status"] == "flagged" else ""
     if row["status"] == "declined":
         return "declined", "There is no score."
     if isinstance(model.decision, DifferentialDecision):
-        if not isinstance(decided := row["decision"], str) or decided == INDETERMINATE:
-            return (
-                INDETERMINATE if decided == INDETERMINATE else "no verdict",
-                f"It does not choose among {joined(model.groups)}.{flag}",
-            )
-        right = _how_often_right(model, decided)
-        return f"most like {decided}", (
-            "" if right is None else f"{right:.0%} of such held-out decisions were right."
-        ) + flag
+        outcome, meaning = _brief_diagnosis(model, row["decision"])
+        return outcome, meaning + flag
     if "predicted" in row:
         outcome = f"predicts {row['predicted']:.3g}" if _may_predict(result) else "no verdict"
         return outcome, " ".join(_prediction(result)) + flag
@@ -316,7 +347,9 @@ def brief(result: PersonResult) -> tuple[str, str]:
         return "no verdict", _no_verdict(result)
     words = {ABOVE: "above the limit", WITHIN: "within the limit", INCONCLUSIVE: "does not tell"}
     side = _on_this_side(result)
-    return f"{words[result.verdict]}, z = {result.z[0]:z.2f}", (f"{side}." if side else "") + flag
+    return f"{words[result.verdict]}, z = {result.z.value:z.2f}", (
+        f"{side}." if side else ""
+    ) + flag
 
 
 def _track_record(model: FittedModel) -> list[str]:
@@ -324,20 +357,18 @@ def _track_record(model: FittedModel) -> list[str]:
     figures = [f"a {name} {figure_text(result)}" for name, result in known.items() if result]
     origin = f" It is calibrated from {model.origin.name}." if model.origin else ""
     record = f" and has {joined(figures)}" if figures else ""
-    blind = (
-        (
+    blind = ""
+    if model.known_scans is None and not model.fingerprints:
+        blind = (
             " The model file cannot recognise the people it was derived from, whose results would "
-            "be "
-            "in sample; for them, use the group level's output folder."
+            "be in sample; for them, use the group level's output folder."
         )
-        if model.known_scans is None and not model.fingerprints
-        else ""
-    )
     return [f"{model.name} was made by the method '{model.method}'{record}.{origin}{blind}"]
 
 
-def _contributions(model: FittedModel, data: Measurements, at: int) -> Panel | None:
-    if (parts := contributions(model, data, at)) is None:
+def _contributions(model: FittedModel, data: Measurements, at: int) -> RankingPanel | None:
+    parts = contributions(model, data, at)
+    if parts is None:
         return None
     frame = pd.DataFrame({"name": parts.index, "contribution": parts.to_numpy()})
     frame = frame[frame["contribution"] != 0].sort_values(
@@ -350,6 +381,6 @@ def _contributions(model: FittedModel, data: Measurements, at: int) -> Panel | N
         "need not sum to z, which refers to the controls' held-out mean and not to that in sample."
     )
     table = ResultTable("contributions", "Contributions", description, frame, shown=0)
-    return Panel(
-        "ranking", table, "contribution", "name", "Contribution to z", "", where={"largest": True}
+    return RankingPanel(
+        table, "contribution", "name", "Contribution to z", "", where={"largest": True}
     )

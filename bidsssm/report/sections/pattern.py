@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.features import FileRecipe
-from bidsssm.core.spaces import MeasureSpace, VoxelSpace
+from bidsssm.core.spaces import Canvas, MeasureSpace, VoxelSpace
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.stability import MOST_PEAKS_EACH_SIGN, PEAK_SEPARATION_MM, Stability
 from bidsssm.estimators.family_wise import FamilyWise
@@ -18,7 +18,7 @@ from bidsssm.report.parts import (
     BrainMap,
     Chart,
     Layer,
-    Panel,
+    RankingPanel,
     ReportPart,
     ResultMap,
     ResultTable,
@@ -29,7 +29,8 @@ from bidsssm.report.region_names import canvas_of
 from bidsssm.report.wording import joined
 from bidsssm.validation.permutation import SIGNIFICANCE
 
-_REGIONS_DRAWN, _MAPS_A_FIGURE = 20, 6
+_REGIONS_DRAWN = 20
+_MAPS_A_FIGURE = 6
 
 
 def standardised(weights: Floats) -> Floats:
@@ -40,18 +41,18 @@ def pattern_blocks(
     pattern: LinearDecision, result: AnalysisResult[Any], higher_in: str, group: str | None = None
 ) -> list[Block]:
     """The weights as maps, a figure and, for regions, a table. `group` has it alone."""
-    data, cohort = result.fit.data, result.cohort
+    data = result.fit.data
+    cohort = result.cohort
     stage = result.model.preparation
-    # Unlike measures are comparable only per SD.
-    z = (
-        pattern.weights * stage.sd
-        if isinstance(stage, MeasureStage)
-        else standardised(pattern.weights)
-    )
+    if isinstance(stage, MeasureStage):
+        z = pattern.weights * stage.sd  # unlike measures are comparable only per SD
+    else:
+        z = standardised(pattern.weights)
     z = z / (np.sqrt((z**2).mean()) or 1)
     blocks: list[Block] = []
     meaning = f"Red is relatively higher {higher_in}, and blue lower."
-    if (canvas := data.canvas) is not None:
+    canvas = data.canvas
+    if canvas is not None:
         z_map = ResultMap("z", f"Pattern weights, z-scored over the {data.space.unit}.", z, group)
         title = f"The {group} pattern" if group else "The pattern"
         slices = BrainMap(
@@ -77,7 +78,7 @@ def pattern_blocks(
         description = "Each region's weight, its z over regions, and the profile subtracted first."
         frame = frame.sort_values("weight", ascending=False, kind="stable")
         table = ResultTable("regions", "Regional weights", description, frame, shown=0, group=group)
-        panel = Panel("ranking", table, "z", "region", "Weight (z)", "", where={"largest": True})
+        panel = RankingPanel(table, "z", "region", "Weight (z)", "", where={"largest": True})
         blocks.append(Chart("The regions that weigh most", meaning, (panel,)))
     return blocks
 
@@ -86,29 +87,24 @@ def maps_side_by_side(
     title: str, caption: str, maps: dict[str, ResultMap], result: AnalysisResult[Any]
 ) -> list[Block]:
     """z-scored maps by their labels, at one threshold and on one scale, if there is a brain."""
-    if (canvas := result.fit.data.canvas) is None or not maps:
+    canvas = result.fit.data.canvas
+    if canvas is None:
         return []
-    layers = [Layer(own, label=label) for label, own in maps.items()]
-    return [
-        BrainMap(
-            title + (f", part {at // _MAPS_A_FIGURE + 1}" if len(layers) > _MAPS_A_FIGURE else ""),
-            caption,
-            canvas,
-            result.cohort.in_mni,
-            tuple(layers[at : at + _MAPS_A_FIGURE]),
-        )
-        for at in range(0, len(layers), _MAPS_A_FIGURE)
-    ]
+    layers = [Layer(statmap, label=label) for label, statmap in maps.items()]
+    figures: list[Block] = []
+    for number, start in enumerate(range(0, len(layers), _MAPS_A_FIGURE), start=1):
+        heading = f"{title}, part {number}" if len(layers) > _MAPS_A_FIGURE else title
+        shown = tuple(layers[start : start + _MAPS_A_FIGURE])
+        figures.append(BrainMap(heading, caption, canvas, result.cohort.in_mni, shown))
+    return figures
 
 
 def pattern_part(result: AnalysisResult[Any], *notes: str, slices_only: bool = False) -> ReportPart:
     """With `slices_only`, the other views of the pattern are folded away."""
     groups = result.model.groups
-    higher = (
-        f"in {groups[1]}"
-        if len(groups) > 1 and not result.model.origin
-        else "where the score is high"
-    )
+    higher = "where the score is high"
+    if len(groups) > 1 and not result.model.origin:
+        higher = f"in {groups[1]}"
     blocks = [*pattern_blocks(cast(LinearDecision, result.model.decision), result, higher), *notes]
     if not slices_only:
         return section_of("The pattern", blocks, is_main=True)
@@ -117,24 +113,23 @@ def pattern_part(result: AnalysisResult[Any], *notes: str, slices_only: bool = F
         for block in blocks[1:]
         if isinstance(block, Chart) or (isinstance(block, BrainMap) and block.on_surface)
     ]
-    return section_of(
-        "The pattern", [block for block in blocks if block not in more], is_main=True
-    ) + section_of("More of the pattern", more)
+    main = [block for block in blocks if block not in more]
+    return section_of("The pattern", main, is_main=True) + section_of("More of the pattern", more)
 
 
 def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> ReportPart:
+    """What the bootstrap shows of the weights; empty if there was none."""
     if stability is None:
         return ReportPart()
     failed = (
         f"{stability.failed:,} of {stability.resamples:,} bootstrap resamples could not be fitted"
     )
-    if (columns := stability.columns) is None:
+    columns = stability.columns
+    if columns is None:
         return ReportPart(warnings=[f"{failed}, so there are no stability maps."])
-    data, found, stable = (
-        result.fit.data,
-        result.model.found,
-        columns["stable"].to_numpy(),
-    )
+    data = result.fit.data
+    passed_test = result.model.found
+    stable = columns["stable"].to_numpy()
     blocks: list[Block] = [
         f"In {stable.mean():.0%} of the {data.space.unit}, the 95% bootstrap interval of the "
         "weight excludes zero; these are called stable. That answers which weights would recur in "
@@ -142,42 +137,20 @@ def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> 
         "Nothing is corrected for their number. A resampled pattern has the same length and more "
         "noise, so the interval of a strong weight can lie nearer zero than the weight itself."
     ]
-    if not found:
+    if not passed_test:
         blocks.append("Peaks are listed only for a pattern that has passed the permutation test.")
-    if (canvas := data.canvas) is not None:
-        icv, lower, upper = (columns[name].to_numpy() for name in ("icv", "lower", "upper"))
-        ratio = ResultMap(
-            "icv", "Weight over its bootstrap SD (inverse coefficient of variation).", icv
-        )
-        caption = (
-            f"Which weights are reproducible? {ratio.description} Only stable {data.space.unit} "
-            "are coloured."
-        )
-        blocks += [
-            ResultMap("lower", "2.5th percentile of the weight over the bootstrap.", lower),
-            ResultMap("upper", "97.5th percentile of the weight over the bootstrap.", upper),
-            ResultMap(
-                "stable",
-                "The weight's sign where its interval excludes zero.",
-                np.sign(lower) * stable,
-            ),
-            BrainMap(
-                "Stability",
-                caption,
-                canvas,
-                result.cohort.in_mni,
-                (Layer(ratio, "Weight / SD", stable),),
-            ),
-        ]
+    canvas = data.canvas
+    if canvas is not None:
+        blocks += _stability_maps(columns, canvas, result)
     if isinstance(data.space, MeasureSpace):
         frame = columns.set_axis(pd.Index(data.space.labels, name="region")).reset_index()
         if result.fit.differences:
             frame["p_fwe"] = result.fit.differences.p
         frame = frame.sort_values("icv", key=lambda v: -v.abs(), kind="stable")
         description = "Each region's weight, that over its bootstrap SD, and its 95% interval."
-        shown = min(_REGIONS_DRAWN, int(stable.sum())) if found else 0
+        shown = min(_REGIONS_DRAWN, int(stable.sum())) if passed_test else 0
         blocks.append(ResultTable("stability", "Stable regions", description, frame, shown))
-    elif found and stability.peaks is not None:
+    elif passed_test and stability.peaks is not None:
         blocks.append(_peaks(stability.peaks, result))
     methods = (
         f"The whole derivation was repeated in {stability.resamples:,} bootstrap resamples of "
@@ -188,6 +161,37 @@ def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> 
     return ReportPart([], warnings, [Section("Stability and peaks", blocks)], [methods])
 
 
+def _stability_maps(
+    columns: pd.DataFrame, canvas: Canvas, result: AnalysisResult[Any]
+) -> list[Block]:
+    unit = result.fit.data.space.unit
+    icv, lower, upper, stable = (
+        columns[name].to_numpy() for name in ("icv", "lower", "upper", "stable")
+    )
+    ratio = ResultMap(
+        "icv", "Weight over its bootstrap SD (inverse coefficient of variation).", icv
+    )
+    caption = (
+        f"Which weights are reproducible? {ratio.description} Only stable {unit} are coloured."
+    )
+    return [
+        ResultMap("lower", "2.5th percentile of the weight over the bootstrap.", lower),
+        ResultMap("upper", "97.5th percentile of the weight over the bootstrap.", upper),
+        ResultMap(
+            "stable",
+            "The weight's sign where its interval excludes zero.",
+            np.sign(lower) * stable,
+        ),
+        BrainMap(
+            "Stability",
+            caption,
+            canvas,
+            result.cohort.in_mni,
+            (Layer(ratio, "Weight / SD", stable),),
+        ),
+    ]
+
+
 def _peaks(peaks: pd.DataFrame, result: AnalysisResult[Any]) -> ResultTable:
     if result.fit.differences:
         peaks = peaks.assign(p_fwe=result.fit.differences.p[peaks["column"]])
@@ -196,38 +200,43 @@ def _peaks(peaks: pd.DataFrame, result: AnalysisResult[Any]) -> ResultTable:
     frame = peaks.iloc[np.argsort(peaks.groupby(peaks["icv"] > 0).cumcount() // 8, kind="stable")]
     description = (
         f"Stable peaks of the weight over its SD, at least {PEAK_SEPARATION_MM} mm apart and at "
-        "most "
-        f"{MOST_PEAKS_EACH_SIGN} of each sign, in mm of "
+        f"most {MOST_PEAKS_EACH_SIGN} of each sign, in mm of "
         f"{cast(FileRecipe, result.model.recipes[0]).space}."
     )
     description += (
         " A cluster is the stable voxels of that sign that touch the peak's. The family-wise p is "
-        "of "
-        "the data at that voxel, and not of its weight."
+        "of the data at that voxel, and not of its weight."
     )
     if result.fit.data.atlas:
         description += " Regions are those of AAL (Tzourio-Mazoyer et al. 2002)."
     return ResultTable("peaks", "Stable peaks", description, frame, shown=16)
 
 
+def _question(groups: tuple[str, ...], group: str | None) -> str:
+    if group:
+        return f"Where does {group} differ from {groups[0]}?"
+    if len(groups) > 1:
+        return "Where do the groups differ?"
+    return "Where do the data go with the outcome or with time?"
+
+
+def _allowed_for(result: AnalysisResult[Any]) -> str:
+    target = result.fit.target
+    if target.within_person:
+        return " within people"
+    if target.sites is not None or target.covariates is not None:
+        return ", given sites and covariates"
+    return ""
+
+
 def difference_blocks(
-    found: FamilyWise, result: AnalysisResult[Any], group: str | None = None
+    tests: FamilyWise, result: AnalysisResult[Any], group: str | None = None
 ) -> list[Block]:
-    data, target, beyond = result.fit.data, result.fit.target, found.p <= SIGNIFICANCE
-    question = (
-        f"Where does {group} differ from {result.model.groups[0]}?"
-        if group
-        else "Where do the groups differ?"
-        if len(result.model.groups) > 1
-        else "Where do the data go with the outcome or with time?"
-    )
-    given = (
-        " within people"
-        if target.within_person
-        else ", given sites and covariates"
-        if target.sites is not None or target.covariates is not None
-        else ""
-    )
+    """Each feature's own test, as maps or a table. `group` is one of several diseases."""
+    data = result.fit.data
+    beyond = tests.p <= SIGNIFICANCE
+    question = _question(result.model.groups, group)
+    given = _allowed_for(result)
     across = ", and for the number of diseases" if group else ""
     caption = (
         f"{question} The t of each of the {data.space.unit}{given}, shown where p ≤ 0.05 after "
@@ -235,13 +244,14 @@ def difference_blocks(
         f"{beyond.sum():,} of {len(beyond):,} pass."
     )
     blocks: list[Block] = []
-    if (canvas := data.canvas) is not None:
-        t_map = ResultMap("t", "Student's t of the prepared values.", found.t, group)
+    canvas = data.canvas
+    if canvas is not None:
+        t_map = ResultMap("t", "Student's t of the prepared values.", tests.t, group)
         blocks += [
             ResultMap(
                 "pfwe",
                 f"Family-wise p of that t, by permutation{across}. It is 1 outside the mask.",
-                found.p,
+                tests.p,
                 group,
                 outside=1,
             ),
@@ -255,7 +265,7 @@ def difference_blocks(
         ]
     if isinstance(data.space, MeasureSpace):
         frame = pd.DataFrame(
-            {"region": data.space.labels, "t": found.t, "p_fwe": found.p}
+            {"region": data.space.labels, "t": tests.t, "p_fwe": tests.p}
         ).sort_values("t", key=lambda t: -t.abs(), kind="stable")
         blocks.append(
             ResultTable(
@@ -287,20 +297,22 @@ def differences_part(result: AnalysisResult[Any]) -> ReportPart:
 def transform_text(transform: Transform) -> str:
     means = {"global": "its global mean", "reference": "its mean in the reference region"}
     steps = [f"divided by {means[transform.scaling]}"] if transform.scaling in means else []
-    steps += ["log-transformed"] if transform.log else []
-    steps.append(
-        f"centred on {means[transform.centring]}" if transform.centring in means else "not centred"
-    )
-    return (
-        f"Each scan was {joined(steps)}{'' if transform.log else ' (it was not log-transformed)'}"
-    )
+    if transform.log:
+        steps.append("log-transformed")
+    if transform.centring in means:
+        steps.append(f"centred on {means[transform.centring]}")
+    else:
+        steps.append("not centred")
+    aside = "" if transform.log else " (it was not log-transformed)"
+    return f"Each scan was {joined(steps)}{aside}"
 
 
 def measures_on_a_brain(
     title: str, caption: str, values: "pd.Series[float]", scale_label: str
 ) -> list[Block]:
     """Those of the named measures that AAL has a region for, if any."""
-    if (canvas := canvas_of(list(values.index))) is None:
+    canvas = canvas_of(list(values.index))
+    if canvas is None:
         return []
     drawn = values.to_numpy(dtype=float)
     layer = Layer(

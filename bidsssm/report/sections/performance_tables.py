@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bidsssm.core.cohort import NO_GROUP
 from bidsssm.derivation.associations import unseen
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.measure_stages import MeasureSettings
@@ -14,7 +15,17 @@ from bidsssm.derivation.settings import CvSettings
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
 from bidsssm.model.schema import Discrimination, Figures, FittedModel
-from bidsssm.report.parts import Block, Chart, Panel, ReportPart, ResultTable, Section, section_of
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    Panel,
+    ReportPart,
+    ResultTable,
+    RocPanel,
+    Section,
+    StripPanel,
+    section_of,
+)
 from bidsssm.report.sections.headline import figure_text, headline, testing_part
 from bidsssm.report.wording import (
     difference_text,
@@ -32,26 +43,33 @@ SETS = (
 )
 
 
+def _with_intervals(figures: Figures) -> dict[str, tuple[float, float, float]]:
+    """Each measure that has an interval, as its value and the two ends. Paired ones come first."""
+    measures = {}
+    if isinstance(figures, Discrimination) and figures.within_person:
+        measures = _with_intervals(figures.within_person)
+    fields = dict(figures)
+    for name, value in fields.items():
+        if f"{name}_interval" in fields:
+            lower, upper = fields[f"{name}_interval"]
+            measures[name] = (value, lower, upper)
+    return measures
+
+
 def performance_table(
     key: str, title: str, description: str, rows: Mapping[str, Figures], first: str = "set"
 ) -> ResultTable:
-    numbers, words = [], []
+    """A row for each set of figures, whose name is in the column `first`."""
+    numbers = []
+    words = []
     for name, result in rows.items():
         row: dict[str, object] = {first: name} | result.model_dump(
             include={"cases", "controls", "people"}
         )
-        worded, pairs = dict(row), getattr(result, "within_person", None)
-        for figures in filter(None, (pairs, result)):
-            for measure in (
-                name.removesuffix("_interval") for name, _ in figures if name.endswith("_interval")
-            ):
-                value, interval = getattr(figures, measure), getattr(figures, f"{measure}_interval")
-                row |= {
-                    measure: value,
-                    f"{measure}_lower": interval[0],
-                    f"{measure}_upper": interval[1],
-                }
-                worded[measure] = with_interval(value, interval)
+        worded = dict(row)
+        for measure, (value, lower, upper) in _with_intervals(result).items():
+            row |= {measure: value, f"{measure}_lower": lower, f"{measure}_upper": upper}
+            worded[measure] = with_interval(value, (lower, upper))
         at_limit = result.model_dump(
             include={"sensitivity_at_limit", "specificity_at_limit"}, exclude_none=True
         )
@@ -66,9 +84,11 @@ def performance_table(
     )
 
 
-def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> Panel:
+def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> RocPanel:
+    """Each curve is its false positive rates, its sensitivities and its area."""
     labels = {name: f"{name}, AUC {area:.2f}" for name, (*_, area) in curves.items()}
-    x, y = "false_positive_rate", "sensitivity"
+    x = "false_positive_rate"
+    y = "sensitivity"
     frame = pd.concat(
         pd.DataFrame({"curve": labels[name], x: false, y: true})
         for name, (false, true, _) in curves.items()
@@ -76,9 +96,7 @@ def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> P
     description = "ROC curves, averaged over the repeats of the validation where it has several."
     table = ResultTable(key, "ROC curves", description, frame, shown=0)
     muted = (labels[APPARENT],) if APPARENT in labels else ()
-    return Panel(
-        "line", table, x, y, "1 − specificity", "Sensitivity", by="curve", muted=muted, roc=True
-    )
+    return RocPanel(table, x, y, "1 − specificity", "Sensitivity", by="curve", muted=muted)
 
 
 def limit_name(model: FittedModel) -> str:
@@ -96,7 +114,8 @@ def split_text(fit: MethodFit[Any]) -> str:
 
 
 def fold_warnings(fit: MethodFit[Any], settings: CvSettings) -> list[str]:
-    folds, asked = fit.validation.folds, settings.folds
+    folds = fit.validation.folds
+    asked = settings.folds
     if len(folds) < settings.repeats:
         return ["`repeats` has no effect on leaving one out. Set `folds` too."]
     if asked is None or folds.max() + 1 >= asked:
@@ -109,6 +128,7 @@ def fold_warnings(fit: MethodFit[Any], settings: CvSettings) -> list[str]:
 def validated_findings(
     result: AnalysisResult[Any], settings: CvSettings, learnt: str
 ) -> ReportPart:
+    """The findings of a cross-validation. `learnt` lists what each fold learnt anew."""
     how = f"{split_text(result.fit)}, with {learnt} and the cut-off all learnt inside each fold"
     return findings_part(result, how, "Youden's cut-off") + ReportPart(
         warnings=fold_warnings(result.fit, settings)
@@ -116,10 +136,13 @@ def validated_findings(
 
 
 def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> ReportPart:
+    """The headline and the performance of a model of two groups, validated as `how` says."""
     model = result.model
     reference = model.controls
-    panels, blocks = [_scores_panel(result)], list[Block]()
-    if found := result.assessments:
+    assessments = result.assessments
+    panels: list[Panel] = [_scores_panel(result)]
+    blocks: list[Block] = []
+    if assessments:
         description = SETS.format(how=how)
         if reference.sd and reference.cutoff is not None:
             z = (reference.cutoff - reference.mean) / reference.sd
@@ -132,9 +155,10 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
                 " Scores are referred to the controls' sites and covariates, and called at the "
                 "normal limit."
             )
-        rows = {name: own.summary for name, own in found.items()}
+        rows = {name: assessment.summary for name, assessment in assessments.items()}
         blocks.append(performance_table("performance", "Performance", description, rows))
-        panels.append(roc_panel("roc", {name: own.curves[""] for name, own in found.items()}))
+        curves = {name: assessment.curves[""] for name, assessment in assessments.items()}
+        panels.append(roc_panel("roc", curves))
     caption = "Each point is a scan; bars are medians."
     if reference.sd and reference.held_out:
         caption += (
@@ -146,7 +170,8 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
             " Derivation scans have their in-sample z, so more than 5% of new controls may exceed "
             f"the {limit_name(model)}."
         )
-    chart = Chart("Scores by group" + (", and ROC curves" if found else ""), caption, tuple(panels))
+    title = "Scores by group, and ROC curves" if assessments else "Scores by group"
+    chart = Chart(title, caption, tuple(panels))
     tables, methods = testing_part(result, how)
     section = Section("Performance", [chart, *blocks, *tables], is_main=True)
     return headline(result) + ReportPart(_summary(result), [], [section], methods + _methods(model))
@@ -160,8 +185,12 @@ def _at_the_limit(figures: Discrimination) -> str:
 
 
 def _summary(result: AnalysisResult[Any]) -> list[str]:
-    model, cohort, scores, summary = result.model, result.cohort, result.scores, []
-    held_out, new = model.performance.held_out, model.performance.prospective
+    model = result.model
+    cohort = result.cohort
+    scores = result.scores
+    summary = []
+    held_out = model.performance.held_out
+    new = model.performance.prospective
     if not model.controls.sd or model.sites.confounded:
         return []
     if (
@@ -184,17 +213,18 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
         )
     elif others.any():
         above = (scores["z"] > scores["normal_limit"]).to_numpy()
-        counts = joined(
-            f"{above[at].sum()} of {so_many(at.sum(), name)}"
-            for label, name in enumerate(cohort.groups)
-            if (at := others & (cohort.labels == label)).any()
-        )
-        summary.append(f"Of the other people, {counts} exceed the {limit_name(model)}.")
+        counts = []
+        for label, name in enumerate(cohort.groups):
+            members = others & (cohort.labels == label)
+            if members.any():
+                counts.append(f"{above[members].sum()} of {so_many(members.sum(), name)}")
+        summary.append(f"Of the other people, {joined(counts)} exceed the {limit_name(model)}.")
     return summary
 
 
 def _methods(model: FittedModel) -> list[str]:
-    methods, reference = [], model.controls
+    methods = []
+    reference = model.controls
     if reference.sd:
         limit = "for each site" if reference.sites else f"z = {reference.normal_limit:.2f}"
         methods.append(
@@ -205,25 +235,24 @@ def _methods(model: FittedModel) -> list[str]:
     if reference.probability is not None:
         methods.append(
             "Out-of-fold scores were calibrated by Platt scaling with shrinkage. Probabilities "
-            "assume "
-            f"{prior_text(reference.probability.prevalence)}."
+            f"assume {prior_text(reference.probability.prevalence)}."
         )
     return methods
 
 
-def _scores_panel(result: AnalysisResult[Any]) -> Panel:
-    model, reference, cohort, scores = (
-        result.model,
-        result.model.controls,
-        result.cohort,
-        result.scores,
-    )
-    y, name = ("z", "z-score") if reference.sd else ("score", "score")
+def _scores_panel(result: AnalysisResult[Any]) -> StripPanel:
+    model = result.model
+    reference = result.model.controls
+    cohort = result.cohort
+    scores = result.scores
+    y = "z" if reference.sd else "score"
+    name = "z-score" if reference.sd else "score"
     if reference.adjustment:
-        y, name = "z_adjusted", "adjusted z-score"
+        y = "z_adjusted"
+        name = "adjusted z-score"
     frame = scores[["participant_id", "session_id", y]].assign(group=cohort.group_names)
     frame["set"] = frame["group"] + np.where(cohort.deriving, ", derivation", ", prospective")
-    others_last = cohort.labels % (len(cohort.groups) + 1)
+    others_last = np.where(cohort.labels == NO_GROUP, len(cohort.groups), cohort.labels)
     frame = frame.iloc[np.lexsort((cohort.group_names, others_last, ~cohort.deriving))]
     description = f"Each scan's {name}, group and role."
     table = ResultTable("groups", "Scores by group", description, frame.dropna(subset=y), shown=0)
@@ -231,20 +260,21 @@ def _scores_panel(result: AnalysisResult[Any]) -> Panel:
     limit = {limit_name(model): usual} if reference.sd else {}
     if reference.sd and reference.cutoff is not None:
         cutoff = (reference.cutoff - reference.mean) / reference.sd
-        limit |= {} if np.isclose(cutoff, reference.normal_limit) else {"cut-off": cutoff}
-    return Panel("strip", table, "set", y, "", f"{model.name} {name}", by="group", y_lines=limit)
+        if not np.isclose(cutoff, reference.normal_limit):
+            limit["cut-off"] = cutoff
+    return StripPanel(table, "set", y, "", f"{model.name} {name}", by="group", y_lines=limit)
 
 
 def model_part(model: FittedModel) -> ReportPart:
     """What a model file says of itself."""
-    rows = {name.replace("_", "-"): found for name, found in model.performance if found}
+    rows = {name.replace("_", "-"): figures for name, figures in model.performance if figures}
     table = performance_table("performance", "Performance", "", rows)
     return ReportPart(warnings=list(model.cautions)) + section_of("", [table], is_main=True)
 
 
 def differences_table(key: str, differences: Mapping[tuple[str, str], Estimate]) -> ResultTable:
     frame = pd.DataFrame(
-        [(*pair, *own) for pair, own in differences.items()],
+        [(*pair, *difference) for pair, difference in differences.items()],
         columns=["first", "second", "auc_difference", "lower", "upper", "p"],
     )
     description = (
@@ -252,7 +282,7 @@ def differences_table(key: str, differences: Mapping[tuple[str, str], Estimate])
         "validations in the same resamples of participants, "
         "and are not corrected for the number of pairs."
     )
-    words = [difference_text(own) for own in differences.values()]
+    words = [difference_text(difference) for difference in differences.values()]
     return ResultTable(
         key,
         "Paired differences",

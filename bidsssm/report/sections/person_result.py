@@ -1,6 +1,7 @@
 """A model's result for one person, from which every part of their page is made."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,15 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.deviation import Deviation
 from bidsssm.model.reference import z_limits
 from bidsssm.model.schema import FittedModel
+
+
+class JudgedZ(NamedTuple):
+    """A z, the ends of its 95% interval, and the limit that it is judged by."""
+
+    value: float
+    lower: float
+    upper: float
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -26,20 +36,15 @@ class PersonResult:
     deviation: Deviation | None = None
 
     @property
-    def z(self) -> tuple[float, float, float, float]:
-        """The z that the person is judged by, the ends of its interval, and its limit."""
+    def z(self) -> JudgedZ:
+        """The adjusted z where there is one, and otherwise the plain one."""
         row = self.row
+        controls = self.model.controls
         if self.model.adjustment is None or np.isnan(row["z_adjusted"]):
-            return (
-                row["z"],
-                row["z_lower"],
-                row["z_upper"],
-                row.get("normal_limit", self.model.controls.normal_limit),
-            )
-        lower, upper = z_limits(
-            self.model.controls, np.array([row["z_adjusted"]]), self.model.controls.count
-        )
-        return row["z_adjusted"], lower[0], upper[0], row["z_adjusted_limit"]
+            limit = row.get("normal_limit", controls.normal_limit)
+            return JudgedZ(row["z"], row["z_lower"], row["z_upper"], limit)
+        lower, upper = z_limits(controls, np.array([row["z_adjusted"]]), controls.count)
+        return JudgedZ(row["z_adjusted"], lower[0], upper[0], row["z_adjusted_limit"])
 
     @property
     def has_z(self) -> bool:
@@ -51,4 +56,5 @@ class PersonResult:
 
     @property
     def verdict(self) -> str | None:
-        return verdict if isinstance(verdict := self.row.get("verdict"), str) else None
+        verdict = self.row.get("verdict")
+        return verdict if isinstance(verdict, str) else None

@@ -10,8 +10,10 @@ from bidsssm.report.wording import counted, joined
 
 
 def privacy_part(result: AnalysisResult[Any]) -> ReportPart:
-    protection, cohort = result.protection, result.cohort
-    warnings, methods = [], []
+    protection = result.protection
+    cohort = result.cohort
+    warnings = []
+    methods = []
     if not result.model.is_safe_to_send:
         warnings.append(
             f"This model has no file, since the data of {result.shares.idxmax()} could be worked "

@@ -1,5 +1,6 @@
 """A person's z beside the reference groups of each model."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,49 +12,56 @@ from bidsssm.model.stages import (
     ClassReference,
 )
 from bidsssm.model.verdicts import leading_quantiles
-from bidsssm.report.sections.person_result import PersonResult
+from bidsssm.report.sections.person_result import JudgedZ, PersonResult
 
-QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
+_QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
 
 
 def profile_rows(result: PersonResult) -> list[dict[str, Any]]:
     """The person's z beside the quantiles of each reference group."""
-    model, row, rows = result.model, result.row, []
+    model = result.model
     if isinstance(model.reference, ClassReference):
-        groups = model.reference.group_scores
-        for at, name in enumerate(model.groups[1:]):
-            if pd.notna(z := row.get(f"z_{name}")):
-                mean, sd = (
-                    groups[model.groups[0]].mean[at],
-                    groups[model.groups[0]].covariance[at][at] ** 0.5,
-                )
-                for side, group in (("controls", model.groups[0]), ("patients", name)):
-                    own = groups[group].mean[at] + groups[group].covariance[at][at] ** 0.5 * ndtri(
-                        QUANTILES
-                    )
-                    rows.append(
-                        (
-                            f"{model.name}: {name}",
-                            group,
-                            side,
-                            *(own - mean) / sd,
-                            z,
-                            np.nan,
-                            np.nan,
-                            np.nan,
-                        )
-                    )
-    elif result.has_z:
-        quantiles = leading_quantiles(model) if result.is_adjusted else model.controls.quantiles
-        for group, own in (quantiles or {model.groups[0]: (np.nan,) * 5}).items():
-            rows.append(
-                (
-                    model.name,
-                    group,
-                    "controls" if group == model.groups[0] else "patients",
-                    *own,
-                    *result.z,
-                )
-            )
-    names = ["model", "group", "side", *QUANTILE_COLUMNS, "z", "lower", "upper", "limit"]
-    return [dict(zip(names, own, strict=True)) for own in rows]
+        return _disease_rows(result, model.reference)
+    if not result.has_z:
+        return []
+    controls = model.groups[0]
+    by_group = leading_quantiles(model) if result.is_adjusted else model.controls.quantiles
+    by_group = by_group or {controls: (np.nan,) * len(_QUANTILE_COLUMNS)}
+    rows = []
+    for group, quantiles in by_group.items():
+        side = "controls" if group == controls else "patients"
+        rows.append(_row(model.name, group, side, quantiles, result.z))
+    return rows
+
+
+def _disease_rows(result: PersonResult, reference: ClassReference) -> list[dict[str, Any]]:
+    """For each disease's pattern, the normal quantiles of the controls and of that disease."""
+    controls, *diseases = result.model.groups
+    rows = []
+    for at, disease in enumerate(diseases):
+        value = result.row.get(f"z_{disease}", np.nan)
+        if pd.isna(value):
+            continue
+        z = JudgedZ(value, np.nan, np.nan, np.nan)
+        normal = reference.group_scores[controls]
+        for side, group in (("controls", controls), ("patients", disease)):
+            ellipse = reference.group_scores[group]
+            scores = ellipse.mean[at] + ellipse.covariance[at][at] ** 0.5 * ndtri(QUANTILES)
+            quantiles = (scores - normal.mean[at]) / normal.covariance[at][at] ** 0.5
+            rows.append(_row(f"{result.model.name}: {disease}", group, side, quantiles, z))
+    return rows
+
+
+def _row(
+    model: str, group: str, side: str, quantiles: Iterable[float], z: JudgedZ
+) -> dict[str, Any]:
+    return {
+        "model": model,
+        "group": group,
+        "side": side,
+        **dict(zip(_QUANTILE_COLUMNS, quantiles, strict=True)),
+        "z": z.value,
+        "lower": z.lower,
+        "upper": z.upper,
+        "limit": z.limit,
+    }

@@ -25,7 +25,7 @@ def regression_findings(
         "inside each fold"
     )
     tables, methods = testing_part(result, how)
-    rows = {name: own.summary for name, own in result.assessments.items()}
+    rows = {name: assessment.summary for name, assessment in result.assessments.items()}
     blocks: list[Block] = [
         chart,
         performance_table("performance", "Performance", SETS.format(how=how), rows),
@@ -42,6 +42,7 @@ def regression_findings(
 def regression_part(
     result: AnalysisResult[Any], settings: RegressionSettings, what: str
 ) -> ReportPart:
+    """The pattern and its components. `what` says what was regressed on what."""
     details: RegressionDetails = result.details
     used = details.components.loc[details.components["coefficient"] != 0, "component"]
     choice = "by ridge regression, whose penalty was chosen by leaving each person out"
@@ -51,11 +52,9 @@ def regression_part(
             f"{settings.components})"
         )
     stage = result.model.preparation
-    prepared = (
-        transform_text(stage.transform)
-        if isinstance(stage, ProfileStage)
-        else "The measures were standardised"
-    )
+    prepared = "The measures were standardised"
+    if isinstance(stage, ProfileStage):
+        prepared = transform_text(stage.transform)
     table = ResultTable(
         "components",
         "Components",
