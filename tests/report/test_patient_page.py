@@ -71,7 +71,8 @@ def test_the_map_is_written_and_the_page_loads_nothing(pages):
 
 
 def test_visits_give_the_change_a_year_in_the_order_of_their_dates(derived, simulator, tmp_path):
-    rng, dates = np.random.default_rng(0), {"c": "2020-01-01", "a": "2022-01-01", "b": "2021-01-01"}
+    rng = np.random.default_rng(0)
+    dates = {"c": "2020-01-01", "a": "2022-01-01", "b": "2021-01-01"}
     for name, date in dates.items():
         scan = simulator.scan(
             np.random.default_rng(8), {"PD": 0.4 * (int(date[:4]) - 2019)}, visit=rng
@@ -94,7 +95,8 @@ def test_visits_give_the_change_a_year_in_the_order_of_their_dates(derived, simu
         command=score.main,
     )
     z = read_tsv(tmp_path / "out" / "scores.tsv").set_index("session_id")["z"]
-    change, text = z["ses-a"] - z["ses-c"], words(tmp_path / "out" / "sub-P.html")
+    change = z["ses-a"] - z["ses-c"]
+    text = words(tmp_path / "out" / "sub-P.html")
     assert change > 1 and f"changed by {change:+.2f} from ses-c to ses-a" in text
     assert float(re.search(r"at (\S+) a year", text)[1]) == pytest.approx(change / 2, abs=0.02)
 
@@ -115,6 +117,6 @@ def test_the_table_of_everyone_stays_whole_under_concurrent_jobs(cohort, derived
         for person in expected["participant_id"][:3]
     ]
     assert [job.wait() for job in jobs] == [0] * 3
-    found = read_tsv(tmp_path / "scores.tsv")
-    assert list(found["participant_id"]) == list(expected["participant_id"][:3])
-    assert np.allclose(found[["z", "age"]], expected[["z", "age"]][:3])
+    written = read_tsv(tmp_path / "scores.tsv")
+    assert list(written["participant_id"]) == list(expected["participant_id"][:3])
+    assert np.allclose(written[["z", "age"]], expected[["z", "age"]][:3])

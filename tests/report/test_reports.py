@@ -41,7 +41,8 @@ def test_a_report_loads_nothing_and_says_once_that_it_is_for_research(pages):
 
 def test_the_words_agree_with_the_tables(pages, derived):
     group, person = pages
-    held_out, row = sidecar(derived)["Performance"]["HeldOut"], group_scores(derived).loc["sub-033"]
+    held_out = sidecar(derived)["Performance"]["HeldOut"]
+    row = group_scores(derived).loc["sub-033"]
     assert (
         "held-out AUC of {:.2f} ({:.2f} to {:.2f})".format(
             held_out["AUC"], *held_out["AUCInterval"]
