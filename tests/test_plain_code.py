@@ -1,6 +1,7 @@
 """Rules of plain code that no linter has."""
 
 import ast
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -97,3 +98,10 @@ def test_the_tests_mirror_the_source():
     packages = {path.parts[0] for path in TREES if len(path.parts) > 1}
     folders = {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
     assert folders == packages
+
+
+def test_every_file_that_the_guide_for_contributors_names_exists():
+    guide = (SOURCE.parent / "docs/contributing.md").read_text("utf-8")
+    named = re.findall(r"`(\w+/[\w/.-]+)`", guide)
+    assert len(named) > 40
+    assert [n for n in named if not ((SOURCE / n).exists() or (SOURCE.parent / n).exists())] == []

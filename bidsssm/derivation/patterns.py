@@ -31,6 +31,7 @@ from bidsssm.validation.task import Harmoniser, HarmoniserSettings, Task
 
 # Where the scans share little anatomy, a correlation with their mean says nothing.
 _INFORMATIVE_CORRELATION = 0.5
+_FEWEST_CORRELATED = 6  # regions; over fewer, a healthy row can correlate at anything
 _DIM_PROBE = 0.35
 
 
@@ -189,5 +190,5 @@ def fit_profile(cohort: Cohort, data: Measurements, transform: Transform) -> Pro
     rms, correlation = np.median(np.nan_to_num(measured), axis=0)
     # If the mean profile is mostly the disease, one group correlates with it and the other not.
     least = pd.Series(measured[:, 1]).fillna(0).groupby(cohort.labels[rows]).median().min()
-    informative = correlation if least >= _INFORMATIVE_CORRELATION else None
-    return stage.changed(rms=rms, correlation=informative).rounded()
+    is_informative = least >= _INFORMATIVE_CORRELATION and data.space.size >= _FEWEST_CORRELATED
+    return stage.changed(rms=rms, correlation=correlation if is_informative else None).rounded()

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import nibabel as nib
 import numpy as np
@@ -54,6 +54,7 @@ _DAMAGE: tuple[Any, ...] = (
 )
 _ARRAYS = ("Signatures", "Results", "Deriving")
 _WARNING = "About single participants: keep this private. The model works without it."
+Stages = TypeVar("Stages", bound=ModelStages)
 
 
 def _taken_apart(model: ModelStages) -> tuple[bytes, dict[str, AnyArray]]:
@@ -143,11 +144,11 @@ def _checksums(members: dict[str, bytes]) -> bytes:
     return "".join(lines).encode()
 
 
-def reloaded(model: ModelStages) -> ModelStages:
+def reloaded(model: Stages) -> Stages:
     """As a file would give them back."""
     manifest, arrays = _taken_apart(model)
     fields = _with_arrays(json.loads(manifest), lambda entry: arrays[entry["File"]])
-    return ModelStages.model_validate(fields)
+    return type(model).model_validate(fields)
 
 
 def model_checksum(content: bytes) -> str:

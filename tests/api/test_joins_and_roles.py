@@ -38,7 +38,7 @@ def plain(frame):
 
 @pytest.mark.parametrize("index", ["RID", "visit_code", None])
 def test_an_index_is_never_a_measure(frame, index):
-    numbered = frame[[*REGIONS, "group"]].set_axis(pd.Index(np.arange(40) * 1.5 + 1, name=index))
+    numbered = frame[[*REGIONS, "group"]].set_axis(pd.Index(np.arange(40) ** 2 + 1, name=index))
     assert list(bidsssm.derive(numbered, **GROUPS).weights.index) == REGIONS
 
 

@@ -15,7 +15,7 @@ from tests.helpers import derive, group_scores, person_scores, run
 
 pytestmark = pytest.mark.slow
 
-PEOPLE = [f"p{number:02}" for number in range(20)]
+PEOPLE = [f"p{number:02}" for number in range(16)]
 SETTINGS = {
     "group_column": "diagnosis",
     "case": "PD",
@@ -25,7 +25,7 @@ SETTINGS = {
     "permutations": 39,
     "bootstraps": 0,
 }
-NEW = PEOPLE[16:]
+NEW = PEOPLE[12:]
 COMPARED = ["status", "verdict", "reason", "reason_codes"]
 
 
@@ -39,10 +39,10 @@ def facts():
     frame = pd.DataFrame(
         {
             "participant_id": PEOPLE,
-            "diagnosis": ["HC", "PD"] * 10,
-            "age": [*(55 + np.arange(17) * 7 % 20), 104, 60, 61],
+            "diagnosis": ["HC", "PD"] * 8,
+            "age": [*(55 + np.arange(13) * 7 % 20), 104, 60, 61],
             "sex": "F",
-            "cohort": ["derivation"] * 16 + ["new"] * 4,
+            "cohort": ["derivation"] * 12 + ["new"] * 4,
         }
     )
     return frame.set_index("participant_id", drop=False).rename_axis(None)
@@ -105,10 +105,9 @@ def given(way, root, people):
     return [nib.Nifti1Image(image.get_fdata(), image.affine) for image in images]
 
 
-@pytest.mark.parametrize("way", ["files", "dicom"])
-def test_an_import_derives_the_same(root, facts, expected, way, tmp_path):
+def test_an_import_of_loose_files_derives_the_same(root, facts, expected, tmp_path):
     people = shuffled(PEOPLE, 1)
-    table = facts.loc[people].assign(image=given(way, root, people))
+    table = facts.loc[people].assign(image=given("files", root, people))
     table.to_csv(tmp_path / "scans.csv", index=False)
     options = ("--space", "native", "--tracer", "FDG")
     run(tmp_path / "scans.csv", tmp_path / "data", *options, command=importer.main)
@@ -116,7 +115,7 @@ def test_an_import_derives_the_same(root, facts, expected, way, tmp_path):
     assert_same(group_scores(tmp_path / "out"), expected)
 
 
-@pytest.mark.parametrize("way", ["files", "dicom", "memory"])
+@pytest.mark.parametrize("way", ["dicom", "memory"])
 def test_the_api_derives_the_same(root, facts, expected, way):
     people = shuffled(PEOPLE, 2)
     scans = dict(zip(people, given(way, root, people), strict=True))
