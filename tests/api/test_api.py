@@ -33,8 +33,8 @@ def result(paths, facts):
 def test_a_derivation_equals_the_commands_in_the_order_given(result, facts, derived):
     expected = group_scores(derived).loc[facts["participant_id"]].reset_index()
     pd.testing.assert_frame_equal(
-        result.scores.drop(columns=["session_id", "reason"]),
-        expected.drop(columns=["session_id", "reason"]),
+        result.scores.drop(columns=["session_id", "reason", "reason_codes"]),
+        expected.drop(columns=["session_id", "reason", "reason_codes"]),
         check_dtype=False,
         atol=1e-6,
     )
@@ -52,7 +52,7 @@ def test_a_saved_model_scores_paths_and_images_as_the_command_does(
     image = nib.Nifti1Image(nib.load(path).get_fdata() * 3, nib.load(path).affine)
     before = image.get_fdata().copy()
     image.to_filename(tmp_path / "new.nii.gz")
-    scores = model.score([path, image, tmp_path / "new.nii.gz"], space=SPACE)
+    scores = model.score([path, image, tmp_path / "new.nii.gz"], space=SPACE, tracer="FDG")
     assert list(scores["status"]) == ["scored"] * 3
     np.testing.assert_allclose(scores["z"], group_scores(derived).at["sub-033", "z"], atol=1e-4)
     np.testing.assert_array_equal(image.get_fdata(), before)
@@ -98,13 +98,14 @@ def test_the_commands_errors(paths, facts, change, words):
         bidsssm.derive(paths, **{"facts": facts} | PD | change)
 
 
-def test_facts_in_another_order_and_images_with_no_space_are_refused(paths, facts, result):
-    with pytest.raises(bidsssm.InputError, match="another order"):
-        bidsssm.derive(sorted(paths), facts, **PD)
+def test_facts_of_other_people_and_images_with_no_space_are_refused(paths, facts, result):
+    with pytest.raises(bidsssm.InputError, match="has rows for others"):
+        result.model.score(paths[:2], facts[1:3])
+    unnamed = nib.load(paths[0]).slicer[:]
     with pytest.raises(bidsssm.InputError, match="`space`"):
-        result.model.score([nib.load(paths[0])])
+        result.model.score([unnamed])
     with pytest.raises(bidsssm.InputError, match=f"the model needs {SPACE}"):
-        result.model.score([nib.load(paths[0])], space="IXI549Space")
+        result.model.score([unnamed], space="IXI549Space")
 
 
 def test_it_imports_no_nipype_and_leaves_the_environment_alone(cohort):

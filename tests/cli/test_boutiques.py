@@ -63,9 +63,9 @@ def test_the_command_that_bosh_writes_means_what_was_asked(bosh):
     )
     program, *arguments = shlex.split(simulated.stdout.strip().splitlines()[-1])
     request = parse_request(arguments)
-    assert (program, request.bids_dir.name, request.level) == ("bidsssm", "my data", "group")
-    assert request.analysis["case"] == ["PD", "PD dementia"]
-    assert request.analysis["derive_on"] == {"cohort": ["first"]}
-    assert request.participants == ("01", "02")
-    assert request.features["window"] == [0, 60.5]
-    assert (request.seed, request.memory_gb, request.dry_run) == (0, 8, True)
+    assert (program, request.data.bids_dir.name, request.level) == ("bidsssm", "my data", "group")
+    assert request.study.analysis["case"] == ["PD", "PD dementia"]
+    assert request.study.analysis["derive_on"] == {"cohort": ["first"]}
+    assert request.people.participants == ("01", "02")
+    assert request.study.features["window"] == [0, 60.5]
+    assert (request.study.seed, request.resources.memory_gb, request.dry_run) == (0, 8, True)

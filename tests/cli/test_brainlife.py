@@ -10,6 +10,7 @@ from bidsssm.cli import brainlife
 from bidsssm.cli.brainlife_config import level_and_options
 from bidsssm.cli.main import parse_request
 from bidsssm.images.normalisation import SPACE
+from bidsssm.report.log_lines import LogLine
 from tests.helpers import edit_scan, group_file, group_scores, person_scores, run, scan_of
 
 pytestmark = pytest.mark.slow
@@ -93,17 +94,17 @@ def test_a_fault_is_shown_in_the_product(cohort, tmp_path, change, code, words):
 def test_form_fields_become_options():
     config = {"group_column": "dx", "case": "PD, PD dementia", "control": 0, "random_seed": 0}
     request = parse_request(["in", "out", *level_and_options(config | {"kind": "gm"})])
-    assert request.analysis["case"] == ["PD", "PD dementia"]
-    assert (request.analysis["control"], request.seed) == (["0"], 0)
-    assert request.select == {"suffix": "probseg"}
+    assert request.study.analysis["case"] == ["PD", "PD dementia"]
+    assert (request.study.analysis["control"], request.study.seed) == (["0"], 0)
+    assert request.data.select == {"suffix": "probseg"}
 
 
 def test_a_long_log_is_cut_but_keeps_its_warning(tmp_path):
-    lines = [f"sub-{n}, PDRP: z = 0.50 (normal limit 1.83)" for n in range(1000)]
+    lines = [LogLine(f"sub-{n}, PDRP: z = 0.50 (normal limit 1.83)") for n in range(1000)]
     (tmp_path / "output" / "logs").mkdir(parents=True)
-    (tmp_path / "output/logs/run.log").write_text("\n".join([*lines, "sub-x, PDRP: declined"]))
+    (tmp_path / "output/logs/run.log").touch()
     with contextlib.chdir(tmp_path):
-        messages = brainlife._findings()
+        messages = brainlife._findings([*lines, LogLine("sub-x, PDRP: declined", is_warning=True)])
     assert len(json.dumps(messages)) < 5000
     assert messages[-2] == ("warning", "sub-x, PDRP: declined")
     assert f"{1002 - len(messages)} more lines" in messages[-1][1]

@@ -97,7 +97,7 @@ def test_every_figure_is_fit_for_print_and_the_page_is_small(demo):
         assert ElementTree.parse(path.with_suffix(".svg")).getroot().tag.endswith("svg")
     page, methods = (out / "group.html").read_text(), (out / "code/methods.md").read_text()
     assert len(page) < 10e6 and "the paper's" not in html.unescape(page)
-    dois = set(re.findall(r"doi = \{(.*?)\}", (out / "code/references.bib").read_text()))
+    dois = set(re.findall(r'doi = "(.*?)"', (out / "code/references.bib").read_text()))
     assert len(dois) > 5 and all(doi in methods for doi in dois)
 
 

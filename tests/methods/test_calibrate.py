@@ -188,7 +188,6 @@ def test_scans_that_derived_the_pattern_keep_their_held_out_scores(cohort, deriv
 def test_severe_disease_is_scored_by_a_model_that_was_calibrated_on_controls(out, simulator):
     scan = simulator.scan(np.random.default_rng(0), {"PD": 4}, SECOND_SCANNER)
     model = bidsssm.load_model(group_file(out, "desc-controls_model.zip"))
-    (row,) = model.score(nib.Nifti1Image(scan, simulator.grid.matrix), space=SPACE).to_dict(
-        "records"
-    )
+    image = nib.Nifti1Image(scan, simulator.grid.matrix)
+    (row,) = model.score(image, space=SPACE, tracer="FDG").to_dict("records")
     assert (row["status"], row["verdict"]) == ("scored", "above") and row["z"] > 8

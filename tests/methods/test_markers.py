@@ -256,7 +256,11 @@ def test_a_slip_in_the_derivation_a_copied_row_and_a_circular_correlation_are_na
     faulty.loc[21] = faulty.loc[20]
     keys = SVM | {"kernel": "linear", "sigma": 2, "clinical": "b"}
     dataset = write_tables(tmp_path / "data", faulty)
-    text = derive(dataset, tmp_path / "out", features=TABLE, x=keys).text
+    text = derive(dataset, tmp_path / "out", "--dry-run", features=TABLE, x=keys).text
+    assert "no features unless `columns` names them: b." in text
+    measured = [name for name in faulty if name not in ("participant_id", "diagnosis")]
+    named = {name: table | {"columns": measured} for name, table in TABLE.items()}
+    text = derive(dataset, tmp_path / "out", features=named, x=keys).text
     assert "noise1 of sub-11" in text and "share a fold: sub-20 = sub-21." in text
     assert "computed from b" in text and "`sigma` has no effect" in text
 

@@ -253,7 +253,7 @@ def test_a_component_that_a_fold_lacks_and_copied_scans_are_named(dataset, tmp_p
 
 def test_too_few_permutations_or_people_neither_find_nor_deny_a_pattern(cohort, tmp_path):
     text = derive(cohort, tmp_path / "few", PDRP={"permutations": 5}).text
-    assert "PDRP is untested" in text and "too few permutations" in text
+    assert "PDRP: The model is untested" in text and "too few permutations" in text
     one = ("--model", tmp_path / "few", "--participant-label", "036")
     assert "; the model is untested" in run(cohort, tmp_path / "one", "participant", *one).text
     six = ("--participant-label", "001", "002", "003", "015", "016", "017")

@@ -6,7 +6,6 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -173,8 +172,9 @@ def test_a_full_temporary_folder_is_named(derived, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(nib.Nifti1Image, "to_filename", full)
-    assert "TMPDIR" in clinic(derived, "well", expect=73)
+    monkeypatch.setattr(dicom, "_run_dcm2niix", full)
+    options = ("--model", derived, "--output-dir", "out")
+    assert "TMPDIR" in run(small_series("export"), *options, command=score.main, expect=73).text
 
 
 def small_series(name, **tags):

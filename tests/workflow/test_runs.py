@@ -60,7 +60,7 @@ def test_workers_give_the_same_bytes_and_a_new_process_reuses_them(cohort, deriv
     person = (cohort, out, "participant", "--model", out, "--participant-label", "030", *work)
     assert "(cached)" not in run(*person).text
     again = fresh_run(tmp_path, "2", *group) + fresh_run(tmp_path, "3", *person)
-    assert len(again) == sum(not re.search("] (Read|Realign) ", line) for line in computed) + 1
+    assert len(again) == sum(not re.search("] (Read|Realign) ", line) for line in computed) + 2
     assert all(line.endswith("(cached)") for line in again)
     assert (out / "sub-030.html").exists() and not (out / ".work").exists()
 

@@ -34,6 +34,7 @@ class OtherRoles:
 
     columns: frozenset[str] = frozenset()  # as `header_key` spells them
     group_columns: frozenset[str] = frozenset()  # likewise
+    measured_columns: frozenset[str] = frozenset()  # those that a classifier could well use
     is_a_profile: bool = False  # of one quantity, to which an age cannot belong
 
     @classmethod
@@ -43,6 +44,11 @@ class OtherRoles:
         return cls(
             columns=frozenset(header_key(column) for column, _ in roles),
             group_columns=frozenset(header_key(c) for c, role in roles if role is Role.TRUTH),
+            measured_columns=frozenset(
+                header_key(column)
+                for settings in analyses
+                for column in settings.columns_of(Role.COVARIATE, Role.CLINICAL)
+            ),
             is_a_profile=any(settings.reads_a_table_as_a_profile for settings in analyses),
         )
 
@@ -56,6 +62,12 @@ class OtherRoles:
         taken = {*self.columns, *FAMILY_HEADERS, *SITE_HEADERS, header_key(divisor or "")}
         columns = [name for name in keyed.columns if header_key(name) not in taken]
         notes = []
+        measured = [name for name in keyed.columns if header_key(name) in self.measured_columns]
+        if measured and not self.is_a_profile:
+            notes.append(
+                "Covariates and clinical measures are no features unless `columns` names them: "
+                f"{listing(measured)}."
+            )
         if serial := [name for name in columns if _is_a_serial_number(keyed, name)]:
             notes.append(
                 "These columns number the people or the scans, and are left out: "
