@@ -24,7 +24,7 @@ from bidsssm.core.environment import environment_kept
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.readers.dataset import Dataset
-from bidsssm.inputs.readers.in_memory import read_measures, read_scans
+from bidsssm.inputs.readers.in_memory import are_measures, read_measures, read_scans
 from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import Chosen
 from bidsssm.methods.registry import METHOD_FOR_A_NUMBER, METHOD_FOR_GROUPS
@@ -202,7 +202,7 @@ def derive(
         needs = Needs.of_features(study.used_features)
         table = scans_in(dataset, needs, facts, chosen, general.session_order)
     else:
-        if isinstance(images, pd.DataFrame):
+        if are_measures(images):
             table, keys = read_measures(images, facts)
             study = study_of_keywords(name, settings, features, suffix=None)
         else:

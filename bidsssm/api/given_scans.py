@@ -78,7 +78,8 @@ def scans_in(
     table = read_dataset(dataset, needs, chosen, session_order)
     if facts is None:
         return table
-    extra = [*table.facts.extra, keyed_facts(facts)]
+    people = table.every_participant | {person for person, _ in table.facts.keys(())}
+    extra = [*table.facts.extra, keyed_facts(facts, people)]
     return replace(table, facts=replace(table.facts, extra=extra))
 
 

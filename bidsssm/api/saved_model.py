@@ -26,7 +26,7 @@ from bidsssm.core.features import Entities, Recipe, TableRecipe, TemplateRecipe
 from bidsssm.core.spaces import Canvas, VoxelSpace
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.loose.import_settings import Stated
-from bidsssm.inputs.readers.in_memory import read_measures, read_scans
+from bidsssm.inputs.readers.in_memory import are_measures, read_measures, read_scans
 from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import Chosen
 from bidsssm.model.deviation import by_region
@@ -229,7 +229,7 @@ def _find(
     if participants or select:
         cause = "choose among the scans of a BIDS dataset, and none was given"
         raise refusal("`participants` and `select`", cause, "Leave them out.", ExitCode.USAGE)
-    if isinstance(images, pd.DataFrame):
+    if are_measures(images):
         model = model.changed(recipes=tuple(map(_from_columns, model.recipes)))
         table, keys = read_measures(images, facts)
     elif isinstance(model.recipes[0], TemplateRecipe) and len(model.used_recipes) == 1:

@@ -113,3 +113,90 @@ def test_a_model_of_images_in_memory_flags_no_ordinary_scan(cohort, tmp_path):
     options = ["--model", tmp_path / "x_model.zip", "--output-dir", tmp_path / "out"]
     run(scan_of(cohort, "sub-030"), *options, "--space", SPACE, command=score.main)
     assert person_scores(tmp_path / "out", "pattern")["status"].item() == "scored"
+
+
+def by_age(facts):
+    return facts.sort_values("age", ignore_index=True)
+
+
+def test_any_column_that_names_the_scans_joins_a_frame_as_it_does_a_file(frame, plain):
+    facts = by_age(frame[["group", "age"]].assign(FILE_ID=frame["participant_id"]))
+    scores = bidsssm.derive(frame[["participant_id", *REGIONS]], facts, **GROUPS).scores
+    np.testing.assert_allclose(scores["z"], plain.scores["z"])
+
+
+@pytest.mark.parametrize(
+    ("in_measures", "in_facts"),
+    [("RID", "RID"), ("PATNO", "record"), ("name", "participant_id"), (None, "participant_id")],
+)
+def test_labels_that_show_another_order_are_refused_and_the_same_order_is_not(
+    frame, plain, in_measures, in_facts
+):
+    numbers = 3000 + 3 * np.arange(40)
+    measures = frame[REGIONS].set_axis(numbers)
+    if in_measures:
+        measures = frame[REGIONS].assign(**{in_measures: numbers})
+    facts = frame[["group", "age"]].assign(**{in_facts: numbers})
+    with pytest.raises(bidsssm.InputError, match=r"another order|may be others'"):
+        bidsssm.derive(measures, by_age(facts), columns=REGIONS, **GROUPS)
+    scores = bidsssm.derive(measures, facts, columns=REGIONS, **GROUPS).scores
+    np.testing.assert_allclose(scores["z"], plain.scores["z"])
+
+
+def test_sessions_alone_that_are_swapped_are_refused(frame, plain):
+    visits = frame[REGIONS][:2].assign(session_id=["BL", "V04"])
+    facts = pd.DataFrame({"participant_id": "Q", "session_id": ["V04", "BL"]})
+    with pytest.raises(bidsssm.InputError, match="may be others'"):
+        plain.model.score(visits, facts)
+
+
+@pytest.mark.parametrize("name", ["{}/pet.nii.gz", "{}_fdg.nii.gz", "sw{}.nii.gz"])
+def test_paths_that_show_another_order_are_refused(cohort, derived, tmp_path, name):
+    paths = [tmp_path / name.format(person) for person in ("P18", "P19")]
+    for path, person in zip(paths, ("sub-029", "sub-036"), strict=True):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(scan_of(cohort, person).read_bytes())
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="their paths"):
+        model.score(paths, {"participant_id": ["P19", "P18"]}, space=SPACE)
+    for people in (["P18", "P19"], ["B", "A"]):
+        scores = model.score(paths, {"participant_id": people, "sex": [2, 1]}, space=SPACE)
+        assert list(scores["participant_id"]) == [f"sub-{person}" for person in people]
+
+
+def test_two_scans_under_each_others_names_and_an_edited_cache_are_refused(cohort, derived):
+    model = bidsssm.load_model(derived)
+    first, second = (scan_of(cohort, person) for person in ("sub-029", "sub-036"))
+    with pytest.raises(bidsssm.InputError, match="another scan's name"):
+        model.score({"sub-036": first, "sub-029": second})
+    image = nib.load(first)
+    voxels = image.get_fdata()
+    assert model.score(image)["status"].item() == "scored"
+    voxels[:15] *= 0.8
+    with pytest.raises(bidsssm.InputError, match="edited in memory"):
+        model.score(image)
+
+
+def test_identifiers_that_differ_only_in_their_marks_are_not_joined(frame, plain):
+    with pytest.raises(bidsssm.InputError, match="cannot be told from"):
+        plain.model.score(
+            frame[REGIONS][:1].set_axis(["1-11"]), frame[:2].set_axis(["11-1", "2-5"])[["age"]]
+        )
+
+
+def test_codes_categories_and_merged_ages_are_no_regions(frame):
+    others = {
+        "dx_code": (frame["group"] == "PD") + 1,
+        "machine": pd.Categorical(np.arange(40) % 3 + 100),
+        "education": 8 + np.arange(40) % 11,
+        "age_x": frame["age"],
+    }
+    result = bidsssm.derive(frame[[*REGIONS, "group"]].assign(**others), **GROUPS)
+    assert list(result.weights.index) == REGIONS
+    assert any(", ".join(others) in text for text in result.warnings)
+
+
+def test_one_row_as_a_series_is_scored_as_its_frame_is(frame, plain):
+    new = frame[REGIONS] * 1.01 ** np.arange(20)
+    expected = plain.model.score(new[3:4])["z"].item()
+    assert plain.model.score(new.iloc[3], frame[["age"]].iloc[3])["z"].item() == expected

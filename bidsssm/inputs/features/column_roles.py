@@ -19,6 +19,7 @@ from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 
 _FEWEST_COUNTED = 15
+_LARGEST_CODE = 30
 _NUMBERS_SOMEONE = re.compile(
     r"(subject|subj|participant|patient|case|scan|image|study|record)(id|no|nr|num|number|code)"
 )
@@ -74,7 +75,7 @@ class OtherRoles:
                 f"{listing(serial)}."
             )
         columns = [name for name in columns if name not in serial]
-        if self.is_a_profile and (personal := list(filter(_describes_the_person, columns))):
+        if self.is_a_profile and (personal := _no_regions(keyed, columns)):
             notes.append(
                 "These columns are no regions, and are left out unless `columns` names them: "
                 f"{listing(personal)}."
@@ -83,9 +84,29 @@ class OtherRoles:
         return columns, notes
 
 
+def _no_regions(keyed: KeyedTable, columns: list[str]) -> list[str]:
+    """Those that describe the person, and those with codes or years among measurements."""
+    of_codes = {name for name in columns if _holds_small_whole_numbers(keyed, name)}
+    if 2 * len(of_codes) >= len(columns):  # then the regions themselves hold counts
+        of_codes = set()
+    return [
+        name
+        for name in columns
+        if name in of_codes or _describes_the_person(name) or keyed.table.has_levels(name)
+    ]
+
+
+def _holds_small_whole_numbers(keyed: KeyedTable, column: str) -> bool:
+    values = np.array(keyed.table.legible(column))
+    values = values[~np.isnan(values)]
+    return len(values) > 0 and not (values % 1).any() and np.abs(values).max() <= _LARGEST_CODE
+
+
 def _describes_the_person(column: str) -> bool:
-    is_a_scale = known_range(column) is not None
-    return is_a_scale or header_key(column) in SEX_HEADERS or is_date_column(column)
+    """By a whole word of its header, as in `age_x` or `MMSE_bl`."""
+    names = [header_key(column), *words_of(column)]
+    is_a_scale = any(known_range(name) or name in SEX_HEADERS for name in names)
+    return is_a_scale or is_date_column(column)
 
 
 def _is_a_serial_number(keyed: KeyedTable, column: str) -> bool:

@@ -2,33 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.inputs.identifiers import (
-    PARTICIPANT_HEADERS,
-    SESSION_HEADERS,
     Key,
     bids_id,
     loose_form,
 )
 from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
-from bidsssm.inputs.readers.pairing import check_same_index, paired
+from bidsssm.inputs.readers.pairing import paired
+from bidsssm.inputs.readers.row_order import (
+    PERSON_HEADERS,
+    VISIT_HEADERS,
+    check_order,
+    check_same_index,
+    check_same_spelling,
+)
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.frame_table import FrameTable
-from bidsssm.inputs.tables.keyed import KeyedTable
+from bidsssm.inputs.tables.keyed import KeyedTable, column_that_names
 from bidsssm.inputs.tables.layout import header_key
 
 MEASURES = "measures"  # the name of the caller's frame among the tables of measures
-_PERSON_HEADERS = set(map(header_key, PARTICIPANT_HEADERS))
-_SESSION_HEADERS = set(map(header_key, SESSION_HEADERS))
 
 
 class Given(NamedTuple):
@@ -36,10 +40,21 @@ class Given(NamedTuple):
     keys: list[Key]  # of the scans, in the caller's order
 
 
-def read_measures(measures: pd.DataFrame, facts: object) -> Given:
+def are_measures(given: object) -> TypeGuard["pd.DataFrame | pd.Series[Any]"]:
+    """A Series is one row of them, unless it holds scans."""
+    if isinstance(given, pd.Series):
+        return any(isinstance(value, Real) and pd.notna(value) for value in given)
+    return isinstance(given, pd.DataFrame)
+
+
+def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> Given:
     """`measures` has a row for each scan, and may hold its facts too."""
+    if isinstance(measures, pd.Series):
+        measures = _as_row(measures)
+        if isinstance(facts, pd.Series):
+            facts = _as_row(facts)
     measures = _with_index_as_columns(measures)
-    keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures.index, facts)
+    keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures, (), facts)
     keyed = keyed_frame(MEASURES, measures, keys)
     table = ScanTable(
         name="this site",
@@ -52,20 +67,21 @@ def read_measures(measures: pd.DataFrame, facts: object) -> Given:
 
 def read_scans(images: object, facts: object, stated: Stated) -> Given:
     """`images` is one scan, or several. A Series or a mapping of them has their identifiers."""
-    index = None
     if isinstance(images, Mapping):
         images = pd.Series(list(images.values()), pd.Index(list(images), name="participant_id"))
-    if isinstance(images, pd.Series):
-        index = images.index
     scans = open_scans(_sources(images), stated)
-    scan_keys = [scan.named_key for scan in scans]
-    if index is not None:
-        listed = _keys_of("images", _with_index_as_columns(pd.DataFrame(index=index)))
-        if all(listed):
-            scan_keys = list(listed)
+    index = images.index if isinstance(images, pd.Series) else pd.RangeIndex(len(scans))
+    listed = _with_index_as_columns(pd.DataFrame(index=index))
+    scan_keys = list(_keys_of("images", listed))
+    if any(scan_keys):
+        _check_not_swapped(scans, scan_keys)
+    else:
+        scan_keys = [scan.named_key for scan in scans]
     if not any(scan_keys):
         scan_keys = _keys_by_file_name(scans, facts)
-    keys, fact_tables = _with_facts(scan_keys, index, facts)
+    paths = [scan.path for scan in scans]
+    has_index = isinstance(images, pd.Series)
+    keys, fact_tables = _with_facts(scan_keys, listed, paths, facts, has_index=has_index)
     if twice := [" ".join(key).strip() for key, count in Counter(keys).items() if count > 1]:
         remedy = "Give each scan once, and tell a person's visits apart in a column session_id."
         raise refusal("The scans", f"have several of {listing(twice, 5)}", remedy, ExitCode.USAGE)
@@ -89,21 +105,31 @@ def read_scans(images: object, facts: object, stated: Stated) -> Given:
 def keyed_frame(name: str, frame: pd.DataFrame, keys: Sequence[Key] | None = None) -> KeyedTable:
     """With `keys`, its rows have those, in place of any identifiers of its own."""
     if keys is not None:
-        identifiers = [c for c in frame if header_key(str(c)) in _PERSON_HEADERS | _SESSION_HEADERS]
+        identifiers = [c for c in frame if header_key(str(c)) in PERSON_HEADERS | VISIT_HEADERS]
         named = pd.DataFrame(keys, columns=["participant_id", "session_id"])
         frame = pd.concat([named, frame.drop(columns=identifiers).reset_index(drop=True)], axis=1)
     return KeyedTable(Path(name), table=FrameTable(name, frame))
 
 
-def keyed_facts(facts: object) -> KeyedTable:
-    """For a dataset, whose scans have no order that the facts could follow."""
-    if isinstance(facts, str | os.PathLike):
-        return KeyedTable(Path(facts))
-    frame = _as_frame(facts)
+def keyed_facts(facts: object, people: Collection[str]) -> KeyedTable:
+    """For a dataset of these `people`, whose scans have no order that the facts could follow."""
+    frame = _with_people_named(_as_frame(facts), people)
     if not all(_keys_of("facts", frame)):
         remedy = "Give it a column participant_id."
         raise refusal("`facts`", "does not say whose each row is", remedy, ExitCode.USAGE)
     return keyed_frame("facts", frame)
+
+
+def _check_not_swapped(scans: Sequence[LooseScan], keys: Sequence[Key | None]) -> None:
+    """A scan may be given a new label, but not one that another scan of the call has by name."""
+    named = {loose_form(scan.named_key[0]) for scan in scans if scan.named_key}
+    for scan, key in zip(scans, keys, strict=True):
+        if not (scan.named_key and key):
+            continue
+        label = loose_form(key[0])
+        if label != loose_form(scan.named_key[0]) and label in named:
+            cause = f"is given as {key[0]}, which is another scan's name"
+            raise refusal(scan.path, cause, "Check whose each scan is.", ExitCode.USAGE)
 
 
 def _sources(images: Any) -> list[Path | SpatialImage]:
@@ -124,43 +150,78 @@ def _sources(images: Any) -> list[Path | SpatialImage]:
 
 
 def _with_facts(
-    scan_keys: Sequence[Key | None], index: pd.Index | None, facts: object
+    scan_keys: Sequence[Key | None],
+    scans: pd.DataFrame,
+    paths: Sequence[Path | None],
+    facts: object,
+    *,
+    has_index: bool = True,
 ) -> tuple[list[Key], list[KeyedTable]]:
-    """Each scan's key, and the facts under those keys. `index` is the scans', if they have one."""
+    """Each scan's key, and the facts under those keys. `scans` has all else that was given of
+    them, and `has_index` says whether its index is the caller's."""
     if not scan_keys:
         raise refusal("The scans", "are none", "Give at least one.", ExitCode.USAGE)
     if facts is None:
         return paired(scan_keys, None, None).keys, []
+    people = {key[0] for key in scan_keys if key}
+    are_named = all(scan_keys) and len(set(scan_keys)) == len(scan_keys)
     if isinstance(facts, str | os.PathLike):
-        keyed = KeyedTable(Path(facts), known=[key[0] for key in scan_keys if key])
-        return paired(scan_keys, keyed.keys, len(keyed.keys)).keys, [keyed]
-    frame = _as_frame(facts)
+        keyed = KeyedTable(Path(facts), known=people)
+        keys, is_by_order = paired(scan_keys, keyed.keys, len(keyed.keys))
+        cells = _cells_of(keyed)
+        check_same_spelling(scans, cells)
+        if is_by_order and not are_named:
+            check_order(scans, paths, cells)
+        return keys, [keyed]
+    frame = _with_people_named(_as_frame(facts), people)
+    check_same_spelling(scans, frame)
     fact_keys = [key for key in _keys_of("facts", frame) if key] or None
-    if index is not None and not (fact_keys and all(scan_keys)):
-        check_same_index(index, frame.index)
     keys, is_by_order = paired(scan_keys, fact_keys, len(frame))
+    if is_by_order and not (fact_keys and are_named):
+        if has_index and not (fact_keys and all(scan_keys)):
+            check_same_index(scans.index, frame.index)
+        check_order(scans, paths, frame)
     if is_by_order and fact_keys is None:
         keys = _with_sessions_of(frame, keys)
     return keys, [keyed_frame("facts", frame, keys if is_by_order else None)]
 
 
+def _cells_of(keyed: KeyedTable) -> pd.DataFrame:
+    table = keyed.table
+    return pd.DataFrame(
+        {name: table.cells(name) for name in filter(table.is_unique, table.columns)}
+    )
+
+
+def _with_people_named(facts: pd.DataFrame, people: Collection[str]) -> pd.DataFrame:
+    """As in a file, a column such as FILE_ID says whose the rows are if it names the scans."""
+    if any(header_key(str(column)) in PERSON_HEADERS for column in facts):
+        return facts
+    table = FrameTable("facts", facts)
+    column = column_that_names(table, people)
+    return facts.assign(participant_id=table.cells(column)) if column else facts
+
+
+def _as_row(values: "pd.Series[Any]") -> pd.DataFrame:
+    return values.to_frame().T.infer_objects()
+
+
 def _with_sessions_of(frame: pd.DataFrame, keys: list[Key]) -> list[Key]:
     """Facts may give the sessions without the people. They must then agree with the scans."""
-    sessions = frame[[c for c in frame if header_key(str(c)) in _SESSION_HEADERS]]
+    sessions = frame[[c for c in frame if header_key(str(c)) in VISIT_HEADERS]]
     people = sessions.assign(participant_id=[person for person, _ in keys])
     listed = keyed_frame("facts", people).keys
-    if any(
-        key[1] and row[1] and loose_form(key[1]) != loose_form(row[1])
-        for key, row in zip(keys, listed, strict=True)
-    ):
-        cause = "lists the sessions in another order than the scans do"
-        raise refusal("`facts`", cause, "Give it a column participant_id.", ExitCode.USAGE)
+    for (_, of_scan), (_, of_facts) in zip(keys, listed, strict=True):
+        if of_scan and of_facts and loose_form(of_scan) != loose_form(of_facts):
+            cause = "lists the sessions in another order than the scans do"
+            raise refusal("`facts`", cause, "Give it a column participant_id.", ExitCode.USAGE)
     return [(key[0], key[1] or row[1]) for key, row in zip(keys, listed, strict=True)]
 
 
 def _as_frame(facts: object) -> pd.DataFrame:
-    if isinstance(facts, pd.Series) and facts.name is not None:
-        facts = facts.to_frame()
+    if isinstance(facts, pd.Series):
+        is_a_column = isinstance(facts.name, str)
+        facts = facts.to_frame() if is_a_column else _as_row(facts)
     if isinstance(facts, Mapping):
         facts = _frame_of_columns(facts)
     if not isinstance(facts, pd.DataFrame):
@@ -191,14 +252,14 @@ def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     missing = [
         header
         for header, spellings in (
-            ("participant_id", _PERSON_HEADERS),
-            ("session_id", _SESSION_HEADERS),
+            ("participant_id", PERSON_HEADERS),
+            ("session_id", VISIT_HEADERS),
         )
         if headers.isdisjoint(spellings)
     ]
     columns = {}
     for number, name in enumerate(frame.index.names):
-        if header_key(str(name)) in _PERSON_HEADERS | _SESSION_HEADERS:
+        if header_key(str(name)) in PERSON_HEADERS | VISIT_HEADERS:
             columns[str(name)] = levels[number].to_numpy()
         elif missing and (number > 0 or missing[0] == "participant_id"):
             columns[missing.pop(0)] = levels[number].to_numpy()
@@ -210,7 +271,7 @@ def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _keys_of(name: str, frame: pd.DataFrame) -> Sequence[Key | None]:
     """Of each row. They are all None if no column has identifiers."""
-    if not any(header_key(str(column)) in _PERSON_HEADERS for column in frame):
+    if not any(header_key(str(column)) in PERSON_HEADERS for column in frame):
         return [None] * len(frame)
     keys = keyed_frame(name, frame).keys
     if not all(person for person, _ in keys):

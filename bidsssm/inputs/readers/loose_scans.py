@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import nibabel as nib
+import numpy as np
 from nibabel.spatialimages import SpatialImage
 
 from bidsssm.core.errors import ExitCode, Problems, refusal
@@ -95,9 +96,21 @@ def _from_file(loose: LooseImage) -> LooseScan:
 
 def _from_memory(image: SpatialImage) -> LooseScan:
     """One that was loaded from a file is known by that file's name and sidecar."""
+    _check_cache(image)
     if (filename := image.get_filename()) is None:
         return LooseScan(None, image, {})
     return LooseScan(Path(filename), image, sidecar_beside(Path(filename)))
+
+
+def _check_cache(image: SpatialImage) -> None:
+    """nibabel keeps what `get_fdata` gave, so an edit of that leaves two sets of voxels."""
+    if not image.in_memory or image.get_data_dtype().kind not in "iuf":
+        return
+    cached = image.get_fdata(caching="unchanged")
+    if not np.allclose(cached, np.asarray(image.dataobj), rtol=1e-5, atol=0, equal_nan=True):
+        cause = "was edited in memory, so get_fdata() and dataobj have different voxels"
+        remedy = "Make a new image of those that you mean, as in Nifti1Image(voxels, image.affine)."
+        raise refusal(image.get_filename() or "An image", cause, remedy)
 
 
 def table_of_scans(

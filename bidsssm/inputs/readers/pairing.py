@@ -6,8 +6,6 @@ Order counts only where nothing contradicts it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from bidsssm.core.errors import ExitCode, InputError, listing, refusal
 from bidsssm.inputs.identifiers import Key, loose_form, match_ids
 
@@ -36,20 +34,6 @@ def paired(
         raise _mismatch(cause, "Sort the two alike, or name every scan.")
     numbered = [(f"sub-{number + 1:05}", "") for number in range(len(scan_keys))]
     return Pairing(named if are_all_named else numbered, is_by_order=True)
-
-
-def check_same_index(scans: pd.Index, facts: pd.Index) -> None:
-    """An index of plain numbers names nobody, but shows when one side was sorted or filtered."""
-    if scans.equals(facts) or len(scans) != len(facts):
-        return
-    are_reordered = set(scans) == set(facts)
-    is_one_reset = any(index.equals(pd.RangeIndex(len(index))) for index in (scans, facts))
-    if are_reordered or not is_one_reset:
-        remedy = (
-            "Give both a column participant_id. If the rows do belong together in this order, "
-            "use reset_index(drop=True) on both."
-        )
-        raise _mismatch("has another index than the scans, so its rows may be others'", remedy)
 
 
 def _mismatch(cause: str, remedy: str) -> InputError:

@@ -24,6 +24,11 @@ class FrameTable(Table):
             self._as_text[place] = list(map(_text, self._frame.iloc[:, place]))
         return self._as_text[place]
 
+    def has_levels(self, column: str) -> bool:
+        """Its type says so, as a file's sidecar would."""
+        values = self._frame.iloc[:, self._places_of(column)[0]]
+        return isinstance(values.dtype, pd.CategoricalDtype)
+
     def _read_plain(self, column: str) -> list[float] | None:
         places = self._places_of(column)
         values = self._frame.iloc[:, places[0]]

@@ -195,6 +195,11 @@ def _usual_columns(table: Table) -> list[str]:
     return [*named, ROW_NAMES] if table.has_row_names and not _numbers_its_rows(table) else named
 
 
+def column_that_names(table: Table, people: Collection[str]) -> str | None:
+    """Of a table with none of the usual headers."""
+    return _matching_column(table, people, {})
+
+
 def _matching_column(table: Table, known: Collection[str], visits: Mapping[str, Key]) -> str | None:
     candidates = _candidates(table, known, visits)
     return _the_only_reading(table, candidates, known, visits) if candidates else None
