@@ -1,7 +1,7 @@
 """Sites in a result: the stage that corrects for them, each one's controls, and its performance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
@@ -74,13 +74,19 @@ def site_references(scores: Floats, sites: AnyArray) -> dict[str, SiteReference]
 
 
 @dataclass(frozen=True)
+class SiteQ2:
+    site_alone: float  # of each site's mean
+    within_sites: float
+    site_left_out: float | None
+
+
+@dataclass(frozen=True)
 class SitePerformance:
     """By site, of the usual held-out scores and of those from fits that had none of its people."""
 
     held_out: dict[str, Figures]
     left_out: dict[str, Figures]
-    # For an outcome, Q²: of the site's mean alone, within sites, and with each site left out.
-    q2: dict[str, float] = field(default_factory=dict)
+    q2: SiteQ2 | None = None  # for an outcome
 
 
 def site_performance(
@@ -94,7 +100,7 @@ def site_performance(
     return SitePerformance(
         held_out=_by_site(names, target, validation.held_out, seed),
         left_out=_each_left_out(names, target, validation, seed),
-        q2=_site_q2(target, target.sites, validation) if isinstance(target, Outcome) else {},
+        q2=_site_q2(target, target.sites, validation) if isinstance(target, Outcome) else None,
     )
 
 
@@ -129,7 +135,7 @@ def _each_left_out(
     }
 
 
-def _site_q2(target: Outcome, sites: Ints, validation: CvResult) -> dict[str, float]:
+def _site_q2(target: Outcome, sites: Ints, validation: CvResult) -> SiteQ2:
     """How much of an outcome the site alone predicts, and how much the pattern does beside it."""
     outcomes = target.outcomes(validation.held_out)
     site = crossed(sites[target.judged])
@@ -137,13 +143,12 @@ def _site_q2(target: Outcome, sites: Ints, validation: CvResult) -> dict[str, fl
     sizes = np.bincount(site)[site]
     mean_of_others = (means * sizes - outcomes.truth) / np.maximum(sizes - 1, 1)
     within = outcomes.scores - block_means(outcomes.scores.T, site).T
-    q2 = {
-        "site alone": float(q_squared(mean_of_others, outcomes.truth)),
-        "within sites": float(
-            q_squared(within, outcomes.truth - means, outcomes.covariates).mean()
-        ),
-    }
+    site_left_out = None
     if validation.without_own_site is not None:
         away = target.outcomes(validation.without_own_site)
-        q2["each site left out"] = float(q_squared(away.scores, away.truth, away.covariates)[0])
-    return q2
+        site_left_out = float(q_squared(away.scores, away.truth, away.covariates)[0])
+    return SiteQ2(
+        site_alone=float(q_squared(mean_of_others, outcomes.truth)),
+        within_sites=float(q_squared(within, outcomes.truth - means, outcomes.covariates).mean()),
+        site_left_out=site_left_out,
+    )

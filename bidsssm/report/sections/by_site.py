@@ -105,7 +105,11 @@ def _performance_tables(performance: SitePerformance) -> list[ResultTable]:
             "Held-out Q² from each site's mean alone, of the differences within sites, and with "
             "each site left out."
         )
-        frame = pd.DataFrame(performance.q2.items(), columns=["prediction", "q2"])
+        q2 = performance.q2
+        rows = [("site alone", q2.site_alone), ("within sites", q2.within_sites)]
+        if q2.site_left_out is not None:
+            rows.append(("each site left out", q2.site_left_out))
+        frame = pd.DataFrame(rows, columns=["prediction", "q2"])
         tables.append(ResultTable("siteq2", "How much is site", description, frame))
     return tables
 
@@ -113,12 +117,12 @@ def _performance_tables(performance: SitePerformance) -> list[ResultTable]:
 def _in_words(performance: SitePerformance) -> list[str]:
     if q2 := performance.q2:
         elsewhere = ""
-        if "each site left out" in q2:
-            elsewhere = f" With each site left out in turn it is {q2['each site left out']:z.2f}."
+        if q2.site_left_out is not None:
+            elsewhere = f" With each site left out in turn it is {q2.site_left_out:z.2f}."
         return [
-            f"The site alone predicts the outcome with a Q² of {q2['site alone']:z.2f}. Within "
+            f"The site alone predicts the outcome with a Q² of {q2.site_alone:z.2f}. Within "
             "sites, where it cannot help, the pattern's Q² is "
-            f"{q2['within sites']:z.2f}.{elsewhere}"
+            f"{q2.within_sites:z.2f}.{elsewhere}"
         ]
     areas = [
         figures.auc

@@ -78,7 +78,7 @@ def headline(result: AnalysisResult[Any]) -> ReportPart:
         return ReportPart()
     figure = f"a held-out {figure_text(held_out, is_adjusted=bool(model.covariates))}"
     if result.sites and result.sites.q2:
-        figure += f", which is {result.sites.q2['within sites']:z.2f} within sites,"
+        figure += f", which is {result.sites.q2.within_sites:z.2f} within sites,"
     if test is None or test.found is None:
         why = "No permutation test was run"
         if test:
@@ -101,8 +101,7 @@ def headline(result: AnalysisResult[Any]) -> ReportPart:
 def _tested_figure(result: AnalysisResult[Any], shown: Figures, test: PermutationTest) -> str:
     """Where p is not of the figure that stands beside it, the one that it is of."""
     if isinstance(shown, Prediction):
-        within_sites = result.sites.q2.get("within sites") if result.sites else None
-        value = shown.q2 if within_sites is None else within_sites
+        value = result.sites.q2.within_sites if result.sites and result.sites.q2 else shown.q2
         tested = f"a Q² of {test.tested:z.2f}"
     elif isinstance(shown, Discrimination) and shown.within_person is None:
         value = shown.auc
