@@ -14,6 +14,7 @@ from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance,
 from bidsssm.derivation.protection import ControlArrays, Protection, control_arrays, protected
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
+from bidsssm.model.deviation import covariate_marks
 from bidsssm.model.exposure import person_shares
 from bidsssm.model.file import reloaded
 from bidsssm.model.recognition import fingerprints, known_scans
@@ -141,6 +142,9 @@ def _held_out(fit: MethodFit[Any], of_controls: ControlArrays) -> pd.DataFrame:
         held_out = fit.inheritance.held_out
     else:
         held_out = fit.target.score_columns(fit.validation.held_out)
+    if of_controls.norms is not None and of_controls.norms.levels:
+        marks = covariate_marks(of_controls.norms, fit.cohort.facts)
+        held_out = held_out.assign(covariate_mark=marks[held_out.index])
     return held_out.assign(
         deriving=fit.cohort.deriving[held_out.index],
         is_control=of_controls.controls[held_out.index].astype(float),

@@ -15,6 +15,7 @@ from bidsssm.model.stages import Norms
 # Disease lowers far more than it raises, so a scan's level is that of its better-kept half.
 LEVEL_PERCENTILE = 75
 _LEAST_ML = 1
+_ROUNDING = 1e-4  # of a stored variance
 
 
 def comparable(scan: Floats, *, is_log: bool, profile: Floats | None) -> Floats:
@@ -40,6 +41,12 @@ class Deviation:
         return np.abs(self.t) > self.threshold
 
 
+def covariate_marks(norms: Norms, facts: pd.DataFrame) -> Floats:
+    """(n,) a number for each row of `facts`, which changes if any of its covariates does."""
+    design = np.nan_to_num(covariate_matrix(norms.levels, facts))
+    return design @ np.sqrt(np.arange(design.shape[1]) + np.pi)
+
+
 def deviation_of(
     norms: Norms, scan: Floats, facts: pd.DataFrame, *, is_among: bool = False
 ) -> Deviation | None:
@@ -57,9 +64,12 @@ def deviation_of(
     if is_among:
         degrees = norms.count - len(design)
         kept = max(1 - leverage, 1e-9)
-        variance = ((degrees * variance - residual**2 / kept) / (degrees - 1)).clip(1e-300)
-        residual = residual / kept
-        leverage = leverage / kept
+        of_the_others = (degrees * variance - residual**2 / kept) / (degrees - 1)
+        # It can be negative only if the scan has other covariates than it had among them.
+        if not (of_the_others < -_ROUNDING * variance).any():
+            variance = np.maximum(of_the_others, _ROUNDING * variance)
+            residual = residual / kept
+            leverage = leverage / kept
     change = residual
     if norms.in_percent:
         change = 100 * (np.expm1(residual) if norms.is_log else residual / (values - residual))

@@ -12,10 +12,11 @@ from bidsssm.core.reasons import reason
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
 from bidsssm.model.covariates import strange_covariates
-from bidsssm.model.deviation import Deviation, deviation_of
+from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, qc_columns, score_scans, with_doubt
+from bidsssm.model.stages import Norms
 from bidsssm.model.verdicts import with_verdicts
 from bidsssm.pipeline.memory import scoring_gb
 from bidsssm.pipeline.new_scans import NewScans
@@ -115,7 +116,7 @@ def deviations(scored: ScoredScans) -> list[Deviation | None]:
     if scored.data is None or model.norms is None:
         return [None] * len(scans.keys)
     known, _ = recognise(model, scored.data, np.array([person for person, _ in scans.keys]))
-    controls = set(known.index[known["is_control"] == 1] if "is_control" in known else ())
+    controls = _among_the_controls(model.norms, known, scans.facts)
     strange = strange_covariates(model.adjustment, scans.facts) if model.adjustment else {}
     knows_its_sites = bool(model.sites.known) and not model.sites.confounded
     maps: list[Deviation | None] = []
@@ -128,3 +129,14 @@ def deviations(scored: ScoredScans) -> list[Deviation | None]:
             values = scored.data.rows[row]
             maps.append(deviation_of(model.norms, values, facts, is_among=row in controls))
     return maps
+
+
+def _among_the_controls(norms: Norms, known: pd.DataFrame, facts: pd.DataFrame) -> set[int]:
+    """The rows that can be taken out of the norms, as they went into them just so."""
+    if "is_control" not in known:
+        return set()
+    is_among = (known["is_control"] == 1).to_numpy()
+    if "covariate_mark" in known:
+        marks = covariate_marks(norms, facts)[known.index]
+        is_among = is_among & np.isclose(marks, known["covariate_mark"])
+    return set(known.index[is_among])

@@ -8,10 +8,11 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.dates import date_of
-from bidsssm.inputs.identifiers import Key, bids_id
+from bidsssm.inputs.identifiers import Key, bids_id, loose_form
 from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
 from bidsssm.inputs.readers.in_memory import keyed_frame
 from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
+from bidsssm.inputs.readers.row_order import check_labels
 from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.tables.facts import Facts
@@ -70,6 +71,7 @@ def score_visits(request: ClinicRequest, progress: Progress) -> None:
 
 def _placed_scans(request: ClinicRequest) -> list[_PlacedScan]:
     opened = open_scans([visit.path for visit in request.visits], request.stated)
+    _check_labels(request, opened)
     placed: list[_PlacedScan] = []
     for number, (visit, scan) in enumerate(zip(request.visits, opened, strict=True), start=1):
         digest = scan.voxel_digest()
@@ -80,6 +82,17 @@ def _placed_scans(request: ClinicRequest) -> list[_PlacedScan]:
         key = (person, bids_id("ses", session))
         placed.append(_PlacedScan(visit, scan, key, f"urn:scan:{digest}"))
     return placed
+
+
+def _check_labels(request: ClinicRequest, scans: list[LooseScan]) -> None:
+    """What the user says of whose the scans are must not contradict their names."""
+    paths = [visit.path for visit in request.visits]
+    if not request.is_one_person:
+        check_labels(paths, [visit.person for visit in request.visits], "--id")
+    named = {loose_form(scan.named_key[0]) for scan in scans if scan.named_key}
+    if request.is_one_person and len(named) > 1 and not request.is_vouched_for:
+        remedy = "Check whose they are. If each visit has its own pseudonym, add --same-person."
+        raise refusal(listing(paths), "are named for different people", remedy, ExitCode.USAGE)
 
 
 def _person(visit: Visit, digest: str) -> str:

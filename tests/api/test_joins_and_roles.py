@@ -167,7 +167,7 @@ def test_paths_that_show_another_order_are_refused(cohort, derived, tmp_path, na
 def test_two_scans_under_each_others_names_and_an_edited_cache_are_refused(cohort, derived):
     model = bidsssm.load_model(derived)
     first, second = (scan_of(cohort, person) for person in ("sub-029", "sub-036"))
-    with pytest.raises(bidsssm.InputError, match="another scan's name"):
+    with pytest.raises(bidsssm.InputError, match="another scan has in its path"):
         model.score({"sub-036": first, "sub-029": second})
     image = nib.load(first)
     voxels = image.get_fdata()
@@ -200,3 +200,80 @@ def test_one_row_as_a_series_is_scored_as_its_frame_is(frame, plain):
     new = frame[REGIONS] * 1.01 ** np.arange(20)
     expected = plain.model.score(new[3:4])["z"].item()
     assert plain.model.score(new.iloc[3], frame[["age"]].iloc[3])["z"].item() == expected
+
+
+@pytest.mark.parametrize("method", ["ssm", "ranked-svm"])
+def test_an_index_that_has_become_a_column_is_no_measure(frame, method):
+    filtered = frame[[*REGIONS[:4], "group"]].set_axis(20 + 3 * np.arange(40)).reset_index()
+    keys = {"group_column": "group", "case": "PD", "control": "HC", "permutations": 0, "repeats": 1}
+    result = bidsssm.derive(filtered, method=method, **keys)
+    assert any("number the people" in text and "index" in text for text in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("index", "people"), [([101, 102, 103], [103, 102, 101]), ([101, 105, 109], [105, 109, 117])]
+)
+def test_a_short_index_of_other_identifiers_is_refused(frame, plain, index, people):
+    measures = frame[REGIONS][:3].set_axis(index)
+    with pytest.raises(bidsssm.InputError, match="another order"):
+        plain.model.score(measures, {"participant_id": people})
+    scores = plain.model.score(measures, {"participant_id": index})
+    assert list(scores["participant_id"]) == [f"sub-{number}" for number in index]
+
+
+def test_slices_that_differ_and_measures_of_an_unknown_session_are_refused(frame, plain):
+    with pytest.raises(bidsssm.InputError, match="another index"):
+        plain.model.score(frame[REGIONS][:3], frame[["age"]][1:4])
+    visits = {"participant_id": "P100", "session_id": ["bl", "m24"], "age": [60, 70]}
+    with pytest.raises(bidsssm.InputError, match="which of the sessions"):
+        plain.model.score(frame[["participant_id", *REGIONS]][:1], visits)
+
+
+@pytest.fixture
+def loose(cohort, tmp_path):
+    paths = [tmp_path / f"PD_00{number}.nii.gz" for number in (1, 2)]
+    for path, person in zip(paths, ("sub-029", "sub-036"), strict=True):
+        path.write_bytes(scan_of(cohort, person).read_bytes())
+    return paths
+
+
+def test_labels_that_the_paths_contradict_in_part_are_refused_by_every_way(loose, derived, cohort):
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="their paths"):
+        model.score(loose, {"participant_id": ["PD_002", "PD_003"]}, space=SPACE)
+    with pytest.raises(bidsssm.InputError, match="is a set"):
+        model.score(set(loose), {"age": [60, 70]}, space=SPACE)
+    options = ["--model", derived, "--output-dir", loose[0].parent / "out", "--space", SPACE]
+    text = run(*loose, *options, "--id", "PD_002", "PD_001", command=score.main, expect=64).text
+    assert "another scan has in its path" in text
+    named = [scan_of(cohort, person) for person in ("sub-029", "sub-036")]
+    assert (
+        "different people" in run(*named, *options, "--visits", command=score.main, expect=64).text
+    )
+
+
+def test_a_column_of_tracers_counts(loose, derived):
+    model = bidsssm.load_model(derived)
+    scores = model.score(loose, {"tracer": ["FDG", "AV45"]}, space=SPACE)
+    assert list(scores["status"]) == ["scored", "declined"]
+    with pytest.raises(bidsssm.InputError, match="by its facts"):
+        model.score(loose, {"tracer": ["FDG", "AV45"]}, space=SPACE, tracer="FDG")
+
+
+def test_a_file_of_a_dataset_has_the_sidecars_that_it_inherits(dataset, derived):
+    (dataset / "pet.json").write_text('{"PVCMethod": "GTM"}')
+    model = bidsssm.load_model(derived)
+    by_path = model.score(scan_of(dataset, "sub-030"))
+    by_folder = model.score(dataset, participants=["030"])
+    assert by_path["reason"].item() == by_folder["reason"].item()
+    assert "PVCMethod" in by_path["reason"].item()
+
+
+def test_a_control_is_taken_out_of_the_norms_only_with_the_age_that_went_into_them(frame, tmp_path):
+    model = bidsssm.derive(frame, columns=REGIONS, covariates="age", **GROUPS).model
+    model.save(path := tmp_path / "x_model.zip")
+    stranger = bidsssm.load_model(path)  # without the private file, it knows nobody
+    for age, is_taken_out in ((frame["age"][0], True), (48, False)):
+        control = frame[:1].assign(age=age)
+        with_file, without = (m.deviation_map(control)["t"].abs().max() for m in (model, stranger))
+        assert (with_file > 1.01 * without) == is_taken_out

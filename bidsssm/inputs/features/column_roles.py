@@ -19,7 +19,6 @@ from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 
 _FEWEST_COUNTED = 15
-_LARGEST_CODE = 30
 _NUMBERS_SOMEONE = re.compile(
     r"(subject|subj|participant|patient|case|scan|image|study|record)(id|no|nr|num|number|code)"
 )
@@ -27,6 +26,11 @@ _WORDS_FOR_A_SERIAL_NUMBER = {
     *("id", "rid", "eid", "uid", "loniuid", "imageuid", "mrn", "patno", "subject"),
     *("participant", "patient", "year", "date"),
 }
+_WORDS_FOR_A_PERSONS_FACT = {
+    *SEX_HEADERS,
+    *("weight", "height", "bmi", "dose", "education", "duration", "updrs"),
+}
+_FROM_PANDAS = re.compile(r"index|(level|unnamed)\d+")  # an index that has become a column
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,8 @@ class OtherRoles:
 
 
 def _no_regions(keyed: KeyedTable, columns: list[str]) -> list[str]:
-    """Those that describe the person, and those with codes or years among measurements."""
-    of_codes = {name for name in columns if _holds_small_whole_numbers(keyed, name)}
+    """Those that describe the person, and those with whole numbers among measurements."""
+    of_codes = {name for name in columns if _holds_whole_numbers(keyed, name)}
     if 2 * len(of_codes) >= len(columns):  # then the regions themselves hold counts
         of_codes = set()
     return [
@@ -96,16 +100,16 @@ def _no_regions(keyed: KeyedTable, columns: list[str]) -> list[str]:
     ]
 
 
-def _holds_small_whole_numbers(keyed: KeyedTable, column: str) -> bool:
+def _holds_whole_numbers(keyed: KeyedTable, column: str) -> bool:
     values = np.array(keyed.table.legible(column))
     values = values[~np.isnan(values)]
-    return len(values) > 0 and not (values % 1).any() and np.abs(values).max() <= _LARGEST_CODE
+    return len(values) > 0 and not (values % 1).any()
 
 
 def _describes_the_person(column: str) -> bool:
     """By a whole word of its header, as in `age_x` or `MMSE_bl`."""
     names = [header_key(column), *words_of(column)]
-    is_a_scale = any(known_range(name) or name in SEX_HEADERS for name in names)
+    is_a_scale = any(known_range(name) or name in _WORDS_FOR_A_PERSONS_FACT for name in names)
     return is_a_scale or is_date_column(column)
 
 
@@ -124,7 +128,7 @@ def _is_a_serial_number(keyed: KeyedTable, column: str) -> bool:
     words = words_of(column)
     if words and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER:
         return True
-    if _NUMBERS_SOMEONE.fullmatch(header_key(column)):
+    if any(form.fullmatch(header_key(column)) for form in (_NUMBERS_SOMEONE, _FROM_PANDAS)):
         return True
     identifiers = [re.sub(r"\D", "", person).lstrip("0") for person, _ in keyed.keys]
     return identifiers == [cell.lstrip("0") for cell in keyed.table.cells(column)]

@@ -1,6 +1,7 @@
 """The images and curves of a dataset's derivatives, each with the sidecar that applies to it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from bidsssm.inputs.files import read_sidecars, with_ending
 from bidsssm.inputs.readers.bids_index import BidsFile, BidsIndex
 from bidsssm.inputs.readers.dataset_roots import generator
 from bidsssm.inputs.scan_table import ScanFile
+from bidsssm.outputs.writer import DESCRIPTION
 
 # What pipelines drop from the raw scan's sidecar, and the entities that tell raw scans apart.
 _FROM_RAW = (
@@ -97,3 +99,24 @@ def _run_number(scan: BidsFile) -> int:
 def _are_runs_of_one_scan(scans: list[BidsFile]) -> bool:
     kinds = {frozenset((scan.entities | {"run": ""}).items()) for scan in scans}
     return len(kinds) == 1
+
+
+def files_in_datasets(paths: Iterable[Path]) -> dict[Path, ScanFile]:
+    """Those of the paths that lie in a dataset, with the sidecars that they inherit there."""
+    by_root = defaultdict(list)
+    for path in paths:
+        person = path.name.partition("_")[0]
+        for folder in path.absolute().parents[:3]:
+            if folder.name == person and (folder.parent / DESCRIPTION).is_file():
+                by_root[folder.parent].append(path)
+    files = {}
+    for root, inside in by_root.items():
+        real_root = root.resolve()
+        raw = real_root.parents[1] if real_root.parent.name == "derivatives" else real_root
+        people = sorted({path.name.partition("_")[0] for path in inside})
+        indexes = {folder: BidsIndex(folder, people) for folder in (real_root, raw)}
+        indexed = {file.path: file for file in DatasetFiles(raw, {"": real_root}, indexes).all()}
+        for path in inside:
+            if file := indexed.get(real_root / path.absolute().relative_to(root)):
+                files[path] = file
+    return files

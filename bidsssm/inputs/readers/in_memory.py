@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
@@ -22,9 +22,10 @@ from bidsssm.inputs.readers.pairing import paired
 from bidsssm.inputs.readers.row_order import (
     PERSON_HEADERS,
     VISIT_HEADERS,
-    check_order,
+    check_labels,
     check_same_index,
     check_same_spelling,
+    is_order_confirmed,
 )
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.tables.facts import Facts
@@ -55,6 +56,8 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
             facts = _as_row(facts)
     measures = _with_index_as_columns(measures)
     keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures, (), facts)
+    for of_facts in fact_tables:
+        _check_sessions_are_told(keys, of_facts)
     keyed = keyed_frame(MEASURES, measures, keys)
     table = ScanTable(
         name="this site",
@@ -70,16 +73,21 @@ def read_scans(images: object, facts: object, stated: Stated) -> Given:
     if isinstance(images, Mapping):
         images = pd.Series(list(images.values()), pd.Index(list(images), name="participant_id"))
     scans = open_scans(_sources(images), stated)
+    paths = [scan.path for scan in scans]
     index = images.index if isinstance(images, pd.Series) else pd.RangeIndex(len(scans))
     listed = _with_index_as_columns(pd.DataFrame(index=index))
     scan_keys = list(_keys_of("images", listed))
     if any(scan_keys):
-        _check_not_swapped(scans, scan_keys)
+        check_labels(paths, list(map(str, index.get_level_values(0))), "`images`")
     else:
         scan_keys = [scan.named_key for scan in scans]
     if not any(scan_keys):
         scan_keys = _keys_by_file_name(scans, facts)
-    paths = [scan.path for scan in scans]
+    if isinstance(images, Set) and facts is not None and not all(scan_keys):
+        cause = "is a set, which has no order that the facts could follow"
+        raise refusal(
+            "`images`", cause, "Give a list, or a dictionary by participant_id.", ExitCode.USAGE
+        )
     has_index = isinstance(images, pd.Series)
     keys, fact_tables = _with_facts(scan_keys, listed, paths, facts, has_index=has_index)
     if twice := [" ".join(key).strip() for key, count in Counter(keys).items() if count > 1]:
@@ -118,18 +126,6 @@ def keyed_facts(facts: object, people: Collection[str]) -> KeyedTable:
         remedy = "Give it a column participant_id."
         raise refusal("`facts`", "does not say whose each row is", remedy, ExitCode.USAGE)
     return keyed_frame("facts", frame)
-
-
-def _check_not_swapped(scans: Sequence[LooseScan], keys: Sequence[Key | None]) -> None:
-    """A scan may be given a new label, but not one that another scan of the call has by name."""
-    named = {loose_form(scan.named_key[0]) for scan in scans if scan.named_key}
-    for scan, key in zip(scans, keys, strict=True):
-        if not (scan.named_key and key):
-            continue
-        label = loose_form(key[0])
-        if label != loose_form(scan.named_key[0]) and label in named:
-            cause = f"is given as {key[0]}, which is another scan's name"
-            raise refusal(scan.path, cause, "Check whose each scan is.", ExitCode.USAGE)
 
 
 def _sources(images: Any) -> list[Path | SpatialImage]:
@@ -171,19 +167,27 @@ def _with_facts(
         cells = _cells_of(keyed)
         check_same_spelling(scans, cells)
         if is_by_order and not are_named:
-            check_order(scans, paths, cells)
+            is_order_confirmed(scans, paths, cells)
         return keys, [keyed]
     frame = _with_people_named(_as_frame(facts), people)
     check_same_spelling(scans, frame)
     fact_keys = [key for key in _keys_of("facts", frame) if key] or None
     keys, is_by_order = paired(scan_keys, fact_keys, len(frame))
     if is_by_order and not (fact_keys and are_named):
-        if has_index and not (fact_keys and all(scan_keys)):
+        is_confirmed = is_order_confirmed(scans, paths, frame)
+        if has_index and not is_confirmed and not (fact_keys and all(scan_keys)):
             check_same_index(scans.index, frame.index)
-        check_order(scans, paths, frame)
     if is_by_order and fact_keys is None:
         keys = _with_sessions_of(frame, keys)
     return keys, [keyed_frame("facts", frame, keys if is_by_order else None)]
+
+
+def _check_sessions_are_told(keys: list[Key], facts: KeyedTable) -> None:
+    """A row of measures gets one row of scores, so it must be of one of its person's sessions."""
+    for (person, session), rows in zip(keys, facts.rows_for(keys), strict=True):
+        if not session and len({facts.keys[row][1] for row in rows} - {""}) > 1:
+            cause = f"do not say which of the sessions of {person} in `facts` they are of"
+            raise refusal("The measures", cause, "Give them a column session_id.", ExitCode.USAGE)
 
 
 def _cells_of(keyed: KeyedTable) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from errno import EDQUOT, EFBIG, ENOSPC
 from functools import partial
 from pathlib import Path
@@ -17,12 +17,13 @@ from nibabel.spatialimages import SpatialImage
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.images.nifti import ImageFile, LoadedImage
 from bidsssm.inputs.features.file_choice import is_among
-from bidsssm.inputs.features.tracers import settled_tracer
+from bidsssm.inputs.features.tracers import settled_tracer, tracer_key
 from bidsssm.inputs.files import entities_in_name
 from bidsssm.inputs.identifiers import Key, bids_id
 from bidsssm.inputs.loose.images import LooseImage, open_images, sidecar_beside
 from bidsssm.inputs.loose.import_settings import IMAGE_SUFFIXES, Stated
 from bidsssm.inputs.loose.marks import Identity
+from bidsssm.inputs.readers.dataset_files import files_in_datasets
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 from bidsssm.inputs.tables.facts import Facts
 
@@ -37,6 +38,7 @@ class LooseScan:
     voxel_digest: Callable[[], str] = str
     facts: dict[str, str] = field(default_factory=dict)  # from a DICOM header
     identity: Identity | None = None  # likewise
+    pipeline: str = ""  # that made the dataset in which it lies
 
     @property
     def is_dicom(self) -> bool:
@@ -66,9 +68,14 @@ def open_scans(sources: Sequence[Path | SpatialImage], stated: Stated) -> list[L
             with problems.collect():
                 opened[path] = _from_file(image)
     problems.raise_any()
-    return [
+    scans = [
         opened[source] if isinstance(source, Path) else _from_memory(source) for source in sources
     ]
+    in_datasets = files_in_datasets(scan.path for scan in scans if scan.path and scan.named)
+    for number, scan in enumerate(scans):
+        if scan.path and (file := in_datasets.get(scan.path)):
+            scans[number] = replace(scan, sidecar=file.sidecar, pipeline=file.pipeline)
+    return scans
 
 
 @contextmanager
@@ -124,13 +131,24 @@ def table_of_scans(
 ) -> ScanTable:
     files = []
     problems = Problems()
-    for scan, key, uri in zip(scans, keys, uris, strict=True):
+    tracers = facts.text("tracer", keys).fillna("") if facts.holds("tracer") else [""] * len(keys)
+    for scan, key, uri, tracer in zip(scans, keys, uris, tracers, strict=True):
         with problems.collect():
-            files.append(_scan_file(scan, key, uri, stated))
+            files.append(_scan_file(scan, key, uri, _with_tracer(stated, tracer, key)))
     problems.raise_any()
     return ScanTable(
         name="this site", origin="the scans", facts=facts, files=files, session_order=session_order
     )
+
+
+def _with_tracer(stated: Stated, listed: str, key: Key) -> Stated:
+    """A column `tracer` of the facts says it of each scan, as in the table of an import."""
+    if not listed or not stated.is_pet:
+        return stated
+    if stated.tracer and tracer_key(stated.tracer) != tracer_key(listed):
+        cause = f"is of {listed} by its facts, and is said to be of {stated.tracer}"
+        raise refusal(" ".join(key).strip(), cause, "Correct one of them.", ExitCode.USAGE)
+    return replace(stated, tracer=listed)
 
 
 def _scan_file(scan: LooseScan, key: Key, uri: str, stated: Stated) -> ScanFile:
@@ -162,6 +180,7 @@ def _scan_file(scan: LooseScan, key: Key, uri: str, stated: Stated) -> ScanFile:
         uri=uri,
         entities=entities,
         has_bids_name=has_bids_name,
+        pipeline=scan.pipeline,
         read_sidecar=sidecar.copy,
     )
 

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -28,38 +28,60 @@ _INDEX = "its index"
 _NAME_THE_ROWS = "Say whose each row is in both, in a column participant_id and any session_id."
 
 
-def check_order(scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
-    """`scans` has a row for each scan, with its measures or with whatever else was given of it."""
+class _Labelling(NamedTuple):
+    """One way in which the rows of one side are labelled."""
+
+    name: str
+    labels: list[set[Label]]  # a path has many
+    names_people: bool
+
+
+def is_order_confirmed(
+    scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd.DataFrame
+) -> bool:
+    """Whether some labels are the same on both sides, row by row. Refuses a contradiction.
+
+    `scans` has a row for each scan, with its measures or with whatever else was given of it.
+    """
     _check_shared_columns(scans, facts)
     of_facts = _labellings(facts)
-    mentions = {name: [{label} for label in labels] for name, labels in _labellings(scans).items()}
+    of_scans = _labellings(scans)
     if of_facts and paths and all(paths):
-        mentions["their paths"] = [_labels_in(str(path)) for path in paths]
-    contradictions = []
-    for of_scans, mentioned in mentions.items():
-        for column, labels in of_facts.items():
-            agreement = _agreement(mentioned, labels)
-            if agreement:
-                return
-            if agreement is not None:
-                contradictions.append(
-                    f"{column} has the same labels as the scans have in {of_scans}"
-                )
-    if contradictions:
-        remedy = "Give the scans as a dictionary by participant_id." if paths else _NAME_THE_ROWS
-        raise _mismatch(f"is in another order than the scans: {contradictions[0]}", remedy)
+        of_scans.append(_of_paths(paths))
+    pairs = [(here, there) for here in of_scans for there in of_facts]
+    if any(_agree(here, there) for here, there in pairs):
+        return True
+    for here, there in pairs:
+        if _contradict(here, there):
+            cause = (
+                f"is in another order than the scans: {there.name} has the same labels as the "
+                f"scans have in {here.name}"
+            )
+            by_key = "Give the scans as a dictionary by participant_id."
+            raise _mismatch(cause, by_key if paths else _NAME_THE_ROWS)
+    return False
+
+
+def check_labels(paths: Sequence[Path | None], labels: Sequence[str], where: str) -> None:
+    """A scan may be given a new label, but not one that another scan has in its path."""
+    given = _Labelling(where, [{_label(label)} for label in labels], names_people=True)
+    if all(paths) and _contradict(_of_paths(paths), given):
+        cause = "gives a scan the label that another scan has in its path"
+        remedy = "Check whose each scan is, or choose labels that the paths do not have."
+        raise refusal(where, cause, remedy, ExitCode.USAGE)
 
 
 def check_same_index(scans: pd.Index, facts: pd.Index) -> None:
     """An index of plain numbers names nobody, but shows when one side was sorted or filtered."""
-    if scans.equals(facts) or len(scans) != len(facts):
+    if scans.equals(facts):
         return
-    are_reordered = set(scans) == set(facts)
+    are_both_numbered = all(index.dtype.kind in "iu" and not index.name for index in (scans, facts))
     is_either_reset = any(map(_is_default, (scans, facts)))
-    if are_reordered or not is_either_reset:
+    if are_both_numbered or not is_either_reset:
         remedy = (
             "If the index says whose each row is, name it with rename_axis('participant_id') in "
-            "both. If it does not, and the rows belong together in this order, drop it from both."
+            "both. If it does not, and the rows belong together in this order, use "
+            "reset_index(drop=True) on both."
         )
         raise _mismatch("has another index than the scans, so its rows may be others'", remedy)
 
@@ -99,16 +121,21 @@ def _text(cell: Any) -> str:
     return "" if pd.isna(cell) is True else str(cell)
 
 
-def _labellings(frame: pd.DataFrame) -> dict[str, list[Label]]:
+def _labellings(frame: pd.DataFrame) -> list[_Labelling]:
     """The columns that could tell the rows apart, and the index if it could."""
-    columns = {str(name): values for name, values in frame.items()}
-    if frame.index.nlevels == 1 and not _is_default(frame.index):
-        columns[_INDEX] = frame.index.to_series()
-    return {
-        name: list(map(_label, values))
-        for name, values in columns.items()
-        if header_key(name) in PERSON_HEADERS or _may_identify(values)
-    }
+    labellings = []
+    for name, values in frame.items():
+        names_people = header_key(str(name)) in PERSON_HEADERS
+        if names_people or _may_identify(values):
+            labellings.append(_Labelling(str(name), [{_label(v)} for v in values], names_people))
+    if frame.index.nlevels == 1 and frame.index.is_unique and not _is_default(frame.index):
+        labels = [{_label(value)} for value in frame.index]
+        labellings.append(_Labelling(_INDEX, labels, names_people=False))
+    return labellings
+
+
+def _of_paths(paths: Sequence[Path | None]) -> _Labelling:
+    return _Labelling("their paths", [_labels_in(str(path)) for path in paths], names_people=False)
 
 
 def _may_identify(values: pd.Series) -> bool:
@@ -139,14 +166,29 @@ def _labels_in(path: str) -> set[Label]:
     return labels
 
 
-def _agreement(mentioned: list[set[Label]], labels: list[Label]) -> bool | None:
-    """Whether each scan mentions its own row's label. None unless each mentions some row's."""
-    listed = set(labels)
-    counts = Counter(label for of_scan in mentioned for label in of_scan & listed)
-    telling = {label for label, count in counts.items() if count < len(mentioned)}
-    if not all(of_scan & telling for of_scan in mentioned):
-        return None
-    return all(label in of_scan for label, of_scan in zip(labels, mentioned, strict=True))
+def _telling(of_scans: _Labelling, of_facts: _Labelling) -> list[set[Label]]:
+    """For each scan, its labels that some row has. One that all scans have tells nothing."""
+    listed = set().union(*of_facts.labels)
+    counts = Counter(label for labels in of_scans.labels for label in labels & listed)
+    if len(of_scans.labels) > 1:
+        listed = {label for label, count in counts.items() if count < len(of_scans.labels)}
+    return [labels & listed for labels in of_scans.labels]
+
+
+def _agree(of_scans: _Labelling, of_facts: _Labelling) -> bool:
+    pairs = zip(_telling(of_scans, of_facts), of_facts.labels, strict=True)
+    return all(of_scan & of_row for of_scan, of_row in pairs)
+
+
+def _contradict(of_scans: _Labelling, of_facts: _Labelling) -> bool:
+    """Whether a scan has another row's label, in a way that is unlikely to be an accident."""
+    telling = _telling(of_scans, of_facts)
+    pairs = zip(telling, of_facts.labels, strict=True)
+    if not any(of_scan and not of_scan & of_row for of_scan, of_row in pairs):
+        return False
+    if of_scans.names_people or of_facts.names_people:
+        return 2 * sum(map(bool, telling)) >= len(telling)
+    return all(telling)
 
 
 def check_same_spelling(scans: pd.DataFrame, facts: pd.DataFrame) -> None:
