@@ -13,6 +13,7 @@ import pandas as pd
 from bidsssm.api.given_scans import (
     GivenFacts,
     Scans,
+    check_only_of_images,
     dataset_at,
     in_callers_order,
     scans_in,
@@ -203,6 +204,7 @@ def derive(
         table = scans_in(dataset, needs, facts, chosen, general.session_order)
     else:
         if are_measures(images):
+            check_only_of_images(stated)
             table, keys = read_measures(images, facts)
             study = study_of_keywords(name, settings, features, suffix=None)
         else:

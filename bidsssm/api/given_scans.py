@@ -16,8 +16,11 @@ from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
 from bidsssm.inputs.readers.dataset import Dataset, read_dataset
 from bidsssm.inputs.readers.dataset_roots import find_roots
 from bidsssm.inputs.readers.in_memory import keyed_facts
+from bidsssm.inputs.readers.listed_tracers import with_listed_tracers
 from bidsssm.inputs.readers.needs import Needs
+from bidsssm.inputs.readers.pairing import check_no_mistyped_row
 from bidsssm.inputs.scan_table import Chosen, ScanTable
+from bidsssm.inputs.tables.facts import Facts
 from bidsssm.outputs.writer import DESCRIPTION
 
 Scan: TypeAlias = str | os.PathLike[str] | SpatialImage
@@ -72,15 +75,27 @@ def scans_in(
     session_order: tuple[str, ...] = (),
 ) -> ScanTable:
     """The `facts` count as a table given with --tables does."""
-    if isinstance(facts, str | os.PathLike):
-        dataset = replace(dataset, tables=(*dataset.tables, Path(facts)))
-        facts = None
     table = read_dataset(dataset, needs, chosen, session_order)
     if facts is None:
         return table
     people = table.every_participant | {person for person, _ in table.facts.keys(())}
-    extra = [*table.facts.extra, keyed_facts(facts, people)]
-    return replace(table, facts=replace(table.facts, extra=extra))
+    keyed = keyed_facts(facts, people)
+    if any(map(table.facts.holds, keyed.columns)):
+        check_no_mistyped_row(keyed, people, chosen.participants)
+    return replace(
+        table,
+        facts=replace(table.facts, extra=[*table.facts.extra, keyed]),
+        files=with_listed_tracers(table.files, Facts([keyed])),
+    )
+
+
+def check_only_of_images(stated: Stated, window: object = None) -> None:
+    """For a DataFrame, which none of these can describe."""
+    given = (stated.space, stated.tracer, stated.smoothed_fwhm, stated.orientation, window)
+    if any(value is not None for value in given):
+        where = "`space`, `tracer`, `smoothed_fwhm`, `orientation` and `window`"
+        cause = "describe images, and a table of measures was given"
+        raise refusal(where, cause, "Leave them out.", ExitCode.USAGE)
 
 
 def in_callers_order(scores: pd.DataFrame, keys: list[Key] | None) -> pd.DataFrame:

@@ -41,6 +41,11 @@ def study_of_keywords(
         raise refusal("`features`", "has no sets of features by name", remedy, ExitCode.USAGE)
     features = {}
     for set_name, keys in _plain(sets or {_ONLY_SET: {}}).items():
+        if twice := [key for key in shared if keys.get(key, shared[key]) != shared[key]]:
+            cause = (
+                f"has one {listing(twice)} as a keyword, and another in the features '{set_name}'"
+            )
+            raise refusal(_WHERE, cause, "Give it in one place.", ExitCode.USAGE)
         if suffix is None:
             features[set_name] = {"kind": "table", "file": MEASURES} | shared | keys
         else:

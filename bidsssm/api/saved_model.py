@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from bidsssm.api.given_scans import (
     GivenFacts,
     Scans,
+    check_only_of_images,
     dataset_at,
     in_callers_order,
     scans_in,
@@ -121,6 +122,8 @@ class Model:
         """
         model = with_window(self._fitted, window, self.name)
         stated = stated_of(_kind_of(model), space, tracer, smoothed_fwhm, orientation)
+        if are_measures(images):
+            check_only_of_images(stated, window)
         scans, keys = _find(model, images, facts, stated, participants, select)
         return in_callers_order(_scored(scans).scores, keys)
 
@@ -160,6 +163,8 @@ class Model:
         """
         model = with_window(self._fitted, window, self.name)
         stated = stated_of(_kind_of(model), space, tracer, smoothed_fwhm, orientation)
+        if are_measures(image):
+            check_only_of_images(stated, window)
         scans, _ = _find(model, image, facts, stated)
         if (count := len(scans.keys) + len(scans.refused)) != 1:
             raise refusal(
@@ -238,6 +243,8 @@ def _find(
         cause = "is not a model of images in a template space"
         remedy = "Give a DataFrame of its measures, or a BIDS dataset."
         raise refusal(model.name, cause, remedy, ExitCode.USAGE)
+    for warning in table.warnings:
+        warnings.warn(warning, stacklevel=3)
     # The facts may list more people than have scans.
     return find_new_scans(table, model).of({person for person, _ in keys}), keys
 

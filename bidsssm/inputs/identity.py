@@ -62,9 +62,15 @@ def check_identities(scans: Iterable[StatedPerson], timeline: Timeline, remedy: 
     problems.raise_any()
 
 
-def contradiction(first: StatedPerson, second: StatedPerson) -> str:
-    """Between two accounts of one scan. Empty if there is none."""
-    return _difference(first, second, Timeline())
+def header_warnings(key: Key, typed: Mapping[Any, Any], header: Mapping[Any, Any]) -> list[str]:
+    """What the user typed wins, as anonymisers change headers. But it may be of another scan."""
+    cause = _difference(StatedPerson.of(key, typed), StatedPerson.of(key, header), Timeline())
+    if not cause:
+        return []
+    return [
+        f"The given facts and the DICOM header of {' '.join(key).strip()} may be of two people: "
+        f"{cause}. The given values are kept."
+    ]
 
 
 def _difference(first: StatedPerson, second: StatedPerson, timeline: Timeline) -> str:

@@ -85,6 +85,7 @@ class ScanTable:
     acquisition_times: Mapping[Key, Mapping[str, str]] = field(default_factory=dict)
     session_order: tuple[str, ...] = ()
     chosen: Chosen = Chosen()
+    warnings: tuple[str, ...] = ()  # of what the reader has met
     # Of all the inputs, chosen or not. They show what a mistyped label may have meant.
     every_participant: frozenset[str] = frozenset()
     every_session: frozenset[str] = frozenset()

@@ -137,7 +137,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
     deriving = [key for key, derives in zip(keys, is_deriving, strict=True) if derives]
     sets, masks, origin = _features(name, study, list(sources.values()), keys, deriving, problems)
 
-    notes = [*people.roster.notes, *family_notes(scans, kinship)]
+    notes = [*table.warnings, *people.roster.notes, *family_notes(scans, kinship)]
     notes += _notes(settings, table, scans, keys, facts)
     if isinstance(origin, FittedModel) and (warning := privacy_warning(origin)):
         notes.append(warning)

@@ -281,7 +281,9 @@ class TwoGroups(Target):
         degrees = max(1, controls.sum() - round(leverage[controls].sum()))
         sd = np.sqrt((residuals[:, controls] ** 2).sum(axis=1, keepdims=True) / degrees)
         spread = np.sqrt(np.where(controls, 1 - leverage, 1 + leverage).clip(1e-6))
-        return residuals / (sd.clip(1e-300) * spread * stdtrit(degrees, 0.95))
+        # Controls that all have one score, as where a measure gives the group away, have no SD.
+        least_sd = 1e-9 * np.ptp(np.nan_to_num(scores), axis=1, keepdims=True) + 1e-300
+        return residuals / (np.maximum(sd, least_sd) * spread * stdtrit(degrees, 0.95))
 
     def metric(self, scores: Floats, values: AnyArray) -> Floats:
         if self.adjusts:

@@ -14,8 +14,8 @@ from bidsssm.core.features import long_names
 from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
-from bidsssm.inputs.identity import StatedPerson, contradiction
-from bidsssm.inputs.loose.images import LooseImage, open_images
+from bidsssm.inputs.identity import header_warnings
+from bidsssm.inputs.loose.images import LooseImage, check_frame_times, open_images
 from bidsssm.inputs.loose.import_settings import ImportSettings
 from bidsssm.inputs.loose.listed_facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
@@ -53,6 +53,7 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
             _file_names(listed, settings)
         with problems.collect():
             images = open_images([scan.image for scan in listed.scans], settings, root.parent)
+            check_frame_times(images)
         problems.raise_any()
         pairs = zip(listed.scans, images, strict=True)
         listed = replace(
@@ -73,18 +74,12 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
 
 
 def _header_warnings(listed: ScanList, images: list[LooseImage]) -> list[str]:
-    """The table wins, as anonymisers change headers. But its row may name the wrong folder."""
     warnings = []
     for row, (scan, image) in enumerate(zip(listed.scans, images, strict=True)):
         if image.facts:
             key = (scan.participant_id, scan.session_id)
             typed = {name: listed.table.row_cells(name, [row])[0] for name in listed.fact_columns}
-            cause = contradiction(StatedPerson.of(key, typed), StatedPerson.of(key, image.facts))
-            if cause:
-                warnings.append(
-                    f"The table and the DICOM header of {' '.join(key).strip()} may be of two "
-                    f"people: {cause}. The table's values are kept."
-                )
+            warnings += header_warnings(key, typed, image.facts)
     return warnings
 
 

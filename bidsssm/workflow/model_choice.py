@@ -69,6 +69,7 @@ def scans_by_model(
     """Also gives warnings. A clinic need not have the data of every model in a folder."""
     by_model = []
     warnings = [warning_line(text) for text in map(privacy_warning, models) if text]
+    warnings += map(warning_line, table.warnings)
     problems = Problems()
     absent = Problems()
     for model in models:

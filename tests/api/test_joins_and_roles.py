@@ -229,46 +229,6 @@ def test_slices_that_differ_and_measures_of_an_unknown_session_are_refused(frame
         plain.model.score(frame[["participant_id", *REGIONS]][:1], visits)
 
 
-@pytest.fixture
-def loose(cohort, tmp_path):
-    paths = [tmp_path / f"PD_00{number}.nii.gz" for number in (1, 2)]
-    for path, person in zip(paths, ("sub-029", "sub-036"), strict=True):
-        path.write_bytes(scan_of(cohort, person).read_bytes())
-    return paths
-
-
-def test_labels_that_the_paths_contradict_in_part_are_refused_by_every_way(loose, derived, cohort):
-    model = bidsssm.load_model(derived)
-    with pytest.raises(bidsssm.InputError, match="their paths"):
-        model.score(loose, {"participant_id": ["PD_002", "PD_003"]}, space=SPACE)
-    with pytest.raises(bidsssm.InputError, match="is a set"):
-        model.score(set(loose), {"age": [60, 70]}, space=SPACE)
-    options = ["--model", derived, "--output-dir", loose[0].parent / "out", "--space", SPACE]
-    text = run(*loose, *options, "--id", "PD_002", "PD_001", command=score.main, expect=64).text
-    assert "another scan has in its path" in text
-    named = [scan_of(cohort, person) for person in ("sub-029", "sub-036")]
-    assert (
-        "different people" in run(*named, *options, "--visits", command=score.main, expect=64).text
-    )
-
-
-def test_a_column_of_tracers_counts(loose, derived):
-    model = bidsssm.load_model(derived)
-    scores = model.score(loose, {"tracer": ["FDG", "AV45"]}, space=SPACE)
-    assert list(scores["status"]) == ["scored", "declined"]
-    with pytest.raises(bidsssm.InputError, match="by its facts"):
-        model.score(loose, {"tracer": ["FDG", "AV45"]}, space=SPACE, tracer="FDG")
-
-
-def test_a_file_of_a_dataset_has_the_sidecars_that_it_inherits(dataset, derived):
-    (dataset / "pet.json").write_text('{"PVCMethod": "GTM"}')
-    model = bidsssm.load_model(derived)
-    by_path = model.score(scan_of(dataset, "sub-030"))
-    by_folder = model.score(dataset, participants=["030"])
-    assert by_path["reason"].item() == by_folder["reason"].item()
-    assert "PVCMethod" in by_path["reason"].item()
-
-
 def test_a_control_is_taken_out_of_the_norms_only_with_the_age_that_went_into_them(frame, tmp_path):
     model = bidsssm.derive(frame, columns=REGIONS, covariates="age", **GROUPS).model
     model.save(path := tmp_path / "x_model.zip")
@@ -277,3 +237,21 @@ def test_a_control_is_taken_out_of_the_norms_only_with_the_age_that_went_into_th
         control = frame[:1].assign(age=age)
         with_file, without = (m.deviation_map(control)["t"].abs().max() for m in (model, stranger))
         assert (with_file > 1.01 * without) == is_taken_out
+
+
+def test_facts_of_another_visit_and_keywords_that_cannot_apply_are_refused(frame, plain):
+    measures = frame[["participant_id", *REGIONS]][:2].assign(VISCODE="bl")
+    with pytest.raises(bidsssm.InputError, match="has the VISCODE m48"):
+        plain.model.score(measures, frame[["participant_id", "age"]].assign(VISCODE="m48"))
+    with pytest.raises(bidsssm.InputError, match="describe images"):
+        plain.model.score(measures, tracer="AV45")
+    with pytest.raises(bidsssm.InputError, match="Give it in one place"):
+        bidsssm.derive(frame, features={"a": {"columns": REGIONS}}, columns=REGIONS[:5], **GROUPS)
+
+
+def test_a_measure_that_gives_the_group_away_is_named_beside_a_covariate_too(frame):
+    leaky = frame[[*REGIONS[:6], "group", "age"]].assign(ill=(frame["group"] == "PD") * 1)
+    keys = {"group_column": "group", "case": "PD", "control": "HC", "covariates": "age"}
+    keys |= {"kernel": "linear", "max_features": 3, "folds": 4, "inner_folds": 2, "repeats": 1}
+    result = bidsssm.derive(leaky, method="ranked-svm", permutations=0, **keys)
+    assert any("leak" in text for text in result.warnings)

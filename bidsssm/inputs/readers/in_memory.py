@@ -25,6 +25,7 @@ from bidsssm.inputs.readers.row_order import (
     check_labels,
     check_same_index,
     check_same_spelling,
+    check_shared_columns,
     is_order_confirmed,
 )
 from bidsssm.inputs.scan_table import ScanTable
@@ -58,6 +59,7 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
     keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures, (), facts)
     for of_facts in fact_tables:
         _check_sessions_are_told(keys, of_facts)
+        check_shared_columns(measures, _shared_cells(measures, keys, of_facts))
     keyed = keyed_frame(MEASURES, measures, keys)
     table = ScanTable(
         name="this site",
@@ -73,41 +75,52 @@ def read_scans(images: object, facts: object, stated: Stated) -> Given:
     if isinstance(images, Mapping):
         images = pd.Series(list(images.values()), pd.Index(list(images), name="participant_id"))
     scans = open_scans(_sources(images), stated)
-    paths = [scan.path for scan in scans]
+    has_index = isinstance(images, pd.Series)
     index = images.index if isinstance(images, pd.Series) else pd.RangeIndex(len(scans))
     listed = _with_index_as_columns(pd.DataFrame(index=index))
-    scan_keys = list(_keys_of("images", listed))
-    if any(scan_keys):
-        check_labels(paths, list(map(str, index.get_level_values(0))), "`images`")
-    else:
-        scan_keys = [scan.named_key for scan in scans]
-    if not any(scan_keys):
-        scan_keys = _keys_by_file_name(scans, facts)
+    scan_keys = _keys_of_scans(scans, listed, facts)
     if isinstance(images, Set) and facts is not None and not all(scan_keys):
         cause = "is a set, which has no order that the facts could follow"
-        raise refusal(
-            "`images`", cause, "Give a list, or a dictionary by participant_id.", ExitCode.USAGE
-        )
-    has_index = isinstance(images, pd.Series)
+        remedy = "Give a list, or a dictionary by participant_id."
+        raise refusal("`images`", cause, remedy, ExitCode.USAGE)
+    listed["their DICOM headers"] = [
+        scan.identity.number if scan.identity else None for scan in scans
+    ]
+    paths = [scan.path for scan in scans]
     keys, fact_tables = _with_facts(scan_keys, listed, paths, facts, has_index=has_index)
     if twice := [" ".join(key).strip() for key, count in Counter(keys).items() if count > 1]:
         remedy = "Give each scan once, and tell a person's visits apart in a column session_id."
         raise refusal("The scans", f"have several of {listing(twice, 5)}", remedy, ExitCode.USAGE)
-    from_headers = pd.DataFrame([scan.facts for scan in scans])
-    stated_columns = {header_key(name) for table in fact_tables for name in table.columns}
-    from_headers = from_headers[
-        [c for c in from_headers if header_key(str(c)) not in stated_columns]
-    ]
-    if len(from_headers.columns):
-        fact_tables.append(keyed_frame("the DICOM headers", from_headers, keys))
     table = table_of_scans(
         scans,
         keys,
         uris=[f"urn:scan:{'_'.join(filter(None, key))}" for key in keys],
-        facts=Facts(fact_tables),
+        facts=Facts([*fact_tables, *_header_facts(scans, keys, fact_tables)]),
         stated=stated,
     )
     return Given(table, keys)
+
+
+def _keys_of_scans(
+    scans: Sequence[LooseScan], listed: pd.DataFrame, facts: object
+) -> Sequence[Key | None]:
+    """As the caller has `listed` them, or else by their files' names."""
+    keys = _keys_of("images", listed)
+    if any(keys):
+        labels = list(map(str, listed.index.get_level_values(0)))
+        check_labels([scan.path for scan in scans], labels, "`images`")
+        return keys
+    keys = [scan.named_key for scan in scans]
+    return keys if any(keys) else _keys_by_file_name(scans, facts)
+
+
+def _header_facts(
+    scans: Sequence[LooseScan], keys: list[Key], given: list[KeyedTable]
+) -> list[KeyedTable]:
+    """What DICOM headers say, where the caller's facts have no such column."""
+    headers = pd.DataFrame([scan.facts for scan in scans])
+    added = [name for name in headers if not any(table.holds(str(name)) for table in given)]
+    return [keyed_frame("the DICOM headers", headers[added], keys)] if added else []
 
 
 def keyed_frame(name: str, frame: pd.DataFrame, keys: Sequence[Key] | None = None) -> KeyedTable:
@@ -121,6 +134,8 @@ def keyed_frame(name: str, frame: pd.DataFrame, keys: Sequence[Key] | None = Non
 
 def keyed_facts(facts: object, people: Collection[str]) -> KeyedTable:
     """For a dataset of these `people`, whose scans have no order that the facts could follow."""
+    if isinstance(facts, str | os.PathLike):
+        return KeyedTable(Path(facts), known=people)
     frame = _with_people_named(_as_frame(facts), people)
     if not all(_keys_of("facts", frame)):
         remedy = "Give it a column participant_id."
@@ -190,6 +205,16 @@ def _check_sessions_are_told(keys: list[Key], facts: KeyedTable) -> None:
             raise refusal("The measures", cause, "Give them a column session_id.", ExitCode.USAGE)
 
 
+def _shared_cells(measures: pd.DataFrame, keys: list[Key], facts: KeyedTable) -> pd.DataFrame:
+    """Of the columns that both have, the facts of each row of measures."""
+    rows = facts.rows_for(keys)
+    shared = {}
+    for name in filter(facts.holds, map(str, measures.columns)):
+        cells = facts.table.text(name).tolist()
+        shared[name] = [cells[of_key[0]] if of_key else "" for of_key in rows]
+    return pd.DataFrame(shared)
+
+
 def _cells_of(keyed: KeyedTable) -> pd.DataFrame:
     table = keyed.table
     return pd.DataFrame(
@@ -239,9 +264,14 @@ def _frame_of_columns(columns: Mapping[str, Any]) -> pd.DataFrame | None:
     if not any(map(pd.api.types.is_list_like, columns.values())):
         return pd.DataFrame([columns])
     try:
-        return pd.DataFrame(dict(columns))
+        frame = pd.DataFrame(dict(columns))
     except ValueError:
         return None
+    # pandas lays a list beside a Series by position, whatever the Series's index says.
+    lists = [name for name, values in columns.items() if not isinstance(values, pd.Series)]
+    if lists and (frame.index.name or frame.index.dtype.kind not in "iu"):
+        is_order_confirmed(frame[[]], (), frame[lists].reset_index(drop=True))
+    return frame
 
 
 def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:

@@ -17,13 +17,16 @@ from nibabel.spatialimages import SpatialImage
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.images.nifti import ImageFile, LoadedImage
 from bidsssm.inputs.features.file_choice import is_among
-from bidsssm.inputs.features.tracers import settled_tracer, tracer_key
+from bidsssm.inputs.features.smoothness import width_of
+from bidsssm.inputs.features.tracers import settled_tracer
 from bidsssm.inputs.files import entities_in_name
 from bidsssm.inputs.identifiers import Key, bids_id
+from bidsssm.inputs.identity import SEX_HEADERS, header_warnings
 from bidsssm.inputs.loose.images import LooseImage, open_images, sidecar_beside
 from bidsssm.inputs.loose.import_settings import IMAGE_SUFFIXES, Stated
 from bidsssm.inputs.loose.marks import Identity
 from bidsssm.inputs.readers.dataset_files import files_in_datasets
+from bidsssm.inputs.readers.listed_tracers import with_listed_tracers
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 from bidsssm.inputs.tables.facts import Facts
 
@@ -131,24 +134,28 @@ def table_of_scans(
 ) -> ScanTable:
     files = []
     problems = Problems()
-    tracers = facts.text("tracer", keys).fillna("") if facts.holds("tracer") else [""] * len(keys)
-    for scan, key, uri, tracer in zip(scans, keys, uris, tracers, strict=True):
+    for scan, key, uri in zip(scans, keys, uris, strict=True):
         with problems.collect():
-            files.append(_scan_file(scan, key, uri, _with_tracer(stated, tracer, key)))
+            files.append(_scan_file(scan, key, uri, stated))
     problems.raise_any()
     return ScanTable(
-        name="this site", origin="the scans", facts=facts, files=files, session_order=session_order
+        name="this site",
+        origin="the scans",
+        facts=facts,
+        files=with_listed_tracers(files, facts),
+        session_order=session_order,
+        warnings=tuple(_header_warnings(scans, keys, facts)),
     )
 
 
-def _with_tracer(stated: Stated, listed: str, key: Key) -> Stated:
-    """A column `tracer` of the facts says it of each scan, as in the table of an import."""
-    if not listed or not stated.is_pet:
-        return stated
-    if stated.tracer and tracer_key(stated.tracer) != tracer_key(listed):
-        cause = f"is of {listed} by its facts, and is said to be of {stated.tracer}"
-        raise refusal(" ".join(key).strip(), cause, "Correct one of them.", ExitCode.USAGE)
-    return replace(stated, tracer=listed)
+def _header_warnings(scans: Sequence[LooseScan], keys: Sequence[Key], facts: Facts) -> list[str]:
+    if not any(scan.facts for scan in scans):
+        return []
+    typed = {name: facts.text(name, keys) for name in ("age", *SEX_HEADERS) if facts.holds(name)}
+    warnings = []
+    for row, (scan, key) in enumerate(zip(scans, keys, strict=True)):
+        warnings += header_warnings(key, {name: typed[name][row] for name in typed}, scan.facts)
+    return warnings
 
 
 def _scan_file(scan: LooseScan, key: Key, uri: str, stated: Stated) -> ScanFile:
@@ -165,6 +172,13 @@ def _scan_file(scan: LooseScan, key: Key, uri: str, stated: Stated) -> ScanFile:
         entities["space"] = space
     sidecar = dict(scan.sidecar)
     if stated.smoothed_fwhm is not None:
+        recorded = width_of(str(sidecar.get("SmoothingFWHM", entities.get("fwhm"))))
+        if recorded not in (None, stated.smoothed_fwhm):
+            cause = (
+                f"is recorded as smoothed by {recorded:g} mm, and is said to be by "
+                f"{stated.smoothed_fwhm:g} mm"
+            )
+            raise refusal(path, cause, "Correct one of them.", ExitCode.USAGE)
         sidecar["SmoothingFWHM"] = stated.smoothed_fwhm
     named_tracer = entities.pop("tracer", "")
     if stated.tracer and named_tracer and not is_among("tracer", named_tracer, stated.tracer):

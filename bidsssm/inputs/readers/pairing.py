@@ -3,11 +3,12 @@
 Order counts only where nothing contradicts it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bidsssm.core.errors import ExitCode, InputError, listing, refusal
 from bidsssm.inputs.identifiers import Key, loose_form, match_ids
+from bidsssm.inputs.tables.keyed import KeyedTable
 
 
 class Pairing(NamedTuple):
@@ -75,3 +76,18 @@ def _check_same_people(scan_keys: Sequence[Key], fact_keys: Sequence[Key]) -> No
     if len(lacking) == len(scan_keys) or (lacking and len(fact_keys) == len(scan_keys)):
         cause = f"has no row for {listing(lacking, 5)}, and has rows for others"
         raise _mismatch(cause, "Write the identifiers and sessions as the scans have them.")
+
+
+def check_no_mistyped_row(
+    facts: KeyedTable, everyone: Collection[str], chosen: Collection[str]
+) -> None:
+    """For a dataset of `everyone`, whose own facts a person with no row would get."""
+    listed_as = match_ids(everyone, facts.participants, "`facts`")
+    strangers = sorted(set(facts.participants) - set(listed_as.values()))
+    lacking = sorted(set(chosen or everyone) - listed_as.keys())
+    if strangers and lacking:
+        cause = (
+            f"has no row for {listing(lacking, 4)}, and has rows for people who are not in the "
+            f"dataset: {listing(strangers, 4)}"
+        )
+        raise _mismatch(cause, "Write the identifiers as the dataset has them, or drop those rows.")

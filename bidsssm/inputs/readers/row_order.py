@@ -15,6 +15,7 @@ import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, refusal
 from bidsssm.inputs.identifiers import PARTICIPANT_HEADERS, SESSION_HEADERS, bids_id, without_prefix
+from bidsssm.inputs.loose.images import IMAGE_ENDINGS
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing
 from bidsssm.inputs.tables.table import label_key
@@ -24,6 +25,7 @@ PERSON_HEADERS = frozenset(map(header_key, PARTICIPANT_HEADERS))
 VISIT_HEADERS = frozenset(map(header_key, SESSION_HEADERS))
 _FEWEST_NUMBERED = 5  # rows; in fewer, any whole numbers may well be distinct
 _LONGEST_LABEL = 8  # runs
+_SPM_PREFIX = "[swrmu]{0,3}"
 _INDEX = "its index"
 _NAME_THE_ROWS = "Say whose each row is in both, in a column participant_id and any session_id."
 
@@ -43,7 +45,7 @@ def is_order_confirmed(
 
     `scans` has a row for each scan, with its measures or with whatever else was given of it.
     """
-    _check_shared_columns(scans, facts)
+    check_shared_columns(scans, facts)
     of_facts = _labellings(facts)
     of_scans = _labellings(scans)
     if of_facts and paths and all(paths):
@@ -59,7 +61,29 @@ def is_order_confirmed(
             )
             by_key = "Give the scans as a dictionary by participant_id."
             raise _mismatch(cause, by_key if paths else _NAME_THE_ROWS)
+    _check_numbers(paths, facts)
     return False
+
+
+def _check_numbers(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
+    """P01.nii is not the scan of P02, though no other row may be that of P01."""
+    for name, cells in facts.items():
+        if not paths or not (header_key(str(name)) in PERSON_HEADERS or _lists_images(cells)):
+            continue
+        for path, cell in zip(paths, cells, strict=True):
+            listed = _label(Path(_text(cell)).name)[:2]
+            if path and _is_numbered_otherwise(path, listed):
+                remedy = "Check whose each scan is, or give them as a dictionary by participant_id."
+                raise _mismatch(f"has {cell} in the row of {path.name}", remedy)
+
+
+def _is_numbered_otherwise(path: Path, label: Label) -> bool:
+    """Whether the file's name starts with the label's letters, and goes on with another number."""
+    start = _label(path.name)[:2]
+    if len(label) < 2 or len(start) < 2 or not (label[1].isdecimal() and start[1].isdecimal()):
+        return False
+    has_its_letters = re.fullmatch(rf"{_SPM_PREFIX}{re.escape(label[0])}", start[0])
+    return bool(has_its_letters) and label not in _labels_in(str(path))
 
 
 def check_labels(paths: Sequence[Path | None], labels: Sequence[str], where: str) -> None:
@@ -94,7 +118,8 @@ def _is_default(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
 
-def _check_shared_columns(scans: pd.DataFrame, facts: pd.DataFrame) -> None:
+def check_shared_columns(scans: pd.DataFrame, facts: pd.DataFrame) -> None:
+    """The two have their rows in one order."""
     place_in_scans = {header_key(str(name)): place for place, name in enumerate(scans.columns)}
     for place, name in enumerate(facts.columns):
         key = header_key(str(name))
@@ -125,13 +150,17 @@ def _labellings(frame: pd.DataFrame) -> list[_Labelling]:
     """The columns that could tell the rows apart, and the index if it could."""
     labellings = []
     for name, values in frame.items():
-        names_people = header_key(str(name)) in PERSON_HEADERS
+        names_people = header_key(str(name)) in PERSON_HEADERS or _lists_images(values)
         if names_people or _may_identify(values):
             labellings.append(_Labelling(str(name), [{_label(v)} for v in values], names_people))
     if frame.index.nlevels == 1 and frame.index.is_unique and not _is_default(frame.index):
         labels = [{_label(value)} for value in frame.index]
         labellings.append(_Labelling(_INDEX, labels, names_people=False))
     return labellings
+
+
+def _lists_images(values: pd.Series) -> bool:
+    return all(isinstance(v, str | Path) and str(v).endswith(IMAGE_ENDINGS) for v in values)
 
 
 def _of_paths(paths: Sequence[Path | None]) -> _Labelling:
