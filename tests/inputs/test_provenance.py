@@ -446,7 +446,7 @@ def test_the_options_of_the_execution_specification_and_of_nipreps():
         "8",
     ]
     request = parse_request(["in", "out", "subject", *flags])
-    assert (request.level, request.participants, request.memory_gb) == (
+    assert (request.level, request.people.participants, request.resources.memory_gb) == (
         "participant",
         ("sub-01", "02", "03"),
         4,

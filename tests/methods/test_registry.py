@@ -28,7 +28,7 @@ def test_it_is_validated_saved_reported_and_scores_without_its_code(registered, 
     assert "Resample Toy, block 2 of 2" in text
     model = sidecar(out, "Toy")
     assert model["Method"] == "mean-difference" and model["Found"]
-    assert model["Performance"]["HeldOut"]["Auc"] > 0.8
+    assert model["Performance"]["HeldOut"]["AUC"] > 0.8
     assert "difference between two means" in (out / "group.html").read_text()
 
     # A new process has never heard of the method.

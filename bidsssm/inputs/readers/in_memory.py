@@ -190,7 +190,8 @@ def _with_facts(
     keys, is_by_order = paired(scan_keys, fact_keys, len(frame))
     if is_by_order and not (fact_keys and are_named):
         is_confirmed = is_order_confirmed(scans, paths, frame)
-        if has_index and not is_confirmed and not (fact_keys and all(scan_keys)):
+        have_indexes = has_index and isinstance(facts, pd.DataFrame | pd.Series)
+        if have_indexes and not is_confirmed and not (fact_keys and all(scan_keys)):
             check_same_index(scans.index, frame.index)
     if is_by_order and fact_keys is None:
         keys = _with_sessions_of(frame, keys)

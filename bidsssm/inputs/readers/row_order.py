@@ -99,9 +99,9 @@ def check_same_index(scans: pd.Index, facts: pd.Index) -> None:
     """An index of plain numbers names nobody, but shows when one side was sorted or filtered."""
     if scans.equals(facts):
         return
-    are_both_numbered = all(index.dtype.kind in "iu" and not index.name for index in (scans, facts))
+    # A table that was written for some rows of another has the default index, and shares none.
     is_either_reset = any(map(_is_default, (scans, facts)))
-    if are_both_numbered or not is_either_reset:
+    if not is_either_reset or not set(scans).isdisjoint(facts):
         remedy = (
             "If the index says whose each row is, name it with rename_axis('participant_id') in "
             "both. If it does not, and the rows belong together in this order, use "
