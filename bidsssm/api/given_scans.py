@@ -24,7 +24,7 @@ from bidsssm.inputs.tables.facts import Facts
 from bidsssm.outputs.writer import DESCRIPTION
 
 Scan: TypeAlias = str | os.PathLike[str] | SpatialImage
-Scans: TypeAlias = Scan | Iterable[Scan] | Mapping[str, Scan] | pd.DataFrame
+Scans: TypeAlias = Scan | Iterable[Scan] | Mapping[Any, Scan] | pd.DataFrame
 GivenFacts: TypeAlias = "pd.DataFrame | pd.Series[Any] | Mapping[str, Any] | str | os.PathLike[str]"
 _ORIENTATIONS = (None, "radiological", "neurological")
 

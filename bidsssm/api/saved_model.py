@@ -176,6 +176,9 @@ class Model:
         if data is None or deviation is None:
             cause = f"gives no deviation map: {why_no_deviation(model, scored.scores.iloc[0])}"
             raise refusal(model.name, cause, "docs/patient.md says what a map needs.")
+        row = scored.scores.iloc[0]
+        if row["status"] == "flagged":
+            warnings.warn(f"The scan is flagged: {row['reason']}.", stacklevel=2)
         if isinstance(data.space, VoxelSpace):
             volume = cast(Canvas, data.canvas).paint(np.nan_to_num(deviation.t))
             return nib.Nifti1Image(volume, data.space.grid.matrix)

@@ -229,6 +229,7 @@ def test_slices_that_differ_and_measures_of_an_unknown_session_are_refused(frame
         plain.model.score(frame[["participant_id", *REGIONS]][:1], visits)
 
 
+@pytest.mark.filterwarnings("ignore:The scan is flagged")
 def test_a_control_is_taken_out_of_the_norms_only_with_the_age_that_went_into_them(frame, tmp_path):
     model = bidsssm.derive(frame, columns=REGIONS, covariates="age", **GROUPS).model
     model.save(path := tmp_path / "x_model.zip")
@@ -255,3 +256,12 @@ def test_a_measure_that_gives_the_group_away_is_named_beside_a_covariate_too(fra
     keys |= {"kernel": "linear", "max_features": 3, "folds": 4, "inner_folds": 2, "repeats": 1}
     result = bidsssm.derive(leaky, method="ranked-svm", permutations=0, **keys)
     assert any("leak" in text for text in result.warnings)
+
+
+def test_facts_that_do_belong_to_the_measures_are_taken(frame, plain):
+    measures = frame[["participant_id", *REGIONS]].assign(notes="ok")
+    facts = frame[["participant_id", "age"]].assign(notes="other")[::-1]
+    expected = plain.model.score(measures)["z"]
+    np.testing.assert_array_equal(plain.model.score(measures, facts)["z"], expected)
+    assert plain.model.score(measures[5:6], {"age": 61})["z"].item() == expected[5]
+    assert plain.model.score(frame[REGIONS][1:3], {"age": [61, 62]})["z"][0] == expected[1]

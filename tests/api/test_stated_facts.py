@@ -104,3 +104,39 @@ def test_facts_that_a_dicom_header_contradicts_are_named(cohort, derived, simula
         model.score(folders[0], {"sex": "M"})
     options = ["--model", derived, "--output-dir", tmp_path / "out", "--fact", "age=50"]
     assert "may be of two people" in run(folders[0], *options, command=score.main).text
+
+
+@pytest.mark.parametrize("sessions", [("pre", "post"), ("2", "1")])
+@pytest.mark.parametrize("name", ["{}_ses-{}.nii.gz", "{}/visit_{}/pet.nii.gz"])
+def test_sessions_that_the_paths_show_to_be_swapped_are_refused(
+    cohort, derived, tmp_path, name, sessions
+):
+    keys = [(person, session) for person in ("P01", "P02") for session in sessions]
+    paths = [tmp_path / name.format(*key) for key in keys]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True, parents=True)
+        path.write_bytes(scan_of(cohort, f"sub-03{number}").read_bytes())
+    facts = pd.DataFrame(keys, columns=["participant_id", "session_id"])
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="sessions in another order"):
+        model.score(sorted(paths), facts, space=SPACE)
+    in_order = model.score(paths, facts, space=SPACE)
+    by_key = model.score(dict(zip(keys, paths, strict=True)), facts[::-1], space=SPACE)
+    pd.testing.assert_frame_equal(in_order, by_key)
+
+
+def test_an_index_that_matches_by_accident_does_not_outweigh_the_identifiers(loose, derived):
+    facts = pd.DataFrame({"participant_id": ["PD_001", "PD_002", "PD_003"]})
+    model = bidsssm.load_model(derived)
+    for paths, rows in ((loose[:1], facts[1:2]), (loose, facts[1:])):
+        with pytest.raises(bidsssm.InputError, match=r"PD_001|another order"):
+            model.score(paths, rows, space=SPACE)
+
+
+def test_names_behind_a_prefix_of_spm_show_their_order(loose, derived):
+    paths = [
+        path.rename(path.with_name(f"sw{name}.nii.gz"))
+        for path, name in zip(loose, ("lee", "kim"), strict=True)
+    ]
+    with pytest.raises(bidsssm.InputError, match="their paths"):
+        bidsssm.load_model(derived).score(paths, {"participant_id": ["kim", "lee"]}, space=SPACE)

@@ -35,6 +35,10 @@ from bidsssm.inputs.tables.keyed import KeyedTable, column_that_names
 from bidsssm.inputs.tables.layout import header_key
 
 MEASURES = "measures"  # the name of the caller's frame among the tables of measures
+_WORDS_FOR_A_VISIT = {
+    *("visit", "visitid", "visitcode", "viscode", "viscode2"),
+    *("eventid", "timepoint", "wave"),
+}
 
 
 class Given(NamedTuple):
@@ -59,7 +63,7 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
     keys, fact_tables = _with_facts(_keys_of(MEASURES, measures), measures, (), facts)
     for of_facts in fact_tables:
         _check_sessions_are_told(keys, of_facts)
-        check_shared_columns(measures, _shared_cells(measures, keys, of_facts))
+        check_shared_columns(measures, _visits_in_facts(measures, keys, of_facts))
     keyed = keyed_frame(MEASURES, measures, keys)
     table = ScanTable(
         name="this site",
@@ -73,7 +77,7 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
 def read_scans(images: object, facts: object, stated: Stated) -> Given:
     """`images` is one scan, or several. A Series or a mapping of them has their identifiers."""
     if isinstance(images, Mapping):
-        images = pd.Series(list(images.values()), pd.Index(list(images), name="participant_id"))
+        images = _as_series(images)
     scans = open_scans(_sources(images), stated)
     has_index = isinstance(images, pd.Series)
     index = images.index if isinstance(images, pd.Series) else pd.RangeIndex(len(scans))
@@ -99,6 +103,16 @@ def read_scans(images: object, facts: object, stated: Stated) -> Given:
         stated=stated,
     )
     return Given(table, keys)
+
+
+def _as_series(images: Mapping[Any, Any]) -> "pd.Series[Any]":
+    """A key is a participant, or a participant and a session."""
+    keys = [key if isinstance(key, tuple) else (key, "") for key in images]
+    if any(len(key) != 2 for key in keys):
+        remedy = 'Use keys such as "P01", or ("P01", "baseline").'
+        raise refusal("`images`", "has a key of another length", remedy, ExitCode.USAGE)
+    index = pd.MultiIndex.from_tuples(keys, names=["participant_id", "session_id"])
+    return pd.Series(list(images.values()), index, dtype=object)
 
 
 def _keys_of_scans(
@@ -206,11 +220,12 @@ def _check_sessions_are_told(keys: list[Key], facts: KeyedTable) -> None:
             raise refusal("The measures", cause, "Give them a column session_id.", ExitCode.USAGE)
 
 
-def _shared_cells(measures: pd.DataFrame, keys: list[Key], facts: KeyedTable) -> pd.DataFrame:
-    """Of the columns that both have, the facts of each row of measures."""
+def _visits_in_facts(measures: pd.DataFrame, keys: list[Key], facts: KeyedTable) -> pd.DataFrame:
+    """Of the columns that name a visit in both, the facts of each row of measures."""
     rows = facts.rows_for(keys)
     shared = {}
-    for name in filter(facts.holds, map(str, measures.columns)):
+    of_visits = [str(name) for name in measures if header_key(str(name)) in _WORDS_FOR_A_VISIT]
+    for name in filter(facts.holds, of_visits):
         cells = facts.table.text(name).tolist()
         shared[name] = [cells[of_key[0]] if of_key else "" for of_key in rows]
     return pd.DataFrame(shared)

@@ -27,6 +27,7 @@ _FEWEST_NUMBERED = 5  # rows; in fewer, any whole numbers may well be distinct
 _LONGEST_LABEL = 8  # runs
 _SPM_PREFIX = "[swrmu]{0,3}"
 _INDEX = "its index"
+_KEY_THE_SCANS = "Give the scans as a dictionary by participant, or by participant and session."
 _NAME_THE_ROWS = "Say whose each row is in both, in a column participant_id and any session_id."
 
 
@@ -51,18 +52,49 @@ def is_order_confirmed(
     if of_facts and paths and all(paths):
         of_scans.append(_of_paths(paths))
     pairs = [(here, there) for here in of_scans for there in of_facts]
-    if any(_agree(here, there) for here, there in pairs):
-        return True
+    agreeing = [pair for pair in pairs if _agree(*pair)]
+    # Weaker labels can match by accident, so they neither outweigh stronger ones nor veto them.
+    best = max((_weight(*pair) for pair in agreeing), default=0)
     for here, there in pairs:
-        if _contradict(here, there):
+        if _weight(here, there) > best and _contradict(here, there):
             cause = (
                 f"is in another order than the scans: {there.name} has the same labels as the "
                 f"scans have in {here.name}"
             )
-            by_key = "Give the scans as a dictionary by participant_id."
-            raise _mismatch(cause, by_key if paths else _NAME_THE_ROWS)
+            raise _mismatch(cause, _KEY_THE_SCANS if paths else _NAME_THE_ROWS)
     _check_numbers(paths, facts)
-    return False
+    _check_sessions(paths, facts)
+    return bool(agreeing)
+
+
+def _weight(of_scans: _Labelling, of_facts: _Labelling) -> int:
+    """How surely a match between the two says whose a row is."""
+    sides = (of_scans, of_facts)
+    indexes = sum(side.name == _INDEX for side in sides)
+    if any(side.names_people for side in sides):
+        return 4 - indexes
+    return 1 if indexes == 1 else 3
+
+
+def _check_sessions(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
+    """The people may be in order and their visits not, since `post` is sorted before `pre`."""
+    if not paths or not all(paths):
+        return
+    of_paths = _of_paths(paths)
+    for name, cells in facts.items():
+        if header_key(str(name)) in PERSON_HEADERS:  # the 1 of P01 is no session
+            for labels, cell in zip(of_paths.labels, cells, strict=True):
+                labels -= {(run,) for run in _label(cell)} - _after_ses(labels)
+    for name, cells in facts.items():
+        if header_key(str(name)) in VISIT_HEADERS:
+            sessions = [{_label(without_prefix("ses", _text(cell)))} for cell in cells]
+            if _contradict(of_paths, _Labelling(str(name), sessions, names_people=False)):
+                cause = "lists the sessions in another order than the scans' paths do"
+                raise _mismatch(cause, _KEY_THE_SCANS)
+
+
+def _after_ses(labels: set[Label]) -> set[Label]:
+    return {label[1:] for label in labels if label[0] in ("ses", "session", "visit", "v")}
 
 
 def _check_numbers(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
@@ -189,10 +221,16 @@ def _labels_in(path: str) -> set[Label]:
     labels: set[Label] = set()
     for start, first in enumerate(runs):
         labels.add((first,))
+        labels |= {(first[cut:],) for cut in _spm_prefix_lengths(first)}
         endings = [first] if first.isdecimal() else [first[cut:] for cut in range(len(first))]
         for end in range(start + 2, min(start + _LONGEST_LABEL, len(runs)) + 1):
             labels |= {(ending, *runs[start + 1 : end]) for ending in endings}
     return labels
+
+
+def _spm_prefix_lengths(word: str) -> list[int]:
+    """Those that leave enough of a word for a name."""
+    return [cut for cut in range(1, len(word) - 2) if re.fullmatch(_SPM_PREFIX, word[:cut])]
 
 
 def _telling(of_scans: _Labelling, of_facts: _Labelling) -> list[set[Label]]:
