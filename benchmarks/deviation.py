@@ -43,13 +43,9 @@ def false_alarms(rows, space, controls, new, cohorts):
     )
     for _ in range(cohorts):
         order = rng.permutation(len(rows))
-        cohort = SimpleNamespace(
-            covariates=("age",),
-            sites=SimpleNamespace(names=()),
-            facts=facts,
-            references=facts.index.isin(order[:controls]),
-        )
-        norms = fit_norms(cohort, Measurements(space, rows), stage)
+        cohort = SimpleNamespace(adjusters=facts[["age"]])
+        are_controls = facts.index.isin(order[:controls])
+        norms = fit_norms(cohort, Measurements(space, rows), stage, are_controls)
         beyond += [
             deviation_of(norms, rows[at], facts.iloc[[at]]).beyond.any()
             for at in order[controls : controls + new]

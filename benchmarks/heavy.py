@@ -20,7 +20,7 @@ from benchmarks.scale import GROUPS, write_dataset
 from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver
 from bidsssm.estimators.networks.graphs import decompose, partition_covariance
 from bidsssm.estimators.networks.penalty import sparsity_path
-from bidsssm.methods.network.analysis import MOST_NODES
+from bidsssm.methods.network.settings import MOST_NODES
 
 RESAMPLES = 20
 

@@ -18,6 +18,7 @@ from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing
+from bidsssm.inputs.timeline import Timeline
 from bidsssm.pipeline.run_record import RunRecord
 from bidsssm.workflow.earlier_results import check_models, earlier_scans
 from bidsssm.workflow.model_choice import read_models, scans_by_model
@@ -78,10 +79,15 @@ def _placed_scans(request: ClinicRequest) -> list[_PlacedScan]:
         person = placed[0].key[0] if request.is_one_person and placed else _person(visit, digest)
         session = visit.session or scan.facts.get("scan_date", "").replace("-", "")
         if request.is_one_person and not session:
-            session = str(number)
+            session = scan.named["session"] if _are_named_visits(opened) else str(number)
         key = (person, bids_id("ses", session))
         placed.append(_PlacedScan(visit, scan, key, f"urn:scan:{digest}"))
     return placed
+
+
+def _are_named_visits(scans: list[LooseScan]) -> bool:
+    sessions = {scan.named.get("session") for scan in scans}
+    return len(sessions) == len(scans) and None not in sessions
 
 
 def _check_labels(request: ClinicRequest, scans: list[LooseScan]) -> None:
@@ -93,6 +99,12 @@ def _check_labels(request: ClinicRequest, scans: list[LooseScan]) -> None:
     if request.is_one_person and len(named) > 1 and not request.is_vouched_for:
         remedy = "Check whose they are. If each visit has its own pseudonym, add --same-person."
         raise refusal(listing(paths), "are named for different people", remedy, ExitCode.USAGE)
+    by_name = [loose_form(bids_id("ses", scan.named.get("session", ""))) for scan in scans]
+    for visit, of_name in zip(request.visits, by_name, strict=True):
+        given = loose_form(bids_id("ses", visit.session))
+        if given and of_name and given != of_name and given in by_name:
+            cause = f"is given the session {visit.session}, which another scan has in its name"
+            raise refusal(visit.path, cause, "Check the order of --session.", ExitCode.USAGE)
 
 
 def _person(visit: Visit, digest: str) -> str:
@@ -119,6 +131,9 @@ def _table(scans: list[_PlacedScan], request: ClinicRequest) -> ScanTable:
             rows.append(_facts(placed))
     problems.raise_any()
     is_in_given_order = request.is_one_person and not any("scan_date" in row for row in rows)
+    # A shell lists ses-10 before ses-2, so names that show their order overrule the given one.
+    if _are_named_visits([placed.scan for placed in scans]) and Timeline().knows(keys):
+        is_in_given_order = False
     return table_of_scans(
         [placed.scan for placed in scans],
         keys,

@@ -265,3 +265,19 @@ def test_facts_that_do_belong_to_the_measures_are_taken(frame, plain):
     np.testing.assert_array_equal(plain.model.score(measures, facts)["z"], expected)
     assert plain.model.score(measures[5:6], {"age": 61})["z"].item() == expected[5]
     assert plain.model.score(frame[REGIONS][1:3], {"age": [61, 62]})["z"][0] == expected[1]
+
+
+@pytest.mark.parametrize(
+    ("in_measures", "in_facts"), [("session_id", "visit"), ("visit", "session_id")]
+)
+def test_visits_under_two_headers_must_be_in_one_order(frame, plain, in_measures, in_facts):
+    people = ["A", "A", "B", "B"]
+    measures = frame[REGIONS][:4].assign(participant_id=people, **{in_measures: ["bl", "fu"] * 2})
+    if in_measures == "visit":
+        measures = measures.drop(columns="participant_id")
+    with pytest.raises(bidsssm.InputError, match="sessions in another order"):
+        plain.model.score(measures, {"participant_id": people, in_facts: ["fu", "bl"] * 2})
+    assert (
+        len(plain.model.score(measures, {"participant_id": people, in_facts: ["bl", "fu"] * 2}))
+        == 4
+    )

@@ -8,7 +8,7 @@ import pytest
 import bidsssm
 from bidsssm.cli import score
 from tests.dicom import write_series
-from tests.helpers import run, scan_of
+from tests.helpers import read_tsv, run, scan_of
 
 SPACE = "MNI152NLin2009aSym"
 
@@ -140,3 +140,27 @@ def test_names_behind_a_prefix_of_spm_show_their_order(loose, derived):
     ]
     with pytest.raises(bidsssm.InputError, match="their paths"):
         bidsssm.load_model(derived).score(paths, {"participant_id": ["kim", "lee"]}, space=SPACE)
+
+
+@pytest.fixture
+def visits(loose):
+    names = [f"sub-P01_ses-{session}_space-{SPACE}_pet.nii.gz" for session in (2, 10)]
+    return [path.rename(path.with_name(name)) for path, name in zip(loose, names, strict=True)]
+
+
+def test_a_column_of_visits_is_held_against_the_scans_sessions(visits, derived):
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="sessions in another order"):
+        model.score(visits, {"participant_id": "P01", "visit": [10, 2]})
+    assert len(model.score(visits, {"participant_id": "P01", "visit": [2, 10]})) == 2
+
+
+def test_visits_keep_the_sessions_of_their_names_in_any_order(visits, derived, tmp_path):
+    options = ["--model", derived, "--output-dir", tmp_path / "out", "--space", SPACE, "--visits"]
+    text = run(*visits, *options, "--session", "10", "2", command=score.main, expect=64).text
+    assert "another scan has in its name" in text
+    run(*sorted(visits), *options, command=score.main)
+    scores = read_tsv(tmp_path / "out/scores.tsv").set_index("session_id")
+    expected = bidsssm.load_model(derived).score(visits).set_index("session_id")
+    np.testing.assert_allclose(scores.loc[expected.index, "z"], expected["z"])
+    assert list(tmp_path.glob("out/sub-P01/ses-10/**/*_stat-ranges_*.tsv"))

@@ -12,6 +12,7 @@ from bidsssm.core.features import known_range
 from bidsssm.core.words import words_of
 from bidsssm.derivation.settings import AnalysisSettings, Role
 from bidsssm.inputs.families import FAMILY_HEADERS
+from bidsssm.inputs.freesurfer.subject_measures import ICV_NAMES
 from bidsssm.inputs.identity import SEX_HEADERS
 from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.facts import SITE_HEADERS
@@ -110,7 +111,7 @@ def _describes_the_person(column: str) -> bool:
     """By a whole word of its header, as in `age_x` or `MMSE_bl`."""
     names = [header_key(column), *words_of(column)]
     is_a_scale = any(known_range(name) or name in _WORDS_FOR_A_PERSONS_FACT for name in names)
-    return is_a_scale or is_date_column(column)
+    return is_a_scale or is_date_column(column) or column in ICV_NAMES
 
 
 def _is_a_serial_number(keyed: KeyedTable, column: str) -> bool:

@@ -20,6 +20,7 @@ from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
 from bidsssm.inputs.readers.pairing import paired
 from bidsssm.inputs.readers.row_order import (
+    OTHER_VISIT_HEADERS,
     PERSON_HEADERS,
     VISIT_HEADERS,
     check_labels,
@@ -35,10 +36,6 @@ from bidsssm.inputs.tables.keyed import KeyedTable, column_that_names
 from bidsssm.inputs.tables.layout import header_key
 
 MEASURES = "measures"  # the name of the caller's frame among the tables of measures
-_WORDS_FOR_A_VISIT = {
-    *("visit", "visitid", "visitcode", "viscode", "viscode2"),
-    *("eventid", "timepoint", "wave"),
-}
 
 
 class Given(NamedTuple):
@@ -189,20 +186,19 @@ def _with_facts(
     if facts is None:
         return paired(scan_keys, None, None).keys, []
     people = {key[0] for key in scan_keys if key}
-    are_named = all(scan_keys) and len(set(scan_keys)) == len(scan_keys)
     if isinstance(facts, str | os.PathLike):
         keyed = KeyedTable(Path(facts), known=people)
         keys, is_by_order = paired(scan_keys, keyed.keys, len(keyed.keys))
         cells = _cells_of(keyed)
         check_same_spelling(scans, cells)
-        if is_by_order and not are_named:
+        if is_by_order and not (_are_told_apart(scan_keys) and _are_told_apart(keyed.keys)):
             is_order_confirmed(scans, paths, cells)
         return keys, [keyed]
     frame = _with_people_named(_as_frame(facts), people)
     check_same_spelling(scans, frame)
     fact_keys = [key for key in _keys_of("facts", frame) if key] or None
     keys, is_by_order = paired(scan_keys, fact_keys, len(frame))
-    if is_by_order and not (fact_keys and are_named):
+    if is_by_order and not (_are_told_apart(scan_keys) and _are_told_apart(fact_keys or [None])):
         is_confirmed = is_order_confirmed(scans, paths, frame)
         have_indexes = has_index and isinstance(facts, pd.DataFrame | pd.Series)
         if have_indexes and not is_confirmed and not (fact_keys and all(scan_keys)):
@@ -210,6 +206,10 @@ def _with_facts(
     if is_by_order and fact_keys is None:
         keys = _with_sessions_of(frame, keys)
     return keys, [keyed_frame("facts", frame, keys if is_by_order else None)]
+
+
+def _are_told_apart(keys: Sequence[Key | None]) -> bool:
+    return all(keys) and len(set(keys)) == len(keys)
 
 
 def _check_sessions_are_told(keys: list[Key], facts: KeyedTable) -> None:
@@ -224,7 +224,7 @@ def _visits_in_facts(measures: pd.DataFrame, keys: list[Key], facts: KeyedTable)
     """Of the columns that name a visit in both, the facts of each row of measures."""
     rows = facts.rows_for(keys)
     shared = {}
-    of_visits = [str(name) for name in measures if header_key(str(name)) in _WORDS_FOR_A_VISIT]
+    of_visits = [str(name) for name in measures if header_key(str(name)) in OTHER_VISIT_HEADERS]
     for name in filter(facts.holds, of_visits):
         cells = facts.table.text(name).tolist()
         shared[name] = [cells[of_key[0]] if of_key else "" for of_key in rows]
@@ -284,9 +284,14 @@ def _frame_of_columns(columns: Mapping[str, Any]) -> pd.DataFrame | None:
     except ValueError:
         return None
     # pandas lays a list beside a Series by position, whatever the Series's index says.
-    lists = [name for name, values in columns.items() if not isinstance(values, pd.Series)]
-    if lists and (frame.index.name or frame.index.dtype.kind not in "iu"):
-        is_order_confirmed(frame[[]], (), frame[lists].reset_index(drop=True))
+    has_lists = any(
+        pd.api.types.is_list_like(values) and not isinstance(values, pd.Series)
+        for values in columns.values()
+    )
+    if has_lists and not frame.index.equals(pd.RangeIndex(len(frame))):
+        cause = "has both a plain list and a Series with an index, which may be in another order"
+        remedy = "Give a DataFrame, or lists alone, or Series alone."
+        raise refusal("`facts`", cause, remedy, ExitCode.USAGE)
     return frame
 
 

@@ -23,6 +23,10 @@ from bidsssm.inputs.tables.table import label_key
 Label = tuple[str, ...]  # its runs of letters and of digits
 PERSON_HEADERS = frozenset(map(header_key, PARTICIPANT_HEADERS))
 VISIT_HEADERS = frozenset(map(header_key, SESSION_HEADERS))
+# They are no part of a key, but show which visit a row is of.
+OTHER_VISIT_HEADERS = frozenset(
+    ("visit", "visitid", "visitcode", "viscode", "viscode2", "eventid", "timepoint", "wave")
+)
 _FEWEST_NUMBERED = 5  # rows; in fewer, any whole numbers may well be distinct
 _LONGEST_LABEL = 8  # runs
 _SPM_PREFIX = "[swrmu]{0,3}"
@@ -63,7 +67,7 @@ def is_order_confirmed(
             )
             raise _mismatch(cause, _KEY_THE_SCANS if paths else _NAME_THE_ROWS)
     _check_numbers(paths, facts)
-    _check_sessions(paths, facts)
+    _check_sessions(scans, paths, facts)
     return bool(agreeing)
 
 
@@ -76,25 +80,44 @@ def _weight(of_scans: _Labelling, of_facts: _Labelling) -> int:
     return 1 if indexes == 1 else 3
 
 
-def _check_sessions(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
+def _check_sessions(scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
     """The people may be in order and their visits not, since `post` is sorted before `pre`."""
-    if not paths or not all(paths):
-        return
-    of_paths = _of_paths(paths)
+    of_scans = _visits(scans)
+    if paths and all(paths):
+        of_scans.append(_without_people(_of_paths(paths), facts))
+    for here in of_scans:
+        for there in _visits(facts):
+            if _contradict(here, there):
+                cause = f"lists the sessions in another order than the scans have in {here.name}"
+                raise _mismatch(cause, _KEY_THE_SCANS if paths else _NAME_THE_ROWS)
+
+
+def _visits(frame: pd.DataFrame) -> list[_Labelling]:
+    return [
+        _Labelling(
+            str(name), [{_label(without_prefix("ses", _text(cell)))} for cell in cells], False
+        )
+        for name, cells in frame.items()
+        if header_key(str(name)) in VISIT_HEADERS | OTHER_VISIT_HEADERS
+    ]
+
+
+def _without_people(of_paths: _Labelling, facts: pd.DataFrame) -> _Labelling:
+    """The 1 of P01 is no session."""
+    labels = of_paths.labels
     for name, cells in facts.items():
-        if header_key(str(name)) in PERSON_HEADERS:  # the 1 of P01 is no session
-            for labels, cell in zip(of_paths.labels, cells, strict=True):
-                labels -= {(run,) for run in _label(cell)} - _after_ses(labels)
-    for name, cells in facts.items():
-        if header_key(str(name)) in VISIT_HEADERS:
-            sessions = [{_label(without_prefix("ses", _text(cell)))} for cell in cells]
-            if _contradict(of_paths, _Labelling(str(name), sessions, names_people=False)):
-                cause = "lists the sessions in another order than the scans' paths do"
-                raise _mismatch(cause, _KEY_THE_SCANS)
+        if header_key(str(name)) in PERSON_HEADERS:
+            labels = [
+                (of_path - {(run,) for run in _label(cell)}) | _after_ses(of_path)
+                for of_path, cell in zip(labels, cells, strict=True)
+            ]
+    return of_paths._replace(labels=labels)
 
 
 def _after_ses(labels: set[Label]) -> set[Label]:
-    return {label[1:] for label in labels if label[0] in ("ses", "session", "visit", "v")}
+    return {
+        label[1:] for label in labels if label[1:] and label[0] in ("ses", "session", "visit", "v")
+    }
 
 
 def _check_numbers(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
