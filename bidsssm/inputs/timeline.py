@@ -136,6 +136,17 @@ class _Order(NamedTuple):
         )
 
 
+def are_different_visits(first: str, second: str) -> bool:
+    """Whether two labels surely are, as bl and m12. A bare number may be the code of any visit."""
+    labels = [_label(("", bids_id("ses", written))) for written in (first, second)]
+    if not all(label and not label.isdecimal() for label in labels):
+        return False
+    here, there = map(_place_of, labels)
+    if here.stage != there.stage:
+        return True
+    return here.stage == 1 and here.scale == there.scale and here.value != there.value
+
+
 def _label(key: Key) -> str:
     return without_prefix("ses", key[1]).lower()
 

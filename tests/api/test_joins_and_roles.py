@@ -281,3 +281,28 @@ def test_visits_under_two_headers_must_be_in_one_order(frame, plain, in_measures
         len(plain.model.score(measures, {"participant_id": people, in_facts: ["bl", "fu"] * 2}))
         == 4
     )
+
+
+@pytest.mark.parametrize("files_are_in_facts", [False, True])
+def test_file_names_in_either_table_show_whose_the_rows_are(frame, plain, files_are_in_facts):
+    sides = [
+        {"filename": [f"sub-0{number}_T1w" for number in (1, 2, 3)]},
+        {"participant_id": ["sub-01", "sub-02", "sub-03"]},
+    ]
+    of_measures, of_facts = sides[::-1] if files_are_in_facts else sides
+    measures = frame[REGIONS][:3].assign(**of_measures)
+    with pytest.raises(bidsssm.InputError, match="another order"):
+        plain.model.score(measures, {name: cells[::-1] for name, cells in of_facts.items()})
+    assert len(plain.model.score(measures, of_facts)) == 3
+
+
+def test_dates_show_the_order_of_visits_though_the_people_agree(frame, plain):
+    people = ["A", "A", "B", "B"]
+    dates = ["2020-01-05", "2021-02-01", "2020-03-09", "2021-04-02"]
+    measures = frame[REGIONS][:4].assign(participant_id=people, scan_date=dates)
+    facts = pd.DataFrame(
+        {"participant_id": people, "session_id": ["a", "b"] * 2, "EXAMDATE": dates}
+    )
+    with pytest.raises(bidsssm.InputError, match="another order"):
+        plain.model.score(measures, facts.iloc[[1, 0, 3, 2]].reset_index(drop=True))
+    assert len(plain.model.score(measures, facts)) == 4

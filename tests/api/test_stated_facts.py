@@ -164,3 +164,21 @@ def test_visits_keep_the_sessions_of_their_names_in_any_order(visits, derived, t
     expected = bidsssm.load_model(derived).score(visits).set_index("session_id")
     np.testing.assert_allclose(scores.loc[expected.index, "z"], expected["z"])
     assert list(tmp_path.glob("out/sub-P01/ses-10/**/*_stat-ranges_*.tsv"))
+
+
+@pytest.mark.parametrize("spelt", [str, lambda path: path.name])
+def test_a_column_of_file_names_is_held_against_bids_names(cohort, derived, spelt):
+    paths = [scan_of(cohort, person) for person in ("sub-029", "sub-036")]
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="another order"):
+        model.score(paths, {"file": list(map(spelt, paths[::-1]))})
+    assert len(model.score(paths, {"file": list(map(spelt, paths))})) == 2
+
+
+def test_the_facts_of_a_baseline_are_not_those_of_a_follow_up(loose, derived):
+    path = loose[0].rename(loose[0].with_name(f"sub-9_ses-m12_space-{SPACE}_pet.nii.gz"))
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match="has the visit bl for sub-9 ses-m12"):
+        model.score(path, {"participant_id": "9", "visit": "bl"})
+    for visit in ("12m", "M12", 2):
+        assert len(model.score(path, {"participant_id": "9", "visit": visit})) == 1

@@ -26,6 +26,7 @@ from bidsssm.inputs.readers.row_order import (
     check_labels,
     check_same_index,
     check_same_spelling,
+    check_same_visits,
     check_shared_columns,
     is_order_confirmed,
 )
@@ -62,6 +63,7 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
         _check_sessions_are_told(keys, of_facts)
         check_shared_columns(measures, _visits_in_facts(measures, keys, of_facts))
     keyed = keyed_frame(MEASURES, measures, keys)
+    _check_visits(keys, [keyed, *fact_tables])
     table = ScanTable(
         name="this site",
         origin="the measures",
@@ -92,6 +94,7 @@ def read_scans(images: object, facts: object, stated: Stated) -> Given:
     if twice := [" ".join(key).strip() for key, count in Counter(keys).items() if count > 1]:
         remedy = "Give each scan once, and tell a person's visits apart in a column session_id."
         raise refusal("The scans", f"have several of {listing(twice, 5)}", remedy, ExitCode.USAGE)
+    _check_visits(keys, fact_tables)
     table = table_of_scans(
         scans,
         keys,
@@ -208,6 +211,15 @@ def _with_facts(
     return keys, [keyed_frame("facts", frame, keys if is_by_order else None)]
 
 
+def _check_visits(keys: list[Key], tables: list[KeyedTable]) -> None:
+    for keyed in tables:
+        for name in keyed.columns:
+            if header_key(name) in OTHER_VISIT_HEADERS:
+                cells = keyed.table.text(name).fillna("").tolist()
+                visits = [cells[rows[0]] if rows else "" for rows in keyed.rows_for(keys)]
+                check_same_visits(keys, visits, f"`{keyed.table.path}`")
+
+
 def _are_told_apart(keys: Sequence[Key | None]) -> bool:
     return all(keys) and len(set(keys)) == len(keys)
 
@@ -285,7 +297,7 @@ def _frame_of_columns(columns: Mapping[str, Any]) -> pd.DataFrame | None:
         return None
     # pandas lays a list beside a Series by position, whatever the Series's index says.
     has_lists = any(
-        pd.api.types.is_list_like(values) and not isinstance(values, pd.Series)
+        pd.api.types.is_list_like(values) and not isinstance(values, pd.Series | Mapping)
         for values in columns.values()
     )
     if has_lists and not frame.index.equals(pd.RangeIndex(len(frame))):

@@ -14,11 +14,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, InputError, refusal
-from bidsssm.inputs.identifiers import PARTICIPANT_HEADERS, SESSION_HEADERS, bids_id, without_prefix
+from bidsssm.inputs.identifiers import (
+    PARTICIPANT_HEADERS,
+    SESSION_HEADERS,
+    Key,
+    bids_id,
+    without_prefix,
+)
 from bidsssm.inputs.loose.images import IMAGE_ENDINGS
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing
 from bidsssm.inputs.tables.table import label_key
+from bidsssm.inputs.timeline import are_different_visits
 
 Label = tuple[str, ...]  # its runs of letters and of digits
 PERSON_HEADERS = frozenset(map(header_key, PARTICIPANT_HEADERS))
@@ -51,12 +58,11 @@ def is_order_confirmed(
     `scans` has a row for each scan, with its measures or with whatever else was given of it.
     """
     check_shared_columns(scans, facts)
-    of_facts = _labellings(facts)
-    of_scans = _labellings(scans)
-    if of_facts and paths and all(paths):
-        of_scans.append(_of_paths(paths))
-    pairs = [(here, there) for here in of_scans for there in of_facts]
-    agreeing = [pair for pair in pairs if _agree(*pair)]
+    remedy = _KEY_THE_SCANS if paths else _NAME_THE_ROWS
+    paths = paths or _files_in(scans)
+    pairs = _pairs(scans, paths, facts)
+    # Labels that several rows share leave the order of those rows open.
+    agreeing = [pair for pair in pairs if _agree(*pair) and any(map(_tells_rows_apart, pair))]
     # Weaker labels can match by accident, so they neither outweigh stronger ones nor veto them.
     best = max((_weight(*pair) for pair in agreeing), default=0)
     for here, there in pairs:
@@ -65,10 +71,36 @@ def is_order_confirmed(
                 f"is in another order than the scans: {there.name} has the same labels as the "
                 f"scans have in {here.name}"
             )
-            raise _mismatch(cause, _KEY_THE_SCANS if paths else _NAME_THE_ROWS)
+            raise _mismatch(cause, remedy)
     _check_numbers(paths, facts)
     _check_sessions(scans, paths, facts)
     return bool(agreeing)
+
+
+def _pairs(
+    scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd.DataFrame
+) -> list[tuple[_Labelling, _Labelling]]:
+    """Each labelling of the scans with each of the facts. A file's name may hold any label."""
+    of_scans = _labellings(scans)
+    of_facts = _labellings(facts)
+    pairs = [(here, there) for here in of_scans for there in of_facts]
+    if of_facts and paths and all(paths):
+        of_paths = _of_paths(paths)
+        pairs += [(of_paths, there) for there in of_facts]
+    if files := _files_in(facts):
+        of_files = _of_paths(files)._replace(name="a column of file names")
+        pairs += [(here, of_files) for here in of_scans if here.names_people]
+    return pairs
+
+
+def _files_in(frame: pd.DataFrame) -> list[Path]:
+    """The first column that names files, if any does."""
+    return next((list(map(Path, cells)) for _, cells in frame.items() if _lists_images(cells)), [])
+
+
+def _tells_rows_apart(labelling: _Labelling) -> bool:
+    labels = labelling.labels
+    return all(len(of_row) == 1 for of_row in labels) and len(set().union(*labels)) == len(labels)
 
 
 def _weight(of_scans: _Labelling, of_facts: _Labelling) -> int:
@@ -205,8 +237,11 @@ def _labellings(frame: pd.DataFrame) -> list[_Labelling]:
     """The columns that could tell the rows apart, and the index if it could."""
     labellings = []
     for name, values in frame.items():
-        names_people = header_key(str(name)) in PERSON_HEADERS or _lists_images(values)
-        if names_people or _may_identify(values):
+        names_people = header_key(str(name)) in PERSON_HEADERS
+        if not names_people and _lists_images(values):
+            labels = [{_endings_of(Path(value))[-1]} for value in values]
+            labellings.append(_Labelling(str(name), labels, names_people=True))
+        elif names_people or _may_identify(values):
             labellings.append(_Labelling(str(name), [{_label(v)} for v in values], names_people))
     if frame.index.nlevels == 1 and frame.index.is_unique and not _is_default(frame.index):
         labels = [{_label(value)} for value in frame.index]
@@ -215,11 +250,24 @@ def _labellings(frame: pd.DataFrame) -> list[_Labelling]:
 
 
 def _lists_images(values: pd.Series) -> bool:
-    return all(isinstance(v, str | Path) and str(v).endswith(IMAGE_ENDINGS) for v in values)
+    return len(values) > 0 and all(map(_is_a_file_name, values))
+
+
+def _is_a_file_name(cell: object) -> bool:
+    """With an image's ending, or as BIDS names a scan."""
+    if not isinstance(cell, str | Path):
+        return False
+    return str(cell).endswith(IMAGE_ENDINGS) or bool(re.match(r"sub-[^_]+_", Path(cell).name))
+
+
+def _endings_of(path: Path) -> list[Label]:
+    """Its name, and that with one and with two of its folders."""
+    return [_runs("/".join(path.parts[-count:])) for count in (1, 2, 3)]
 
 
 def _of_paths(paths: Sequence[Path | None]) -> _Labelling:
-    return _Labelling("their paths", [_labels_in(str(path)) for path in paths], names_people=False)
+    labels = [_labels_in(str(path)) | set(_endings_of(path or Path())) for path in paths]
+    return _Labelling("their paths", labels, names_people=False)
 
 
 def _may_identify(values: pd.Series) -> bool:
@@ -300,3 +348,14 @@ def _identifiers(frame: pd.DataFrame) -> list[str]:
 
 def _numbers_in(identifier: str) -> list[str]:
     return re.findall(r"\d+", identifier.removesuffix(".0"))
+
+
+def check_same_visits(keys: Sequence[Key], visits: Sequence[str], where: str) -> None:
+    """A column such as `visit` must not name another visit than the session of each key."""
+    for (person, session), visit in zip(keys, visits, strict=True):
+        if are_different_visits(session, visit):
+            cause = f"has the visit {visit} for {person} {session}"
+            remedy = (
+                "Give the facts of that session, or leave out the column if it means otherwise."
+            )
+            raise refusal(where, cause, remedy, ExitCode.USAGE)
