@@ -306,3 +306,10 @@ def test_dates_show_the_order_of_visits_though_the_people_agree(frame, plain):
     with pytest.raises(bidsssm.InputError, match="another order"):
         plain.model.score(measures, facts.iloc[[1, 0, 3, 2]].reset_index(drop=True))
     assert len(plain.model.score(measures, facts)) == 4
+
+
+def test_codes_of_other_people_are_refused_under_any_header(frame, plain):
+    measures = frame[REGIONS][:2].assign(code=["P01", "P02"])
+    with pytest.raises(bidsssm.InputError, match="has P04 in the row of P01"):
+        plain.model.score(measures, {"participant_id": ["P04", "P05"]})
+    assert len(plain.model.score(measures, {"participant_id": ["P01", "P02"]})) == 2

@@ -182,3 +182,18 @@ def test_the_facts_of_a_baseline_are_not_those_of_a_follow_up(loose, derived):
         model.score(path, {"participant_id": "9", "visit": "bl"})
     for visit in ("12m", "M12", 2):
         assert len(model.score(path, {"participant_id": "9", "visit": visit})) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "own_label", "other"),
+    [("sub-P01/fdg", "P01", "P02"), ("swsub-P01_pet", "P01", "P02"), ("01", "sub-01", "sub-02")],
+)
+def test_a_path_that_numbers_another_person_is_refused(loose, derived, name, own_label, other):
+    path = loose[0].parent / f"{name}.nii.gz"
+    path.parent.mkdir(exist_ok=True)
+    loose[0].rename(path)
+    model = bidsssm.load_model(derived)
+    with pytest.raises(bidsssm.InputError, match=f"has {other} in the row of"):
+        model.score(path, {"participant_id": other}, space=SPACE)
+    for label in (own_label, "3001", "Lee"):
+        assert len(model.score(path, {"participant_id": label}, space=SPACE)) == 1

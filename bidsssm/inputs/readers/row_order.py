@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -21,13 +21,20 @@ from bidsssm.inputs.identifiers import (
     bids_id,
     without_prefix,
 )
-from bidsssm.inputs.loose.images import IMAGE_ENDINGS
+from bidsssm.inputs.readers.written_labels import (
+    Label,
+    endings_of,
+    is_a_file_name,
+    label_of,
+    labels_in,
+    numbered_otherwise,
+    text_of,
+)
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing
 from bidsssm.inputs.tables.table import label_key
 from bidsssm.inputs.timeline import are_different_visits
 
-Label = tuple[str, ...]  # its runs of letters and of digits
 PERSON_HEADERS = frozenset(map(header_key, PARTICIPANT_HEADERS))
 VISIT_HEADERS = frozenset(map(header_key, SESSION_HEADERS))
 # They are no part of a key, but show which visit a row is of.
@@ -35,8 +42,6 @@ OTHER_VISIT_HEADERS = frozenset(
     ("visit", "visitid", "visitcode", "viscode", "viscode2", "eventid", "timepoint", "wave")
 )
 _FEWEST_NUMBERED = 5  # rows; in fewer, any whole numbers may well be distinct
-_LONGEST_LABEL = 8  # runs
-_SPM_PREFIX = "[swrmu]{0,3}"
 _INDEX = "its index"
 _KEY_THE_SCANS = "Give the scans as a dictionary by participant, or by participant and session."
 _NAME_THE_ROWS = "Say whose each row is in both, in a column participant_id and any session_id."
@@ -72,7 +77,7 @@ def is_order_confirmed(
                 f"scans have in {here.name}"
             )
             raise _mismatch(cause, remedy)
-    _check_numbers(paths, facts)
+    _check_numbers(scans, paths, facts)
     _check_sessions(scans, paths, facts)
     return bool(agreeing)
 
@@ -127,7 +132,7 @@ def _check_sessions(scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd
 def _visits(frame: pd.DataFrame) -> list[_Labelling]:
     return [
         _Labelling(
-            str(name), [{_label(without_prefix("ses", _text(cell)))} for cell in cells], False
+            str(name), [{label_of(without_prefix("ses", text_of(cell)))} for cell in cells], False
         )
         for name, cells in frame.items()
         if header_key(str(name)) in VISIT_HEADERS | OTHER_VISIT_HEADERS
@@ -140,7 +145,7 @@ def _without_people(of_paths: _Labelling, facts: pd.DataFrame) -> _Labelling:
     for name, cells in facts.items():
         if header_key(str(name)) in PERSON_HEADERS:
             labels = [
-                (of_path - {(run,) for run in _label(cell)}) | _after_ses(of_path)
+                (of_path - {(run,) for run in label_of(cell)}) | _after_ses(of_path)
                 for of_path, cell in zip(labels, cells, strict=True)
             ]
     return of_paths._replace(labels=labels)
@@ -152,30 +157,31 @@ def _after_ses(labels: set[Label]) -> set[Label]:
     }
 
 
-def _check_numbers(paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
-    """P01.nii is not the scan of P02, though no other row may be that of P01."""
+def _check_numbers(scans: pd.DataFrame, paths: Sequence[Path | None], facts: pd.DataFrame) -> None:
+    """P01 is not P02, though no other row may be that of P01."""
+    written = [
+        cells
+        for _, cells in scans.items()
+        if cells.dtype.kind not in "iuf" and _may_identify(cells)
+    ]
+    of_scans = [[Path(text_of(cell)) for cell in cells] for cells in written]
+    if paths and all(paths):
+        of_scans.append([path for path in paths if path])
     for name, cells in facts.items():
-        if not paths or not (header_key(str(name)) in PERSON_HEADERS or _lists_images(cells)):
+        if not (header_key(str(name)) in PERSON_HEADERS or _lists_images(cells)):
             continue
-        for path, cell in zip(paths, cells, strict=True):
-            listed = _label(Path(_text(cell)).name)[:2]
-            if path and _is_numbered_otherwise(path, listed):
-                remedy = "Check whose each scan is, or give them as a dictionary by participant_id."
-                raise _mismatch(f"has {cell} in the row of {path.name}", remedy)
-
-
-def _is_numbered_otherwise(path: Path, label: Label) -> bool:
-    """Whether the file's name starts with the label's letters, and goes on with another number."""
-    start = _label(path.name)[:2]
-    if len(label) < 2 or len(start) < 2 or not (label[1].isdecimal() and start[1].isdecimal()):
-        return False
-    has_its_letters = re.fullmatch(rf"{_SPM_PREFIX}{re.escape(label[0])}", start[0])
-    return bool(has_its_letters) and label not in _labels_in(str(path))
+        for names in of_scans:
+            for path, cell in zip(names, cells, strict=True):
+                if part := numbered_otherwise(path, Path(text_of(cell)).name):
+                    remedy = (
+                        f"Check whose each scan is. {_KEY_THE_SCANS if paths else _NAME_THE_ROWS}"
+                    )
+                    raise _mismatch(f"has {cell} in the row of {part}", remedy)
 
 
 def check_labels(paths: Sequence[Path | None], labels: Sequence[str], where: str) -> None:
     """A scan may be given a new label, but not one that another scan has in its path."""
-    given = _Labelling(where, [{_label(label)} for label in labels], names_people=True)
+    given = _Labelling(where, [{label_of(label)} for label in labels], names_people=True)
     if all(paths) and _contradict(_of_paths(paths), given):
         cause = "gives a scan the label that another scan has in its path"
         remedy = "Check whose each scan is, or choose labels that the paths do not have."
@@ -214,7 +220,7 @@ def check_shared_columns(scans: pd.DataFrame, facts: pd.DataFrame) -> None:
             continue
         pairs = zip(scans.iloc[:, place_in_scans[key]], facts.iloc[:, place], strict=True)
         for row, (of_scan, of_facts) in enumerate(pairs):
-            if key not in PERSON_HEADERS and _differ(_text(of_scan), _text(of_facts)):
+            if key not in PERSON_HEADERS and _differ(text_of(of_scan), text_of(of_facts)):
                 cause = f"has the {name} {of_facts} in row {row}, where the scans have {of_scan}"
                 raise _mismatch(f"{cause}, so its rows may be others'", _NAME_THE_ROWS)
 
@@ -229,44 +235,28 @@ def _differ(first: str, second: str) -> bool:
     return here != there
 
 
-def _text(cell: Any) -> str:
-    return "" if pd.isna(cell) is True else str(cell)
-
-
 def _labellings(frame: pd.DataFrame) -> list[_Labelling]:
     """The columns that could tell the rows apart, and the index if it could."""
     labellings = []
     for name, values in frame.items():
         names_people = header_key(str(name)) in PERSON_HEADERS
         if not names_people and _lists_images(values):
-            labels = [{_endings_of(Path(value))[-1]} for value in values]
+            labels = [{endings_of(Path(value))[-1]} for value in values]
             labellings.append(_Labelling(str(name), labels, names_people=True))
         elif names_people or _may_identify(values):
-            labellings.append(_Labelling(str(name), [{_label(v)} for v in values], names_people))
+            labellings.append(_Labelling(str(name), [{label_of(v)} for v in values], names_people))
     if frame.index.nlevels == 1 and frame.index.is_unique and not _is_default(frame.index):
-        labels = [{_label(value)} for value in frame.index]
+        labels = [{label_of(value)} for value in frame.index]
         labellings.append(_Labelling(_INDEX, labels, names_people=False))
     return labellings
 
 
 def _lists_images(values: pd.Series) -> bool:
-    return len(values) > 0 and all(map(_is_a_file_name, values))
-
-
-def _is_a_file_name(cell: object) -> bool:
-    """With an image's ending, or as BIDS names a scan."""
-    if not isinstance(cell, str | Path):
-        return False
-    return str(cell).endswith(IMAGE_ENDINGS) or bool(re.match(r"sub-[^_]+_", Path(cell).name))
-
-
-def _endings_of(path: Path) -> list[Label]:
-    """Its name, and that with one and with two of its folders."""
-    return [_runs("/".join(path.parts[-count:])) for count in (1, 2, 3)]
+    return len(values) > 0 and all(map(is_a_file_name, values))
 
 
 def _of_paths(paths: Sequence[Path | None]) -> _Labelling:
-    labels = [_labels_in(str(path)) | set(_endings_of(path or Path())) for path in paths]
+    labels = [labels_in(str(path)) | set(endings_of(path or Path())) for path in paths]
     return _Labelling("their paths", labels, names_people=False)
 
 
@@ -274,34 +264,6 @@ def _may_identify(values: pd.Series) -> bool:
     if values.dtype.kind in "iuf" and (len(values) < _FEWEST_NUMBERED or (values % 1).any()):
         return False
     return not values.isna().any() and values.astype(str).is_unique
-
-
-def _runs(text: str) -> Label:
-    runs = re.findall(r"\d+|[^\W\d_]+", text.casefold())
-    return tuple(str(int(run)) if run.isdecimal() else run for run in runs)
-
-
-def _label(cell: object) -> Label:
-    bare = without_prefix("sub", _text(cell))
-    return _runs(bare.removesuffix(".0"))[-_LONGEST_LABEL:]
-
-
-def _labels_in(path: str) -> set[Label]:
-    """SPM puts letters before a file's name, so that swP18.nii has the label P18."""
-    runs = _runs(path)
-    labels: set[Label] = set()
-    for start, first in enumerate(runs):
-        labels.add((first,))
-        labels |= {(first[cut:],) for cut in _spm_prefix_lengths(first)}
-        endings = [first] if first.isdecimal() else [first[cut:] for cut in range(len(first))]
-        for end in range(start + 2, min(start + _LONGEST_LABEL, len(runs)) + 1):
-            labels |= {(ending, *runs[start + 1 : end]) for ending in endings}
-    return labels
-
-
-def _spm_prefix_lengths(word: str) -> list[int]:
-    """Those that leave enough of a word for a name."""
-    return [cut for cut in range(1, len(word) - 2) if re.fullmatch(_SPM_PREFIX, word[:cut])]
 
 
 def _telling(of_scans: _Labelling, of_facts: _Labelling) -> list[set[Label]]:
