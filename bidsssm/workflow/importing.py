@@ -15,7 +15,7 @@ from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
 from bidsssm.inputs.identity import header_warnings
-from bidsssm.inputs.loose.images import LooseImage, check_frame_times, open_images
+from bidsssm.inputs.loose.images import LooseImage, open_images
 from bidsssm.inputs.loose.import_settings import ImportSettings
 from bidsssm.inputs.loose.listed_facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
@@ -53,7 +53,6 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
             _file_names(listed, settings)
         with problems.collect():
             images = open_images([scan.image for scan in listed.scans], settings, root.parent)
-            check_frame_times(images)
         problems.raise_any()
         pairs = zip(listed.scans, images, strict=True)
         listed = replace(

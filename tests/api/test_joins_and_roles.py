@@ -190,8 +190,10 @@ def test_codes_categories_and_merged_ages_are_no_regions(frame):
         "machine": pd.Categorical(np.arange(40) % 3 + 100),
         "education": 8 + np.arange(40) % 11,
         "age_x": frame["age"],
+        "icv": frame["weight"] / 50,
     }
-    result = bidsssm.derive(frame[[*REGIONS, "group"]].assign(**others), **GROUPS)
+    dated = frame[[*REGIONS, "group"]].assign(scan_year=2010.5 + np.arange(40) / 7)
+    result = bidsssm.derive(dated.assign(**others), **GROUPS)
     assert list(result.weights.index) == REGIONS
     assert any(", ".join(others) in text for text in result.warnings)
 

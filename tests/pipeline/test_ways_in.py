@@ -63,7 +63,9 @@ def root(tmp_path_factory, facts):
         if person == PEOPLE[-2]:
             volume = volume[:, :, : volume.shape[2] * 6 // 10]
         affine = simulator.grid.matrix
-        write_series(root / "dicom" / person, volume, affine, AcquisitionDate="", StudyDate="")
+        write_series(
+            root / "dicom" / person, volume, affine, AcquisitionDate="", StudyDate="", PatientAge=""
+        )
         for stem in (
             root / "loose" / person,
             root / f"bids/sub-{person}/pet/sub-{person}_trc-FDG_pet",

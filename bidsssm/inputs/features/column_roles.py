@@ -30,6 +30,7 @@ _WORDS_FOR_A_SERIAL_NUMBER = {
 _WORDS_FOR_A_PERSONS_FACT = {
     *SEX_HEADERS,
     *("weight", "height", "bmi", "dose", "education", "duration", "updrs"),
+    *("icv", "tiv", "etiv"),
 }
 _FROM_PANDAS = re.compile(r"index|(level|unnamed)\d+")  # an index that has become a column
 
@@ -121,12 +122,17 @@ def _is_a_serial_number(keyed: KeyedTable, column: str) -> bool:
     """
     values = np.array(keyed.table.legible(column))
     values = values[~np.isnan(values)]
-    if not len(values) or (values % 1).any():
+    if not len(values):
+        return False
+    words = words_of(column)
+    is_a_year = words[-1:] == ["year"] and values.min() > 1900 and values.max() < 2100
+    if is_a_year or words[-1:] == ["id"]:  # with decimals too
+        return True
+    if (values % 1).any():
         return False
     is_distinct = len(set(values)) == len(values) >= _FEWEST_COUNTED
     if is_distinct and np.ptp(values) < 1.5 * len(values):
         return True
-    words = words_of(column)
     if words and words[-1] in _WORDS_FOR_A_SERIAL_NUMBER:
         return True
     if any(form.fullmatch(header_key(column)) for form in (_NUMBERS_SOMEONE, _FROM_PANDAS)):

@@ -69,8 +69,13 @@ class LooseImage:
         return nifti
 
 
-def open_images(paths: Sequence[Path], stated: Stated, scratch: Path) -> list[LooseImage]:
-    """Check the headers alone. A DICOM folder is converted into `scratch`."""
+def open_images(
+    paths: Sequence[Path], stated: Stated, scratch: Path, *, may_inherit: bool = False
+) -> list[LooseImage]:
+    """Check the headers alone. A DICOM folder is converted into `scratch`.
+
+    If they `may_inherit` sidecars from a dataset, their frame times are left to be checked later.
+    """
     images = []
     problems = Problems()
     for path in paths:
@@ -79,6 +84,8 @@ def open_images(paths: Sequence[Path], stated: Stated, scratch: Path) -> list[Lo
                 image = _open_dicom(path, stated, scratch)
             else:
                 image = _open_file(path, stated)
+            if _frame_count(image) > 1 and not may_inherit:
+                sidecar_frames(image.sidecar, _frame_count(image), path)
             images.append(image)
     unsided = [image.path for image in images if not image.records_sides]
     if unsided and stated.orientation is None:
@@ -89,15 +96,6 @@ def open_images(paths: Sequence[Path], stated: Stated, scratch: Path) -> list[Lo
         problems.add(listing(unsided, 3), "the file does not record which side is left", remedy)
     problems.raise_any()
     return images
-
-
-def check_frame_times(images: Sequence[LooseImage]) -> None:
-    problems = Problems()
-    for image in images:
-        if _frame_count(image) > 1:
-            with problems.collect():
-                sidecar_frames(image.sidecar, _frame_count(image), image.path)
-    problems.raise_any()
 
 
 def _frame_count(loose: LooseImage) -> int:

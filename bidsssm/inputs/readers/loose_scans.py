@@ -67,7 +67,8 @@ def open_scans(sources: Sequence[Path | SpatialImage], stated: Stated) -> list[L
     opened = {}
     problems = Problems()
     with _scratch_folder() if has_dicom else nullcontext(Path()) as scratch:
-        for path, image in zip(paths, open_images(paths, stated, scratch), strict=True):
+        images = open_images(paths, stated, scratch, may_inherit=True)
+        for path, image in zip(paths, images, strict=True):
             with problems.collect():
                 opened[path] = _from_file(image)
     problems.raise_any()
