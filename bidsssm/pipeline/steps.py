@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 import bidsssm
 from bidsssm.images.preparation import ScanJob, ScanStore
@@ -122,10 +123,12 @@ class InProcess:
             if step in self.done:
                 continue
             self.run(step.upstream)
-            self.store.fill(step.scans)
             results = _HeldResults(Path(self.folder or "", f"step{len(self.done)}"))
             upstream = [self.done[needed] for needed in step.upstream]
-            step.function(Workspace(results, upstream, self.store, step.scans), *step.arguments)
+            # As in the commands: with more threads, BLAS sums in another order.
+            with threadpool_limits(1):
+                self.store.fill(step.scans)
+                step.function(Workspace(results, upstream, self.store, step.scans), *step.arguments)
             self.done[step] = results
 
     def results(self, step: Step) -> StepResults:
