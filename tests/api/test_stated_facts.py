@@ -186,7 +186,12 @@ def test_the_facts_of_a_baseline_are_not_those_of_a_follow_up(loose, derived):
 
 @pytest.mark.parametrize(
     ("name", "own_label", "other"),
-    [("sub-P01/fdg", "P01", "P02"), ("swsub-P01_pet", "P01", "P02"), ("01", "sub-01", "sub-02")],
+    [
+        ("sub-P01/fdg", "P01", "P02"),
+        ("swsub-P01_pet", "P01", "P02"),
+        ("group2/P01", "P01", "P02"),
+        ("batch2/01", "sub-01", "sub-02"),
+    ],
 )
 def test_a_path_that_numbers_another_person_is_refused(loose, derived, name, own_label, other):
     path = loose[0].parent / f"{name}.nii.gz"

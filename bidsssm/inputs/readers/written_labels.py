@@ -59,10 +59,20 @@ def is_a_file_name(cell: object) -> bool:
     return str(cell).endswith(IMAGE_ENDINGS) or bool(re.match(r"sub-[^_]+_", Path(cell).name))
 
 
+def _numbered_label(numbered: re.Match[str]) -> Label:
+    return _runs(f"{numbered['letters']} {numbered['number']}")
+
+
+def _bears(path: Path, label: Label) -> bool:
+    """A folder counts only if it starts with the label, since `batch2` is not person 2."""
+    folders = filter(None, map(_NUMBERED.match, path.parts[:-1]))
+    return label in labels_in(path.name) or label in map(_numbered_label, folders)
+
+
 def numbered_otherwise(path: Path, identifier: str) -> str | None:
     """The file's name or near folder that is written as the identifier is, with another number."""
     listed = _NUMBERED.match(identifier)
-    if not listed or _runs(f"{listed['letters']} {listed['number']}") in labels_in(str(path)):
+    if not listed or _bears(path, _numbered_label(listed)):
         return None
     for part in path.parts[-3:]:
         if not (named := _NUMBERED.match(part)):
