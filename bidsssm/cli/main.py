@@ -142,6 +142,7 @@ def _add_study_options(parser: Parser) -> None:
         type=float,
         metavar=("START", "END"),
     )
+    option("--no-robust", "score by the published inner product alone", action="store_true")
     option("--no-realign", "take normalised scans exactly as they lie", action="store_true")
     option(
         "--template",
@@ -286,6 +287,13 @@ def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
     }
     analysis = {name: given[name] for name in _ANALYSIS_FLAGS if given[name]}
     features = {name: given[name] for name in _FEATURE_FLAGS if given[name]}
+    if args.no_robust and (args.study or args.model):
+        parser.error(
+            "--no-robust cannot be combined with --study or --model; "
+            "set `robust` = false in the analysis"
+        )
+    if args.no_robust:
+        analysis["robust"] = False
     if args.study and (analysis or features or args.name):
         flag = [*analysis, *features, "name"][0].replace("_", "-")
         parser.error(f"--{flag} cannot be combined with --study; put it in the study file")

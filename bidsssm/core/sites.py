@@ -67,6 +67,9 @@ class Sites(Record):
     known: tuple[Site, ...] = ()
     told_by: tuple[str, ...] = ()  # the columns and sidecar keys that differ between them
     confounded: bool = False  # no site has what is to be told apart
+    # The columns and sidecar keys that were found to say nothing of the scanner, or were not to be
+    # heeded. None where a scan is not asked for more than the sites have, as in a model of tables.
+    unheeded: tuple[str, ...] | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -94,3 +97,27 @@ class Sites(Record):
                 if len(names) == 1:
                     return names.pop()
         return None
+
+    def not_comparable(self, recorded: dict[str, str]) -> list[str]:
+        """What names a scan's scanner or site, if nothing that the sites record can confirm it."""
+        if self.unheeded is None:
+            return []
+        named = _names_in({key: recorded[key] for key in recorded if key not in self.unheeded})
+        signatures = [signature for site in self.known for signature in site.signatures]
+        for signature in signatures:
+            known = _names_in(signature)
+            if known.keys() & named.keys() or _devices(known) & _devices(named):
+                return []
+        return list(named.values())
+
+
+def _names_in(record: dict[str, str]) -> dict[str, str]:
+    """Without the settings of a reconstruction, which do not say where a scan was made."""
+    return {key: value for key, value in record.items() if key not in SCANNER_KEYS[2:]}
+
+
+def _devices(record: dict[str, str]) -> set[str]:
+    """By which a column and a header can name the same scanner. A maker alone is not enough."""
+    maker = record.get("Manufacturer", "")
+    names = [value for key, value in record.items() if value and key != "Manufacturer"]
+    return {device_key(start + name) for name in names for start in ("", maker)}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.reasons import reason
+from bidsssm.derivation.acquisition_limits import acquisition_check
 from bidsssm.derivation.associations import Associations, associations_of, unseen
 from bidsssm.derivation.controls import control_reference, group_quantiles, retest_limit
 from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance, MethodFit
@@ -15,6 +16,7 @@ from bidsssm.derivation.protection import ControlArrays, Protection, control_arr
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
 from bidsssm.model.deviation import covariate_marks
+from bidsssm.model.eligibility import age_range, ages_in
 from bidsssm.model.exposure import person_shares
 from bidsssm.model.file import reloaded
 from bidsssm.model.recognition import fingerprints, known_scans
@@ -93,7 +95,7 @@ def build_model(
     return AnalysisResult(
         fit=fit,
         model=model,
-        scores=with_verdicts(stages, scores, cohort.facts),
+        scores=with_verdicts(stages, scores),
         outcomes=outcomes,
         assessments=assessments,
         associations=associations,
@@ -113,7 +115,7 @@ def _reference(fit: MethodFit[Any]) -> Reference:
 def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArrays) -> ModelStages:
     if isinstance(reference, ControlReference):
         reference = reference.changed(mean_values=of_controls.mean_values)
-    return ModelStages(
+    stages = ModelStages(
         groups=fit.cohort.groups,
         recipes=fit.cohort.recipes,
         space=fit.data.space,
@@ -123,9 +125,11 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
         reference=reference,
         norms=of_controls.norms,
         sites=fit.cohort.sites,
+        ages=age_range(ages_in(fit.cohort.facts[fit.cohort.references])),
         found=_is_found(fit),
         origin=fit.inheritance.origin if fit.inheritance else None,
     )
+    return stages.changed(acquisition=acquisition_check(fit, stages))
 
 
 def _is_found(fit: MethodFit[Any]) -> bool | None:

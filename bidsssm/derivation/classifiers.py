@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from bidsssm.estimators.discriminant.paths import Classifier, pca_logistic, pca_svm, svm
 from bidsssm.estimators.discriminant.tuning import Discriminant
+from bidsssm.estimators.robust.procedures import RobustDiscriminant
 from bidsssm.model.stages import Transform
 from bidsssm.validation.task import Task
 
@@ -15,8 +16,9 @@ _CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
 }
 
 
-def tuned(name: str, task: Task) -> Discriminant:
+def tuned(name: str, task: Task) -> Discriminant | RobustDiscriminant:
     """The classifier of this name, which tunes itself in the task's inner folds."""
-    return Discriminant(
+    classifier = Discriminant(
         task.rows, task.target.families, _CLASSIFIERS[name](), task.inner_folds, task.seed
     )
+    return classifier if task.scanner is None else RobustDiscriminant(classifier, task.scanner)

@@ -1,6 +1,6 @@
 """The controls as the reference of a score: their mean and SD, their range, and their noise."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.site_effects import site_references
 from bidsssm.estimators.statistics import normal_limit
+from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.model.covariates import fit_adjustment
 from bidsssm.model.privacy import FEWEST_PEOPLE, rounded, smooth_quantiles
 from bidsssm.model.schema import ModelStages
-from bidsssm.model.stages import ControlReference
+from bidsssm.model.stages import ControlReference, LinearDecision, PublishedReference
 from bidsssm.validation.targets import TwoGroups
 
 _FEWEST_RESAMPLES = 10
@@ -23,11 +24,7 @@ def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlRef
     """The mean and SD of the controls' scores, which turn a score into z."""
     cohort = fit.cohort
     target = fit.target
-    is_held_out = calls.in_sample_scores is None
-    every_score = calls.in_sample_scores
-    if every_score is None:
-        every_score = fit.validation.held_out["score"]
-    repeats = np.atleast_2d(every_score)[:, cohort.references[target.rows]]
+    repeats, published = _in_sample_scores(fit) if calls.is_in_sample else _held_out_scores(fit)
     scores = repeats.mean(axis=0)
     probability = calls.probability
     if isinstance(target, TwoGroups) and target.adjusts and not fit.inheritance:
@@ -38,7 +35,7 @@ def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlRef
         count=len(scores),
         mean=float(scores.mean()),
         sd=None,
-        held_out=is_held_out,
+        held_out=not calls.is_in_sample,
         normal_limit=normal_limit(len(scores)),
         cutoff=calls.cutoff,
         probability=probability,
@@ -48,12 +45,48 @@ def control_reference(fit: MethodFit[Any], calls: AgainstControls) -> ControlRef
     adjusters = cohort.adjusters[cohort.references]
     sites = cohort.facts.loc[cohort.references, SITE].to_numpy(dtype=str)
     return reference.changed(
-        # Within repeats, since one model scores a new person and an average of models varies less.
-        sd=float(np.sqrt(repeats.var(axis=1, ddof=1).mean())),
+        sd=_sd(repeats),
         adjustment=fit_adjustment(repeats, adjusters) if cohort.covariates else None,
         sites=site_references(repeats, sites) if cohort.sites.names else {},
         errors=_errors(fit),
+        published=_published_reference(published, sites if cohort.sites.names else None),
     )
+
+
+def _held_out_scores(fit: MethodFit[Any]) -> tuple[Floats, Floats | None]:
+    """(repeats, controls) their scores, and their published ones if those are others."""
+    controls = fit.cohort.references[fit.target.rows]
+    held_out = fit.validation.held_out
+    published = held_out["published"][:, controls] if "published" in held_out else None
+    return held_out["score"][:, controls], published
+
+
+def _in_sample_scores(fit: MethodFit[Any]) -> tuple[Floats, Floats | None]:
+    """As `_held_out_scores`, in one repeat."""
+    pattern = cast(LinearDecision, fit.decision)
+    corrected = fit.correction.for_scans(fit.cohort.facts) if fit.correction else None
+    both = []
+    for row in np.flatnonzero(fit.cohort.references).tolist():
+        values = fit.preparation(fit.data.rows[row])
+        if corrected:
+            values = corrected(values, row)
+        both.append([pattern(values), pattern.published(values)])
+    scores, published = np.transpose(both)[:, np.newaxis]
+    return scores, published if pattern.robust else None
+
+
+def _sd(repeats: Floats) -> float:
+    """Within repeats, since one model scores a new person and an average of models varies less."""
+    return float(np.sqrt(repeats.var(axis=1, ddof=1).mean()))
+
+
+def _published_reference(
+    repeats: Floats | None, sites: AnyArray | None
+) -> PublishedReference | None:
+    if repeats is None:
+        return None
+    by_site = {} if sites is None else site_references(repeats, sites)
+    return PublishedReference(mean=float(repeats.mean()), sd=_sd(repeats), sites=by_site)
 
 
 def _errors(fit: MethodFit[Any]) -> tuple[float, float] | None:

@@ -9,11 +9,10 @@ import numpy as np
 from bidsssm.core.cohort import SITE, Cohort, Measurements, scan_names
 from bidsssm.core.features import TemplateRecipe
 from bidsssm.core.spaces import MeasureSpace
-from bidsssm.estimators.gram import Compact, is_valid
+from bidsssm.estimators.gram import Compact, is_valid, row_products
 from bidsssm.estimators.types import Bools, Floats, Ints
-from bidsssm.estimators.wide import column_blocks
 from bidsssm.model.covariates import instruments, usable_controls
-from bidsssm.model.exposure import Sources
+from bidsssm.model.exposure import PATTERN_FIELDS, Sources
 from bidsssm.model.stages import Preparation, ProfileStage
 from bidsssm.validation.targets import Target
 from bidsssm.validation.task import Harmoniser
@@ -22,6 +21,8 @@ _FEWEST_TELLING_COLUMNS = 20  # in fewer, every direction is near someone's by c
 _OF_EVERYONE = (
     "ProfileStage.typical",
     "ProfileStage.probe_typical",
+    "RobustWeights.contrast",
+    "AcquisitionCheck.probes",  # also of the patterns, which are stored themselves
     "MeasureStage.means",
     "MeasureStage.sd",
     "RadialDecision.means",
@@ -58,8 +59,7 @@ class Ingredients:
             weights[target.train] = np.linalg.lstsq(rows.T, pattern, rcond=1e-6)[0]
             explained = weights[target.train] @ rows
         else:
-            products = sum(block @ pattern[place] for place, block in column_blocks(self.rows))
-            explained = mixing @ products
+            explained = mixing @ row_products(self.rows, pattern)
             weights = explained @ mixing
         rest = float(pattern @ pattern - explained @ explained)
         if rest < 1e-6 * (pattern @ pattern):  # rounding
@@ -142,19 +142,17 @@ class SourceBuilder:
     def of_patterns(
         self, mixtures: Sequence[Mixture], centred_on: Sequence[Ints], target: Target
     ) -> Sources:
-        """Each pattern's weights, and the mean profile that it is centred on."""
+        """Each pattern's weights, then any robust ones, and the profile that it is centred on."""
+        patterns = len(self.people) - len(self.cohort.scans)
         weights = np.zeros((len(mixtures), len(self.people)))
         for number, (of_rows, rest) in enumerate(mixtures):
             weights[number, target.rows] = of_rows
-            weights[number, len(self.cohort.scans) + number] = rest
+            weights[number, len(self.cohort.scans) + number % patterns] = rest
+        published, robust = PATTERN_FIELDS
+        by_field: dict[str, Floats] = {published: weights[:patterns], robust: weights[patterns:]}
         profiles = [self.mean_of(target.rows[rows]) for rows in centred_on]
-        return Sources(
-            self.people,
-            {
-                "LinearDecision.weights": weights,
-                "LinearDecision.profile": np.reshape(profiles, (-1, len(self.people))),
-            },
-        )
+        by_field["LinearDecision.profile"] = np.reshape(profiles, (-1, len(self.people)))
+        return Sources(self.people, by_field)
 
     def of_reference(self) -> Sources:
         """The controls' mean score, overall and at each site, and its regression."""

@@ -8,10 +8,11 @@ import pandas as pd
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.derivation.ingredients import Ingredients
+from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.derivation.selection import Selection
 from bidsssm.derivation.stability import Influence
 from bidsssm.estimators.family_wise import FamilyWise
-from bidsssm.estimators.types import Floats
+from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
 from bidsssm.model.schema import ModelStages, Origin, Privacy
 from bidsssm.model.stages import (
@@ -33,7 +34,7 @@ class AgainstControls:
 
     cutoff: float | None = None
     probability: Probability | None = None
-    in_sample_scores: Floats | None = None  # of the target's rows, if z is to refer to these
+    is_in_sample: bool = False  # z is to refer to their scores by the model itself
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Inheritance:
     origin: Origin
     found: bool | None  # the origin has a say in this, beside the local test
     privacy: Privacy | None  # of the origin's file, whose arrays are in this one too
+    acquisition: AcquisitionCheck | None  # the origin's, in the local columns
     held_out: pd.DataFrame  # results by row, also of the scans that the origin has seen
     with_its_sites: Callable[[ModelStages], ModelStages]  # adds those that the origin knew
 
@@ -62,6 +64,7 @@ class MethodFit(Generic[Details]):
     target: Target
     validation: CvResult
     details: Details
+    scanner_changes: ScannerChanges | None = None  # of PET and perfusion images
     differences: FamilyWise | None = None
     influence: Sequence[Influence] = ()
     variant: str | None = None

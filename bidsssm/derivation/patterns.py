@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.ingredients import Ingredients
+from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.derivation.site_effects import correction_of
 from bidsssm.estimators.gram import (
     Compact,
@@ -18,14 +19,17 @@ from bidsssm.estimators.gram import (
     compact,
     fill_missing,
     is_valid,
+    row_products,
     transform_scans,
 )
+from bidsssm.estimators.robust.procedures import RobustProcedure
+from bidsssm.estimators.robust.scanner_filter import RobustFit, ScannerFilter
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats, Ints, Procedure
-from bidsssm.estimators.wide import column_blocks, release, wide_array
+from bidsssm.estimators.wide import release, wide_array
 from bidsssm.model.checks import compare_profile
 from bidsssm.model.correction import Correction
-from bidsssm.model.stages import LinearDecision, ProfileStage, Transform
+from bidsssm.model.stages import LinearDecision, ProfileStage, RobustWeights, Transform
 from bidsssm.validation.targets import Target
 from bidsssm.validation.task import Harmoniser, HarmoniserSettings, Task
 
@@ -52,22 +56,55 @@ class Prepared:
     correction: Correction | None = None
     uncorrected: Floats | None = None
     harmoniser: Harmoniser | None = None
+    scanner_changes: ScannerChanges | None = None
+    uncorrected_scanner: ScannerFilter | None = None  # in the columns of `uncorrected`
 
     @cached_property
     def compact(self) -> Compact:
         return compact(self.residuals)
 
+    @cached_property
+    def scanner(self) -> ScannerFilter | None:
+        """In the columns of the compact rows. None unless scores are to be robust."""
+        return _in_compact_form(self.scanner_changes, self.compact, self.residuals)
+
     def task(self, learner: Callable[[Task], Procedure], **settings: Any) -> Task:
         """For validation."""
         rows = self.compact.rows if self.uncorrected is None else self.uncorrected
-        return Task(learner, rows, self.target, self.harmonising, **settings)
+        scanner = self.scanner if self.uncorrected is None else self.uncorrected_scanner
+        return Task(learner, rows, self.target, self.harmonising, scanner=scanner, **settings)
 
     def whole(self, task: Task) -> Any:
         """The task's procedure for fits to everyone, whose weights `pattern` takes."""
-        corrected = replace(task, rows=self.compact.rows, harmonising=HarmoniserSettings())
+        return self._for_everyone(task, None)
+
+    def robust_fit(self, task: Task) -> RobustFit | None:
+        """The task's robust score, fitted to everyone. None if there is to be none."""
+        if self.scanner is None:
+            return None
+        procedure = cast(RobustProcedure, self._for_everyone(task, self.scanner))
+        return procedure.fit(task.target.values, task.target.train)
+
+    def robust_scores(self, fit: RobustFit, centred_on: Ints) -> Floats:
+        """(n,) of the scans themselves, where the fit may have seen changes within people."""
+        assert self.scanner is not None
+        rows = self.compact.rows
+        weights = self.scanner.filtered(fit.source, fit.strength)
+        contrasts = self.scanner.contrasts(rows) if fit.strength else 1
+        return (rows - rows[centred_on].mean(axis=0)) @ weights / contrasts
+
+    def _for_everyone(self, task: Task, scanner: ScannerFilter | None) -> Procedure:
+        rows = self.compact.rows
+        corrected = replace(task, rows=rows, scanner=scanner, harmonising=HarmoniserSettings())
         return corrected.procedure(self.target.train)
 
-    def pattern(self, weights: Floats, centred_on: Ints, intercept: float = 0) -> LinearDecision:
+    def pattern(
+        self,
+        weights: Floats,
+        centred_on: Ints,
+        intercept: float = 0,
+        robust: RobustFit | None = None,
+    ) -> LinearDecision:
         """From weights of the compact rows, with the mean of the rows `centred_on` as profile."""
         mean = np.bincount(centred_on, minlength=len(self.residuals)) / len(centred_on)
         profile = self.profile + combine_rows(mean, self.residuals)
@@ -75,7 +112,16 @@ class Prepared:
             profile=profile,
             weights=self.compact.expanded(weights, self.residuals),
             intercept=intercept,
+            robust=robust and self.robust_weights(robust, profile),
         )
+
+    def robust_weights(self, fit: RobustFit, profile: Floats) -> RobustWeights:
+        """Of a fit to the compact rows, for a pattern that is centred on this profile."""
+        assert self.scanner_changes is not None
+        source = self.compact.expanded(fit.source, self.residuals)
+        weights = self.scanner_changes.robust_weights(source, fit.strength)
+        offset = (profile - self.profile) @ self.scanner_changes.filter.contrast
+        return weights.changed(contrast_offset=offset, intercept=fit.known_terms[0])
 
     def ingredients(self, *centred_on: Ints) -> Ingredients:
         """Of patterns that were centred on these rows."""
@@ -95,9 +141,7 @@ class Prepared:
 
     def residuals_times(self, weights: Floats) -> Floats:
         """(n, k) the target's residuals times the patterns (k, p), a block at a time."""
-        return np.asarray(
-            sum(block @ weights[:, place].T for place, block in column_blocks(self.residuals))
-        )
+        return row_products(self.residuals, weights)
 
 
 def prepare(
@@ -107,23 +151,40 @@ def prepare(
     *,
     target: Target,
     harmonising: HarmoniserSettings,
+    scanner_changes: ScannerChanges | None = None,
     keeps_columns: bool = False,
 ) -> Prepared:
     """The target's scans as residuals. With `keeps_columns`, folds never get the compact form."""
     profile, residuals = _centred_rows(data, stage, target)
-    prepared = Prepared(data, stage, target, profile, residuals, harmonising)
+    if scanner_changes and target.within_person:
+        scanner_changes = scanner_changes.without_contrast()
+    prepared = Prepared(
+        data, stage, target, profile, residuals, harmonising, scanner_changes=scanner_changes
+    )
     harmoniser = harmonising.fit(residuals, target, target.train)
+    if keeps_columns or (harmoniser and harmoniser.effects.scales is not None):
+        scanner = scanner_changes.filter if scanner_changes and scanner_changes.is_robust else None
+        prepared = replace(prepared, uncorrected=residuals, uncorrected_scanner=scanner)
+    elif harmoniser:
+        small = compact(residuals)
+        scanner = _in_compact_form(scanner_changes, small, residuals)
+        prepared = replace(prepared, uncorrected=small.rows, uncorrected_scanner=scanner)
     if harmoniser is None:
-        return replace(prepared, uncorrected=residuals if keeps_columns else None)
-    needs_columns = keeps_columns or harmoniser.effects.scales is not None
-    uncorrected = residuals if needs_columns else compact(residuals).rows
+        return prepared
     return replace(
         prepared,
         residuals=harmoniser.apply(residuals, target),
         correction=correction_of(harmoniser, cohort, profile),
-        uncorrected=uncorrected,
         harmoniser=harmoniser,
     )
+
+
+def _in_compact_form(
+    changes: ScannerChanges | None, small: Compact, wide: Floats
+) -> ScannerFilter | None:
+    if changes is None or not changes.is_robust:
+        return None
+    return changes.filter.projected(partial(small.projected, wide=wide))
 
 
 def _centred_rows(data: Measurements, stage: ProfileStage, target: Target) -> tuple[Floats, Floats]:

@@ -10,11 +10,11 @@ from bidsssm.core.cohort import SITE, Cohort, Measurements
 from bidsssm.core.features import Recipe, TemplateRecipe
 from bidsssm.core.records import Record
 from bidsssm.derivation.ingredients import Ingredients, Mixture, SourceBuilder
-from bidsssm.derivation.method_fit import AgainstControls, MethodFit
+from bidsssm.derivation.method_fit import MethodFit
 from bidsssm.derivation.norms import common_controls, fit_norms
 from bidsssm.estimators.gram import combine_rows
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.exposure import Sources, person_shares
+from bidsssm.model.exposure import PATTERN_FIELDS, Sources, person_shares
 from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT, rests_on_few
 from bidsssm.model.stages import (
     Decision,
@@ -59,10 +59,7 @@ def _with_patterns(decision: Decision, patterns: list[LinearDecision]) -> Decisi
 
 def centred_on(decision: Decision, profile: Floats) -> Decision:
     """The same scores, from patterns that hold this profile in place of their own."""
-    patterns = [
-        pattern.changed(profile=profile, intercept=pattern(profile))
-        for pattern in patterns_of(decision)
-    ]
+    patterns = [pattern.centred_on(profile) for pattern in patterns_of(decision)]
     return _with_patterns(decision, patterns)
 
 
@@ -70,17 +67,36 @@ def _parts(fit: MethodFit[Any]) -> list[Record | None]:
     return [*fit.cohort.recipes, fit.preparation, fit.correction, fit.decision]
 
 
+def _sums_of_scans(fit: MethodFit[Any]) -> list[Floats]:
+    """Each pattern's weights, and then any robust ones as they were before the filter."""
+    patterns = patterns_of(fit.decision)
+    sums = [pattern.weights for pattern in patterns]
+    for robust in (pattern.robust for pattern in patterns):
+        if robust and fit.scanner_changes:
+            sums.append(fit.scanner_changes.filter.unfiltered(robust.weights, robust.strength))
+    return sums
+
+
+def _with_sums_of_scans(fit: MethodFit[Any], sums: list[Floats]) -> Decision:
+    """The inverse of `_sums_of_scans`."""
+    patterns = list(patterns_of(fit.decision))
+    for at, pattern in enumerate(patterns):
+        robust = pattern.robust
+        if robust and fit.scanner_changes:
+            weights = fit.scanner_changes.filter.filtered(sums[len(patterns) + at], robust.strength)
+            robust = robust.changed(weights=weights)
+        patterns[at] = pattern.changed(weights=sums[at], robust=robust)
+    return _with_patterns(fit.decision, patterns)
+
+
 def _mixtures(fit: MethodFit[Any]) -> list[Mixture]:
     if fit.ingredients is None:  # the pattern is not of these people
         return [Mixture(np.zeros(len(fit.target.rows)), 0) for _ in patterns_of(fit.decision)]
-    return [
-        fit.ingredients.mixture(pattern.weights, fit.target)
-        for pattern in patterns_of(fit.decision)
-    ]
+    return [fit.ingredients.mixture(weights, fit.target) for weights in _sums_of_scans(fit)]
 
 
 def _sources(fit: MethodFit[Any], mixtures: list[Mixture]) -> Sources:
-    builder = SourceBuilder(fit.cohort, len(mixtures))
+    builder = SourceBuilder(fit.cohort, len(patterns_of(fit.decision)))
     made = fit.ingredients
     learnt_from = fit.cohort.deriving if made else fit.cohort.references
     if not made and learnt_from.sum() < FEWEST_PEOPLE:  # then a calibration keeps its origin's
@@ -162,40 +178,34 @@ def _evened(
             mixture.weights[rows] -= _EVENING_STEP * excess[rows]
     else:
         return fit, protection
-    patterns, likeness = _remixed(fit.decision, made, mixtures, lowered)
+    sums, likeness = _remixed(_sums_of_scans(fit), made, mixtures, lowered)
     if not likeness >= _SAME_PATTERN:
         return fit, protection
-    reference = fit.reference
-    if isinstance(reference, AgainstControls) and reference.in_sample_scores is not None:
-        scans = (fit.preparation(fit.data.rows[row]) for row in fit.target.rows)
-        before_evening = patterns_of(fit.decision)[0]
-        changes = [patterns[0](scan) - before_evening(scan) for scan in scans]
-        reference = replace(reference, in_sample_scores=reference.in_sample_scores + changes)
     return (
-        replace(fit, decision=_with_patterns(fit.decision, patterns), reference=reference),
+        replace(fit, decision=_with_sums_of_scans(fit, sums)),
         replace(protection, sources=sources, evened=tuple(evened), likeness=likeness),
     )
 
 
 def _remixed(
-    decision: Decision, made: Ingredients, mixtures: list[Mixture], lowered: list[Mixture]
-) -> tuple[list[LinearDecision], float]:
-    """The patterns of the `lowered` mixtures, and the least likeness of any to its fitted one."""
-    patterns = []
+    sums: list[Floats], made: Ingredients, mixtures: list[Mixture], lowered: list[Mixture]
+) -> tuple[list[Floats], float]:
+    """The weights of the `lowered` mixtures, and the least likeness of any to its fitted one."""
+    remixed: list[Floats] = []
     likeness = 1.0
-    for pattern, before, after in zip(patterns_of(decision), mixtures, lowered, strict=True):
-        fitted = pattern.weights * made.units
+    for weights, before, after in zip(sums, mixtures, lowered, strict=True):
+        fitted = weights * made.units
         stored = fitted + combine_rows(after.weights - before.weights, made.rows)
         stored *= np.linalg.norm(fitted) / np.linalg.norm(stored)
         likeness = min(likeness, float(stored @ fitted / (fitted @ fitted)))
-        patterns.append(pattern.changed(weights=stored / made.units))
-    return patterns, likeness
+        remixed.append(stored / made.units)
+    return remixed, likeness
 
 
 def _own_part(sources: Sources, fit: MethodFit[Any]) -> Floats:
     """(patterns, rows of the target) the weights that the other stored arrays cannot cancel."""
     weights = dict(sources.of_features)
-    patterns = weights.pop("LinearDecision.weights")
+    patterns = np.vstack([weights.pop(field) for field in PATTERN_FIELDS])
     others = np.vstack(list(weights.values()))
     left = patterns - np.linalg.lstsq(others.T, patterns.T)[0].T @ others
     return left[:, fit.target.rows]

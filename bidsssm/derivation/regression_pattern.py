@@ -18,6 +18,7 @@ from bidsssm.derivation.measure_stages import (
 )
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import Selection, choose_columns
 from bidsssm.derivation.settings import (
     EVERYONE,
@@ -31,8 +32,9 @@ from bidsssm.derivation.settings import (
 )
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
 from bidsssm.estimators.outcome.fitting import Regression, RegressionRuleName
+from bidsssm.estimators.robust.procedures import RobustRegression
 from bidsssm.estimators.tabular.models import LinearFit, Scaling
-from bidsssm.estimators.types import AnyArray, Floats, Ints
+from bidsssm.estimators.types import AnyArray, Floats, Ints, Procedure
 from bidsssm.model.stages import LinearDecision, Transform
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.cross_validation import CvPlan, bootstrap
@@ -107,14 +109,21 @@ class RegressionPlan:
             transform = Transform(log=takes_logs, centring=settings.centring or "global")
             stage = fit_profile(cohort, self.data, transform)
             self.prepared = prepare(
-                cohort, self.data, stage, target=target, harmonising=settings.harmonising()
+                cohort,
+                self.data,
+                stage,
+                target=target,
+                harmonising=settings.harmonising(),
+                scanner_changes=simulate_scanners(settings, cohort, everything, self.data, stage),
             )
             self.share = self.prepared.compact.share
-            learner = partial(_regression, settings, standardise=False, share=self.share)
-            self.task = self.prepared.task(learner, seed=self.seed)
+            self.task = self.prepared.task(
+                partial(_of_profiles, settings, self.share), seed=self.seed
+            )
             regression = self.prepared.whole(self.task)
         self.rows = regression.rows
         self.whole = regression.fit(target.values, target.train)
+        self.robust = self.prepared.robust_fit(self.task) if self.prepared else None
         self.validation = CvPlan(self.task, replace(settings.cv_options(context), shared=False))
         refit = partial(_weights, regression, target.values)
         self.resamples = bootstrap(partial(refit, 1), target, settings.bootstraps, self.seed)
@@ -123,6 +132,10 @@ class RegressionPlan:
     @property
     def loops(self) -> list[Loop[Any]]:
         return [*self.validation.loops, self.resamples, self.influence]
+
+    @property
+    def covariate_slopes(self) -> tuple[float, ...]:
+        return self.robust.known_terms[1:] if self.robust else tuple(self.whole.slopes)
 
     def fit(self, results: LoopResults) -> MethodFit[RegressionDetails]:
         stages = self._stages()
@@ -147,6 +160,7 @@ class RegressionPlan:
             target=self.target,
             validation=self.validation.finish(results),
             details=RegressionDetails(pd.DataFrame(components), self.whole.penalty, stability),
+            scanner_changes=self.prepared.scanner_changes if self.prepared else None,
             differences=differences_of(rows, self.target, self.seed),
             influence=results.successes(self.influence),
         )
@@ -163,7 +177,9 @@ class RegressionPlan:
             data=self.data,
             preparation=self.prepared.stage,
             correction=self.prepared.correction,
-            decision=self.prepared.pattern(whole.weights, self.target.train, whole.intercept),
+            decision=self.prepared.pattern(
+                whole.weights, self.target.train, whole.intercept, self.robust
+            ),
             ingredients=self.prepared.ingredients(self.target.train),
         )
 
@@ -181,6 +197,13 @@ def _regression(
         standardise=standardise,
         share=share,
     )
+
+
+def _of_profiles(settings: RegressionSettings, share: float, task: Task) -> Procedure:
+    regression = _regression(settings, task, standardise=False, share=share)
+    if task.scanner is None:
+        return regression
+    return RobustRegression(regression, task.scanner, task.seed)
 
 
 def _weights(regression: Regression, values: AnyArray, scale: Floats | float, rows: Ints) -> Floats:

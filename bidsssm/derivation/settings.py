@@ -90,6 +90,7 @@ class AnalysisSettings(Settings):
     harmonise: Keyword[Harmonisation] = "mean"
     covariates: OneOrMore[str] = ()
     remove_covariates: bool = False
+    robust: bool | None = None
 
     def for_size(self, people: int, columns: int) -> Self:
         """With the defaults that depend on the size of the data."""

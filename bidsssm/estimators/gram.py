@@ -101,6 +101,11 @@ def combine_rows(coefficients: Floats, rows: Floats) -> Floats:
     return np.concatenate(blocks, axis=-1)
 
 
+def row_products(rows: Floats, vectors: Floats) -> Floats:
+    """(n, j) X V' of vectors (j, p), or (n,) of one (p,), a block of X's columns at a time."""
+    return np.asarray(sum(block @ vectors[..., place].T for place, block in column_blocks(rows)))
+
+
 @dataclass(frozen=True)
 class Compact:
     """Rows (n, k) with the inner products of wider rows X (n, p), so that a fit needs no voxels."""
@@ -112,6 +117,12 @@ class Compact:
     def expanded(self, weights: Floats, wide: Floats) -> Floats:
         """Weights (..., k) of the axes, as weights (..., p) of the columns of X."""
         return weights if self.mixing is None else combine_rows(weights @ self.mixing, wide)
+
+    def projected(self, vectors: Floats, wide: Floats) -> Floats:
+        """(j, k) the part of vectors (j, p) that lies along the axes."""
+        if self.mixing is None:
+            return vectors.astype(np.float64)
+        return (self.mixing @ row_products(wide, vectors)).T
 
 
 def compact(wide: Floats) -> Compact:

@@ -29,6 +29,7 @@ class FoldScores(NamedTuple):
 
     train: Floats
     test: Floats
+    published: Floats | None = None  # the test rows' plain inner products, if `test` is robust
 
 
 # (labels of all scans, training rows, test rows). It must not read the test rows' labels.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import DATE, DEVICE, SCANNER, SITE, TRACER, scan_names
+from bidsssm.core.cohort import DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, scanner_key
 from bidsssm.derivation.settings import AnalysisSettings
@@ -51,6 +51,25 @@ def site_columns(
     ]
 
 
+def unheeded(
+    settings: AnalysisSettings, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> tuple[str, ...]:
+    """The columns, by their `header_key`, and the sidecar keys that are not taken for sites."""
+    if settings.site_column is False:
+        return (*sorted(SITE_HEADERS), *SCANNER_KEYS)
+    columns = [settings.group_column or "", *patients_only(settings, scans, keys, facts)]
+    return tuple(sorted(set(map(header_key, columns)) & set(SITE_HEADERS)))
+
+
+def columns_to_compare(sites: Sites, facts: Facts) -> list[str]:
+    """Those of new scans' tables that the model records, and any others that name a scanner."""
+    columns = [name for name in sites.recorded if name not in SCANNER_KEYS and facts.holds(name)]
+    if sites.unheeded is None:
+        return columns
+    wanted = set(SITE_HEADERS) - {*sites.unheeded, *map(header_key, columns)}
+    return columns + [column for column in facts.every_column if header_key(column) in wanted]
+
+
 def _usual_columns(settings: AnalysisSettings, facts: Facts) -> list[str]:
     wanted = set(SITE_HEADERS) - {header_key(settings.group_column or "")}
     return [column for column in facts.every_column if header_key(column) in wanted]
@@ -74,6 +93,7 @@ def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
     return {
         SITE: [sites.of(record) for record in records],
         SCANNER: [", ".join(_values_of(record, keys)) for record in records],
+        OTHER_SCANNER: [", ".join(sites.not_comparable(record)) for record in records],
     }
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy
 from scipy.special import stdtrit
 
-from bidsssm.core.cohort import SITE
+from bidsssm.core.cohort import IS_PROVISIONAL, SITE
 from bidsssm.core.errors import listing, refusal
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.types import AnyArray, Bools, Floats
@@ -190,6 +190,21 @@ def adjusted_z(
     adjustment: Adjustment, scores: Floats, facts: pd.DataFrame
 ) -> tuple[Floats, Floats]:
     """The residual in control SDs, and its normal limit t(0.95, df) sqrt(1 + leverage)."""
+    z, limit = _at_own_site(adjustment, scores, facts)
+    if SITE not in adjustment.levels or IS_PROVISIONAL not in facts:
+        return z, limit
+    # A scanner that the model does not know is taken for the average of those that it does.
+    at_each = [
+        _at_own_site(adjustment, scores, facts.assign(**{SITE: site}))
+        for site in adjustment.levels[SITE]
+    ]
+    z, limit = np.where(facts[IS_PROVISIONAL], np.mean(at_each, axis=0), [z, limit])
+    return z, limit
+
+
+def _at_own_site(
+    adjustment: Adjustment, scores: Floats, facts: pd.DataFrame
+) -> tuple[Floats, Floats]:
     # No matrix products, whose last digit depends on how many people are scored together.
     expected = (covariate_matrix(adjustment.levels, facts) * adjustment.coefficients).sum(axis=1)
     limit = stdtrit(adjustment.degrees, 0.95) * np.sqrt(1 + leverage(adjustment, facts))

@@ -16,6 +16,7 @@ from bidsssm.core.records import Record
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 
 _ROUNDING = 1e-5  # of a unit vector of weights; voxels are summed in single precision
+PATTERN_FIELDS = ("LinearDecision.weights", "RobustWeights.weights")
 # Arrays that are no sum over people, and why each gives nobody away.
 _IMPERSONAL = {
     "VoxelSpace.mask": "which voxels are used",
@@ -27,6 +28,7 @@ _IMPERSONAL = {
     "MeasureStage.lowest": "rounded outward",
     "MeasureStage.highest": "rounded outward",
     "MeasureStage.may_be_zero": "a property of the measure",
+    "AcquisitionCheck.columns": "which voxels are looked at",
     "RadialDecision.needs": "which measures are used",
     "RadialDecision.limits": "rounded outward",
     "RadialDecision.centres": "random points",
@@ -73,15 +75,15 @@ def person_shares(
         raise NotImplementedError(f"Nothing says whose data are in {', '.join(unknown)}.")
     names, person = np.unique(sources.people, return_inverse=True)
 
-    def stacked(weights: dict[str, Floats], but: str = "") -> Floats:
-        stored_weights = (w for name, w in weights.items() if name in fields and name != but)
+    def stacked(weights: dict[str, Floats], but: tuple[str, ...] = ()) -> Floats:
+        stored_weights = (w for name, w in weights.items() if name in fields and name not in but)
         return np.vstack([np.zeros(len(person)), *stored_weights])
 
     shares = np.max([_shares(stacked(weights), person) for weights in quantities], axis=0)
     if sources.gaps is not None:
         # A missing value is the mean of the others, so that feature is a sum over fewer people.
         # One feature cannot show the weights that people have in a pattern.
-        averages = stacked(sources.of_features, but="LinearDecision.weights")
+        averages = stacked(sources.of_features, but=PATTERN_FIELDS)
         for lacking in sources.gaps:
             shares = np.maximum(shares, _shares(averages * ~lacking, person))
     return pd.Series(shares, index=names).drop("", errors="ignore")

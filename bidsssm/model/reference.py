@@ -12,6 +12,8 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.covariates import adjusted_z, covariate_matrix
 from bidsssm.model.stages import ControlReference, OutcomeReference
 
+PUBLISHED_HELD_OUT = "score_published_held_out"
+
 
 def local_reference(reference: ControlReference, facts: pd.DataFrame) -> pd.DataFrame:
     """The count, mean, sd and normal_limit of each scan's own site, or else of all controls."""
@@ -46,9 +48,16 @@ def over_limit(reference: ControlReference, scores: Floats, facts: pd.DataFrame)
 
 
 def against_controls(
-    reference: ControlReference, raw: pd.DataFrame, held_out: pd.DataFrame, facts: pd.DataFrame
+    reference: ControlReference,
+    raw: pd.DataFrame,
+    held_out: pd.DataFrame,
+    facts: pd.DataFrame,
+    shifts: Floats,
 ) -> pd.DataFrame:
-    """The `raw` scores with their z, its limits and the probability. `held_out` results prevail."""
+    """The `raw` scores with their z, its limits and the probability. `held_out` results prevail.
+
+    Each interval is widened by the scan's `shifts`, which its scanner may have caused.
+    """
     results = raw[["score"]].copy()
     local = local_reference(reference, facts)
 
@@ -60,9 +69,9 @@ def against_controls(
     prefer_held_out("score_held_out", np.nan)
     basis = results["score_held_out"].fillna(raw["score"]) if reference.held_out else raw["score"]
     prefer_held_out("z", (basis - local["mean"]) / local["sd"])
-    results["z_lower"], results["z_upper"] = z_limits(
-        reference, results["z"].to_numpy(), local["count"].to_numpy()
-    )
+    lower, upper = z_limits(reference, results["z"].to_numpy(), local["count"].to_numpy())
+    results["z_lower"] = lower - shifts
+    results["z_upper"] = upper + shifts
     results["normal_limit"] = local["normal_limit"]
     if odds := reference.probability:
         scores = raw["score"].to_numpy()
@@ -73,7 +82,29 @@ def against_controls(
         results["z_adjusted"], results["z_adjusted_limit"] = adjusted_z(
             reference.adjustment, basis.to_numpy(), facts
         )
-    return pd.concat([results, raw.drop(columns="score")], axis=1)
+    results = pd.concat([results, raw.drop(columns="score")], axis=1)
+    if "score_published" in raw:
+        z_published = _published_z(reference, raw["score_published"], held_out, facts)
+        after_the_score = results.columns.tolist().index("score_published") + 1
+        results.insert(
+            after_the_score, "z_published", results["z"] if z_published is None else z_published
+        )
+    return results
+
+
+def _published_z(
+    reference: ControlReference, scores: pd.Series, held_out: pd.DataFrame, facts: pd.DataFrame
+) -> pd.Series | None:
+    """None if it is the z that is used."""
+    if reference.published is None:
+        return None
+    if reference.held_out and PUBLISHED_HELD_OUT in held_out:
+        scores = held_out[PUBLISHED_HELD_OUT].reindex(scores.index).fillna(scores)
+    local = local_reference(reference.changed(**dict(reference.published)), facts)
+    z = (scores - local["mean"]) / local["sd"]
+    if "z_published" in held_out:
+        z.update(held_out["z_published"])
+    return z
 
 
 def predictions(reference: OutcomeReference, scores: Floats, facts: pd.DataFrame) -> Floats:
@@ -83,13 +114,17 @@ def predictions(reference: OutcomeReference, scores: Floats, facts: pd.DataFrame
 
 
 def against_outcome(
-    reference: OutcomeReference, raw: pd.DataFrame, held_out: pd.DataFrame, facts: pd.DataFrame
+    reference: OutcomeReference,
+    raw: pd.DataFrame,
+    held_out: pd.DataFrame,
+    facts: pd.DataFrame,
+    shifts: Floats,
 ) -> pd.DataFrame:
     """Each prediction with its 95% interval, and the outcome itself where that is known."""
     results = pd.DataFrame({"predicted": predictions(reference, raw["score"].to_numpy(), facts)})
     results.update(held_out)
     t = stdtrit(reference.count - 1, 0.975)
-    margin = t * reference.error * np.sqrt(1 + 1 / reference.count)
+    margin = reference.error * (t * np.sqrt(1 + 1 / reference.count) + shifts)
     results["predicted_lower"] = results["predicted"] - margin
     results["predicted_upper"] = results["predicted"] + margin
     if reference.column in facts:
@@ -97,4 +132,4 @@ def against_outcome(
     else:
         results["observed"] = np.nan
     results["difference"] = results["predicted"] - results["observed"]
-    return pd.concat([results, raw.filter(["score", "global_mean"])], axis=1)
+    return pd.concat([results, raw.filter(["score", "score_published", "global_mean"])], axis=1)

@@ -5,21 +5,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
 from bidsssm import __version__
 from bidsssm.core.cohort import SITE, Measurements
-from bidsssm.core.features import Recipe
+from bidsssm.core.features import Range, Recipe
 from bidsssm.core.records import Array, Record
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import FeatureSpace, VoxelSpace
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
+from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
 from bidsssm.model.privacy import SHARE_LIMIT
 from bidsssm.model.stages import (
     Adjustment,
+    ClassReference,
     ControlReference,
     Decision,
     DifferentialDecision,
@@ -131,6 +134,8 @@ class ModelStages(Record):
     reference: Reference = Field(discriminator="kind")
     norms: Norms | None = None
     sites: Sites = Field(default_factory=Sites)
+    acquisition: AcquisitionCheck | None = None
+    ages: Range | None = None  # of the controls, rounded outward
     found: bool | None = None  # by the permutation test; None without a valid one
     origin: Origin | None = None
 
@@ -168,6 +173,23 @@ class ModelStages(Record):
         if self.is_pattern and isinstance(self.decision, LinearDecision):
             return (self.decision,)
         return ()
+
+    @property
+    def score_sds(self) -> tuple[Floats, Floats] | None:
+        """The unit in which each pattern's score is judged, and that of its published score."""
+        reference = self.reference
+        if isinstance(reference, OutcomeReference):
+            return np.array([reference.error]), np.array([reference.error])
+        if isinstance(reference, ClassReference):
+            controls = reference.group_scores.get(self.groups[0])
+            if controls is None:
+                return None
+            return controls.sds, (reference.published or controls).sds
+        if not reference.sd:
+            return None
+        left = reference.adjustment.sd / reference.sd if reference.adjustment else 1
+        published = reference.published.sd if reference.published else reference.sd
+        return np.array([left * reference.sd]), np.array([left * published])
 
     @property
     def covariates(self) -> dict[str, tuple[str, ...]]:

@@ -5,14 +5,23 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
-from bidsssm.core.cohort import SCANNER, SITE, Measurements
+from bidsssm.core.cohort import IS_PROVISIONAL, SITE, Measurements
 from bidsssm.core.reasons import QcResult, Reason, flagged, reason
 from bidsssm.estimators.statistics import decide
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
+from bidsssm.model.acquisition_check import FLAG_SHIFT, ScanShift
 from bidsssm.model.checks import check_scan
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
+from bidsssm.model.eligibility import (
+    PROVISIONAL,
+    WITHOUT_VERDICT,
+    of_the_ages,
+    of_the_model,
+    of_the_scanners,
+)
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import against_controls, against_outcome
 from bidsssm.model.schema import FittedModel, ModelStages
@@ -28,11 +37,16 @@ from bidsssm.model.stages import (
 INDETERMINATE = "indeterminate"
 # These say nothing about the scan itself, as every scan of such a model has them.
 OF_THE_MODEL = ("nothing_found", "confounded")
+_SHIFTS_IN_AN_INTERVAL = 2  # times the RMS shift covers 95% of scans
 
 
 def class_columns(groups: Sequence[str]) -> list[str]:
     """The columns of what a differential decision says."""
     return [f"score_{name}" for name in groups[1:]] + [f"probability_{name}" for name in groups]
+
+
+def published_columns(groups: Sequence[str]) -> list[str]:
+    return [f"score_published_{name}" for name in groups[1:]]
 
 
 def score_scans(
@@ -61,16 +75,35 @@ def score_with_held_out(
 ) -> pd.DataFrame:
     """`held_out` has the validation's results of some rows, and `in_sample` has others that
     shaped the model and have no such result."""
-    checks, figures = _checked(model, data, facts, held_out, in_sample)
-    results = _results(model, data, facts, held_out)
+    deriving = held_out["deriving"].reindex(range(len(facts)), fill_value=False).to_numpy(bool)
+    raw, shifts = _raw(model, data, facts)
+    # The model's own scans are from its own scanners, whatever is said of them now.
+    scanners = of_the_scanners(model, facts)
+    scanners = [None if deriving[row] else doubt for row, doubt in enumerate(scanners)]
+    is_foreign = np.array([doubt is not None and doubt.code == PROVISIONAL for doubt in scanners])
+    checks, figures = _checked(model, data, held_out)
+    for row, shift in enumerate(shifts):
+        checks[row] = checks[row].joined(shift.judged(is_derived=deriving[row]))
+    for row, doubts in enumerate(_doubts(model, data, facts, in_sample)):
+        checks[row] = checks[row].joined(flagged([*doubts, scanners[row]]))
+    qc = qc_columns(checks)
+    is_withheld = without_verdict(qc)
+
+    allowances = _allowances(model, shifts, is_foreign)
+    facts = facts.assign(**{IS_PROVISIONAL: is_foreign})
+    results = _results(model, raw, facts, held_out, allowances)
+    if "decision" in results:
+        results.loc[is_withheld, "decision"] = None
     if model.sites.names:
         results["site"] = facts[SITE].to_numpy()
-    results[[qc.is_declined for qc in checks]] = np.nan
-    deriving = held_out["deriving"].reindex(results.index, fill_value=False).to_numpy(dtype=bool)
+    if model.acquisition:
+        results["scanner_shift"] = allowances
+    is_declined = np.array([check.is_declined for check in checks])
+    results[is_declined] = np.nan
+    results[PROVISIONAL] = is_foreign & ~is_declined & ~is_withheld
     is_held_out = results.index.isin(held_out.index)
     if isinstance(model.reference, ControlReference):
         is_held_out &= model.reference.held_out
-    qc = qc_columns(checks)
     parts = [
         pd.DataFrame({"role": np.where(deriving, "derivation", "prospective")}),
         qc[["status"]],
@@ -107,44 +140,86 @@ def codes_of(row: pd.Series) -> list[str]:
     return codes.split(",") if isinstance(codes, str) else []
 
 
+def is_provisional(row: pd.Series) -> bool:
+    """Of one row of a scores table, which may have been read back as text."""
+    return str(row.get(PROVISIONAL)).lower() == "true"
+
+
+def has_no_verdict(row: pd.Series) -> bool:
+    """Whether one row of a scores table has a reason that forbids any conclusion."""
+    return not WITHOUT_VERDICT.isdisjoint(codes_of(row))
+
+
+def without_verdict(scores: pd.DataFrame) -> Bools:
+    """`has_no_verdict` of each row."""
+    listed = scores["reason_codes"].astype(object).fillna("")
+    return np.array([not WITHOUT_VERDICT.isdisjoint(codes.split(",")) for codes in listed])
+
+
 def _checked(
-    model: ModelStages,
-    data: Measurements,
-    facts: pd.DataFrame,
-    held_out: pd.DataFrame,
-    in_sample: dict[int, Reason],
+    model: ModelStages, data: Measurements, held_out: pd.DataFrame
 ) -> tuple[list[QcResult], list[dict[str, float]]]:
+    """What each scan's own values show."""
     known = set(held_out.index)
     derived = set(held_out.index[held_out["deriving"]])
 
     def check(row: int) -> tuple[QcResult, dict[str, float]]:
         return check_scan(model, data, row, is_known=row in known, is_derived=row in derived)
 
+    checked = list(in_threads(check, range(len(data.rows))))
+    return [qc for qc, _ in checked], [figures for _, figures in checked]
+
+
+def _doubts(
+    model: ModelStages, data: Measurements, facts: pd.DataFrame, in_sample: dict[int, Reason]
+) -> list[list[Reason | None]]:
+    """For each scan, those that come from its facts, other than its scanner."""
     strange = strange_covariates(model.adjustment, facts) if model.adjustment else {}
     lacking = _lacking_covariates(model, facts)
-    withheld = no_verdict(model, facts)
-    checks = []
-    figures = []
-    for row, (qc, scan_figures) in enumerate(in_threads(check, range(len(data.rows)))):
-        of_covariates: Sequence[Reason | None] = strange.get(row) or [lacking[row]]
-        doubts = [*data.doubts.get(row, ()), *of_covariates, in_sample.get(row), withheld[row]]
-        checks.append(qc.joined(flagged(doubts)))
-        figures.append(scan_figures)
-    return checks, figures
+    ages = of_the_ages(model, facts)
+    doubts = []
+    for row in range(len(data.rows)):
+        of_covariates: Sequence[Reason | None] = strange.get(row) or [lacking[row], ages[row]]
+        of_data = data.doubts.get(row, ())
+        doubts.append([*of_data, *of_covariates, in_sample.get(row), of_the_model(model)])
+    return doubts
+
+
+def _raw(
+    model: ModelStages, data: Measurements, facts: pd.DataFrame
+) -> tuple[pd.DataFrame, list[ScanShift]]:
+    """Each scan's scores and, if the model can tell, how far its acquisition may have moved z."""
+    sites = facts[SITE].tolist() if SITE in facts else [None] * len(facts)
+    results = []
+    shifts = []
+    for row, values in enumerate(model.prepared(data, facts, range(len(data.rows)))):
+        results.append(_raw_results(model, data.rows[row], values))
+        if model.acquisition:
+            shifts.append(model.acquisition.of_scan(values, sites[row]))
+    return pd.DataFrame(results), shifts
+
+
+def _allowances(model: ModelStages, shifts: list[ScanShift], is_foreign: Bools) -> Floats:
+    """(n,) the shift of z that each scan's interval includes, and that its verdict must survive."""
+    if model.acquisition is None:
+        return np.zeros(len(is_foreign))
+    of_scans = np.array([shift.z for shift in shifts])
+    of_other_scanners = np.hypot(of_scans, _SHIFTS_IN_AN_INTERVAL * model.acquisition.shift.used)
+    return np.where(is_foreign, of_other_scanners, of_scans * (of_scans > FLAG_SHIFT))
 
 
 def _results(
-    model: ModelStages, data: Measurements, facts: pd.DataFrame, held_out: pd.DataFrame
+    model: ModelStages,
+    raw: pd.DataFrame,
+    facts: pd.DataFrame,
+    held_out: pd.DataFrame,
+    allowances: Floats,
 ) -> pd.DataFrame:
-    prepared = model.prepared(data, facts, range(len(data.rows)))
-    raw = pd.DataFrame(
-        [_raw_results(model, data.rows[row], values) for row, values in enumerate(prepared)]
-    )
     if isinstance(model.decision, DifferentialDecision):
-        return _among_classes(model, model.decision, raw, held_out, facts)
+        return _among_classes(model, model.decision, raw, held_out, allowances)
     if isinstance(model.reference, OutcomeReference):
-        return against_outcome(model.reference, raw, held_out, facts)
-    return against_controls(model.controls, raw, held_out, facts)
+        return against_outcome(model.reference, raw, held_out, facts, allowances)
+    return against_controls(model.controls, raw, held_out, facts, allowances)
 
 
 def _among_classes(
@@ -152,42 +227,37 @@ def _among_classes(
     decision: DifferentialDecision,
     raw: pd.DataFrame,
     held_out: pd.DataFrame,
-    facts: pd.DataFrame,
+    allowances: Floats,
 ) -> pd.DataFrame:
     results = raw.copy()
     results.update(held_out)
-    controls = cast(ClassReference, model.reference).group_scores.get(model.groups[0])
-    if controls:
-        sds = np.sqrt(np.diagonal(controls.covariance))
-        for name, mean, sd in zip(model.groups[1:], controls.mean, sds, strict=True):
-            results[f"z_{name}"] = (results[f"score_{name}"] - mean) / sd
+    reference = cast(ClassReference, model.reference)
+    controls = reference.group_scores.get(model.groups[0])
+    published = published_columns(model.groups)
+    if reference.published is None:
+        results[published] = results[[f"score_{name}" for name in model.groups[1:]]].to_numpy()
+    for kind, ellipse in (("", controls), ("published_", reference.published or controls)):
+        if ellipse:
+            for name, mean, sd in zip(model.groups[1:], ellipse.mean, ellipse.sds, strict=True):
+                results[f"z_{kind}{name}"] = (results[f"score_{kind}{name}"] - mean) / sd
     chances = results[[f"probability_{group}" for group in model.groups]].to_numpy()
     decisions = np.array([*model.groups, INDETERMINATE])
     results["decision"] = decisions[decide(chances, decision.threshold)]
-    is_withheld = [cause is not None for cause in no_verdict(model, facts)]
-    results.loc[is_withheld, "decision"] = None
+    if controls and allowances.any():
+        scores = results[[f"score_{name}" for name in model.groups[1:]]].to_numpy()
+        is_firm = _holds_across(decision, scores, np.outer(allowances, controls.sds))
+        results.loc[(allowances > 0) & ~is_firm, "decision"] = INDETERMINATE
     return results
 
 
-def no_verdict(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
-    """For each scan, why nothing may be concluded from its score, if that is so."""
-    if model.sites.confounded:
-        return [reason("confounded")] * len(facts)
-    if model.found is False:
-        return [reason("nothing_found")] * len(facts)
-    if not model.sites.known or SITE not in facts:
-        return [None] * len(facts)
-    sites = tuple(site.name for site in model.sites.known)
-
-    def without_site(recorded: str) -> Reason:
-        if recorded:
-            return reason("unknown_site", recorded=recorded, sites=sites)
-        return reason("unstated_site", sites=sites, told_by=model.sites.told_by)
-
-    return [
-        None if pd.notna(site) else without_site(recorded)
-        for site, recorded in zip(facts[SITE], facts[SCANNER], strict=True)
-    ]
+def _holds_across(decision: DifferentialDecision, scores: Floats, shifts: Floats) -> Bools:
+    """(n,) whether a decision stays when any one of the scores (n, d) moves by its shift."""
+    identity = np.eye(scores.shape[1])
+    directions = np.vstack([np.zeros(len(identity)), identity, -identity])
+    moved = scores + directions[:, np.newaxis] * shifts
+    chances = softmax(moved @ decision.matrix.T + decision.offsets, axis=-1)
+    decisions = decide(chances, decision.threshold)
+    return np.asarray((decisions == decisions[0]).all(axis=0))
 
 
 def _lacking_covariates(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
@@ -209,13 +279,16 @@ def _raw_results(model: ModelStages, scan: Floats, values: Floats) -> dict[str, 
     decision = model.decision
     if isinstance(decision, DifferentialDecision):
         results = dict(zip(class_columns(model.groups), decision(values), strict=True))
+        published = (pattern.published(values) for pattern in decision.patterns)
+        results |= zip(published_columns(model.groups), published, strict=True)
     else:
         results = {"score": decision(values)}
     if isinstance(model.preparation, ProfileStage):
         if isinstance(decision, LinearDecision):
             positive = float((values - decision.profile) @ np.maximum(decision.weights, 0))
+            results["score_published"] = decision.published(values)
             results["score_positive"] = positive
-            results["score_negative"] = results["score"] - positive
+            results["score_negative"] = results["score_published"] - positive
         results["global_mean"] = float(model.preparation.filled(scan).mean(dtype=np.float64))
     return results
 
@@ -229,7 +302,11 @@ def contributions(model: FittedModel, data: Measurements, row: int) -> "pd.Serie
     controls = model.controls
     if controls.mean_values is None or not controls.sd:
         return None
-    terms = (model.preparation(data.rows[row]) - controls.mean_values) * model.decision.weights
+    decision = model.decision
+    values = model.preparation(data.rows[row])
+    terms = (values - controls.mean_values) * decision.scoring_weights
+    if decision.robust:
+        terms /= decision.robust.contrast_of(values - decision.profile)
     sums = np.bincount(region + 1, terms, minlength=len(names) + 1) / controls.sd
     return pd.Series(sums, index=["outside the atlas", *names])
 

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from bidsssm.core.features import Range
 from bidsssm.core.records import Array, Record
 from bidsssm.estimators.gram import Baseline, fill_missing, transform_scans
+from bidsssm.estimators.robust.scanner_filter import contrast_factor
 from bidsssm.estimators.tabular.stand_in import fit_stand_in, radial_basis
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.privacy import rounded
@@ -78,20 +79,73 @@ class MeasureStage(Record):
         return np.where(np.isnan(values), self.means, values)
 
 
+class RobustWeights(Record):
+    """score = (r @ weights + offset) / exp(r @ contrast + contrast_offset) + intercept, where r is
+    the scan less its pattern's profile."""
+
+    strength: float  # of the filter; 0 if any would have weakened the pattern
+    weights: Array
+    contrast: Array | None  # none where there is no filter
+    offset: float = 0
+    contrast_offset: float = 0
+    intercept: float = 0
+
+    def contrast_of(self, residual: Floats) -> float:
+        if self.contrast is None:
+            return 1
+        return float(contrast_factor(residual @ self.contrast + self.contrast_offset))
+
+    def __call__(self, residual: Floats) -> float:
+        expression = float(residual @ self.weights) + self.offset
+        return expression / self.contrast_of(residual) + self.intercept
+
+    def recentred(self, step: Floats) -> Self:
+        """The same scores, from a profile that has moved by this step."""
+        of_contrast = 0 if self.contrast is None else step @ self.contrast
+        return self.changed(
+            offset=self.offset + step @ self.weights,
+            contrast_offset=self.contrast_offset + of_contrast,
+        )
+
+    def subset(self, kept: Bools) -> Self:
+        contrast = None if self.contrast is None else self.contrast[kept]
+        return self.changed(weights=self.weights[kept], contrast=contrast)
+
+
 class LinearDecision(Record):
-    """score = (x - profile) @ weights + intercept."""
+    """The published score is (x - profile) @ weights + intercept, and `weights` is the pattern
+    that is shown. The score that is used is the robust one, if there is one."""
 
     kind: Literal["linear"] = "linear"
     profile: Array
     weights: Array
     intercept: float = 0
+    robust: RobustWeights | None = None
+
+    @property
+    def scoring_weights(self) -> Floats:
+        return self.weights if self.robust is None else self.robust.weights
 
     @property
     def needs(self) -> Bools:
-        return self.weights != 0
+        return self.scoring_weights != 0
+
+    def published(self, values: Floats) -> float:
+        return float((values - self.profile) @ self.weights + self.intercept)
 
     def __call__(self, values: Floats) -> float:
-        return float((values - self.profile) @ self.weights + self.intercept)
+        if self.robust is None:
+            return self.published(values)
+        return self.robust(values - self.profile)
+
+    def centred_on(self, profile: Floats) -> Self:
+        """The same scores, from a pattern that holds this profile in place of its own."""
+        robust = self.robust and self.robust.recentred(profile - self.profile)
+        return self.changed(profile=profile, intercept=self.published(profile), robust=robust)
+
+    def subset(self, kept: Bools) -> Self:
+        robust = self.robust and self.robust.subset(kept)
+        return self.changed(profile=self.profile[kept], weights=self.weights[kept], robust=robust)
 
 
 class RadialDecision(Record):
@@ -181,6 +235,14 @@ class Adjustment(Record):
     degrees: int
 
 
+class PublishedReference(Record):
+    """The controls' published scores, where the score that is used is another."""
+
+    mean: float
+    sd: float = Field(gt=0)
+    sites: dict[str, SiteReference] = Field(default_factory=dict)
+
+
 class ControlReference(Record):
     """The controls that z refers to, and each group's 5, 25, 50, 75 and 95% quantiles of z."""
 
@@ -201,6 +263,7 @@ class ControlReference(Record):
     # Standard errors of the mean, in SDs, and of the log SD, when the model is made anew too.
     errors: tuple[float, float] | None = None
     retest_limit: float | None = None  # the change in z that 5% of repeated scans exceed
+    published: PublishedReference | None = None
 
 
 class Norms(Record):
@@ -226,6 +289,10 @@ class Ellipse(Record):
     mean: tuple[float, ...]
     covariance: tuple[tuple[float, ...], ...]
 
+    @property
+    def sds(self) -> Floats:
+        return np.sqrt(np.diagonal(self.covariance))
+
     @classmethod
     def of(cls, scores: Floats) -> Self:
         return cls(mean=scores.mean(axis=0).tolist(), covariance=np.cov(scores.T).tolist())
@@ -234,6 +301,7 @@ class Ellipse(Record):
 class ClassReference(Record):
     kind: Literal["classes"] = "classes"
     group_scores: dict[str, Ellipse] = Field(default_factory=dict)  # held out
+    published: Ellipse | None = None  # the controls', where the scores that are used are others
 
 
 class OutcomeReference(Record):

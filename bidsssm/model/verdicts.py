@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from bidsssm.estimators.types import AnyArray
+from bidsssm.model.eligibility import PROVISIONAL
 from bidsssm.model.privacy import QUANTILES
 from bidsssm.model.schema import ModelStages
-from bidsssm.model.scoring import no_verdict
+from bidsssm.model.scoring import without_verdict
 from bidsssm.model.stages import ControlReference
 
 ABOVE = "above"
@@ -28,12 +30,35 @@ def leading_quantiles(model: ModelStages) -> dict[str, tuple[float, ...]]:
     return model.controls.adjusted_quantiles if model.adjustment else model.controls.quantiles
 
 
-def with_verdicts(model: ModelStages, scores: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
-    """`facts` has a row for each of the first rows of `scores`; the others were declined."""
-    reference = model.reference
-    if not isinstance(reference, ControlReference) or "z" not in scores:
+def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
+    """A verdict holds across all that the scanner may have done to z, or it is inconclusive."""
+    if not isinstance(model.reference, ControlReference) or "z" not in scores:
         return scores
+    z, _ = leading_z(model, scores)
+    shift = scores.get("scanner_shift", 0 * z).astype(float)
+    lowest = _verdicts(model, scores, -shift)
+    highest = _verdicts(model, scores, shift)
+    words = np.where(lowest == highest, lowest, INCONCLUSIVE)
+    verdict = pd.Series(words, index=scores.index, dtype=object)
+    is_withheld = z.isna() | without_verdict(scores)
+    after_status = scores.columns.tolist().index("status") + 1
+    scores = scores.copy()
+    scores.insert(after_status, "verdict", verdict.mask(is_withheld))
+    scores[PROVISIONAL] = scores[PROVISIONAL].eq(True) & ~is_withheld
+    return scores
+
+
+def hangs_on_the_scanner(model: ModelStages, row: pd.Series) -> bool:
+    """Whether one row of scores would have a clear verdict, but for its `scanner_shift`."""
+    (unshifted,) = _verdicts(model, pd.DataFrame([row]), pd.Series(0.0, index=[row.name]))
+    return bool(unshifted != INCONCLUSIVE)
+
+
+def _verdicts(model: ModelStages, scores: pd.DataFrame, shift: pd.Series) -> AnyArray:
+    """What each would be if its z were higher by the `shift`."""
+    reference = model.controls
     z, limit = leading_z(model, scores)
+    z = z + shift
     is_above = z > limit
     is_unclear = pd.Series(False, index=scores.index)
     cases = leading_quantiles(model).get(model.groups[1]) if len(model.groups) == 2 else None
@@ -44,12 +69,7 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame, facts: pd.DataFrame)
         is_unclear |= np.where(is_above, few_cases_are_above, is_common_in_cases)
     if odds := reference.probability:
         prior = 0.5 if odds.prevalence is None else odds.prevalence
-        favours_disease = logit(scores["probability"].astype(float)) > logit(prior)
-        is_unclear |= is_above != favours_disease
-    words = np.select([is_unclear, is_above], [INCONCLUSIVE, ABOVE], WITHIN)
-    verdict = pd.Series(words, index=scores.index, dtype=object)
-    withheld = pd.Series(no_verdict(model, facts), dtype=object).reindex(scores.index).notna()
-    after_status = scores.columns.tolist().index("status") + 1
-    scores = scores.copy()
-    scores.insert(after_status, "verdict", verdict.mask(z.isna() | withheld))
-    return scores
+        per_z = odds.slope / limit if odds.of_adjusted else odds.slope * (reference.sd or 0)
+        log_odds = logit(scores["probability"].astype(float)) + per_z * shift
+        is_unclear |= is_above != (log_odds > logit(prior))
+    return np.select([is_unclear, is_above], [INCONCLUSIVE, ABOVE], WITHIN)

@@ -9,7 +9,17 @@ from bidsssm.outputs.writer import SCORE_COLUMNS, described, digest_of, write_js
 
 TABLE = "scores.tsv"
 SIDECAR = "scores.json"
-_FIRST = ("participant_id", "session_id", "model", "group", "role", "status", "verdict", "z")
+_FIRST = (
+    "participant_id",
+    "session_id",
+    "model",
+    "group",
+    "role",
+    "status",
+    "verdict",
+    "provisional",
+    "z",
+)
 _ADDED = ("model", "file")  # the columns that a person's table does not have
 
 

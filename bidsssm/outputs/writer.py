@@ -38,6 +38,9 @@ SCORE_COLUMNS = {
         "above or within the normal limit, or inconclusive if the score is common in both groups; "
         "n/a where the model gives none."
     ),
+    "provisional": (
+        "Whether the result is of a scanner that the model does not know. Calibration removes this."
+    ),
     "score": "The saved model applied to the scan. For a derivation scan this is in sample.",
     "score_held_out": "The score from folds that left this participant out.",
     "z": "The score in SDs from the reference controls; the held-out one if there is one.",
@@ -55,8 +58,14 @@ SCORE_COLUMNS = {
     "probability": "Of being a case, under the priors in the model's sidecar; held out likewise.",
     "z_adjusted": "The residual from the controls' regression on the covariates, in its SDs.",
     "z_adjusted_limit": "The adjusted z that 5% of controls with these covariates exceed.",
-    "score_positive": "The part of the score that comes from positive weights.",
-    "score_negative": "The part of the score that comes from negative weights.",
+    "scanner_shift": (
+        "How far the scanner or the acquisition may have moved the score, in SDs. The interval "
+        "includes it, and the verdict holds across it."
+    ),
+    "score_published": "The plain inner product with the pattern, as in the papers.",
+    "z_published": "That score in SDs from the reference controls; held out as z is.",
+    "score_positive": "The part of the published score that comes from positive weights.",
+    "score_negative": "The part of the published score that comes from negative weights.",
     "global_mean": "The scan's mean over the mask or regions, in its own units.",
     "decision": "The class whose probability reaches the threshold, or indeterminate.",
     "coverage": "The share of the pattern's squared weight that the scan has data for.",
@@ -67,9 +76,11 @@ SCORE_COLUMNS = {
     "reason_codes": "The same as codes, separated by commas, which stay when the words change.",
 }
 _PER_CLASS = {
-    "score": "Expression of this disease's pattern; held out for a derivation participant.",
-    "z": "That expression, in SDs from the controls.",
-    "probability": "Probability of this class; held out for a derivation participant.",
+    "score_published_": "The plain inner product with this disease's pattern, as in the paper.",
+    "z_published_": "That inner product, in SDs from the controls.",
+    "score_": "Expression of this disease's pattern; held out for a derivation participant.",
+    "z_": "That expression, in SDs from the controls.",
+    "probability_": "Probability of this class; held out for a derivation participant.",
 }
 _BREAKS = re.compile(r"[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -96,10 +107,11 @@ sub-*/. The desc- label is the name of the analysis. code/study.toml repeats the
 
 
 def described(columns: Iterable[str]) -> dict[str, dict[str, str]]:
-    return {
-        name: {"Description": SCORE_COLUMNS.get(name) or _PER_CLASS[name.partition("_")[0]]}
-        for name in columns
-    }
+    return {name: {"Description": SCORE_COLUMNS.get(name) or _of_a_class(name)} for name in columns}
+
+
+def _of_a_class(column: str) -> str:
+    return next(text for start, text in _PER_CLASS.items() if column.startswith(start))
 
 
 def write_tsv(frame: pd.DataFrame, path: Path) -> None:
@@ -235,6 +247,10 @@ def model_sidecar(model: FittedModel) -> dict[str, Any]:
     known = model.model_dump(include=shown, by_alias=True, exclude_none=True)
     first = {key: known[key] for key in ("FormatVersion", "SoftwareVersion", "Name", "Method")}
     sites = {"Sites": [site.name for site in model.sites.known]} if model.sites.known else {}
+    if model.acquisition:
+        known["ScannerShift"] = model.acquisition.shift.model_dump(by_alias=True)
+    if strengths := [pattern.robust.strength for pattern in model.patterns if pattern.robust]:
+        known["FilterStrength"] = strengths
     return first | known | sites | {"Found": model.found, "Checksum": model.checksum}
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from bidsssm.core.acquisition import is_pet_or_perfusion
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import Template, VoxelRecipe
@@ -39,6 +40,7 @@ from bidsssm.inputs.site_assignment import (
     settle_sites,
     site_columns,
     site_facts,
+    unheeded,
 )
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
@@ -136,6 +138,8 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
             )
     deriving = [key for key, derives in zip(keys, is_deriving, strict=True) if derives]
     sets, masks, origin = _features(name, study, list(sources.values()), keys, deriving, problems)
+    if any(map(is_pet_or_perfusion, (features.recipe for features in sets))):
+        sites = sites.changed(unheeded=unheeded(settings, scans, keys, facts))
 
     notes = [*table.warnings, *people.roster.notes, *family_notes(scans, kinship)]
     notes += _notes(settings, table, scans, keys, facts)

@@ -9,7 +9,6 @@ import pandas as pd
 from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
 from bidsssm.core.features import FileRecipe
 from bidsssm.core.reasons import QcResult
-from bidsssm.core.sites import SCANNER_KEYS
 from bidsssm.derivation.associations import ALWAYS_COMPARED
 from bidsssm.images.preparation import ScanJob
 from bidsssm.inputs.exclusions import Exclusions
@@ -22,7 +21,12 @@ from bidsssm.inputs.features.sources import (
 )
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.scan_table import ScanTable
-from bidsssm.inputs.site_assignment import acquisition_facts, recorded, site_facts
+from bidsssm.inputs.site_assignment import (
+    acquisition_facts,
+    columns_to_compare,
+    recorded,
+    site_facts,
+)
 from bidsssm.inputs.tables.facts import Facts, same_label
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.model.schema import FittedModel
@@ -92,11 +96,7 @@ def find_new_scans(
         facts = _read_facts(model, keys, table.facts)
     problems.raise_any()
     timeline = _timeline(table, sources, keys, refused)
-    columns = [
-        name
-        for name in model.sites.recorded
-        if name not in SCANNER_KEYS and table.facts.holds(name)
-    ]
+    columns = columns_to_compare(model.sites, table.facts)
     sidecars = described_scans(sources, keys)
     site_records = recorded(columns, keys, table.facts, sidecars)
     facts = facts.assign(

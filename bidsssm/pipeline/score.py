@@ -88,10 +88,10 @@ def _scored(scans: NewScans, store: ScanStore) -> ScoredScans:
         rows.append(score_scans(model, data, scans.facts, participants=people))
     if scans.refused:
         refused = qc_columns(list(scans.refused.values()))
-        rows.append(refused.assign(role="prospective", is_held_out=False))
+        rows.append(refused.assign(role="prospective", is_held_out=False, provisional=False))
     identity = pd.DataFrame([*scans.keys, *scans.refused], columns=["participant_id", "session_id"])
     scores = pd.concat([identity.assign(group=np.nan), pd.concat(rows, ignore_index=True)], axis=1)
-    scores = flag_follow_ups(model, with_verdicts(model, scores, scans.facts))
+    scores = flag_follow_ups(model, with_verdicts(model, scores))
     return ScoredScans(scans, scores, data)
 
 

@@ -33,6 +33,7 @@ _CHANGES_SINCE_FORMAT_2 = (
     "a few failed scans are set aside",
     "z refers only to controls who have their covariates",
     "scans are realigned to the mean image alone",
+    "patterns of PET and perfusion images are scored robustly (`robust = false` turns that off)",
 )
 Parsed = TypeVar("Parsed", bound=Settings)
 

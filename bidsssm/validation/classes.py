@@ -10,7 +10,7 @@ from bidsssm.estimators.discriminant.second_stage import class_performance
 from bidsssm.estimators.statistics import auc, decide, perfect_share_bound, resampled_auc
 from bidsssm.estimators.types import AnyArray, Floats, FoldScores, Ints
 from bidsssm.model.schema import Discrimination, Interval, ModelStages
-from bidsssm.model.scoring import class_columns
+from bidsssm.model.scoring import class_columns, published_columns
 from bidsssm.validation.performance import (
     Assessment,
     Calibration,
@@ -47,7 +47,10 @@ class Classes(Target):
         }
 
     def score_columns(self, held_out: HeldOut) -> pd.DataFrame:
-        return pd.DataFrame(held_out["score"].mean(axis=0), self.rows, class_columns(self.groups))
+        frame = pd.DataFrame(held_out["score"].mean(axis=0), self.rows, class_columns(self.groups))
+        if "published" in held_out:
+            frame[published_columns(self.groups)] = held_out["published"].mean(axis=0)
+        return frame
 
     def as_held_out(self, model: ModelStages, decisions: Floats, facts: pd.DataFrame) -> HeldOut:
         return {

@@ -35,6 +35,8 @@ def one_repeat(task: Task, fold: Ints, *, scores_only: bool = False) -> HeldOut:
     for procedure, train, test in fold_procedures(task, fold):
         scores = procedure(task.target.values, train, test)
         results = {"score": scores.test} if scores_only else task.target.fold_results(scores, train)
+        if scores.published is not None and not scores_only:
+            results["published"] = scores.published
         for name, part in results.items():
             if name not in held_out:
                 held_out[name] = np.empty((1, len(fold), *part.shape[1:]), part.dtype)

@@ -21,7 +21,7 @@ from bidsssm.estimators.resampling import (
 from bidsssm.estimators.statistics import auc, youden_cutoff
 from bidsssm.estimators.types import AnyArray, Bools, Floats, FoldScores, Ints
 from bidsssm.model.covariates import covariate_matrix, usable_levels
-from bidsssm.model.reference import over_limit
+from bidsssm.model.reference import PUBLISHED_HELD_OUT, over_limit
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Probability
 from bidsssm.validation.performance import (
@@ -207,6 +207,8 @@ class Target:
         columns = {"score_held_out": held_out["score"].mean(axis=0)}
         if "probability" in held_out:
             columns["probability"] = held_out["probability"].mean(axis=0)
+        if "published" in held_out:
+            columns[PUBLISHED_HELD_OUT] = held_out["published"].mean(axis=0)
         return pd.DataFrame(columns, index=self.rows)
 
     def outcomes(self, held_out: HeldOut, among: Bools | None = None) -> Outcomes:

@@ -11,6 +11,7 @@ import numpy as np
 from bidsssm.estimators.gram import compact
 from bidsssm.estimators.harmonisation import Effects, fit_effects
 from bidsssm.estimators.resampling import block_means
+from bidsssm.estimators.robust.scanner_filter import ScannerFilter
 from bidsssm.estimators.types import Floats, FoldScores, Ints, Procedure
 from bidsssm.estimators.wide import release, wide_array
 from bidsssm.validation.targets import Target
@@ -93,6 +94,7 @@ class Task:
     seed: int = 0
     centres_people: bool = False  # so that a linear method learns from changes within them alone
     is_quick: bool = False  # one of hundreds of fits, which may tune itself more coarsely
+    scanner: ScannerFilter | None = None  # in the rows' columns, if scores are to be robust
 
     def take(self, rows: Ints) -> Self:
         return replace(self, rows=self.rows[rows], target=self.target.take(rows))
@@ -107,11 +109,16 @@ class Task:
             everyones_mean = block_means(training, np.zeros_like(train))
             rows = rows.copy()
             rows[train] += everyones_mean - block_means(training, self.target.units[train])
+        scanner = self.scanner
         if rows.shape[1] > _WIDE and not self.harmonising.own_units:
-            rows = compact(rows).rows
+            small = compact(rows)
+            scanner = scanner and scanner.projected(partial(small.projected, wide=rows))
+            rows = small.rows
         if rows is self.rows:
             return self
-        return replace(self, rows=rows, harmonising=HarmoniserSettings(), centres_people=False)
+        return replace(
+            self, rows=rows, scanner=scanner, harmonising=HarmoniserSettings(), centres_people=False
+        )
 
     def procedure(self, train: Ints) -> Procedure:
         fold_task = self.on(train)
@@ -120,9 +127,14 @@ class Task:
     def quick(self) -> Self:
         """For permutations and resamples, which need hundreds of fits."""
         step = 1 if self.harmonising.own_units else math.ceil(self.rows.shape[1] / _WIDE)
+
+        def thinned(vectors: Floats) -> Floats:
+            return vectors[:, ::step] * np.sqrt(step)
+
         return replace(
             self,
-            rows=self.rows[:, ::step] * np.sqrt(step),
+            rows=thinned(self.rows),
+            scanner=self.scanner and self.scanner.projected(thinned),
             inner_folds=min(self.inner_folds, _QUICK_INNER_FOLDS),
             is_quick=True,
         )

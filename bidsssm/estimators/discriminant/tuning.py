@@ -1,7 +1,8 @@
 """Discriminant patterns tuned in an inner loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,14 @@ def normalise_scans(scans: Floats) -> Floats:
     return transform_scans(rows, log=False, unit_length=True)
 
 
+class InnerPattern(NamedTuple):
+    """That of one inner fold. Its rows are positions among the training rows."""
+
+    fitted: Ints
+    left_out: Ints
+    weights: Floats  # (k,) of unit length, or zero
+
+
 @dataclass(frozen=True)
 class DiscriminantFit:
     """A pattern learnt from m training rows, on which cases score higher than controls.
@@ -42,6 +51,7 @@ class DiscriminantFit:
     intercept: float
     setting: Setting
     inner_scores: Floats  # (m,) out of fold, under the chosen setting
+    inner_patterns: tuple[InnerPattern, ...] = ()  # which gave those
 
 
 @dataclass(frozen=True)
@@ -78,15 +88,25 @@ class Discriminant:
         training = self.rows[train]
         candidates = list(product(*self.classifier.grid.values()))
         held_out = np.empty((len(train), len(candidates)))
+        duals = []
         for fitted, left_out in inner:
             fitted = thinned(fitted, signs, MOST_TUNED_ON)
             cross = _centred_products(training, fitted)
             path = self.classifier.path(cross[fitted], signs[fitted], self.classifier.grid)
             decisions = cross @ path.coefficients
             lengths = _lengths(path.coefficients, decisions[fitted])
-            held_out[left_out] = decisions[left_out] / np.where(lengths > 0, lengths, np.inf)
+            lengths = np.where(lengths > 0, lengths, np.inf)
+            held_out[left_out] = decisions[left_out] / lengths
+            duals.append((fitted, left_out, path.coefficients / lengths))
         best = int(auc(held_out.T, signs > 0).argmax())
-        return self._fit_candidate(signs, train, candidates[best], held_out[:, best])
+        patterns = tuple(
+            InnerPattern(
+                fitted, left_out, (dual[:, best] - dual[:, best].mean()) @ training[fitted]
+            )
+            for fitted, left_out, dual in duals
+        )
+        fit = self._fit_candidate(signs, train, candidates[best], held_out[:, best])
+        return replace(fit, inner_patterns=patterns)
 
     def resample(self, labels: Ints, rows: Ints) -> Floats:
         """The pattern of a bootstrap sample, tuned afresh, as (k,) weights.

@@ -45,18 +45,20 @@ class TwoStages:
             if pair not in self._without:
                 out = np.isin(fold, list(pair))
                 self._without[pair] = np.empty_like(seen)
-                self._without[pair][out] = self._expression(
+                self._without[pair][out], _ = self._expression(
                     labels, train[~out[train]], np.flatnonzero(out)
                 )
             seen[fold == other] = self._without[pair][fold == other]
         stage = fit_second_stage(seen[train], labels[train], self.prevalence)
-        scores = self._expression(labels, train, test)
-        return FoldScores(seen[train], np.hstack([scores, stage.probabilities(scores)]))
+        scores, published = self._expression(labels, train, test)
+        return FoldScores(seen[train], np.hstack([scores, stage.probabilities(scores)]), published)
 
-    def _expression(self, labels: Ints, train: Ints, test: Ints) -> Floats:
-        """(len(test), d) scores on the pattern of each of the d diseases."""
-        columns = []
+    def _expression(self, labels: Ints, train: Ints, test: Ints) -> tuple[Floats, Floats | None]:
+        """(len(test), d) scores on the pattern of each of the d diseases, and any published."""
+        by_disease = []
         for disease, procedure in enumerate(self.procedures, start=1):
             rows = train[np.isin(labels[train], (0, disease))]
-            columns.append(procedure((labels == disease).astype(np.int64), rows, test).test)
-        return np.column_stack(columns)
+            by_disease.append(procedure((labels == disease).astype(np.int64), rows, test))
+        published = [scores.published for scores in by_disease if scores.published is not None]
+        robust = np.column_stack([scores.test for scores in by_disease])
+        return robust, np.column_stack(published) if published else None

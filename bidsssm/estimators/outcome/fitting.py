@@ -3,7 +3,7 @@
 Everything takes P sets of values at once, so that permutations share one PCA.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, cast
 
@@ -28,17 +28,21 @@ RIDGE_PENALTIES = np.geomspace(1e3, 1e-3, 25)
 class RegressionFit:
     """For the first set, prediction = (row - centre) @ weights + covariates @ slopes + intercept.
 
-    Only `coefficients` and `predictions` are of all P sets.
+    Only `coefficients`, `patterns` and `predictions` are of all P sets.
     """
 
     components: Components  # of the rows less what the covariates explain
     coefficients: Floats  # (P, r) of the components
     penalty: float | None
     centre: Floats  # (k,)
-    weights: Floats  # (k,)
+    patterns: Floats  # (P, k)
     slopes: Floats  # (q,)
     intercept: float
     predictions: Floats  # (P, n)
+
+    @property
+    def weights(self) -> Floats:
+        return self.patterns[0]
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Regression:
         scaling = learn_scaling(self.rows[train])
         scales = scaling.scales if self.standardise else np.ones(len(scaling.columns))
         rows = np.nan_to_num((self.rows[:, scaling.columns] - scaling.means) / scales)
-        known = self._known_columns()
+        known = self.known_columns()
         learnt, wanted, degrees = self._training_set(rows, values, train, known.shape[1])
         inverse = np.linalg.pinv(known[train])
         of_rows = inverse @ learnt
@@ -90,21 +94,22 @@ class Regression:
         if self.units is not None:  # a trend's score is that of a unit pattern, as SSM's is
             patterns /= np.linalg.norm(patterns, axis=0).clip(1e-300)
         rest = of_values - of_rows @ patterns
-        centre, weights = np.zeros((2, self.rows.shape[1]))
+        centre = np.zeros(self.rows.shape[1])
         centre[scaling.columns] = scaling.means
-        weights[scaling.columns] = patterns[:, 0] / scales
+        weights = np.zeros((len(coefficients), len(centre)))
+        weights[:, scaling.columns] = patterns.T / scales
         return RegressionFit(
             components=components,
             coefficients=coefficients,
             penalty=penalty,
             centre=centre,
-            weights=weights,
+            patterns=weights,
             slopes=rest[1:, 0],
             intercept=float(rest[0, 0]),
             predictions=(rows @ patterns + known @ rest).T,
         )
 
-    def _known_columns(self) -> Floats:
+    def known_columns(self) -> Floats:
         """(n, 1 + q) a column of ones, and the covariates."""
         ones = np.ones((len(self.rows), 1))
         if self.covariates is None:
@@ -159,14 +164,24 @@ class Regression:
 def _held_out_errors(
     values: Floats, directions: Floats, kept: Floats, fixed: Floats, people: Ints
 ) -> Floats:
-    """(L, P) squared errors of ridge regression when each person is left out, without refitting.
+    """(L, P) the sums of squares of the `held_out_residuals`."""
+    errors = np.zeros((len(kept), values.shape[1]))
+    for penalties, _, residuals in held_out_residuals(values, directions, kept, fixed, people):
+        errors[penalties] += np.einsum("lnp,lnp->lp", residuals, residuals)
+    return errors
 
+
+def held_out_residuals(
+    values: Floats, directions: Floats, kept: Floats, fixed: Floats, people: Ints
+) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """Those of ridge regression when each person is left out, without refitting.
+
+    They come in parts: some of the L penalties, some rows, and their (penalties, rows, P).
     For the hat matrix H and a person's residuals e, theirs are (I - H_person)^-1 e.
     """
     basis = np.column_stack([fixed, directions])
     factors = np.hstack([np.ones((len(kept), fixed.shape[1])), kept])
     along = basis.T @ values
-    errors = np.zeros((len(kept), values.shape[1]))
     order = np.argsort(people, kind="stable")
     sizes = np.bincount(people)
     for size in np.unique(sizes):
@@ -179,5 +194,4 @@ def _held_out_errors(
             fitted = weighted.reshape(-1, basis.shape[1]) @ along
             residuals = values[rows] - fitted.reshape(len(at), *rows.shape, -1)
             held_out = residuals / left if size == 1 else np.linalg.solve(left, residuals)
-            errors[at] += np.einsum("lnsp,lnsp->lp", held_out, held_out)
-    return errors
+            yield at, rows.ravel(), held_out.reshape(len(at), rows.size, -1)

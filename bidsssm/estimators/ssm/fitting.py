@@ -160,10 +160,15 @@ class SsmFit:
         return weights @ self.components.scores[:, : weights.shape[1]].T
 
     @property
+    def patterns(self) -> Floats:
+        """(P, k) the unit-length pattern of each set of labels."""
+        weights = self.combination.weights
+        return weights @ self.components.axes[:, : weights.shape[1]].T
+
+    @property
     def weights(self) -> Floats:
-        """(k,) the unit-length pattern of the first set of labels."""
-        weights = self.combination.weights[0]
-        return self.components.axes[:, : len(weights)] @ weights
+        """(k,) the pattern of the first set of labels."""
+        return self.patterns[0]
 
 
 @dataclass(frozen=True)

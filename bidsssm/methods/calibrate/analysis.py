@@ -15,15 +15,19 @@ from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.method_fit import AgainstControls, Inheritance, MethodFit
 from bidsssm.derivation.patterns import fit_profile
 from bidsssm.derivation.protection import centred_on, mean_scan
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.settings import Context, check_sizes
 from bidsssm.estimators.gram import is_valid, transform_scans
 from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.statistics import normal_limit, pearson
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
+from bidsssm.methods.calibrate.robust_scoring import made_robust
 from bidsssm.methods.calibrate.settings import CalibrateSettings
 from bidsssm.model.checks import DECLINE_COVERAGE
 from bidsssm.model.privacy import FEWEST_PEOPLE
+from bidsssm.model.recognition import recognise
+from bidsssm.model.reference import PUBLISHED_HELD_OUT
 from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
@@ -66,7 +70,7 @@ class CalibratePlan:
         self.origin = origin
         whole = replace(everything.within(origin.space), signed=_takes_signed_values(origin))
         optimism, is_in_sample = _optimism(origin, whole, cohort)
-        self.is_reused = optimism.notna().to_numpy()
+        self.is_reused = optimism["score"].notna().to_numpy()
         self.in_sample = scan_names(cohort.scans[is_in_sample])
         cohort = _without(cohort, is_in_sample)
         self.cohort = cohort
@@ -86,13 +90,30 @@ class CalibratePlan:
         if self.may_overlap or self.is_reused.any() or is_in_sample.any():
             self.pattern = _centred_locally(self.pattern, self.stage, cohort, self.data)
 
-        scores = np.array([self.pattern(self.stage(row)) for row in self.data.rows])
-        self.fair_scores = scores - optimism.fillna(0).to_numpy()
+        self.acquisition = None
+        if isinstance(origin, FittedModel) and origin.acquisition:
+            self.acquisition = origin.acquisition.subset(kept)
+
+        prepared = map(self.stage, self.data.rows)
+        scores = np.array([[self.pattern(row), self.pattern.published(row)] for row in prepared])
+        self.fair_scores, self.published_scores = (scores - optimism.fillna(0).to_numpy()).T
         self.target = two_groups(cohort)
         self.folds = self.target.split(None, 1, context.seed)
+        task = fixed_task(self.fair_scores[self.target.rows], self.target)
+        self.changes = None
+        if isinstance(origin, LegacyPattern):
+            self.changes = simulate_scanners(settings, controls, everything, self.data, self.stage)
+        if self.changes and self.changes.is_robust and self.target.case.sum() >= _ENOUGH_TO_REFUTE:
+            self.pattern, self.fair_scores, task = made_robust(
+                self.pattern,
+                self.changes,
+                self.stage,
+                self.data,
+                target=self.target,
+                fold=self.folds[0],
+            )
         self.test: PermutationPlan | None = None
         if self.target.case.sum() > 1:
-            task = fixed_task(self.fair_scores[self.target.rows], self.target)
             self.test = PermutationPlan(
                 "permutations", task, self.folds, count=settings.permutations, seed=context.seed
             )
@@ -113,6 +134,8 @@ class CalibratePlan:
             "score": self.fair_scores[np.newaxis, target.rows],
             "called": z[np.newaxis, target.rows] > cutoff_z,
         }
+        if self.pattern.robust:
+            held_out["published"] = self.published_scores[np.newaxis, target.rows]
         test = self.test.finish(results, held_out_metric(held_out, target)) if self.test else None
         validation = CvResult(target.finished(held_out, self.folds), self.folds, test)
         details = CalibrateDetails(
@@ -135,6 +158,7 @@ class CalibratePlan:
             target=target,
             validation=validation,
             details=details,
+            scanner_changes=self.changes,
             cautions=self.origin.cautions if isinstance(self.origin, FittedModel) else (),
         )
         return build_model(fit, self.settings, self.context)
@@ -157,6 +181,12 @@ class CalibratePlan:
         held_out = pd.DataFrame({"score_held_out": self.fair_scores})
         if not self.cohort.sites.names:
             held_out["z"] = z
+        if self.pattern.robust:
+            held_out[PUBLISHED_HELD_OUT] = self.published_scores
+        if self.pattern.robust and not self.cohort.sites.names:
+            held_out["z_published"] = _leave_one_out_z(
+                self.published_scores, self.cohort.families, self.cohort.references
+            )
         if odds_of_z is not None:
             held_out["probability"] = odds_of_z(z)
         is_found = is_found_here
@@ -167,6 +197,7 @@ class CalibratePlan:
             origin=_record_of(self.origin),
             found=is_found,
             privacy=model.privacy if model else None,
+            acquisition=self.acquisition,
             held_out=held_out[self.is_reused | self.cohort.familiar],
             with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),
         )
@@ -227,7 +258,9 @@ def _centred_locally(
 
 
 def _weights(origin: FittedModel | LegacyPattern) -> Floats:
-    return origin.weights if isinstance(origin, LegacyPattern) else origin.patterns[0].weights
+    if isinstance(origin, LegacyPattern):
+        return origin.weights
+    return origin.patterns[0].scoring_weights
 
 
 def _record_of(origin: FittedModel | LegacyPattern) -> Origin:
@@ -247,11 +280,10 @@ def _local_stages(
     origin: FittedModel | LegacyPattern, kept: Bools, controls: Cohort, data: Measurements
 ) -> tuple[ProfileStage, LinearDecision]:
     local = fit_profile(controls, data, Transform())
-    weights = _weights(origin)[kept]
     if isinstance(origin, LegacyPattern):
         # Under z-scoring on local controls any profile cancels, so theirs will do.
         profile = local.typical if origin.profile is None else origin.profile[kept]
-        return local, LinearDecision(profile=profile, weights=weights)
+        return local, LinearDecision(profile=profile, weights=origin.weights[kept])
     original = cast(ProfileStage, origin.preparation)
     likeness = pearson(local.typical, original.typical[kept]).value
     if original.correlation and likeness < _LEAST_LIKENESS * original.correlation:
@@ -278,7 +310,7 @@ def _local_stages(
             coverage=None,
         )
     (pattern,) = origin.patterns
-    return local, pattern.changed(profile=pattern.profile[kept], weights=weights)
+    return local, pattern.subset(kept)
 
 
 def _carried_over(
@@ -298,18 +330,24 @@ def _carried_over(
 
 def _optimism(
     origin: FittedModel | LegacyPattern, data: Measurements, cohort: Cohort
-) -> tuple[pd.Series, Bools]:
-    """In-sample less held-out score of the scans that the origin has seen; NaN for the others.
+) -> tuple[pd.DataFrame, Bools]:
+    """In-sample less held-out `score` and `published` score of the scans that the origin has seen;
+    NaN for the others.
 
     Also gives the scans that it has seen without having their held-out score.
     """
     rows = pd.RangeIndex(len(data.rows))
     if isinstance(origin, LegacyPattern):
-        return pd.Series(np.nan, index=rows), np.zeros(len(rows), dtype=bool)
+        return pd.DataFrame(np.nan, rows, ["score", "published"]), np.zeros(len(rows), dtype=bool)
     scores = score_scans(origin, data, pd.DataFrame(index=rows), participants=cohort.participants)
     optimism = scores["score"] - scores["score_held_out"]
+    published = optimism
+    held_out, _ = recognise(origin, data, cohort.participants)
+    if PUBLISHED_HELD_OUT in held_out:
+        published = scores["score_published"] - held_out[PUBLISHED_HELD_OUT]
     is_seen = (scores["role"] != "prospective") & scores["score"].notna()
-    return optimism, (is_seen & optimism.isna()).to_numpy()
+    both = pd.DataFrame({"score": optimism, "published": published})
+    return both, (is_seen & optimism.isna()).to_numpy()
 
 
 def _shared_columns(

@@ -6,6 +6,7 @@ from bidsssm.core.cohort import SITE
 from bidsssm.core.features import TemplateRecipe
 from bidsssm.core.sites import Site, Sites
 from bidsssm.core.spaces import positions
+from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.schema import FittedModel, LegacyPattern, ModelStages
 from bidsssm.model.stages import SiteReference
 
@@ -35,11 +36,16 @@ def with_earlier_sites(
     if norms and not norms.levels:  # deviation maps are of the local controls alone
         norms = norms.changed(levels={SITE: (local.sites.known[0].name,)})
     references = {name: _references(origin)[name] for name in names} | _references(local)
+    published = local.controls.published
+    if published:
+        by_site = _references(origin, published=True) | _references(local, published=True)
+        published = published.changed(sites={name: by_site[name] for name in references})
     return local.changed(
-        sites=Sites(known=(*local.sites.known, *kept), told_by=tuple(told_by)),
+        sites=local.sites.changed(known=(*local.sites.known, *kept), told_by=tuple(told_by)),
+        acquisition=_with_earlier_amounts(origin, local, names),
         correction=correction,
         norms=norms,
-        reference=local.controls.changed(sites=references),
+        reference=local.controls.changed(sites=references, published=published),
     )
 
 
@@ -52,8 +58,21 @@ def _is_another(site: Site, local: Sites) -> bool:
     )
 
 
-def _references(model: ModelStages) -> dict[str, SiteReference]:
+def _with_earlier_amounts(
+    origin: FittedModel, local: ModelStages, names: list[str]
+) -> AcquisitionCheck | None:
+    """Each site's scans are held against what is usual there."""
+    if not (origin.acquisition and local.acquisition):
+        return None
+    usual = origin.acquisition.usual
+    earlier = {name: usual.get(name, usual[""]) for name in names}
+    return local.acquisition.changed(usual=earlier | local.acquisition.usual)
+
+
+def _references(model: ModelStages, *, published: bool = False) -> dict[str, SiteReference]:
     controls = model.controls
+    if published and controls.published:
+        controls = controls.changed(**dict(controls.published))
     if controls.sites:
         return controls.sites
     figures = controls.model_dump(include=set(SiteReference.model_fields))

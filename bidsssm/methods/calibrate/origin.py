@@ -47,6 +47,11 @@ def read_origin(
     if len(model.patterns) != 1:
         cause = f"is a {model.method} model, and only a single pattern can be calibrated"
         raise refusal(paths[0], cause, "Derive this kind of model on local data.", ExitCode.USAGE)
+    is_robust = model.patterns[0].robust is not None
+    if settings.robust not in (None, is_robust):
+        cause = f"was derived {'with' if is_robust else 'without'} robust scoring, and keeps that"
+        remedy = "Leave out `robust`, or derive the model again with that setting."
+        raise refusal(paths[0], cause, remedy, ExitCode.USAGE)
     (original,) = model.recipes
     if isinstance(original, TemplateRecipe) and original.template:
         # Format 2 has components that may be one person. The local controls absorb their lack.

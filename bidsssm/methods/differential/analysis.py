@@ -14,6 +14,7 @@ from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
 from bidsssm.derivation.method_fit import MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import differences_of, influence_loop
@@ -21,6 +22,7 @@ from bidsssm.estimators.discriminant.second_stage import fit_second_stage
 from bidsssm.estimators.discriminant.tuning import Discriminant, DiscriminantFit
 from bidsssm.estimators.discriminant.two_stages import TwoStages
 from bidsssm.estimators.family_wise import FamilyWise
+from bidsssm.estimators.robust.shrinkage import robust_ssm
 from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
 from bidsssm.estimators.statistics import Estimate, youden_cutoff
 from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
@@ -79,10 +81,11 @@ class _Direct:
         return FoldScores(np.zeros(0), np.column_stack(columns))
 
 
-def _first_stage(settings: DifferentialSettings, task: Task) -> Ssm | Discriminant:
-    if settings.classifier == "ssm":
-        return Ssm(task.rows, settings.components)
-    return tuned(settings.classifier, task)
+def _first_stage(settings: DifferentialSettings, task: Task) -> Procedure:
+    if settings.classifier != "ssm":
+        return tuned(settings.classifier, task)
+    ssm = Ssm(task.rows, settings.components)
+    return ssm if task.scanner is None else robust_ssm(ssm, task.scanner, task.target.families)
 
 
 def _two_stages(settings: DifferentialSettings, task: Task) -> TwoStages:
@@ -119,7 +122,12 @@ class DifferentialPlan:
         transform = Transform() if settings.classifier == "ssm" else UNIT_LENGTH
         stage = fit_profile(cohort, data, transform)
         self.prepared = prepare(
-            cohort, data, stage, target=self.target, harmonising=settings.harmonising()
+            cohort,
+            data,
+            stage,
+            target=self.target,
+            harmonising=settings.harmonising(),
+            scanner_changes=simulate_scanners(settings, cohort, everything, data, stage),
         )
         task = self.prepared.task(
             partial(_two_stages, settings), inner_folds=settings.inner_folds, seed=context.seed
@@ -130,9 +138,10 @@ class DifferentialPlan:
         self.influence = []
         for disease, pair in zip(cohort.groups[1:], self.pairs, strict=True):
             whole = first.fit(pair.values, pair.train)
-            self.patterns.append(self.prepared.pattern(whole.weights, pair.train))
+            pair_task = replace(task, target=pair, learner=partial(_first_stage, settings))
+            robust = self.prepared.robust_fit(pair_task)
+            self.patterns.append(self.prepared.pattern(whole.weights, pair.train, robust=robust))
             refit = partial(_refit, first, whole, pair.values)
-            pair_task = replace(task, target=pair)
             self.influence.append(
                 influence_loop(refit, pair_task, "pattern", f"{disease}: influence")
             )
@@ -164,6 +173,10 @@ class DifferentialPlan:
             group: Ellipse.of(expression.mean(axis=0)[held_out.truth == label])
             for label, group in enumerate(self.cohort.groups)
         }
+        published = None
+        if "published" in validation.held_out:
+            is_control = self.target.judged & (self.target.values == 0)
+            published = Ellipse.of(validation.held_out["published"].mean(axis=0)[is_control])
         direct = self.direct.finish(results).outcomes(self.direct.target)
         fit = MethodFit(
             cohort=self.cohort,
@@ -172,11 +185,12 @@ class DifferentialPlan:
             preparation=prepared.stage,
             correction=prepared.correction,
             decision=decision,
-            reference=ClassReference(group_scores=group_scores),
+            reference=ClassReference(group_scores=group_scores, published=published),
             made_from=prepared.ingredients(*(pair.train for pair in self.pairs)),
             target=self.target,
             validation=validation,
             details=_details(self.target, held_out, direct, self._differences(), self.context.seed),
+            scanner_changes=prepared.scanner_changes,
             influence=[person for loop in self.influence for person in results.successes(loop)],
             variant=self.settings.classifier,
         )

@@ -9,6 +9,7 @@ from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
@@ -42,7 +43,12 @@ class DiscriminantPlan:
         self.target = target
         stage = fit_profile(cohort, data, UNIT_LENGTH)
         self.prepared = prepare(
-            cohort, data, stage, target=target, harmonising=settings.harmonising()
+            cohort,
+            data,
+            stage,
+            target=target,
+            harmonising=settings.harmonising(),
+            scanner_changes=simulate_scanners(settings, cohort, everything, data, stage),
         )
         task = self.prepared.task(
             partial(tuned, settings.classifier),
@@ -52,6 +58,7 @@ class DiscriminantPlan:
         )
         classifier: Discriminant = self.prepared.whole(task)
         self.whole = classifier.fit(target.values, target.train)
+        self.robust = self.prepared.robust_fit(task)
         tune_and_fit = partial(classifier.resample, target.values)
         refit = partial(classifier.refit, target.values, setting=self.whole.setting)
         self.validation = CvPlan(task, settings.cv_options(context))
@@ -65,9 +72,10 @@ class DiscriminantPlan:
     def finish(self, results: LoopResults) -> AnalysisResult[DiscriminantDetails]:
         prepared = self.prepared
         target = self.target
-        pattern = prepared.pattern(self.whole.weights, target.train)
+        pattern = prepared.pattern(self.whole.weights, target.train, robust=self.robust)
         stability = stability_of(pattern.weights, results.of(self.resamples), prepared)
-        cutoff, probability = target.operating_point(self.whole.inner_scores, target.train)
+        inner_scores = self.robust.train_scores if self.robust else self.whole.inner_scores
+        cutoff, probability = target.operating_point(inner_scores, target.train)
         fit = MethodFit(
             cohort=self.cohort,
             data=prepared.data,
@@ -80,6 +88,7 @@ class DiscriminantPlan:
             target=target,
             validation=self.validation.finish(results),
             details=DiscriminantDetails(self.whole.setting, stability),
+            scanner_changes=prepared.scanner_changes,
             differences=differences_of(prepared.residuals, target, self.context.seed),
             influence=results.successes(self.influence),
             variant=self.settings.classifier,

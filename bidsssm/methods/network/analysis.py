@@ -11,6 +11,7 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import usable_regions
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import differences_of, influence_loop
@@ -21,6 +22,7 @@ from bidsssm.estimators.networks.graphs import (
     centrality_procedure,
     signed_centrality,
 )
+from bidsssm.estimators.robust.procedures import RobustPattern
 from bidsssm.estimators.types import AnyArray, Floats, Ints, Procedure
 from bidsssm.methods.network.group_graphs import (
     GroupGraph,
@@ -66,12 +68,14 @@ class NetworkPlan:
         data, self.selection = usable_regions(cohort, everything)
         target = two_groups(cohort)
         self.target = target
+        stage = fit_profile(cohort, data, Transform())
         self.prepared = prepare(
             cohort,
             data,
-            fit_profile(cohort, data, Transform()),
+            stage,
             target=target,
             harmonising=settings.harmonising(),
+            scanner_changes=simulate_scanners(settings, cohort, everything, data, stage),
             keeps_columns=True,
         )
         rows = self.prepared.residuals
@@ -113,18 +117,32 @@ class NetworkPlan:
         prepared = self.prepared
         target = self.target
         in_sample = self.whole.scores(prepared.residuals[target.train])
+        decision = LinearDecision(profile=prepared.profile, weights=self.whole.weights)
+        changes = prepared.scanner_changes
+        if changes and changes.is_robust:
+            learn = partial(
+                _centrality_weights, prepared.residuals, self.settings.sparsity, TOLERANCE
+            )
+            robust = RobustPattern(prepared.residuals, changes.filter, learn).fit(
+                target.values, target.train
+            )
+            decision = decision.changed(
+                robust=changes.robust_weights(robust.source, robust.strength)
+            )
+            in_sample = robust.train_scores
         fit = MethodFit(
             cohort=self.cohort,
             data=prepared.data,
             selection=self.selection,
             preparation=prepared.stage,
             correction=prepared.correction,
-            decision=LinearDecision(profile=prepared.profile, weights=self.whole.weights),
+            decision=decision,
             reference=AgainstControls(*target.operating_point(in_sample, target.train)),
             made_from=prepared.ingredients(target.train),
             target=target,
             validation=self.validation.finish(results),
             details=self._details(results),
+            scanner_changes=changes,
             differences=differences_of(prepared.residuals, target, self.context.seed),
             influence=results.successes(self.influence),
         )
@@ -161,7 +179,16 @@ class NetworkPlan:
 
 def _centrality(sparsity: float | None, task: Task) -> Procedure:
     tolerance = RESAMPLING_TOLERANCE if task.is_quick else TOLERANCE
-    return centrality_procedure(task.rows, sparsity, tolerance)
+    if task.scanner is None:
+        return centrality_procedure(task.rows, sparsity, tolerance)
+    learn = partial(_centrality_weights, task.rows, sparsity, tolerance)
+    return RobustPattern(task.rows, task.scanner, learn)
+
+
+def _centrality_weights(
+    rows: Floats, sparsity: float | None, tolerance: float, labels: Ints, train: Ints
+) -> Floats:
+    return centrality_pattern(rows[train], labels[train], sparsity, tolerance).weights
 
 
 def _main_hubs(

@@ -38,6 +38,6 @@ class OutcomePlan(RegressionPlan):
             count=len(held_out.truth),
             error=np.sqrt(((held_out.scores - held_out.truth) ** 2).mean()),
             levels=usable_levels(covariates),
-            slopes=tuple(self.whole.slopes),
+            slopes=self.covariate_slopes,
         )
         return build_model(replace(fit, reference=reference), self.settings, self.context)

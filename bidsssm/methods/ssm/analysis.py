@@ -12,11 +12,12 @@ from bidsssm.core.reasons import reason
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.method_fit import AgainstControls, MethodFit
 from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
 from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
-from bidsssm.estimators.statistics import auc, group_p, pearson
+from bidsssm.estimators.statistics import Estimate, auc, group_p, pearson
 from bidsssm.estimators.types import AnyArray, Floats, Ints
 from bidsssm.methods.ssm.components import LeadingComponents, leading_components
 from bidsssm.methods.ssm.sensitivity import Sensitivity, sensitivity_of
@@ -24,8 +25,8 @@ from bidsssm.methods.ssm.settings import SsmSettings
 from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
 from bidsssm.validation.blocks import Loop, LoopResults, run_loops
 from bidsssm.validation.change import two_groups
-from bidsssm.validation.cross_validation import CvPlan, bootstrap
-from bidsssm.validation.performance import APPARENT, PROSPECTIVE
+from bidsssm.validation.cross_validation import CvPlan, CvResult, bootstrap
+from bidsssm.validation.performance import APPARENT, PROSPECTIVE, auc_difference
 from bidsssm.validation.targets import Target, TwoGroups
 
 
@@ -37,6 +38,7 @@ class SsmDetails:
     separated: bool  # the weights are Firth's
     in_sample_p: float | None
     stability: Stability | None
+    shrinkage_gain: Estimate | None  # its held-out AUC less the paper's rule's, on the same folds
     is_pooled: bool = False  # the rule's own pattern would have shown one person
     # These need to know which scans the model declines.
     sensitivity: Sensitivity | None = None
@@ -62,12 +64,22 @@ class SsmPlan:
             target = Target.of(cohort)
             options = replace(options, permutations=0, shared=False)
         stage = fit_profile(cohort, data, ssm_transform(settings, cohort, data))
+        changes = simulate_scanners(settings, cohort, everything, data, stage)
+        if changes and len(cohort.groups) == 1:  # nothing could show what a filter takes away
+            changes = replace(changes, is_robust=False)
+        harmonising = settings.harmonising()
         self.prepared = prepare(
-            cohort, data, stage, target=target, harmonising=settings.harmonising()
+            cohort, data, stage, target=target, harmonising=harmonising, scanner_changes=changes
         )
         task = ssm_task(settings, self.prepared, context.seed)
         ssm: Ssm = self.prepared.whole(task)
         self.whole = ssm.fit(target.values, target.train)
+        self.robust = self.prepared.robust_fit(task)
+        self.shrinkage = None
+        if self.robust and not target.within_person and settings.takes_the_papers_rule:
+            rival = settings.model_copy(update={"components": "shrinkage"})
+            rival_task = ssm_task(rival, self.prepared, context.seed)
+            self.shrinkage = CvPlan(rival_task, options.for_a_rival(), "shrinkage")
         refit = partial(_weights, ssm, target.values)
         self.validation = CvPlan(task, options)
         self.resamples = bootstrap(refit, target, settings.bootstraps, context.seed)
@@ -75,7 +87,8 @@ class SsmPlan:
 
     @property
     def loops(self) -> list[Loop[Any]]:
-        return [*self.validation.loops, self.resamples, self.influence]
+        of_the_rival = self.shrinkage.loops if self.shrinkage else []
+        return [*self.validation.loops, *of_the_rival, self.resamples, self.influence]
 
     def finish(self, results: LoopResults) -> AnalysisResult[SsmDetails]:
         result = build_model(self._fit(results), self.settings, self.context)
@@ -107,7 +120,7 @@ class SsmPlan:
         prepared = self.prepared
         target = prepared.target
         whole = self.whole
-        pattern = prepared.pattern(whole.weights, whole.rows)
+        pattern = prepared.pattern(whole.weights, whole.rows, robust=self.robust)
         # The fit saw a paired design's scans less each person's mean. A score is of the scan.
         rows = prepared.compact.rows
         in_sample = (rows - rows[whole.rows].mean(axis=0)) @ whole.weights
@@ -118,14 +131,16 @@ class SsmPlan:
         if isinstance(target, TwoGroups):
             scores = in_sample[target.fitted]
             people = target.participants[target.fitted]
-            reference = AgainstControls(*target.operating_point(scores, target.train))
+            used = prepared.robust_scores(self.robust, whole.rows) if self.robust else in_sample
+            reference = AgainstControls(*target.operating_point(used[target.fitted], target.train))
             in_sample_p = float(group_p(scores[:, np.newaxis], target.case, people)[0])
             differences = differences_of(prepared.residuals, target, self.context.seed)
         else:
             caution = reason("one_group", name=self.context.name, component=self.settings.rule[0])
             cautions = (str(caution),)
         if self.settings.z_reference == "derivation":
-            reference = replace(reference, in_sample_scores=in_sample)
+            reference = replace(reference, is_in_sample=True)
+        validation = self.validation.finish(results)
         details = SsmDetails(
             components=_components(whole, target, prepared.compact.share),
             candidates=whole.combination.weights.shape[1],
@@ -133,6 +148,7 @@ class SsmPlan:
             separated=bool(whole.combination.separated[0]),
             in_sample_p=in_sample_p,
             stability=stability_of(pattern.weights, results.of(self.resamples), prepared),
+            shrinkage_gain=self._shrinkage_gain(validation, results),
         )
         return MethodFit(
             cohort=self.cohort,
@@ -144,12 +160,20 @@ class SsmPlan:
             reference=reference,
             made_from=prepared.ingredients(whole.rows),
             target=target,
-            validation=self.validation.finish(results),
+            validation=validation,
             details=details,
+            scanner_changes=prepared.scanner_changes,
             differences=differences,
             influence=results.successes(self.influence),
             cautions=cautions,
         )
+
+    def _shrinkage_gain(self, validation: CvResult, results: LoopResults) -> Estimate | None:
+        if self.shrinkage is None:
+            return None
+        target = self.prepared.target
+        rival = self.shrinkage.finish(results).outcomes(target)
+        return auc_difference(rival, validation.outcomes(target))
 
     def _pooled(self) -> AnalysisResult[SsmDetails]:
         """The difference between the groups' means, in which everyone weighs the same."""
@@ -209,7 +233,7 @@ def _components(fit: SsmFit, target: Target, held: float) -> pd.DataFrame:
 def _halves(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
     """Whether each half of the pattern, and the global mean, tells the groups apart."""
     rows = []
-    measures = ["score", "score_positive", "score_negative", "global_mean"]
+    measures = ["score_published", "score_positive", "score_negative", "global_mean"]
     others = cohort.independent & scores["score"].notna().to_numpy()
     for name, among in ((APPARENT, cohort.deriving), (PROSPECTIVE, others)):
         case = cohort.labels[among] == 1
@@ -221,7 +245,7 @@ def _halves(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
             rows.append(
                 {
                     "set": name,
-                    "measure": measure,
+                    "measure": measure.removesuffix("_published"),
                     "mean_cases": column[case].mean(),
                     "mean_controls": column[~case].mean(),
                     "auc": float(auc(column, case)),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.estimators.ssm.fitting import ALPHA, LEADING, OF_EVERY_COMPONENT
+from bidsssm.estimators.statistics import Estimate
 from bidsssm.methods.ssm.analysis import SsmDetails
 from bidsssm.methods.ssm.components import LeadingComponents
 from bidsssm.methods.ssm.sensitivity import Sensitivity
@@ -35,7 +36,7 @@ from bidsssm.report.sections.pattern import (
     transform_text,
 )
 from bidsssm.report.sections.performance_tables import validated_findings
-from bidsssm.report.wording import joined, p_text
+from bidsssm.report.wording import joined, p_text, with_interval
 
 _PAPER_CRITERION = 0.001
 _PCS_DRAWN = 3
@@ -52,6 +53,10 @@ _RULES = {
     "and the first eigenvalue",
     "difference": "The pattern was the difference between the groups' mean residual profiles",
 }
+_TUNED_SHRINKAGE = (
+    "The scoring weights were those of a ridge discriminant whose covariance included the "
+    "simulated scanner effects, tuned by leaving out each training participant."
+)
 
 
 def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> ReportPart:
@@ -66,8 +71,17 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
     )
     if len(result.model.groups) == 1:
         particular += ReportPart(summary=list(result.model.cautions[-1:]))
+    gain = details.shrinkage_gain
+    if gain and gain.lower > 0:
+        particular += ReportPart(summary=[_shrinkage_is_better(gain)])
     if details.sensitivity:
         particular += _sensitivity(details.sensitivity, settings, result)
+    if (
+        settings.rule == "shrinkage"
+        and settings.pca_on == "both"
+        and result.model.patterns[0].robust
+    ):
+        particular += ReportPart(methods=[_TUNED_SHRINKAGE])
     if result.fit.target.within_person and settings.pca_on == "both":
         particular += ReportPart(
             methods=[
@@ -84,6 +98,14 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
         findings=findings,
         particular=particular + _halves(result),
         plots_global_mean=True,
+    )
+
+
+def _shrinkage_is_better(gain: Estimate) -> str:
+    return (
+        'On the same folds, `components` = "shrinkage" has a clearly higher held-out AUC, by '
+        f"{with_interval(gain.value, (gain.lower, gain.upper))}. A rule that is chosen after "
+        "seeing the results needs new people to confirm it."
     )
 
 
@@ -174,7 +196,8 @@ def _methods(
     return [
         f"{transform_text(transform)}; the group mean profile{whose[settings.pca_on]} was "
         "subtracted and the residuals were decomposed by PCA [@Spetsieris2011].",
-        f"{choice}. A score is a scan's residual profile times the unit-length pattern.",
+        f"{choice}. The published score is a scan's residual profile times the unit-length "
+        "pattern.",
     ]
 
 
@@ -196,8 +219,8 @@ def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
     )
     description = (
         "Scores from the pattern's positive weights alone and from its negative ones, which sum "
-        "to the score, and the global mean in the scans' own units. p is from a t-test, paired in "
-        "a paired design."
+        "to the published score, and the global mean in the scans' own units. p is from a "
+        "t-test, paired in a paired design."
     )
     caption = (
         "The derivation scans, in their own units. The score should not follow the global mean."

@@ -52,6 +52,10 @@ class SsmSettings(Masked, CvSettings, TwoGroupSettings):
         return is_chosen_by_rule and self.pca_on == "both"
 
     @property
+    def takes_the_papers_rule(self) -> bool:
+        return self.rule == "variance" and self.pca_on == "both"
+
+    @property
     def takes_signed_values(self) -> bool:
         return not self.log and self.scaling == "none"
 

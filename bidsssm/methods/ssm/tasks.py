@@ -8,8 +8,9 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.derivation.patterns import Prepared
 from bidsssm.derivation.selection import region_columns
+from bidsssm.estimators.robust.shrinkage import robust_ssm
 from bidsssm.estimators.ssm.fitting import Rule, SingleComponent, Ssm
-from bidsssm.estimators.types import Floats
+from bidsssm.estimators.types import Floats, Procedure
 from bidsssm.methods.ssm.settings import SsmSettings
 from bidsssm.model.stages import Transform
 from bidsssm.validation.targets import TwoGroups
@@ -47,5 +48,6 @@ def _of_one_group(rule: Rule, scores: Floats, task: Task) -> SingleComponent:
     return SingleComponent(task.rows, rule, like=scores[task.target.rows])
 
 
-def _of_two_groups(settings: SsmSettings, share: float, is_paired: bool, task: Task) -> Ssm:
-    return Ssm(task.rows, settings.rule, settings.pca_on, share, is_paired)
+def _of_two_groups(settings: SsmSettings, share: float, is_paired: bool, task: Task) -> Procedure:
+    ssm = Ssm(task.rows, settings.rule, settings.pca_on, share, is_paired)
+    return ssm if task.scanner is None else robust_ssm(ssm, task.scanner, task.target.families)

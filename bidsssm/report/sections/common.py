@@ -22,6 +22,7 @@ from bidsssm.report.sections.alignment_table import alignment_part
 from bidsssm.report.sections.by_site import sites_part
 from bidsssm.report.sections.covariate_tables import associations_part, sessions_part
 from bidsssm.report.sections.headline import calibration_part, influence_part
+from bidsssm.report.sections.other_scanners import other_scanners_part
 from bidsssm.report.sections.pattern import differences_part
 from bidsssm.report.sections.privacy_notes import privacy_part
 from bidsssm.report.sections.recipe_wording import recipe_text
@@ -51,6 +52,7 @@ def framed(
         + findings
         + replace(particular, methods=[])
         + differences_part(result)
+        + other_scanners_part(result, settings)
         + sites_part(result, settings)
         + calibration_part(result)
         + influence_part(result)

@@ -6,7 +6,7 @@ import pandas as pd
 from bidsssm.core.sites import device_key
 from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import partly_in_sample
+from bidsssm.model.scoring import is_provisional, partly_in_sample
 from bidsssm.model.stages import ControlReference
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Chart, PathPanel, ResultTable
@@ -61,6 +61,9 @@ def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) ->
         regex=r"^(session_id|scan_date|status|verdict|z|z_lower|z_upper|z_adjusted|predicted|probability.*|decision)$"
     )
     frame = frame[sorted(frame.columns, key=lambda name: name not in ("session_id", "scan_date"))]
+    marks = [is_provisional(row) for _, row in sessions.iterrows()]
+    if any(marks):
+        frame = frame.assign(provisional=marks)
     if ordered and changes["value"].notna().any():
         frame = frame.assign(change=changes["change"])
     description = (

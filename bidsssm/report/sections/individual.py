@@ -8,19 +8,26 @@ import pandas as pd
 from scipy.special import chdtri
 
 from bidsssm.core.cohort import Measurements
+from bidsssm.model.eligibility import of_the_model
 from bidsssm.model.schema import Discrimination, FittedModel
 from bidsssm.model.scoring import (
     INDETERMINATE,
     OF_THE_MODEL,
     contributions,
-    no_verdict,
+    has_no_verdict,
 )
 from bidsssm.model.stages import (
     ClassReference,
     DifferentialDecision,
     OutcomeReference,
 )
-from bidsssm.model.verdicts import ABOVE, INCONCLUSIVE, WITHIN, leading_quantiles
+from bidsssm.model.verdicts import (
+    ABOVE,
+    INCONCLUSIVE,
+    WITHIN,
+    hangs_on_the_scanner,
+    leading_quantiles,
+)
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -90,6 +97,9 @@ def individual_part(result: PersonResult) -> ReportPart:
                 "counts for more, and a loss where the pattern is negative raises the score."
             )
             blocks.append(Chart("What the score is made of", caption, (regions,)))
+    if result.is_provisional:
+        summary[0] = f"Provisional result. {summary[0]}"
+        summary.insert(1, _why_provisional(result))
     if row["is_held_out"] and row["status"] != "declined":
         summary.append("This person was in the derivation, so the result is the held-out one.")
     if len(result.sessions) > 1:
@@ -99,6 +109,14 @@ def individual_part(result: PersonResult) -> ReportPart:
             summary.append(change)
     warnings = [text for text in _warnings(result) if text not in summary]
     return ReportPart(summary, warnings, [Section("", blocks)], _track_record(model))
+
+
+def _why_provisional(result: PersonResult) -> str:
+    allowed = "Any decision holds across" if "decision" in result.row else "The interval includes"
+    return (
+        f"The model was not calibrated for this scanner. {allowed} the shift of up to "
+        f"{result.row['scanner_shift']:.1f} SD that another scanner can cause."
+    )
 
 
 def _warnings(result: PersonResult) -> list[str]:
@@ -175,7 +193,12 @@ def _expression(result: PersonResult) -> list[str]:
     lead = (
         f"{which} is {result.verdict} the {limit_name(model)} for {model.name}: {_z_text(result)}."
     )
-    if result.verdict == INCONCLUSIVE:
+    if result.verdict == INCONCLUSIVE and hangs_on_the_scanner(model, result.row):
+        lead = (
+            f"{which} is inconclusive for {model.name}, since its scanner or acquisition could "
+            f"have changed the result: {_z_text(result)}."
+        )
+    elif result.verdict == INCONCLUSIVE:
         lead = (
             f"{which} does not tell {model.groups[-1]} from {model.groups[0]}, since its score "
             f"occurs in both: {_z_text(result)}."
@@ -209,11 +232,21 @@ def _background(result: PersonResult) -> list[str]:
         f"z counts standard deviations from {controls} of “{site}”, and {share} of such people "
         "exceed the limit."
     )
-    if model.is_pattern:
+    if model.acquisition:
+        meaning += (
+            " Another scanner or reconstruction shifts z by about "
+            f"{model.acquisition.shift.used:.1f}, unless the model is calibrated for it."
+        )
+    elif model.is_pattern:
         meaning += (
             " Another scanner or reconstruction shifts z, unless the model is calibrated for it."
         )
     texts = [meaning]
+    if model.controls.published:
+        texts.append(
+            "The score is corrected for scanner effects. As the papers compute it, "
+            f"z = {result.row['z_published']:z.2f}."
+        )
     if result.is_adjusted:
         texts.append(f"Without the adjustment, z = {result.row['z']:z.2f}.")
     return texts + (_probability(model, result.row) if result.verdict else [])
@@ -231,8 +264,8 @@ def _probability(model: FittedModel, row: pd.Series) -> list[str]:
 
 
 def _may_predict(result: PersonResult) -> bool:
-    (withheld,) = no_verdict(result.model, result.facts.to_frame().T)
-    return withheld is None and not np.isnan(result.row["predicted"])
+    is_withheld = of_the_model(result.model) or has_no_verdict(result.row)
+    return not is_withheld and not np.isnan(result.row["predicted"])
 
 
 def _prediction(result: PersonResult) -> list[str]:
@@ -332,6 +365,11 @@ def _brief_diagnosis(model: FittedModel, decided: object) -> tuple[str, str]:
 
 def brief(result: PersonResult) -> tuple[str, str]:
     """The result and what it means, for a table of several models."""
+    outcome, meaning = _brief(result)
+    return f"{outcome} (provisional)" if result.is_provisional else outcome, meaning
+
+
+def _brief(result: PersonResult) -> tuple[str, str]:
     model = result.model
     row = result.row
     flag = " Flagged." if row["status"] == "flagged" else ""

@@ -60,7 +60,10 @@ def pattern_blocks(
         )
         blocks += [
             ResultMap(
-                "weight", "The weights that scores are computed with.", pattern.weights, group
+                "weight",
+                "The pattern's weights, which give the published score.",
+                pattern.weights,
+                group,
             ),
             ResultMap(
                 "mean", "The profile that is subtracted before weighting.", pattern.profile, group

@@ -11,6 +11,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.deviation import Deviation
 from bidsssm.model.reference import z_limits
 from bidsssm.model.schema import FittedModel
+from bidsssm.model.scoring import is_provisional
 
 
 class JudgedZ(NamedTuple):
@@ -44,7 +45,13 @@ class PersonResult:
             limit = row.get("normal_limit", controls.normal_limit)
             return JudgedZ(row["z"], row["z_lower"], row["z_upper"], limit)
         lower, upper = z_limits(controls, np.array([row["z_adjusted"]]), controls.count)
-        return JudgedZ(row["z_adjusted"], lower[0], upper[0], row["z_adjusted_limit"])
+        shift = np.nan_to_num(row.get("scanner_shift", 0))
+        limit = row["z_adjusted_limit"]
+        return JudgedZ(row["z_adjusted"], lower[0] - shift, upper[0] + shift, limit)
+
+    @property
+    def is_provisional(self) -> bool:
+        return is_provisional(self.row)
 
     @property
     def has_z(self) -> bool:

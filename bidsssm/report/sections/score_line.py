@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.model.schema import FittedModel
+from bidsssm.model.scoring import is_provisional
 from bidsssm.model.stages import (
     ControlReference,
 )
@@ -20,6 +21,8 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
     if row["status"] == "declined":
         return f"{who}, {model.name}: declined: {row['reason']}"
     results = [row[name] for name in ("decision", "verdict") if pd.notna(row.get(name))]
+    if is_provisional(row):
+        results = [f"{word} (provisional)" for word in results] or ["provisional"]
     reference = model.reference if isinstance(model.reference, ControlReference) else None
     if model.adjustment:
         adjusted = f"adjusted z = {row['z_adjusted']:.2f} (limit {row['z_adjusted_limit']:.2f})"

@@ -1,0 +1,1 @@
+"""Scoring a pattern so that the scanner matters little."""

@@ -1,0 +1,80 @@
+"""How far scanners move a model's z, and how far one scan's own acquisition may have moved it."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bidsssm.core.acquisition import ScannerEffect
+from bidsssm.core.reasons import QcResult, declined, flagged, reason
+from bidsssm.core.records import Array, Record
+from bidsssm.estimators.types import Bools, Floats
+
+MOST_PORTABLE_SHIFT = 0.25  # RMS, of a model that gives verdicts on scanners it does not know
+FLAG_SHIFT = 0.25
+DECLINE_SHIFT = 0.4
+# Anatomy and disease imitate some of each effect, so it counts in full only this many SDs from
+# the derivation's scans, and not at all within half as many.
+_CERTAIN_SDS = 4
+
+
+class Shift(Record):
+    """RMS changes of z between simulated scanners."""
+
+    used: float
+    published: float
+
+
+class ScanShift(NamedTuple):
+    z: float
+    effect: ScannerEffect
+
+    def judged(self, *, is_derived: bool) -> QcResult:
+        """A scan that shaped the model keeps its score, since the model's figures include it."""
+        figures = {"effect": self.effect.value, "shift": self.z}
+        if self.z > DECLINE_SHIFT and not is_derived:
+            return declined(reason("acquisition_too_large", **figures))
+        return flagged([reason("acquisition_shift", **figures)] if self.z > FLAG_SHIFT else [])
+
+
+class AcquisitionCheck(Record):
+    """Each probe, times a prepared scan at the `columns`, is the amount of one effect in it."""
+
+    shifts: dict[ScannerEffect, Shift]
+    columns: Array
+    probes: tuple[Array, ...]
+    effects: tuple[ScannerEffect, ...]
+    reach: tuple[float, ...]  # how far an amount of 1 can move z
+    usual: dict[str, tuple[float, ...]]  # the mean amounts at each site, and under "" at all
+    spread: tuple[float, ...]  # their SDs within sites
+
+    @property
+    def shift(self) -> Shift:
+        """From all effects together but motion, which is of one scan and not of its scanner."""
+        shifts = [shift for effect, shift in self.shifts.items() if effect != ScannerEffect.MOTION]
+        return Shift(
+            used=math.hypot(*(shift.used for shift in shifts)),
+            published=math.hypot(*(shift.published for shift in shifts)),
+        )
+
+    @property
+    def is_portable(self) -> bool:
+        return round(self.shift.used, 2) <= MOST_PORTABLE_SHIFT
+
+    def amounts(self, values: Floats) -> Floats:
+        sampled = values[self.columns]
+        return np.array([probe @ sampled for probe in self.probes])
+
+    def of_scan(self, values: Floats, site: object) -> ScanShift:
+        """The most that any effect may have moved its z, and the plainest of those that may."""
+        excess = np.abs(self.amounts(values) - self.usual.get(str(site), self.usual[""]))
+        sds = excess / self.spread
+        shifts = excess * self.reach * (2 * sds / _CERTAIN_SDS - 1).clip(0, 1)
+        plainest = np.where(shifts >= shifts.max() / 2, sds, 0).argmax()
+        return ScanShift(float(shifts.max()), self.effects[plainest])
+
+    def subset(self, kept: Bools) -> Self:
+        """For some of the model's columns."""
+        stays = kept[self.columns]
+        columns = (np.cumsum(kept) - 1)[self.columns[stays]]
+        return self.changed(columns=columns, probes=tuple(probe[stays] for probe in self.probes))

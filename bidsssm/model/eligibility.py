@@ -1,0 +1,82 @@
+"""Whether a model may pass a verdict on a person, given their scanner and their age."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import OTHER_SCANNER, SCANNER, SITE
+from bidsssm.core.features import Range
+from bidsssm.core.reasons import Reason, reason
+from bidsssm.estimators.types import Floats
+from bidsssm.model.schema import ModelStages
+
+PROVISIONAL = "provisional"
+# The codes of reasons for which a scan keeps its score, and nothing is concluded from it.
+WITHOUT_VERDICT = frozenset(
+    (
+        *("nothing_found", "confounded", "other_age", "lesion"),
+        *("unknown_site", "unstated_site", "unknown_scanner"),
+    )
+)
+_AGE_STEP = 5
+_MOST_YEARS_BEYOND = 15
+_MOST_SHARE_BEYOND = 0.3  # of the nearest age, since a child's brain changes faster
+
+
+def of_the_model(model: ModelStages) -> Reason | None:
+    """Why no scan at all gets a verdict, if that is so."""
+    if model.sites.confounded:
+        return reason("confounded")
+    return reason("nothing_found") if model.found is False else None
+
+
+def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
+    """For each scan that is not known to be from the model's scanners, what follows from that."""
+    if SITE not in facts or of_the_model(model):
+        return [None] * len(facts)
+    sites = tuple(site.name for site in model.sites.known)
+    check = model.acquisition
+
+    def doubt(site: str | None, recorded: str, other: str) -> Reason | None:
+        is_unplaced = bool(sites) and pd.isna(site)
+        if not (other or is_unplaced):
+            return None
+        if not (other or recorded):
+            return reason("unstated_site", sites=sites, told_by=model.sites.told_by)
+        if check and check.is_portable:
+            return reason(PROVISIONAL, recorded=other or recorded)
+        if other:
+            return reason("unknown_scanner", recorded=other)
+        return reason("unknown_site", recorded=recorded, sites=sites)
+
+    return list(map(doubt, facts[SITE], facts[SCANNER], facts[OTHER_SCANNER]))
+
+
+def ages_in(facts: pd.DataFrame) -> Floats:
+    """NaN where there is none."""
+    names = [name for name in facts if str(name).lower() == "age"]
+    if not names or facts[names[0]].dtype.kind != "f":
+        return np.full(len(facts), np.nan)
+    return facts[names[0]].to_numpy()
+
+
+def age_range(ages: Floats) -> Range | None:
+    """Rounded outward, so that neither end is a person's own. None unless most have an age."""
+    known = ages[np.isfinite(ages)]
+    if 2 * len(known) <= len(ages):
+        return None
+    youngest = _AGE_STEP * math.floor(known.min() / _AGE_STEP)
+    return youngest, _AGE_STEP * math.floor(known.max() / _AGE_STEP + 1)
+
+
+def of_the_ages(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
+    if model.ages is None:
+        return [None] * len(facts)
+    low, high = model.ages
+    youngest = low - min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * low)
+    oldest = high + min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * high)
+    return [
+        reason("other_age", age=age, low=low, high=high) if age < youngest or age > oldest else None
+        for age in ages_in(facts).tolist()
+    ]
