@@ -17,6 +17,7 @@ MODULES = (
     "sites",
     "outcomes",
     "alignment",
+    "scanners",
     "deviation",
     "ssm_speed",
     "previous_release",
@@ -67,21 +68,28 @@ def _grid(rows: list[Measurement]) -> list[list[str]]:
         else row.value
         for row in rows
     }
-    return [["", "Target", *columns]] + [
+    table = [["", "Target", *columns]] + [
         [what, target, *(cells.get((what, column), "") for column in columns)]
         for what, target in {row.what: row.target for row in rows}.items()
     ]
+    if any(row.target for row in rows):
+        return table
+    return [[what, *values] for what, _, *values in table]
+
+
+def _markdown(rows: list[Measurement], beside: str) -> str:
+    header, *body = _grid(rows) if rows[0].column else _list(rows, beside)
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *body))
 
 
 def section(name: str) -> str:
     module = importlib.import_module(f"benchmarks.{name}")
     title, _, method = (module.__doc__ or "").partition("\n\n")
-    rows: list[Measurement] = module.measure()
-    header, *body = (
-        _grid(rows) if rows[0].column else _list(rows, getattr(module, "BESIDE", "Target"))
-    )
-    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
-    return "\n".join([f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n", *lines, ""])
+    measured = module.measure()  # the rows of one table, or a list of several tables
+    tables = measured if isinstance(measured[0], list) else [measured]
+    beside = getattr(module, "BESIDE", "Target")
+    heading = f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n"
+    return "\n".join([heading, *(_markdown(rows, beside) for rows in tables)])
 
 
 def main() -> None:
