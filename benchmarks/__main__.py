@@ -18,6 +18,7 @@ MODULES = (
     "outcomes",
     "alignment",
     "scanners",
+    "robust_accuracy",
     "deviation",
     "ssm_speed",
     "previous_release",

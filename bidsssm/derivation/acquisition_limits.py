@@ -14,7 +14,7 @@ from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.estimators.gram import row_products
 from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.types import Floats, Ints
-from bidsssm.model.acquisition_check import AcquisitionCheck, Shift
+from bidsssm.model.acquisition_check import RMS_TO_LIMIT, AcquisitionCheck, Shift
 from bidsssm.model.privacy import rounded
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import LinearDecision
@@ -25,6 +25,7 @@ _MOST_COLUMNS = 2000
 _UNFORESEEN = 0.3
 _USUAL_DEVIATION = 1.5  # a person's z from the cohort's mean, which a loss of contrast shrinks
 _MOST_LOOKED_AT = 500  # scans
+_MOTION_RIDGE = 0.3
 _WINSORISED_SDS = 3
 _LEAST_SPREAD = 0.1  # of the size by which scanners differ
 
@@ -51,9 +52,11 @@ def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCh
         for pattern, sd, published_sd in zip(stages.patterns, *sds, strict=True)
     ]
     reach = max(by_pattern, key=lambda of_pattern: np.linalg.norm(of_pattern.used))
-    # A gain does the same to every brain, so one that is found in a scan holds no surprise.
+    # A gain does the same to every brain. A blur does more to some than to others.
     is_a_gain = changes.contrasts == 0
-    of_scans = [np.where(is_a_gain, each.as_simulated, each.used) for each in by_pattern]
+    of_scans = [
+        np.where(is_a_gain, each.as_simulated, RMS_TO_LIMIT * each.used) for each in by_pattern
+    ]
     furthest = np.max(of_scans, axis=0)
     columns = np.arange(0, stages.space.size, math.ceil(stages.space.size / _MOST_COLUMNS))
     check = AcquisitionCheck(
@@ -98,11 +101,20 @@ def _probes(changes: ScannerChanges, patterns: tuple[LinearDecision, ...], colum
     sampled = np.array([disease[columns] for disease in diseases], dtype=float)
     lengths = np.linalg.norm(sampled, axis=1, keepdims=True)
     basis = scipy.linalg.orth((sampled / lengths.clip(1e-300)).T, rcond=1e-2)
-    sought = changes.size * changes.filter.directions[np.ix_(changes.is_sought, columns)]
-    probes = sought - sought @ basis @ basis.T
-    # Among a few regions, nothing of an effect may be left to tell it by.
-    squares = np.vecdot(probes, probes) + 0.01 * np.vecdot(sought, sought)
-    return probes / squares.clip(1e-300)[:, np.newaxis]
+    whole = changes.size * changes.filter.directions[:, columns].astype(float)
+    left = whole - whole @ basis @ basis.T
+    is_motion = np.array(changes.effects) == ScannerEffect.MOTION
+    others = left[~is_motion]
+    probes = []
+    for at in np.flatnonzero(changes.is_sought):
+        probe = left[at]
+        square = whole[at] @ whole[at]
+        if is_motion[at]:  # which is told from a wider filter by its direction alone
+            gram = others @ others.T + _MOTION_RIDGE * square * np.eye(len(others))
+            probe = probe - np.linalg.lstsq(gram, others @ probe)[0] @ others
+        # Among a few regions, nothing of an effect may be left to tell it by.
+        probes.append(probe / max(probe @ whole[at], 0.01 * square, 1e-300))
+    return np.array(probes)
 
 
 def _usual(
@@ -126,7 +138,7 @@ def _usual(
     means = block_means(amounts, at_site)
     degrees = max(1, len(rows) - len(medians))
     sds = np.sqrt(((amounts - means) ** 2).sum(axis=0) / degrees)
-    sds *= stdtrit(degrees, 0.99) / ndtri(0.99)  # as the SD of a few scans may be far too low
+    sds *= stdtrit(degrees, 0.999) / ndtri(0.999)  # as the SD of a few scans may be far too low
     usual = dict(zip(sites.tolist(), means, strict=True)) | {"": amounts.mean(axis=0)}
     names = [site for site in ("", *cohort.sites.names) if site in usual]
     named = {site: tuple(usual[site].round(2)) for site in names}

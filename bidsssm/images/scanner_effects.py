@@ -185,8 +185,8 @@ def _gains(image: MeanImage) -> Iterator[Change]:
 
 
 def _displacements(image: MeanImage) -> Iterator[Change]:
-    """The other effects mislead the registration by some tenths of a millimetre."""
+    """The other effects mislead the registration by under a millimetre, most in its scale."""
     for axis, along in enumerate(image.places):
         slope = image.slope(axis)
         yield Change(ScannerEffect.ALIGNMENT, 0.3 * slope)
-        yield Change(ScannerEffect.ALIGNMENT, 0.3 * slope * along)
+        yield Change(ScannerEffect.ALIGNMENT, 0.7 * slope * along)

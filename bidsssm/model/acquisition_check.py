@@ -11,11 +11,12 @@ from bidsssm.core.records import Array, Record
 from bidsssm.estimators.types import Bools, Floats
 
 MOST_PORTABLE_SHIFT = 0.25  # RMS, of a model that gives verdicts on scanners it does not know
-FLAG_SHIFT = 0.25
-DECLINE_SHIFT = 0.4
-# Anatomy and disease imitate some of each effect, so it counts in full only this many SDs from
-# the derivation's scans, and not at all within half as many.
-_CERTAIN_SDS = 4
+RMS_TO_LIMIT = 2  # times an RMS shift covers 95% of scans
+FLAG_SHIFT = 0.3
+DECLINE_SHIFT = 0.5
+# Anatomy and disease imitate some of each effect. So it does not count within the first of these
+# many SDs from the derivation's scans, and counts in full only beyond the second.
+_DOUBTFUL_SDS = (3, 5)
 
 
 class Shift(Record):
@@ -61,6 +62,14 @@ class AcquisitionCheck(Record):
     def is_portable(self) -> bool:
         return round(self.shift.used, 2) <= MOST_PORTABLE_SHIFT
 
+    def fits(self, features: int) -> bool:
+        """Whether its parts go with each other, and with a model of so many features."""
+        lengths = set(map(len, (self.probes, self.effects, self.reach, self.spread)))
+        lengths |= set(map(len, self.usual.values()))
+        has_its_columns = all(probe.shape == self.columns.shape for probe in self.probes)
+        is_within = bool(((self.columns >= 0) & (self.columns < features)).all())
+        return len(lengths) == 1 and "" in self.usual and has_its_columns and is_within
+
     def amounts(self, values: Floats) -> Floats:
         sampled = values[self.columns]
         return np.array([probe @ sampled for probe in self.probes])
@@ -69,7 +78,7 @@ class AcquisitionCheck(Record):
         """The most that any effect may have moved its z, and the plainest of those that may."""
         excess = np.abs(self.amounts(values) - self.usual.get(str(site), self.usual[""]))
         sds = excess / self.spread
-        shifts = excess * self.reach * (2 * sds / _CERTAIN_SDS - 1).clip(0, 1)
+        shifts = excess * self.reach * np.interp(sds, _DOUBTFUL_SDS, (0, 1))
         plainest = np.where(shifts >= shifts.max() / 2, sds, 0).argmax()
         return ScanShift(float(shifts.max()), self.effects[plainest])
 

@@ -143,8 +143,13 @@ class ModelStages(Record):
     def _stages_fit(self) -> Self:
         stage = self.preparation
         usual = stage.typical if isinstance(stage, ProfileStage) else stage.means
-        if not usual.shape == self.decision.needs.shape == (self.space.size,):
+        arrays = [usual, self.decision.needs]
+        for pattern in self.patterns:
+            arrays += pattern.arrays
+        if any(array.shape != (self.space.size,) for array in arrays):
             raise ValueError("its weights do not fit its features")
+        if self.acquisition and not self.acquisition.fits(self.space.size):
+            raise ValueError("its check of the acquisition does not fit its features")
         if isinstance(self.decision, DifferentialDecision) != (self.reference.kind == "classes"):
             raise ValueError("its decision does not fit its reference")
         return self

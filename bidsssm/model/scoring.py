@@ -12,7 +12,7 @@ from bidsssm.core.reasons import QcResult, Reason, flagged, reason
 from bidsssm.estimators.statistics import decide
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.model.acquisition_check import FLAG_SHIFT, ScanShift
+from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift
 from bidsssm.model.checks import check_scan
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.eligibility import (
@@ -37,7 +37,6 @@ from bidsssm.model.stages import (
 INDETERMINATE = "indeterminate"
 # These say nothing about the scan itself, as every scan of such a model has them.
 OF_THE_MODEL = ("nothing_found", "confounded")
-_SHIFTS_IN_AN_INTERVAL = 2  # times the RMS shift covers 95% of scans
 
 
 def class_columns(groups: Sequence[str]) -> list[str]:
@@ -204,7 +203,7 @@ def _allowances(model: ModelStages, shifts: list[ScanShift], is_foreign: Bools) 
     if model.acquisition is None:
         return np.zeros(len(is_foreign))
     of_scans = np.array([shift.z for shift in shifts])
-    of_other_scanners = np.hypot(of_scans, _SHIFTS_IN_AN_INTERVAL * model.acquisition.shift.used)
+    of_other_scanners = np.hypot(of_scans, RMS_TO_LIMIT * model.acquisition.shift.used)
     return np.where(is_foreign, of_other_scanners, of_scans * (of_scans > FLAG_SHIFT))
 
 

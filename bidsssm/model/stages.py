@@ -130,6 +130,12 @@ class LinearDecision(Record):
     def needs(self) -> Bools:
         return self.scoring_weights != 0
 
+    @property
+    def arrays(self) -> list[Floats]:
+        """All that have a value for each feature."""
+        of_robust = (self.robust.weights, self.robust.contrast) if self.robust else ()
+        return [self.profile, self.weights, *(array for array in of_robust if array is not None)]
+
     def published(self, values: Floats) -> float:
         return float((values - self.profile) @ self.weights + self.intercept)
 

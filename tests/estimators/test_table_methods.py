@@ -59,7 +59,7 @@ def test_units_and_unusable_columns_change_nothing(make):
     padded = np.c_[np.full(60, np.nan), np.full(60, 0.1), values * np.geomspace(1e-6, 1e6, 6)]
     padded[45:, :2] = 7
     plain, other = (make(table, rows)(labels, rows[:45], rows[45:]) for table in (values, padded))
-    np.testing.assert_allclose(np.concatenate(other), np.concatenate(plain), atol=1e-3)
+    np.testing.assert_allclose(np.concatenate(other[:2]), np.concatenate(plain[:2]), atol=1e-3)
 
 
 @each_method

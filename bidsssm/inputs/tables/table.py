@@ -98,7 +98,7 @@ class Table:
             if name or not place:
                 self._places[header_key(name)].append(place)
         self.columns = list(dict.fromkeys(filter(None, layout.header)))
-        self.has_row_names = not layout.header[0]
+        self.has_row_names = not all(layout.header[:1])
         self._by_place = list(zip(*layout.rows, strict=True)) or [()] * len(layout.header)
         self._plain: dict[str, list[float] | None] = {}
 

@@ -1,0 +1,287 @@
+"""Robust scores, the check of a scan's acquisition, and verdicts on scanners that are new."""
+
+import json
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import ndimage
+
+import bidsssm
+from bidsssm.cli import score
+from bidsssm.demo.scans import Scanner
+from bidsssm.model.file import read_model
+from tests.helpers import (
+    DERIVATION,
+    PD_FLAGS,
+    derive,
+    group_file,
+    group_scores,
+    person_scores,
+    run,
+    sidecar,
+    stats,
+)
+
+SPACE = "MNI152NLin2009aSym"
+PD = {"group_column": "group", "case": "PD", "control": "HC"}
+QUICK = {"permutations": 0, "bootstraps": 0}
+FOLDS = {"folds": 4, "repeats": 1, "inner_folds": 3}
+
+
+def image_of(simulator, seed, severities, scanner=None):
+    """Real people differ from one another far more than the simulator's do."""
+    rng = np.random.default_rng(seed)
+    expression = severities.get("PD", 0) + rng.choice([-1.2, -0.6, 0.6, 1.2])
+    scan = simulator.scan(rng, severities | {"PD": expression}, scanner)
+    return nib.Nifti1Image(scan, simulator.grid.matrix)
+
+
+def people(simulator, count, scanner=None, seed=0, groups=("HC", "PD")):
+    """The same people whatever the scanner."""
+    labels = np.resize(groups, count)
+    images = []
+    for number, label in enumerate(labels):
+        severities = {} if label == "HC" else {label: 4}
+        images.append(image_of(simulator, [seed, number], severities, scanner))
+    ages = np.random.default_rng(seed).uniform(56, 74, count).round()
+    ids = [f"S{seed}N{number:02d}" for number in range(count)]
+    severity = (labels != "HC") + np.arange(count) / 100
+    facts = {"participant_id": ids, "group": labels, "age": ages, "severity": severity}
+    return images, pd.DataFrame(facts)
+
+
+def model_of(images, facts, **keys):
+    return bidsssm.derive(images, facts, space=SPACE, tracer="FDG", **keys)
+
+
+def scores_of(model, images, facts=None, **stated):
+    facts = pd.DataFrame(index=range(len(images))) if facts is None else facts
+    return model.score(images, facts.assign(**stated), space=SPACE, tracer="FDG")
+
+
+@pytest.fixture(scope="module")
+def home(simulator):
+    return people(simulator, 32)
+
+
+@pytest.fixture(scope="module")
+def default(home):
+    return model_of(*home, **PD, **QUICK)
+
+
+@pytest.fixture(scope="module")
+def visitors(simulator):
+    return people(simulator, 8, seed=1)
+
+
+def test_the_published_columns_are_those_of_a_model_that_is_not_robust(home, default, visitors):
+    plain = model_of(*home, **PD, **QUICK, robust=False)
+    np.testing.assert_allclose(default.scores["z_published"], plain.scores["z"], atol=1e-9)
+    np.testing.assert_allclose(default.scores["score_published"], plain.scores["score"], atol=1e-9)
+    assert (default.scores["z"] - plain.scores["z"]).abs().max() > 0.1
+    np.testing.assert_array_equal(default.pattern.get_fdata(), plain.pattern.get_fdata())
+    robust, published = (scores_of(each.model, *visitors) for each in (default, plain))
+    np.testing.assert_allclose(robust["z_published"], published["z"], atol=1e-9)
+    np.testing.assert_array_equal(published["z_published"], published["z"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "used", "published"),
+    [
+        (PD | QUICK, "z", "z_published"),
+        (PD | QUICK | {"components": "shrinkage"}, "z", "z_published"),
+        (PD | QUICK | FOLDS | {"method": "discriminant"}, "z", "z_published"),
+        (QUICK | {"method": "outcome", "outcome": "severity"}, "score", "score_published"),
+    ],
+    ids=["ssm", "shrinkage", "discriminant", "outcome"],
+)
+def test_another_scanner_moves_a_robust_score_less(
+    simulator, home, visitors, keys, used, published
+):
+    model = model_of(*home, **keys).model
+    away, facts = people(simulator, 8, Scanner(blur=5, gradient=0.08), seed=1)
+    before, after = scores_of(model, *visitors), scores_of(model, away, facts)
+    shifts = ((after[[used, published]] - before[[used, published]]) ** 2).mean() ** 0.5
+    assert after[used].notna().all()
+    assert shifts[used] < 0.6 * shifts[published]
+    assert before[used].corr(before[published]) > 0.9
+
+
+@pytest.mark.parametrize("keys", [{}, {"harmonise": "combat"}, {"components": "shrinkage"}])
+def test_a_held_out_score_is_that_of_a_model_without_that_person(home, keys):
+    """With the mask fixed and no realignment, only the simulation's mean image has seen them."""
+    images, facts = home
+    facts = facts.assign(site=np.resize(["A", "A", "B", "B"], len(facts)))
+    keys = PD | QUICK | keys | {"robust": True, "kind": "regions", "realign": False}
+    everyone = model_of(images, facts, **keys).scores
+    others = model_of(images[1:], facts[1:].reset_index(drop=True), **keys).model
+    alone = scores_of(others, images[:1], facts[:1])
+    gap = abs(alone["score"].item() - everyone["score_held_out"].iloc[0])
+    assert gap < 0.03 * everyone["score_held_out"].std()
+
+
+def moved_sideways(image, voxels):
+    values = image.get_fdata()
+    halves = [ndimage.shift(values, (side * voxels, 0, 0), order=1) for side in (-1, 1)]
+    return nib.Nifti1Image(np.mean(halves, axis=0).astype("f4"), image.affine)
+
+
+def test_motion_is_named_once_it_can_move_z(default, visitors):
+    images, facts = visitors
+    before = scores_of(default.model, images, facts)
+    assert (before["status"] == "scored").all()
+    for voxels in (0.2, 0.5, 1):
+        after = scores_of(default.model, [moved_sideways(each, voxels) for each in images], facts)
+        errors = (after["z"] - before["z"])[after["verdict"].notna()]
+        assert (errors.abs() < 0.5).all()
+    assert set(after["reason_codes"]) == {"acquisition_shift"}
+    assert after["reason"].str.contains("head motion").all()
+
+
+def test_a_new_scanner_gets_a_provisional_verdict_that_holds_across_the_shift(default, visitors):
+    at_home = scores_of(default.model, *visitors)
+    away = scores_of(default.model, *visitors, scanner="Vision 600")
+    assert not at_home["provisional"].any() and away["provisional"].all()
+    np.testing.assert_array_equal(away["z"], at_home["z"])
+    assert (away["scanner_shift"] > 0.1).all()
+    np.testing.assert_allclose(away["z_upper"] - at_home["z_upper"], away["scanner_shift"])
+    np.testing.assert_allclose(at_home["z_lower"] - away["z_lower"], away["scanner_shift"])
+    assert {"above", "within"} <= set(away["verdict"])
+
+
+def test_a_z_just_above_the_limit_is_inconclusive_on_a_new_scanner(simulator, default):
+    images = [image_of(simulator, 5, {"PD": each}) for each in np.linspace(0, 5, 40)]
+    at_home = scores_of(default.model, images)
+    away = scores_of(default.model, images, site="Leiden")
+    excess = away["z"] - away["normal_limit"]
+    is_near = (excess > 0) & (excess < away["scanner_shift"])
+    assert is_near.any() and set(at_home["verdict"][is_near]) == {"above"}
+    assert set(away["verdict"][is_near]) == {"inconclusive"}
+    assert set(away["verdict"][excess > away["scanner_shift"]]) == {"above"}
+
+
+@pytest.mark.parametrize(
+    ("in_model", "in_scan", "is_provisional"),
+    [
+        ({}, {"ManufacturersModelName": "Vision"}, True),
+        ({}, {"ReconMethodName": "OSEM"}, False),
+        ({"scanner": "Biograph 64"}, {"ManufacturersModelName": "Vision"}, True),
+        ({"scanner": "Biograph 64"}, {"ManufacturersModelName": "Biograph_64"}, False),
+        ({"scanner": "GE D690"}, {"Manufacturer": "GEMS", "ManufacturersModelName": "D690"}, False),
+        ({"scanner": "Biograph 64"}, {}, False),
+    ],
+)
+def test_a_sidecar_is_held_against_whatever_the_model_records(
+    home, visitors, tmp_path, in_model, in_scan, is_provisional
+):
+    images, facts = home
+    model = model_of(images, facts.assign(**in_model), **PD, **QUICK).model
+    visitors[0][1].to_filename(tmp_path / "scan.nii.gz")
+    (tmp_path / "scan.json").write_text(json.dumps(in_scan))
+    (row,) = scores_of(model, [tmp_path / "scan.nii.gz"]).itertuples()
+    assert (row.verdict, row.provisional) == ("above", is_provisional)
+
+
+def test_scanners_are_not_heeded_by_a_model_that_was_told_not_to(home, visitors):
+    model = model_of(*home, **PD, **QUICK, site_column=False).model
+    assert not scores_of(model, *visitors, scanner="Vision")["provisional"].any()
+
+
+def test_a_model_of_several_sites_and_ages_gives_a_provisional_verdict_too(home, visitors):
+    images, facts = home
+    facts = facts.assign(site=np.resize(["A", "A", "B", "B"], len(facts)))
+    model = model_of(images, facts, **PD, **QUICK, covariates=["age"]).model
+    at_a, at_b, away = (scores_of(model, *visitors, site=site) for site in "ABC")
+    assert away["provisional"].all() and away["verdict"].notna().all()
+    between = (at_a["z_adjusted"] + at_b["z_adjusted"]) / 2
+    np.testing.assert_allclose(away["z_adjusted"], between, atol=0.15)
+    assert scores_of(model, *visitors)["verdict"].isna().all()
+
+
+def test_a_model_that_scanners_still_move_says_so_and_gives_no_provisional_verdict(home, visitors):
+    plain = model_of(*home, **PD, **QUICK, robust=False)
+    assert any("gives no verdict on a scanner" in warning for warning in plain.warnings)
+    away = scores_of(plain.model, *visitors, scanner="Vision")
+    assert away["verdict"].isna().all() and not away["provisional"].any()
+    assert away["z"].notna().all()
+
+
+def test_calibration_keeps_the_filter_and_removes_the_mark(simulator, default, visitors, tmp_path):
+    default.model.save(tmp_path / "PDRP_model.zip")
+    images, facts = people(simulator, 10, seed=2, groups=("HC",))
+    keys = {"method": "calibrate", "model": tmp_path / "PDRP_model.zip", "control": "HC"}
+    local = model_of(images, facts.assign(scanner="Vision"), group_column="group", **keys).model
+    before = scores_of(default.model, *visitors, scanner="Vision")
+    after = scores_of(local, *visitors, scanner="Vision")
+    assert not after["provisional"].any() and (after["status"] == "scored").all()
+    np.testing.assert_allclose(after["score"], before["score"], atol=1e-6)
+    assert after["z_published"].corr(before["z_published"]) == pytest.approx(1)
+    assert scores_of(local, *visitors, scanner="Other")["provisional"].all()
+    with pytest.raises(bidsssm.InputError, match="with robust scoring"):
+        model_of(images, facts, group_column="group", robust=False, **keys)
+
+
+def test_a_pattern_image_is_filtered_only_if_patients_can_choose_the_strength(
+    simulator, default, visitors, tmp_path
+):
+    default.pattern.to_filename(tmp_path / "pattern.nii.gz")
+    images, facts = people(simulator, 24, seed=3)
+    keys = {"method": "calibrate", "weights": tmp_path / "pattern.nii.gz", "permutations": 99}
+    alone = model_of(images, facts, group_column="group", control="HC", **keys)
+    np.testing.assert_array_equal(alone.scores["z"], alone.scores["z_published"])
+    chosen = model_of(images, facts, **PD, **keys)
+    assert chosen.model.found
+    plain = model_of(images, facts, **PD, **keys, robust=False)
+    np.testing.assert_allclose(chosen.scores["z_published"], plain.scores["z"], atol=1e-6)
+    away, _ = people(simulator, 8, Scanner(gradient=0.1), seed=1)
+    shifts = scores_of(chosen.model, away).filter(like="z") - scores_of(
+        chosen.model, visitors[0]
+    ).filter(like="z")
+    assert shifts["z"].abs().mean() < 0.5 * shifts["z_published"].abs().mean()
+
+
+@pytest.mark.parametrize(("age", "has_verdict"), [(7, False), (38, False), (45, True), (88, True)])
+def test_a_person_far_outside_the_controls_ages_gets_no_verdict(
+    default, visitors, age, has_verdict
+):
+    (row,) = scores_of(default.model, visitors[0][:1], age=[age]).itertuples()
+    assert isinstance(row.verdict, str) == has_verdict and np.isfinite(row.z)
+    assert (row.reason_codes == "other_age") != has_verdict
+
+
+def test_a_provisional_result_is_marked_wherever_it_appears(default, visitors, tmp_path):
+    scan = tmp_path / "scan.nii.gz"
+    visitors[0][1].to_filename(scan)
+    default.model.save(model := tmp_path / "PDRP_model.zip")
+    options = ["--model", model, "--output-dir", tmp_path / "out", "--space", SPACE, "--id", "A"]
+    first = run(scan, *options, "--session", "1", "--fact", "scanner=Vision", command=score.main)
+    assert "above (provisional)" in first.text
+    assert "Provisional result." in (tmp_path / "out/sub-A.html").read_text()
+    assert person_scores(tmp_path / "out", "pattern")["provisional"].item()
+    visitors[0][3].to_filename(scan)
+    run(scan, *options, "--session", "2", command=score.main)
+    page = (tmp_path / "out/sub-A.html").read_text()
+    assert "Provisional result." not in page and "the result is provisional" in page
+
+
+def test_the_group_report_gives_each_effects_shift(cohort, derived, tmp_path):
+    shifts = stats(derived, "scannershifts").set_index("effect")
+    total = shifts.loc["All of these together"]
+    assert total["robust"] < 0.6 * total["published"]
+    assert sidecar(derived)["ScannerShift"]["Used"] == pytest.approx(total["robust"], abs=0.006)
+    run(cohort, tmp_path / "plain", "group", *PD_FLAGS, *DERIVATION, "--no-robust")
+    np.testing.assert_allclose(
+        group_scores(tmp_path / "plain")["z"], group_scores(derived)["z_published"], atol=1e-9
+    )
+    assert read_model(group_file(tmp_path / "plain", "model.zip")).decision.robust is None
+
+
+def test_a_differential_is_robust_and_provisional_too(diseases, tmp_path):
+    keys = {"method": "differential", "case": None, "cases": ["PD", "MSA"], **FOLDS}
+    plain = keys | {"robust": False}
+    derive(diseases, tmp_path / "out", Robust=keys, Plain=plain)
+    robust, published = (group_scores(tmp_path / "out", name) for name in ("Robust", "Plain"))
+    np.testing.assert_allclose(robust["z_published_PD"], published["z_PD"], atol=1e-6)
+    assert (robust["z_PD"] - published["z_PD"]).abs().max() > 0.1
