@@ -8,6 +8,10 @@ attenuation and sensitivity. They were fixed before robust scoring was tuned, an
 the simulation that it learns from. Each is named in its scans' sidecars, so the model knows that it
 is another. A shift is the change from the original scan's z, over the scans that get one.
 
+The 17 controls of that cohort are older than the derivation's, and several are above the limit on
+their own scanner. So the share of controls is also given for all 50, each judged by one of three
+models that were derived without them.
+
 The same 30 scans are also altered, with no scanner recorded. A wide loss of 30% is planted in the
 17 controls among them: that is disease, and must not be taken for a scanner.
 
@@ -22,7 +26,7 @@ import shutil
 import subprocess
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import nibabel as nib
@@ -60,7 +64,7 @@ def seeded(purpose: str, person: str) -> np.random.Generator:
 
 def run(dataset: Path, out: Path, level: str, *flags: str | Path) -> pd.DataFrame:
     """The table of scores that the command writes."""
-    command = [BIDSSSM, dataset, out, level, *flags, "--nprocs", "1"]
+    command = [BIDSSSM, dataset, out, level, *flags]
     finished = subprocess.run(command, capture_output=True, text=True)
     # A run that declines every scan has not failed, whatever its exit code.
     if not (out / "scores.tsv").exists():
@@ -87,6 +91,10 @@ def reconstructed(scanner: Scanner, person: str, cache: Path) -> Path:
     return path
 
 
+def _recorded(scanner: Scanner) -> dict[str, str]:
+    return {"Manufacturer": "Simulated", "ManufacturersModelName": scanner.name}
+
+
 class Judge:
     """Derives the default model, and compares new scans' scores with their originals'."""
 
@@ -95,6 +103,7 @@ class Judge:
         self.cache = Path(os.environ.get("BIDSSSM_SCANNER_CACHE", folder / "reconstructed"))
         self.model = folder / "model"
         everyone = pd.read_csv(source() / "participants.tsv", sep="\t", index_col="participant_id")
+        self.everyone = everyone
         self.people = everyone[everyone["cohort"] == "validation"]
         self.controls = self.people.index[self.people["diagnosis"] == CONTROL]
         self.real_scores = run(
@@ -104,12 +113,24 @@ class Judge:
 
     def on_scanner(self, scanner: Scanner) -> pd.DataFrame:
         scans = {person: reconstructed(scanner, person, self.cache) for person in self.people.index}
-        recorded = {"Manufacturer": "Simulated", "ManufacturersModelName": scanner.name}
-        scores = self._with_shift(self._score(scans, recorded))
+        scores = self._with_shift(self._score(scans, _recorded(scanner)))
         return scores.assign(
             published_shift=scores["z_published"] - self.before["z_published"],
             is_control=scores.index.isin(self.controls),
         )
+
+    def other_controls(self, scanners: Sequence[Scanner]) -> Iterator[pd.DataFrame]:
+        """Each half of the derivation's controls, under a model with the 17 in their place."""
+        everyone = self.everyone
+        is_left = (everyone["diagnosis"] == CONTROL) & (everyone["cohort"] == "derivation")
+        unused_patients = self.people.index.difference(self.controls)
+        for half in (0, 1):
+            people = everyone.index[is_left][half::2]
+            model = self.folder / f"without-half-{half}"
+            run(source(), model, "group", *CONTRAST, "--exclude", *people, *unused_patients)
+            for scanner in scanners:
+                scans = {person: reconstructed(scanner, person, self.cache) for person in people}
+                yield self._score(scans, _recorded(scanner), model)
 
     def on_altered(self, people: Iterable[str], alter: Alter) -> dict[str, pd.DataFrame]:
         scans: dict[str, dict[str, Path]] = {}
@@ -123,7 +144,9 @@ class Judge:
                     scans.setdefault(name, {})[person] = path
             return {name: self._with_shift(self._score(scans[name], {})) for name in scans}
 
-    def _score(self, scans: dict[str, Path], recorded: dict[str, str]) -> pd.DataFrame:
+    def _score(
+        self, scans: dict[str, Path], recorded: dict[str, str], model: Path | None = None
+    ) -> pd.DataFrame:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             dataset = Path(folder, "data")
             for person, scan in scans.items():
@@ -136,9 +159,11 @@ class Judge:
             description = "dataset_description.json"
             shutil.copyfile(source() / description, dataset / description)
             # No diagnosis: the product must not learn the new scanner from its controls.
-            facts = self.people.loc[list(scans), ["age", "sex"]]
+            facts = self.everyone.loc[list(scans), ["age", "sex"]]
             facts.to_csv(dataset / "participants.tsv", sep="\t")
-            scores = run(dataset, Path(folder, "out"), "participant", "--model", self.model)
+            scores = run(
+                dataset, Path(folder, "out"), "participant", "--model", model or self.model
+            )
         return scores.loc[list(scans)]
 
     def _with_shift(self, scores: pd.DataFrame) -> pd.DataFrame:
@@ -153,15 +178,17 @@ def _rms_and_largest(shifts: pd.Series) -> str:
     return f"{_rms(shifts):.2f}, {shifts.abs().max():.2f}"
 
 
+def _provisionally_above(scores: pd.DataFrame) -> float:
+    return float(((scores["verdict"] == "above") & (scores["provisional"] == "true")).mean())
+
+
 def scanner_figures(scores: pd.DataFrame) -> list[Measurement]:
     """With the targets, which hold for all the scanners pooled."""
     both = scores.dropna(subset=["shift", "published_shift"])
     published = _rms(both["published_shift"])
     ratio = _rms(both["shift"]) / published
     with_verdict = float(scores["verdict"].notna().mean())
-    controls = scores[scores["is_control"]]
-    is_above = (controls["verdict"] == "above") & (controls["provisional"] == "true")
-    above = float(is_above.mean())
+    above = _provisionally_above(scores[scores["is_control"]])
     return [
         Measurement("Scans with a z", f"{len(both)} of {len(scores)}"),
         Measurement(
@@ -173,11 +200,13 @@ def scanner_figures(scores: pd.DataFrame) -> list[Measurement]:
         Measurement("Shift of `z`: RMS, largest", _rms_and_largest(both["shift"])),
         Measurement("Ratio of the RMS shifts", f"{ratio:.2f}", "at most 0.4", ratio <= 0.4),
         Measurement("Keep a verdict", f"{with_verdict:.1%}", "over 90%", with_verdict > 0.9),
-        Measurement("Controls provisionally `above`", f"{above:.1%}", "at most 8%", above <= 0.08),
+        Measurement(
+            "The 17 controls, provisionally `above`", f"{above:.1%}", "at most 8%", above <= 0.08
+        ),
     ]
 
 
-def scanner_tables(judge: Judge, scanners: Iterable[Scanner]) -> list[list[Measurement]]:
+def scanner_tables(judge: Judge, scanners: Sequence[Scanner]) -> list[list[Measurement]]:
     """All the scanners pooled, and then each."""
     scores = {scanner.name: judge.on_scanner(scanner) for scanner in scanners}
     each = [
@@ -185,7 +214,17 @@ def scanner_tables(judge: Judge, scanners: Iterable[Scanner]) -> list[list[Measu
         for name in scores
         for figure in scanner_figures(scores[name])
     ]
-    return [scanner_figures(pd.concat(scores.values())), each]
+    pooled = pd.concat(scores.values())
+    at_home = float((judge.before.loc[judge.controls, "verdict"] == "above").mean())
+    controls = pd.concat([pooled[pooled["is_control"]], *judge.other_controls(scanners)])
+    above = _provisionally_above(controls)
+    of_controls = [
+        Measurement("The 17 controls, `above` on their own scanner", f"{at_home:.1%}"),
+        Measurement(
+            "All 50 controls, provisionally `above`", f"{above:.1%}", "at most 8%", above <= 0.08
+        ),
+    ]
+    return [scanner_figures(pooled) + of_controls, each]
 
 
 def accident_rows(judge: Judge) -> Iterator[Measurement]:
