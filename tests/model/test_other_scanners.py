@@ -285,3 +285,16 @@ def test_a_differential_is_robust_and_provisional_too(diseases, tmp_path):
     robust, published = (group_scores(tmp_path / "out", name) for name in ("Robust", "Plain"))
     np.testing.assert_allclose(robust["z_published_PD"], published["z_PD"], atol=1e-6)
     assert (robust["z_PD"] - published["z_PD"]).abs().max() > 0.1
+
+
+def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
+    """A faint disease lies in no leading component, where the paper's rule looks for it."""
+    rng = np.random.default_rng(0)
+    images = []
+    for number in range(40):
+        unrelated = {"PD": rng.normal(0, 2), "PSP": rng.normal(0, 3)}
+        scan = simulator.scan(rng, unrelated | {"MSA": number % 2 * 1.0})
+        images.append(nib.Nifti1Image(scan, simulator.grid.matrix))
+    facts = pd.DataFrame({"group": ["HC", "PD"] * 20})
+    assert "clearly higher held-out AUC" in repr(model_of(images, facts, **PD, **QUICK))
+    assert "clearly higher" not in repr(default)

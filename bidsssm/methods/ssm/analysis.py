@@ -20,13 +20,14 @@ from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
 from bidsssm.estimators.statistics import Estimate, auc, group_p, pearson
 from bidsssm.estimators.types import AnyArray, Floats, Ints
 from bidsssm.methods.ssm.components import LeadingComponents, leading_components
+from bidsssm.methods.ssm.rival import ShrinkageRival
 from bidsssm.methods.ssm.sensitivity import Sensitivity, sensitivity_of
 from bidsssm.methods.ssm.settings import SsmSettings
 from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
 from bidsssm.validation.blocks import Loop, LoopResults, run_loops
 from bidsssm.validation.change import two_groups
-from bidsssm.validation.cross_validation import CvPlan, CvResult, bootstrap
-from bidsssm.validation.performance import APPARENT, PROSPECTIVE, auc_difference
+from bidsssm.validation.cross_validation import CvPlan, bootstrap
+from bidsssm.validation.performance import APPARENT, PROSPECTIVE
 from bidsssm.validation.targets import Target, TwoGroups
 
 
@@ -38,7 +39,7 @@ class SsmDetails:
     separated: bool  # the weights are Firth's
     in_sample_p: float | None
     stability: Stability | None
-    shrinkage_gain: Estimate | None  # its held-out AUC less the paper's rule's, on the same folds
+    shrinkage_gain: Estimate | None  # in held-out AUC over the paper's rule, if that is clear
     is_pooled: bool = False  # the rule's own pattern would have shown one person
     # These need to know which scans the model declines.
     sensitivity: Sensitivity | None = None
@@ -75,11 +76,9 @@ class SsmPlan:
         ssm: Ssm = self.prepared.whole(task)
         self.whole = ssm.fit(target.values, target.train)
         self.robust = self.prepared.robust_fit(task)
-        self.shrinkage = None
+        self.rival = None
         if self.robust and not target.within_person and settings.takes_the_papers_rule:
-            rival = settings.model_copy(update={"components": "shrinkage"})
-            rival_task = ssm_task(rival, self.prepared, context.seed)
-            self.shrinkage = CvPlan(rival_task, options.for_a_rival(), "shrinkage")
+            self.rival = ShrinkageRival(settings, self.prepared, options)
         refit = partial(_weights, ssm, target.values)
         self.validation = CvPlan(task, options)
         self.resamples = bootstrap(refit, target, settings.bootstraps, context.seed)
@@ -87,7 +86,7 @@ class SsmPlan:
 
     @property
     def loops(self) -> list[Loop[Any]]:
-        of_the_rival = self.shrinkage.loops if self.shrinkage else []
+        of_the_rival = self.rival.loops if self.rival else []
         return [*self.validation.loops, *of_the_rival, self.resamples, self.influence]
 
     def finish(self, results: LoopResults) -> AnalysisResult[SsmDetails]:
@@ -148,7 +147,7 @@ class SsmPlan:
             separated=bool(whole.combination.separated[0]),
             in_sample_p=in_sample_p,
             stability=stability_of(pattern.weights, results.of(self.resamples), prepared),
-            shrinkage_gain=self._shrinkage_gain(validation, results),
+            shrinkage_gain=self.rival.gain(validation, results) if self.rival else None,
         )
         return MethodFit(
             cohort=self.cohort,
@@ -167,13 +166,6 @@ class SsmPlan:
             influence=results.successes(self.influence),
             cautions=cautions,
         )
-
-    def _shrinkage_gain(self, validation: CvResult, results: LoopResults) -> Estimate | None:
-        if self.shrinkage is None:
-            return None
-        target = self.prepared.target
-        rival = self.shrinkage.finish(results).outcomes(target)
-        return auc_difference(rival, validation.outcomes(target))
 
     def _pooled(self) -> AnalysisResult[SsmDetails]:
         """The difference between the groups' means, in which everyone weighs the same."""

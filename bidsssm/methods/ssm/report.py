@@ -71,9 +71,8 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
     )
     if len(result.model.groups) == 1:
         particular += ReportPart(summary=list(result.model.cautions[-1:]))
-    gain = details.shrinkage_gain
-    if gain and gain.lower > 0:
-        particular += ReportPart(summary=[_shrinkage_is_better(gain)])
+    if details.shrinkage_gain:
+        particular += ReportPart(summary=[_shrinkage_is_better(details.shrinkage_gain)])
     if details.sensitivity:
         particular += _sensitivity(details.sensitivity, settings, result)
     if (

@@ -35,6 +35,7 @@ from bidsssm.report.sections.headline import standing
 from bidsssm.report.sections.individual import brief, individual_part
 from bidsssm.report.sections.person_result import PersonResult
 from bidsssm.report.sections.profile import profile_rows
+from bidsssm.report.wording import joined
 
 _FACTS = {
     "age": "Age",
@@ -163,6 +164,8 @@ def _score_charts(results: list[PersonResult]) -> list[Block]:
             "This person with the 95% interval, beside the middle 50% (bar) and 90% (line) of "
             "each reference group."
         )
+        if provisional := [result.model.name for result in results if result.is_provisional]:
+            caption += f" Provisional for {joined(provisional)}."
         charts.append(Chart("Scores", caption, (ProfilePanel(ranges, "z", "model", "z", ""),)))
     ordered = [(result.model, result.sessions) for result in results if result.ordered]
     if chart := trajectory(ordered):
