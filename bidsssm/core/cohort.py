@@ -157,6 +157,8 @@ class Measurements:
     failures: dict[int, Reason] = field(default_factory=dict)  # why a scan was set aside, by row
     edges: Floats | None = None  # (n,) the brightness of each image's outermost voxels
     fits: dict[str, RegistrationQc] = field(default_factory=dict)  # by feature set
+    # By feature set, if any scan was cut off: (n, 2, ...) at its ceiling, and under its floor.
+    cutoffs: dict[str, Floats] = field(default_factory=dict)
     signed: bool = False  # whether negative values are measurements
     # Each feature set under each normalisation, "raw" included.
     variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)

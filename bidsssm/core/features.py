@@ -300,6 +300,8 @@ class ImageRecipe(FileRecipe):
     # Other programs blur zeros into the brain's edge, and new scans must get the same edge.
     blurs_edge: bool = False
     sharp_edge: bool = False  # a mask was the last thing done to all the scans
+    # The shares of the brain that were usually at a file's ceiling and under its floor, if known.
+    usual_cutoffs: tuple[float, float] | None = None
 
 
 class SegmentationRecipe(ImageRecipe):

@@ -7,7 +7,12 @@ import numpy as np
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.features import ImageRecipe, Recipe
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.derivation.selection import bright_voxels
+from bidsssm.derivation.settings import Masked
 from bidsssm.images.template import usual_widths
+from bidsssm.model.cutoff_check import cutoff_shares
+from bidsssm.model.privacy import rounded
 from bidsssm.model.registration_qc import fitted_sets
 
 _SHARP_EDGE = 0.3
@@ -30,6 +35,45 @@ def with_local_limits(cohort: Cohort, data: Measurements) -> Cohort:
 
 
 def with_measured_edge(cohort: Cohort, data: Measurements) -> Cohort:
+    """With where the derivation's scans end, in space and in their values."""
+    rows = np.flatnonzero(cohort.deriving).tolist()
+    recipes = tuple(
+        cast(Recipe, with_usual_values(recipe, data, rows))
+        if isinstance(recipe, ImageRecipe)
+        else recipe
+        for recipe in cohort.recipes
+    )
+    return _with_sharp_edge(replace(cohort, recipes=recipes), data)
+
+
+def with_usual_values(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> ImageRecipe:
+    """With what the scans `rows` have in common, and so is no fault in another."""
+    return recipe.changed(usual_cutoffs=_usual_cutoffs(recipe, data, rows))
+
+
+def _usual_cutoffs(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> tuple[float, float]:
+    """A calibrated model also allows what its origin did."""
+    usual = np.array(recipe.usual_cutoffs or (0.0, 0.0))
+    cutoffs = data.cutoffs.get(recipe.name)
+    if cutoffs is not None and 2 * sum(cutoffs[row].any() for row in rows) >= len(rows):
+        brain = _in_the_brain(data, rows)
+        shares = [cutoff_shares(recipe, brain, row) for row in rows]
+        usual = np.maximum(usual, np.median(shares, axis=0))
+    clipped, thresholded = (rounded(share, 1) for share in usual)  # a median is one person's
+    return clipped, thresholded
+
+
+def _in_the_brain(data: Measurements, rows: list[int]) -> Measurements:
+    """No mask has been chosen yet, so the voxels that are bright in most scans stand in for it."""
+    if not isinstance(data.space, VoxelSpace):
+        return data
+    times_bright = sum(bright_voxels(Masked(), data.rows[row], signed=data.signed) for row in rows)
+    return replace(
+        data, space=data.space.subset(np.asarray(2 * times_bright >= len(rows))), rows=[]
+    )
+
+
+def _with_sharp_edge(cohort: Cohort, data: Measurements) -> Cohort:
     """Scans that were masked after their smoothing have a sharp edge, and new ones must keep it."""
     if data.edges is None or data.signed or not data.edges[cohort.deriving].min() >= _SHARP_EDGE:
         return cohort

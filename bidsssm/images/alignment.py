@@ -99,6 +99,7 @@ class Normalise:
         misfit, _ = _misfit(on_lattice, warp.affine, template)
         near = moved((template.mean > 0).astype(float), template.grid, self.grid) > 0.01
         placed = np.where(near, placed, np.nan)
+        scan = scan.then(scan.values, normalised_by=warp.affine)
         return Scan(placed, self.grid, scan.notes).then(placed, edge=np.nan, misfit=misfit)
 
 
@@ -142,6 +143,7 @@ class Realign:
         if self.moves and misfit == Misfit.NONE:
             aligned = moved(volume, scan.grid, self.grid, mapping)
             scan = replace(scan, grid=self.grid, values=aligned)
+            scan = scan.then(aligned, realigned_by=mapping)
         return scan.then(
             scan.values,
             misfit=scan.notes.get("misfit") or misfit,

@@ -1,4 +1,4 @@
-"""Reading NIfTI images: the header first, and then one frame at a time."""
+"""Reading NIfTI images: the header, one frame at a time, and where its values were cut off."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,13 +21,17 @@ from nibabel.volumeutils import array_from_file
 from bidsssm.core.errors import refusal, require_file
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.spaces import Grid
-from bidsssm.estimators.types import AnyArray, Floats
+from bidsssm.estimators.types import AnyArray, Bools, Floats
 
 MOST_VOXELS_PER_AXIS = 512
 MOST_FRAMES = 1000
 _TEMPLATE_CODE = 3  # and up: Talairach, MNI, another template
 _SAME_PLACE_MM = 1.0
 _GZIP_FRAMING = 31
+_BAND = 0.03  # of a frame's maximum; wide enough for a ceiling that has since been resampled
+_FEWEST_AT_A_CEILING = 8  # voxels
+_LEAST_FLOOR = 0.125  # of the bright voxels' value
+_ABRUPT = 0.005  # the share of voxels within a tenth above a threshold; a natural tail has fewer
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -188,6 +192,46 @@ def _with_true_zeros(frame: Floats, proxy: Any) -> Floats:
     if proxy.inter and proxy.dtype.kind in "iu":
         frame[np.abs(frame) < 0.5001 * abs(proxy.slope)] = 0
     return frame
+
+
+def at_ceiling(frame: Floats) -> Bools | None:
+    """The voxels in which higher values were piled up. None if there is no such pile.
+
+    A histogram thins out toward its top, also one of a few coarse levels. So a band of values
+    that is fuller than the next one down, and has next to nothing over it, is a ceiling.
+    """
+    highest = frame.max(where=np.isfinite(frame), initial=0)
+    upper = (frame > highest / 2) & (frame <= highest)
+    if not upper.any():
+        return None
+    band = ((1 - frame[upper] / highest) / _BAND).astype(int)  # counted from the top
+    counts = np.bincount(band)
+    piles = [
+        at
+        for at, lower in pairwise(np.flatnonzero(counts))
+        if counts[at] > max(_FEWEST_AT_A_CEILING, counts[lower])
+        # Interpolation overshoots a ceiling, so the band just over it does not count.
+        and counts[at] > 10 * counts[: max(0, at - 1)].sum()
+    ]
+    if not piles:
+        return None
+    upper[upper] = band == max(piles, key=lambda at: counts[at])
+    return upper
+
+
+def under_floor(frame: Floats) -> Bools | None:
+    """The voxels that a threshold emptied or raised. None if the low values fade out."""
+    values = frame[np.isfinite(frame) & (frame != 0)]
+    if not len(values):
+        return None
+    floor = values.min()
+    is_abrupt = (values < 1.1 * floor).mean() > _ABRUPT
+    if floor < 0 or not is_abrupt or floor < _LEAST_FLOOR * np.percentile(values, 95):
+        return None
+    # In a file of a few coarse levels, the lowest is just one step up from zero.
+    if values.min(where=values > 1.001 * floor, initial=np.inf) > 1.9 * floor:
+        return None
+    return ~(frame > floor)
 
 
 def read_volume(path: ImageFile) -> tuple[Floats, Grid]:

@@ -5,7 +5,7 @@ From the first step on, NaN and nothing else marks what was not measured.
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from bidsssm.core.spaces import Atlas, Grid, nearest_voxels, preview
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import read_labels, regional_coverage, regional_means
 from bidsssm.images.frames import average_frames
-from bidsssm.images.nifti import ImageFile, read_frames
+from bidsssm.images.nifti import ImageFile, at_ceiling, read_frames, under_floor
 from bidsssm.images.normalisation import frame_motions, with_unseen_planes
 from bidsssm.images.registration import moved
 from bidsssm.images.resolution import FWHM_PER_SIGMA
@@ -31,6 +31,7 @@ from bidsssm.images.resolution import FWHM_PER_SIGMA
 _SAME_PLACE = 1e-3  # of a voxel
 _REACH_OF_A_BLUR = 0.05  # the share of a voxel's kernel that must lie on measured ones
 _PROBE_SPACING_MM = 8
+_CUTOFF_SPACING_MM = 4
 _TISSUE_FLOOR = 0.01  # of the maximum: no tissue is a value, and it needs a logarithm
 
 
@@ -85,6 +86,7 @@ def resample(volume: AnyArray, source: Grid, target: Grid, *, nearest: bool = Fa
     if source == target:
         return volume
     mapping = np.linalg.solve(source.matrix, target.matrix)
+    mapping[3] = 0, 0, 0, 1  # which scipy demands exactly
     corner = np.array([*target.shape, 1])
     coincide = (np.abs(mapping - mapping.round()) @ corner).max() < _SAME_PLACE
 
@@ -206,11 +208,39 @@ class SampleSegmentation:
         return scan.then(by_name.to_numpy(), labelled=labelled * voxel_mm3)
 
 
+class _CutoffWatch:
+    """Gathers where frames were cut off as they are read, before anything blurs that."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.steps = np.maximum(1, (_CUTOFF_SPACING_MM / grid.voxel_mm + 0.01).astype(int))
+        self.affine = grid.matrix @ np.diag([*self.steps, 1])
+        self.cut: Floats | None = None  # (2, x, y, z) at the ceiling, and under the floor
+
+    def passing(self, frames: Iterable[Floats], weights: list[float]) -> Iterator[Floats]:
+        x, y, z = self.steps
+        for frame, weight in zip(frames, weights, strict=True):
+            sampled = np.ascontiguousarray(frame[::x, ::y, ::z])
+            for end, is_cut in enumerate((at_ceiling(sampled), under_floor(sampled))):
+                if is_cut is None:
+                    continue
+                if self.cut is None:
+                    self.cut = np.zeros((2, *sampled.shape), dtype=np.float32)
+                self.cut[end] += weight * is_cut
+            yield frame
+
+    @property
+    def notes(self) -> dict[str, Floats]:
+        return {} if self.cut is None else {"cut_as_read": self.cut, "cut_affine": self.affine}
+
+
 @dataclass(frozen=True)
 class ScanJob:
-    """One image, the weights of its frames, and the steps that follow."""
+    """One image, the weights of its frames, and the steps that follow.
 
-    version: ClassVar[int] = 1
+    The `inspections` only take notes, of the volume that the last step is about to sample.
+    """
+
+    version: ClassVar[int] = 2
     participant: str
     image: ImageFile
     grid: Grid
@@ -218,11 +248,13 @@ class ScanJob:
     zero_is_measured: bool
     steps: tuple[PreparationStep, ...]
     corrects_motion: bool = False
+    finds_cutoffs: bool = False
+    inspections: tuple[PreparationStep, ...] = ()
 
     @property
     def first(self) -> "ScanJob":
         """Up to the steps that depend on the cohort."""
-        return replace(self, steps=self.steps[:1])
+        return replace(self, steps=self.steps[:1], inspections=())
 
     def run(self, store: "ScanStore") -> Scan:
         """The prepared scan. It goes on from the first step's result, if the store has that."""
@@ -232,7 +264,7 @@ class ScanJob:
         else:
             scan = self._read()
             remaining = self.steps
-        for step in remaining:
+        for step in (*remaining[:-1], *self.inspections, remaining[-1]):
             scan = step(scan)
         return scan
 
@@ -241,13 +273,16 @@ class ScanJob:
         used = np.flatnonzero(self.frame_weights).tolist()
         weights = [self.frame_weights[at] for at in used]
         frames = read_frames(self.image, used)
+        watch = _CutoffWatch(grid)
+        if self.finds_cutoffs:
+            frames = watch.passing(frames, weights)
         if len(used) == 1:
             (volume,) = frames
             unmeasured = np.isinf(volume)
             if not self.zero_is_measured:
                 unmeasured |= volume == 0
             volume[unmeasured] = np.nan
-            return Scan(volume, grid).then(volume, made_up=0.0)
+            return Scan(volume, grid).then(volume, made_up=0.0, **watch.notes)
         if self.corrects_motion:
             motions = frame_motions(frames, grid, weights)
             frames = (
@@ -256,7 +291,8 @@ class ScanJob:
             )
         volume, made_up = average_frames(zip(weights, frames, strict=True), faint=1e-4)
         # In a scanner's own image, the noise around the head is empty in one frame or another.
-        return Scan(volume, grid).then(volume, made_up=0.0 if self.corrects_motion else made_up)
+        made_up = 0.0 if self.corrects_motion else made_up
+        return Scan(volume, grid).then(volume, made_up=made_up, **watch.notes)
 
     @cached_property
     def digest(self) -> str:
@@ -264,9 +300,10 @@ class ScanJob:
         segmentations = [step.path for step in self.steps if isinstance(step, SampleSegmentation)]
         files = [self.image, *segmentations]
         stamps = [file_stamp(file) if isinstance(file, Path) else file.stamp for file in files]
-        steps = [(type(step).__name__, step.version, _settings(step)) for step in self.steps]
+        every_step = (*self.steps, *self.inspections)
+        steps = [(type(step).__name__, step.version, _settings(step)) for step in every_step]
         reading = (self.version, self.frame_weights, self.zero_is_measured, self.corrects_motion)
-        key = repr((np.__version__, scipy.__version__, stamps, reading, steps))
+        key = repr((np.__version__, scipy.__version__, stamps, reading, self.finds_cutoffs, steps))
         return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 

@@ -10,6 +10,7 @@ from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.cutoff_check import judge_cutoffs
 from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Decision, MeasureStage, ProfileStage, RadialDecision
@@ -54,9 +55,29 @@ def check_scan(
         fit_qc = judge_fit(template, fits, row)
         # What is missing from a scan that could not be normalised says nothing.
         qc = fit_qc.joined(qc) if fits.figures.at[row, "is_native"] else qc.joined(fit_qc)
+    qc = _with_cause(qc, judge_kind(model.used_recipes, data, row))
     if not qc.is_declined:
         qc = qc.joined(judge_lesions(model, data, row))
     return qc, figures
+
+
+def judge_kind(recipes: Sequence[Recipe], data: Measurements, row: int) -> QcResult:
+    """Whether a person's images hold values of the kind that the derivation's did."""
+    qc = QcResult()
+    for recipe in recipes:
+        if isinstance(recipe, ImageRecipe):
+            qc = qc.joined(judge_cutoffs(recipe, data, row))
+    return qc
+
+
+def _with_cause(qc: QcResult, of_kind: QcResult) -> QcResult:
+    """Values of another kind mislead other checks, and the user needs to hear the cause."""
+    if not (qc.is_declined and of_kind.is_declined):
+        return qc.joined(of_kind)
+    code = qc.reasons[0].code
+    if code in ("unlike_derivation", "too_little_covered"):
+        return declined(*qc.reasons, *of_kind.reasons)
+    return of_kind if code == "mirrored" else qc
 
 
 def _check_measures(model: ModelStages, values: Floats, *, is_known: bool) -> QcResult:

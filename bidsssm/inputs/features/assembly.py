@@ -64,6 +64,7 @@ def assemble(sets: Sequence[FeatureSet], store: ScanStore) -> Measurements:
         doubts=doubts,
         variants={name: variant for part in parts for name, variant in part.variants.items()},
         fits={name: fit for part in parts for name, fit in part.fits.items()},
+        cutoffs={name: cut for part in parts for name, cut in part.cutoffs.items()},
     )
 
 
@@ -84,6 +85,7 @@ def _measurements(features: FeatureSet, store: ScanStore) -> Measurements:
         coverage=notes.get("coverage"),
         edges=notes.get("edge"),
         fits={recipe.name: _registration_qc(features, notes)} if "misfit" in notes else {},
+        cutoffs={recipe.name: notes["cutoffs"]} if "cutoffs" in notes else {},
         doubts={
             row: (reason("empty_frames", share=share),)
             for row, share in enumerate(notes.get("made_up", ()))

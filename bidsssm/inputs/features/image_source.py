@@ -43,6 +43,7 @@ from bidsssm.inputs.features.common_kind import (
     units_of,
 )
 from bidsssm.inputs.features.compatibility import attenuation_fault, doubts_about, timing_fault
+from bidsssm.inputs.features.cutoffs import cutoff_steps
 from bidsssm.inputs.features.feature_set import Doubts, FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.features.file_choice import can_be_normalised, is_normalised_for
 from bidsssm.inputs.features.smoothness import USUAL_FWHM, Smoothness
@@ -207,6 +208,7 @@ class ImageSource:
     def _job(self, recipe: ImageRecipe, key: Key, sampling: tuple[PreparationStep, ...]) -> ScanJob:
         is_native = is_normalised_for(self.files[key], recipe)
         fwhm = self.smoothness[key].lacking(recipe, is_native=is_native)
+        locating = cutoff_steps(recipe)
         job = ScanJob(
             participant=key[0],
             image=self.files[key].image,
@@ -215,6 +217,8 @@ class ImageSource:
             zero_is_measured=recipe.zero_is_measured,
             steps=(Smooth(fwhm, recipe.blurs_edge), *sampling),
             corrects_motion=is_native,
+            finds_cutoffs=bool(locating),
+            inspections=locating,
         )
         if not isinstance(recipe, TemplateRecipe):
             return job

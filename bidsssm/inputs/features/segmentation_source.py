@@ -10,6 +10,7 @@ from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.core.features import RegionFeatures, SegmentationRecipe
 from bidsssm.core.reasons import QcResult
 from bidsssm.images.preparation import SampleSegmentation, ScanJob
+from bidsssm.inputs.features.cutoffs import LocateCutoffs
 from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.features.image_source import ImageSource
 from bidsssm.inputs.files import with_ending
@@ -80,7 +81,7 @@ class SegmentationSource:
                 continue
             with problems.collect():
                 sampling = self._sampling(recipe, image, segmentation)
-                jobs.append(replace(job, steps=(*job.steps, sampling)))
+                jobs.append(_ending_with(job, sampling))
         problems.raise_any()
         return replace(features, images=jobs)
 
@@ -110,6 +111,14 @@ class SegmentationSource:
         )
         side_by_side = scan.path.parent == labels.path.parent and "space" not in labels.entities
         return space_of(scan) == space_of(labels) and (is_stated or same_grid or side_by_side)
+
+
+def _ending_with(job: ScanJob, sampling: SampleSegmentation) -> ScanJob:
+    job = replace(job, steps=(*job.steps, sampling))
+    if sampling.measure == "volume" or job.zero_is_measured:
+        return job
+    locating = LocateCutoffs(segmentation=sampling, regions=sampling.regions)
+    return replace(job, finds_cutoffs=True, inspections=(locating,))
 
 
 def _names_of(file: ScanFile) -> dict[int, str]:
