@@ -117,6 +117,8 @@ class Cohort:
 
 
 FIT_FIGURES = ("likeness", "side", "resolution_mm", "smoothed_mm", "moved_mm")
+# Of uptake: white matter and striatum over the brightest grey matter, and the dimmest over white.
+CONTRASTS = ("white_matter", "striatum", "grey_matter")
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,7 @@ class Measurements:
     fits: dict[str, RegistrationQc] = field(default_factory=dict)  # by feature set
     # By feature set, if any scan was cut off: (n, 2, ...) at its ceiling, and under its floor.
     cutoffs: dict[str, Floats] = field(default_factory=dict)
+    contrasts: dict[str, Floats] = field(default_factory=dict)  # by feature set: (n, `CONTRASTS`)
     signed: bool = False  # whether negative values are measurements
     # Each feature set under each normalisation, "raw" included.
     variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)

@@ -302,6 +302,7 @@ class ImageRecipe(FileRecipe):
     sharp_edge: bool = False  # a mask was the last thing done to all the scans
     # The shares of the brain that were usually at a file's ceiling and under its floor, if known.
     usual_cutoffs: tuple[float, float] | None = None
+    contrast_limits: dict[str, float] = Field(default_factory=dict)  # beyond them: another tracer
 
 
 class SegmentationRecipe(ImageRecipe):

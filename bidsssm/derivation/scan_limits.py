@@ -14,6 +14,7 @@ from bidsssm.images.template import usual_widths
 from bidsssm.model.cutoff_check import cutoff_shares
 from bidsssm.model.privacy import rounded
 from bidsssm.model.registration_qc import fitted_sets
+from bidsssm.model.tracer_check import contrast_limits
 
 _SHARP_EDGE = 0.3
 
@@ -36,9 +37,11 @@ def with_local_limits(cohort: Cohort, data: Measurements) -> Cohort:
 
 def with_measured_edge(cohort: Cohort, data: Measurements) -> Cohort:
     """With where the derivation's scans end, in space and in their values."""
-    rows = np.flatnonzero(cohort.deriving).tolist()
+    # One scan of each person, so that a stored figure is never mostly one person's.
+    _, firsts = np.unique(cohort.participants[cohort.deriving], return_index=True)
+    rows = np.flatnonzero(cohort.deriving)[firsts].tolist()
     recipes = tuple(
-        cast(Recipe, with_usual_values(recipe, data, rows))
+        cast(Recipe, _with_usual_values(recipe, data, rows))
         if isinstance(recipe, ImageRecipe)
         else recipe
         for recipe in cohort.recipes
@@ -46,9 +49,12 @@ def with_measured_edge(cohort: Cohort, data: Measurements) -> Cohort:
     return _with_sharp_edge(replace(cohort, recipes=recipes), data)
 
 
-def with_usual_values(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> ImageRecipe:
+def _with_usual_values(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> ImageRecipe:
     """With what the scans `rows` have in common, and so is no fault in another."""
-    return recipe.changed(usual_cutoffs=_usual_cutoffs(recipe, data, rows))
+    limits = recipe.contrast_limits  # an origin's, which has seen patients too
+    if not limits and recipe.name in data.contrasts:
+        limits = contrast_limits(data.contrasts[recipe.name][rows])
+    return recipe.changed(usual_cutoffs=_usual_cutoffs(recipe, data, rows), contrast_limits=limits)
 
 
 def _usual_cutoffs(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from bidsssm.model.cutoff_check import judge_cutoffs
 from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Decision, MeasureStage, ProfileStage, RadialDecision
+from bidsssm.model.tracer_check import judge_tracer
 
 FLAG_COVERAGE = 0.99
 DECLINE_COVERAGE = 0.95
@@ -53,20 +54,22 @@ def check_scan(
         return declined(data.failures[row]), figures
     for _, template, fits in fitted_sets(model.used_recipes, data):
         fit_qc = judge_fit(template, fits, row)
-        # What is missing from a scan that could not be normalised says nothing.
-        qc = fit_qc.joined(qc) if fits.figures.at[row, "is_native"] else qc.joined(fit_qc)
-    qc = _with_cause(qc, judge_kind(model.used_recipes, data, row))
+        is_native = fits.figures.at[row, "is_native"]
+        qc = fit_qc.joined(qc) if is_native else qc.joined(fit_qc)
+        if is_native and fits.figures.at[row, "misfit"]:
+            return qc, figures  # the values of a scan that could not be normalised say nothing
+    qc = _with_cause(qc, _judge_kind(model.used_recipes, data, row))
     if not qc.is_declined:
         qc = qc.joined(judge_lesions(model, data, row))
     return qc, figures
 
 
-def judge_kind(recipes: Sequence[Recipe], data: Measurements, row: int) -> QcResult:
+def _judge_kind(recipes: Sequence[Recipe], data: Measurements, row: int) -> QcResult:
     """Whether a person's images hold values of the kind that the derivation's did."""
     qc = QcResult()
     for recipe in recipes:
         if isinstance(recipe, ImageRecipe):
-            qc = qc.joined(judge_cutoffs(recipe, data, row))
+            qc = qc.joined(judge_cutoffs(recipe, data, row)).joined(judge_tracer(recipe, data, row))
     return qc
 
 
@@ -75,7 +78,7 @@ def _with_cause(qc: QcResult, of_kind: QcResult) -> QcResult:
     if not (qc.is_declined and of_kind.is_declined):
         return qc.joined(of_kind)
     code = qc.reasons[0].code
-    if code in ("unlike_derivation", "too_little_covered"):
+    if code in ("unlike_derivation", "too_little_covered", "not_aligned"):
         return declined(*qc.reasons, *of_kind.reasons)
     return of_kind if code == "mirrored" else qc
 

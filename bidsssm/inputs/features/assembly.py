@@ -65,6 +65,7 @@ def assemble(sets: Sequence[FeatureSet], store: ScanStore) -> Measurements:
         variants={name: variant for part in parts for name, variant in part.variants.items()},
         fits={name: fit for part in parts for name, fit in part.fits.items()},
         cutoffs={name: cut for part in parts for name, cut in part.cutoffs.items()},
+        contrasts={name: ratios for part in parts for name, ratios in part.contrasts.items()},
     )
 
 
@@ -86,6 +87,7 @@ def _measurements(features: FeatureSet, store: ScanStore) -> Measurements:
         edges=notes.get("edge"),
         fits={recipe.name: _registration_qc(features, notes)} if "misfit" in notes else {},
         cutoffs={recipe.name: notes["cutoffs"]} if "cutoffs" in notes else {},
+        contrasts={recipe.name: notes["contrasts"]} if "contrasts" in notes else {},
         doubts={
             row: (reason("empty_frames", share=share),)
             for row, share in enumerate(notes.get("made_up", ()))

@@ -48,6 +48,7 @@ from bidsssm.inputs.features.feature_set import Doubts, FeatureSet, chosen_names
 from bidsssm.inputs.features.file_choice import can_be_normalised, is_normalised_for
 from bidsssm.inputs.features.smoothness import USUAL_FWHM, Smoothness
 from bidsssm.inputs.features.templates import starting_point
+from bidsssm.inputs.features.tissue_contrasts import contrast_steps
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.masks_and_atlases import load_atlas
 from bidsssm.inputs.scan_table import ScanFile
@@ -218,7 +219,7 @@ class ImageSource:
             steps=(Smooth(fwhm, recipe.blurs_edge), *sampling),
             corrects_motion=is_native,
             finds_cutoffs=bool(locating),
-            inspections=locating,
+            inspections=(*locating, *contrast_steps(recipe)),
         )
         if not isinstance(recipe, TemplateRecipe):
             return job
