@@ -28,7 +28,8 @@ MOST_FRAMES = 1000
 _TEMPLATE_CODE = 3  # and up: Talairach, MNI, another template
 _SAME_PLACE_MM = 1.0
 _GZIP_FRAMING = 31
-_BAND = 0.03  # of a frame's maximum; wide enough for a ceiling that has since been resampled
+_BAND = 0.03  # of a frame's maximum
+_ROUNDING = 1e-4  # of it too, as when each slice was stored with a scale of its own
 _FEWEST_AT_A_CEILING = 8  # voxels
 _LEAST_FLOOR = 0.125  # of the bright voxels' value
 _ABRUPT = 0.005  # the share of voxels within a tenth above a threshold; a natural tail has fewer
@@ -197,26 +198,46 @@ def _with_true_zeros(frame: Floats, proxy: Any) -> Floats:
 def at_ceiling(frame: Floats) -> Bools | None:
     """The voxels in which higher values were piled up. None if there is no such pile.
 
-    A histogram thins out toward its top, also one of a few coarse levels. So a band of values
-    that is fuller than the next one down, and has next to nothing over it, is a ceiling.
+    A histogram thins out toward its top, also one of a few coarse levels. So values near the top
+    that are commoner than those below them are a ceiling.
     """
     highest = frame.max(where=np.isfinite(frame), initial=0)
     upper = (frame > highest / 2) & (frame <= highest)
     if not upper.any():
         return None
-    band = ((1 - frame[upper] / highest) / _BAND).astype(int)  # counted from the top
-    counts = np.bincount(band)
+    depth = 1 - frame[upper] / highest
+    piled_up = _fullest_band(depth)
+    if piled_up is None:
+        piled_up = _plateau(depth)
+    if piled_up is None:
+        return None
+    upper[upper] = piled_up
+    return upper
+
+
+def _fullest_band(depth: Floats) -> Bools | None:
+    """Finds a ceiling that interpolation has roughened. `depth` is below the maximum."""
+    band = (depth / _BAND).astype(int)
+    counts = np.bincount(band, minlength=round(1 / _BAND))
     piles = [
         at
         for at, lower in pairwise(np.flatnonzero(counts))
-        if counts[at] > max(_FEWEST_AT_A_CEILING, counts[lower])
-        # Interpolation overshoots a ceiling, so the band just over it does not count.
+        # One band may hold more of a file's levels than the next, but not than the next two.
+        if counts[at] > max(_FEWEST_AT_A_CEILING, counts[lower], counts[at + 2])
+        # Splines overshoot a ceiling into the band over it, and no further.
         and counts[at] > 10 * counts[: max(0, at - 1)].sum()
     ]
-    if not piles:
+    return band == max(piles, key=lambda at: counts[at]) if piles else None
+
+
+def _plateau(depth: Floats) -> Bools | None:
+    """Finds a smaller ceiling, whose voxels all have the very same value."""
+    at_top = depth < _ROUNDING
+    lower = depth[~at_top]
+    if not len(lower):
         return None
-    upper[upper] = band == max(piles, key=lambda at: counts[at])
-    return upper
+    at_next_level = np.count_nonzero(lower < lower.min() + _ROUNDING)
+    return at_top if at_top.sum() > max(_FEWEST_AT_A_CEILING, 2 * at_next_level) else None
 
 
 def under_floor(frame: Floats) -> Bools | None:

@@ -11,7 +11,7 @@ from bidsssm.images.preparation import resample
 from bidsssm.images.template import lattice_of
 
 # Shares of what is analysed.
-_MOST_CLIPPED = 0.02
+_MOST_CLIPPED = 0.025
 _MOST_THRESHOLDED = 0.01
 _TIMES_USUAL = 3  # where the derivation's scans have a ceiling or a floor too
 

@@ -45,8 +45,9 @@ class LocateCutoffs:
             atlas, _ = read_labels(self.segmentation.path, self.segmentation.names, all_named=False)
         assert atlas is not None
         shares = np.nan_to_num(regional_means(is_cut, placed.matrix, atlas))
-        # Each region counts alike in a pattern, however small it is.
-        return float(shares[np.isin(atlas.regions, self.regions)].sum() / len(self.regions))
+        # The root mean square, since a pattern may rest on a few regions, such as the putamen.
+        squares = shares[np.isin(atlas.regions, self.regions)] ** 2
+        return float(np.sqrt(squares.sum() / len(self.regions)))
 
 
 def cutoff_steps(recipe: ImageRecipe) -> tuple[PreparationStep, ...]:
