@@ -280,6 +280,7 @@ class FileRecipe(BaseRecipe):
     window: Range | None = None
     window_from_injection: bool = True  # or else from the scan's own time zero
     static_window: Range | None = None  # what static scans stated, without a `window`
+    untimed: bool = False  # its scans stated no minutes, so any `window` is a later user's
 
     @property
     def in_mni(self) -> bool:

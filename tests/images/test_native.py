@@ -300,7 +300,7 @@ def test_what_is_assumed_or_doubtful_about_a_loose_scan_is_said(out, model, nati
     early, silent, amyloid = (tmp_path / f"{name}.nii" for name in sidecars)
     clinic(out, tmp_path / "out", early, silent, "--visits")
     page = (tmp_path / "out" / "sub-early.html").read_text()
-    assert "taken to be 18FFDG" in page and "ses-1 is flagged: it is of minutes 0 to 2" in page
+    assert "taken to be 18FFDG" in page and "is an early phase: minutes 0 to 2" in page
     assert (
         "could be either"
         in clinic(out, tmp_path / "b", silent, "--fact", "scan_date=03/04/2019", expect=64).text

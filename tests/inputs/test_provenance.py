@@ -103,6 +103,41 @@ def test_static_scans_state_their_minutes_too(brains, patient):
     assert list(scores_of(brains, **scans)["status"]) == ["declined", "scored"]
 
 
+def test_early_frames_are_declined_by_a_model_whose_scans_gave_no_times(brains, patient):
+    model_of(brains, TracerName="FDG")
+    timed = {"TracerName": "FDG", "FrameDuration": [600], "InjectionStart": 0}
+    scores = scores_of(
+        brains,
+        early=(patient, MNI, timed | {"FrameTimesStart": [0]}),
+        late=(patient, MNI, timed | {"FrameTimesStart": [1800]}),
+        ownclock=(
+            patient,
+            MNI,
+            {"TracerName": "FDG", "FrameTimesStart": [0], "FrameDuration": [600]},
+        ),
+    )
+    assert list(scores["status"]) == ["declined", "scored", "scored"]
+    assert scores.at["early", "reason_codes"] == "early_phase"
+
+
+@pytest.mark.parametrize("times", [{}, {"FrameTimesStart": [1800], "FrameDuration": [1800]}])
+def test_an_early_window_is_refused_by_a_model_of_late_static_scans(brains, patient, times):
+    model_of(brains, TracerName="FDG", **times)
+    hour = {"FrameTimesStart": list(range(0, 3600, 600)), "FrameDuration": [600] * 6}
+    stem = pet_stem(describe("new"), "sub-a", MNI)
+    put_image(stem, frames(patient), brains[1], **hour, InjectionStart=0)
+    command = ("new", "out", "participant", "--model", "model", "--window")
+    assert "is an early phase" in run(*command, 0, 10, expect=65).text
+    run(*command, 30, 60)
+
+
+def test_a_model_of_early_frames_scores_early_frames(brains, patient):
+    hour = {"FrameTimesStart": list(range(0, 3600, 600)), "FrameDuration": [600] * 6}
+    hour |= {"InjectionStart": 0}
+    model_of(brains, frames, features={"window": [0, 10]}, **hour)
+    assert list(scores_of(brains, early=(frames(patient), MNI, hour))["status"]) == ["scored"]
+
+
 def test_a_window_on_the_frames_own_clock_still_runs_and_says_so(brains):
     keys = LATE | {"FrameTimesStart": list(range(0, 1800, 300)), "InjectionStart": -1800}
     model_of(brains, frames, features={"window": [0, 30]}, **keys)

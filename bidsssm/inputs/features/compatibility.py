@@ -6,7 +6,7 @@ from bidsssm.core.errors import Problems
 from bidsssm.core.features import FileRecipe, ImageRecipe, TemplateRecipe, VoxelRecipe
 from bidsssm.core.reasons import QcResult, Reason, declined, reason
 from bidsssm.core.words import words_of
-from bidsssm.images.frames import is_other_phase, stated_window
+from bidsssm.images.frames import Window, is_other_phase, stated_window
 from bidsssm.images.nifti import read_header
 from bidsssm.inputs.features.common_kind import TECHNIQUE, entities_of, is_defining, units_of
 from bidsssm.inputs.features.file_choice import (
@@ -19,11 +19,11 @@ from bidsssm.inputs.features.file_choice import (
 )
 from bidsssm.inputs.features.sidecar_keys import DEFINING_KEYS, description_of
 from bidsssm.inputs.features.smoothness import Smoothness
-from bidsssm.inputs.features.tracers import tracer_key, tracer_of
+from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key, tracer_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 
-_FLOW_MINUTES = 15
+_FLOW_MINUTES = 15  # frames that centre on an earlier time mostly show blood flow
 # What a sidecar's AttenuationCorrection, or the label of a reconstruction, says of its lack.
 _UNCORRECTED = {
     *("none", "no", "false", "nac", "noac", "nonac", "uncorrected", "notcorrected"),
@@ -75,6 +75,8 @@ def _fault(file: ScanFile, recipe: FileRecipe) -> Reason | None:
     is_static = read_header(file.image).frames == 1
     if is_static and (fault := timing_fault(file, recipe)):
         return fault
+    if (early := _early_minutes(file, recipe)) and _is_of_late_uptake(file, recipe):
+        return reason("early_phase", window=early)
     if is_normalised_for(file, recipe):
         return attenuation_fault(file)
     return Smoothness.of(file).fault(recipe)
@@ -130,6 +132,32 @@ def timing_fault(file: ScanFile, recipe: FileRecipe) -> Reason | None:
     return reason("other_minutes", window=tuple(window), usual=tuple(usual)) if is_off else None
 
 
+def _early_minutes(file: ScanFile, recipe: FileRecipe) -> Window | None:
+    """Those to be scored, if they show blood flow and the pattern's are not known to."""
+    # Without the time of the injection, a clock's zero may be the start of a late scan.
+    if "InjectionStart" not in file.sidecar:
+        return None
+    window = recipe.window or stated_window(file.sidecar, file.path)
+    if window is None or not _is_early(window):
+        return None
+    if recipe.static_window:
+        is_alike = _is_early(recipe.static_window) or not is_other_phase(
+            window, recipe.static_window
+        )
+        return None if is_alike else window
+    return window if recipe.untimed or not recipe.window else None
+
+
+def _is_early(window: Window) -> bool:
+    return sum(window) / 2 < _FLOW_MINUTES
+
+
+def _is_of_late_uptake(file: ScanFile, recipe: FileRecipe) -> bool:
+    """The tracers that we know are all read late. Another may be one of flow, as water is."""
+    tracer = recipe.tracer or tracer_of(file) or ""
+    return bool(recipe.static_window) or tracer_key(tracer) in KNOWN_TRACERS
+
+
 def doubts_about(file: ScanFile, recipe: FileRecipe) -> list[Reason]:
     """How a file that can be scored may yet differ from the pattern's scans."""
     of_name = _technique_doubts(file, recipe) if file.has_bids_name else _assumed_kind(file, recipe)
@@ -143,12 +171,8 @@ def _tracer_doubts(file: ScanFile, recipe: FileRecipe) -> list[Reason]:
         doubts.append(reason("tracer_assumed", tracer=recipe.tracer))
     if tracer and not recipe.tracer:
         doubts.append(reason("models_tracer_assumed", tracer=tracer))
-    window = stated_window(file.sidecar, file.path) if "InjectionStart" in file.sidecar else None
-    is_untimed_fdg = tracer_key(tracer or "") == "fdg" and not (
-        recipe.window or recipe.static_window
-    )
-    if is_untimed_fdg and window and window[1] < _FLOW_MINUTES:
-        doubts.append(reason("early_frames", window=tuple(window)))
+    if early := _early_minutes(file, recipe):
+        doubts.append(reason("early_frames", window=early))
     return doubts
 
 

@@ -166,6 +166,7 @@ class ImageSource:
             described=shared_description(self.where, every_file),
             window=window,
             static_window=_median(stated_windows) if stated_windows and window is None else None,
+            untimed=window is None and not stated_windows,
             zero_is_measured=is_tissue,
             blurs_edge=is_tissue or came_smoothed,
             prior_fwhm=tuple(widths),
