@@ -1,15 +1,17 @@
 """Whether a scan belongs with the derivation's, and a person's values within their range."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.features import MAY_BE_EMPTY, ImageRecipe, Range, Recipe, TableRecipe
 from bidsssm.core.reasons import QcResult, declined, flagged, reason
-from bidsssm.core.spaces import MeasureSpace
+from bidsssm.core.spaces import MeasureSpace, VoxelSpace
 from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.anatomy_check import has_detail_in_place
 from bidsssm.model.cutoff_check import judge_cutoffs
 from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
 from bidsssm.model.schema import ModelStages
@@ -102,14 +104,15 @@ def _check_profile(
     rms, correlation = compare_profile(stage, data, row)
     # The derivation has already taken its own scans' empty regions as missing values.
     is_imputed = is_derived and isinstance(model.space, MeasureSpace)
-    qc = judge_profile(
-        stage,
-        1 if is_imputed and coverage < DECLINE_COVERAGE else coverage,
-        rms,
-        correlation,
-        is_aligned=has_usual_shape(model.used_recipes, stage, data, row),
-        is_table=data.is_table,
+    counted_coverage = 1 if is_imputed and coverage < DECLINE_COVERAGE else coverage
+    judge = partial(
+        judge_profile, stage, counted_coverage, rms, correlation, is_table=data.is_table
     )
+    qc = judge(is_aligned=_has_usual_fit(model.used_recipes, stage, data, row))
+    if qc.is_declined and _has_usual_detail(model.used_recipes, stage, data, row):
+        # It keeps its flag, as a milder scan does: only a fit to the mean image can lift that.
+        unusual = reason("unusual", **_profile_figures(stage, rms, correlation))
+        qc = judge(is_aligned=True).joined(flagged([unusual]))
     if isinstance(model.space, MeasureSpace):
         empty = tuple(np.array(model.space.labels)[~is_valid(values, signed=stage.signed)])
         if empty and (qc.reasons or is_derived):
@@ -139,6 +142,25 @@ def has_usual_shape(
     An image shows that by its anatomy. A row of a table does so if it is like the others in all
     but its lowest quarter of regions.
     """
+    evidence = (recipes, checks, data, row)
+    return _has_usual_fit(*evidence) or _has_usual_detail(*evidence)
+
+
+def _has_usual_detail(
+    recipes: Sequence[Recipe], checks: ProfileStage, data: Measurements, row: int
+) -> bool:
+    """For voxels that were fitted to no mean image, and are far enough from the rest to need it."""
+    if not isinstance(data.space, VoxelSpace) or checks.signed or fitted_sets(recipes, data):
+        return False
+    rms, _ = compare_profile(checks, data, row)
+    if not rms >= _USUAL_RMS * checks.rms:
+        return False
+    return has_detail_in_place(data.space, data.rows[row], checks.typical)
+
+
+def _has_usual_fit(
+    recipes: Sequence[Recipe], checks: ProfileStage, data: Measurements, row: int
+) -> bool:
     if not data.is_table:
         return is_aligned(recipes, data, row)
     valid = is_valid(data.rows[row])
@@ -188,21 +210,27 @@ def judge_profile(
     # A scan as near to the mean as the others is like them, however flat that mean is.
     is_like = is_aligned or distance < _USUAL_RMS
     likeness = 1 if checks.correlation is None or is_like else correlation / checks.correlation
-    figures = {
-        "distance": distance,
-        "correlation": correlation,
-        "usual_correlation": checks.correlation,
-    }
     is_far_and_unlike = distance > _DECLINE_RMS and likeness < _LOW_CORRELATION
     if distance > _EXTREME_RMS or likeness < _NO_CORRELATION or is_far_and_unlike:
+        figures = _profile_figures(checks, rms, correlation)
         return declined(reason("unlike_derivation", **figures, is_table=is_table))
     doubts = []
     if coverage < FLAG_COVERAGE:
         doubts.append(reason("partly_covered", coverage=coverage))
     furthest = _FLAG_ALIGNED_RMS if is_aligned else _FLAG_RMS
     if distance > furthest or likeness < _LOW_CORRELATION:
-        doubts.append(reason("unusual", **figures))
+        doubts.append(reason("unusual", **_profile_figures(checks, rms, correlation)))
     return flagged(doubts)
+
+
+def _profile_figures(
+    checks: ProfileStage, rms: float, correlation: float
+) -> dict[str, float | None]:
+    return {
+        "distance": rms / max(checks.rms, 1e-12),
+        "correlation": correlation,
+        "usual_correlation": checks.correlation,
+    }
 
 
 def unscorable(checks: ProfileStage, data: Measurements) -> Bools:
