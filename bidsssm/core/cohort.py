@@ -120,6 +120,8 @@ class Cohort:
 
 
 FIT_FIGURES = ("likeness", "side", "resolution_mm", "smoothed_mm", "moved_mm")
+# Of uptake: white matter and striatum over the brightest grey matter, and the dimmest over white.
+CONTRASTS = ("white_matter", "striatum", "grey_matter")
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,9 @@ class Measurements:
     failures: dict[int, Reason] = field(default_factory=dict)  # why a scan was set aside, by row
     edges: Floats | None = None  # (n,) the brightness of each image's outermost voxels
     fits: dict[str, RegistrationQc] = field(default_factory=dict)  # by feature set
+    # By feature set, if any scan was cut off: (n, 2, ...) at its ceiling, and under its floor.
+    cutoffs: dict[str, Floats] = field(default_factory=dict)
+    contrasts: dict[str, Floats] = field(default_factory=dict)  # by feature set: (n, `CONTRASTS`)
     signed: bool = False  # whether negative values are measurements
     # Each feature set under each normalisation, "raw" included.
     variants: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)

@@ -280,6 +280,7 @@ class FileRecipe(BaseRecipe):
     window: Range | None = None
     window_from_injection: bool = True  # or else from the scan's own time zero
     static_window: Range | None = None  # what static scans stated, without a `window`
+    untimed: bool = False  # its scans stated no minutes, so any `window` is a later user's
 
     @property
     def in_mni(self) -> bool:
@@ -300,6 +301,9 @@ class ImageRecipe(FileRecipe):
     # Other programs blur zeros into the brain's edge, and new scans must get the same edge.
     blurs_edge: bool = False
     sharp_edge: bool = False  # a mask was the last thing done to all the scans
+    # The shares of the brain that were usually at a file's ceiling and under its floor, if known.
+    usual_cutoffs: tuple[float, float] | None = None
+    contrast_limits: dict[str, float] = Field(default_factory=dict)  # beyond them: another tracer
 
 
 class SegmentationRecipe(ImageRecipe):

@@ -1,4 +1,4 @@
-"""Reading NIfTI images: the header first, and then one frame at a time."""
+"""Reading NIfTI images: the header, one frame at a time, and where its values were cut off."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,13 +21,18 @@ from nibabel.volumeutils import array_from_file
 from bidsssm.core.errors import refusal, require_file
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.spaces import Grid
-from bidsssm.estimators.types import AnyArray, Floats
+from bidsssm.estimators.types import AnyArray, Bools, Floats
 
 MOST_VOXELS_PER_AXIS = 512
 MOST_FRAMES = 1000
 _TEMPLATE_CODE = 3  # and up: Talairach, MNI, another template
 _SAME_PLACE_MM = 1.0
 _GZIP_FRAMING = 31
+_BAND = 0.03  # of a frame's maximum
+_ROUNDING = 1e-4  # of it too, as when each slice was stored with a scale of its own
+_FEWEST_AT_A_CEILING = 8  # voxels
+_LEAST_FLOOR = 0.125  # of the bright voxels' value
+_ABRUPT = 0.005  # the share of voxels within a tenth above a threshold; a natural tail has fewer
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -188,6 +193,66 @@ def _with_true_zeros(frame: Floats, proxy: Any) -> Floats:
     if proxy.inter and proxy.dtype.kind in "iu":
         frame[np.abs(frame) < 0.5001 * abs(proxy.slope)] = 0
     return frame
+
+
+def at_ceiling(frame: Floats) -> Bools | None:
+    """The voxels in which higher values were piled up. None if there is no such pile.
+
+    A histogram thins out toward its top, also one of a few coarse levels. So values near the top
+    that are commoner than those below them are a ceiling.
+    """
+    highest = frame.max(where=np.isfinite(frame), initial=0)
+    upper = (frame > highest / 2) & (frame <= highest)
+    if not upper.any():
+        return None
+    depth = 1 - frame[upper] / highest
+    piled_up = _fullest_band(depth)
+    if piled_up is None:
+        piled_up = _plateau(depth)
+    if piled_up is None:
+        return None
+    upper[upper] = piled_up
+    return upper
+
+
+def _fullest_band(depth: Floats) -> Bools | None:
+    """Finds a ceiling that interpolation has roughened. `depth` is below the maximum."""
+    band = (depth / _BAND).astype(int)
+    counts = np.bincount(band, minlength=round(1 / _BAND))
+    piles = [
+        at
+        for at, lower in pairwise(np.flatnonzero(counts))
+        # One band may hold more of a file's levels than the next, but not than the next two.
+        if counts[at] > max(_FEWEST_AT_A_CEILING, counts[lower], counts[at + 2])
+        # Splines overshoot a ceiling into the band over it, and no further.
+        and counts[at] > 10 * counts[: max(0, at - 1)].sum()
+    ]
+    return band == max(piles, key=lambda at: counts[at]) if piles else None
+
+
+def _plateau(depth: Floats) -> Bools | None:
+    """Finds a smaller ceiling, whose voxels all have the very same value."""
+    at_top = depth < _ROUNDING
+    lower = depth[~at_top]
+    if not len(lower):
+        return None
+    at_next_level = np.count_nonzero(lower < lower.min() + _ROUNDING)
+    return at_top if at_top.sum() > max(_FEWEST_AT_A_CEILING, 2 * at_next_level) else None
+
+
+def under_floor(frame: Floats) -> Bools | None:
+    """The voxels that a threshold emptied or raised. None if the low values fade out."""
+    values = frame[np.isfinite(frame) & (frame != 0)]
+    if not len(values):
+        return None
+    floor = values.min()
+    is_abrupt = (values < 1.1 * floor).mean() > _ABRUPT
+    if floor < 0 or not is_abrupt or floor < _LEAST_FLOOR * np.percentile(values, 95):
+        return None
+    # In a file of a few coarse levels, the lowest is just one step up from zero.
+    if values.min(where=values > 1.001 * floor, initial=np.inf) > 1.9 * floor:
+        return None
+    return ~(frame > floor)
 
 
 def read_volume(path: ImageFile) -> tuple[Floats, Grid]:

@@ -43,10 +43,12 @@ from bidsssm.inputs.features.common_kind import (
     units_of,
 )
 from bidsssm.inputs.features.compatibility import attenuation_fault, doubts_about, timing_fault
+from bidsssm.inputs.features.cutoffs import cutoff_steps
 from bidsssm.inputs.features.feature_set import Doubts, FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.features.file_choice import can_be_normalised, is_normalised_for
 from bidsssm.inputs.features.smoothness import USUAL_FWHM, Smoothness
 from bidsssm.inputs.features.templates import starting_point
+from bidsssm.inputs.features.tissue_contrasts import contrast_steps
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.masks_and_atlases import load_atlas
 from bidsssm.inputs.scan_table import ScanFile
@@ -164,6 +166,7 @@ class ImageSource:
             described=shared_description(self.where, every_file),
             window=window,
             static_window=_median(stated_windows) if stated_windows and window is None else None,
+            untimed=window is None and not stated_windows,
             zero_is_measured=is_tissue,
             blurs_edge=is_tissue or came_smoothed,
             prior_fwhm=tuple(widths),
@@ -207,6 +210,7 @@ class ImageSource:
     def _job(self, recipe: ImageRecipe, key: Key, sampling: tuple[PreparationStep, ...]) -> ScanJob:
         is_native = is_normalised_for(self.files[key], recipe)
         fwhm = self.smoothness[key].lacking(recipe, is_native=is_native)
+        locating = cutoff_steps(recipe)
         job = ScanJob(
             participant=key[0],
             image=self.files[key].image,
@@ -215,6 +219,8 @@ class ImageSource:
             zero_is_measured=recipe.zero_is_measured,
             steps=(Smooth(fwhm, recipe.blurs_edge), *sampling),
             corrects_motion=is_native,
+            finds_cutoffs=bool(locating),
+            inspections=(*locating, *contrast_steps(recipe)),
         )
         if not isinstance(recipe, TemplateRecipe):
             return job
