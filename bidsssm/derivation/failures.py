@@ -1,7 +1,7 @@
 """Technical failures among the scans that would derive a model.
 
 No rule here sees a label. Each asks for more than severe disease does to a scan: that it be cut
-off, blank, misaligned, in other units, or unlike a brain's profile altogether.
+off, clipped, blank, misaligned, of another tracer, in other units, or unlike a brain's profile altogether.
 """
 
 from dataclasses import replace
@@ -29,6 +29,7 @@ from bidsssm.derivation.odd_values import (
     slips,
 )
 from bidsssm.derivation.patterns import fit_profile
+from bidsssm.derivation.scan_limits import of_another_kind
 from bidsssm.derivation.selection import bright_voxels, chosen_columns
 from bidsssm.derivation.settings import AnalysisSettings, Masked
 from bidsssm.estimators.gram import is_valid
@@ -59,6 +60,10 @@ _ANATOMICAL_CORRELATION = 0.75
 def with_failures(settings: AnalysisSettings, cohort: Cohort, data: Measurements) -> Measurements:
     """The data with their `failures`, and with doubts about rows that can still be used."""
     failures = _misfits(cohort, data)
+    for row, cause in of_another_kind(cohort, data).items():
+        # Values of another kind can pass for a mirror image, but a scan that has no fit has none.
+        if row not in failures or failures[row].code == "mirrored":
+            failures[row] = cause
     is_pattern = not settings.is_of_measures(cohort)
     chosen = data
     if is_pattern and isinstance(settings, Masked):

@@ -7,10 +7,12 @@ import numpy as np
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.features import ImageRecipe, Recipe
+from bidsssm.core.reasons import Reason
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.selection import bright_voxels
 from bidsssm.derivation.settings import Masked
 from bidsssm.images.template import usual_widths
+from bidsssm.model.checks import judge_kind
 from bidsssm.model.cutoff_check import cutoff_shares
 from bidsssm.model.privacy import rounded
 from bidsssm.model.registration_qc import fitted_sets
@@ -35,18 +37,31 @@ def with_local_limits(cohort: Cohort, data: Measurements) -> Cohort:
     return cohort
 
 
-def with_measured_edge(cohort: Cohort, data: Measurements) -> Cohort:
+def with_measured_limits(cohort: Cohort, data: Measurements) -> Cohort:
     """With where the derivation's scans end, in space and in their values."""
+    return _with_sharp_edge(replace(cohort, recipes=_measured_recipes(cohort, data)), data)
+
+
+def of_another_kind(cohort: Cohort, data: Measurements) -> dict[int, Reason]:
+    """By row, the derivation's scans that are clipped or of another tracer, as the rest are not."""
+    recipes = _measured_recipes(cohort, data)
+    rows = np.flatnonzero(cohort.deriving).tolist()
+    if any(cutoffs[row].any() for cutoffs in data.cutoffs.values() for row in rows):
+        data = _in_the_brain(data, rows)
+    results = {row: judge_kind(recipes, data, row) for row in rows}
+    return {row: qc.reasons[0] for row, qc in results.items() if qc.is_declined}
+
+
+def _measured_recipes(cohort: Cohort, data: Measurements) -> tuple[Recipe, ...]:
     # One scan of each person, so that a stored figure is never mostly one person's.
     _, firsts = np.unique(cohort.participants[cohort.deriving], return_index=True)
     rows = np.flatnonzero(cohort.deriving)[firsts].tolist()
-    recipes = tuple(
+    return tuple(
         cast(Recipe, _with_usual_values(recipe, data, rows))
         if isinstance(recipe, ImageRecipe)
         else recipe
         for recipe in cohort.recipes
     )
-    return _with_sharp_edge(replace(cohort, recipes=recipes), data)
 
 
 def _with_usual_values(recipe: ImageRecipe, data: Measurements, rows: list[int]) -> ImageRecipe:

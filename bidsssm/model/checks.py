@@ -60,13 +60,13 @@ def check_scan(
         qc = fit_qc.joined(qc) if is_native else qc.joined(fit_qc)
         if is_native and fits.figures.at[row, "misfit"]:
             return qc, figures  # the values of a scan that could not be normalised say nothing
-    qc = _with_cause(qc, _judge_kind(model.used_recipes, data, row))
+    qc = _with_cause(qc, judge_kind(model.used_recipes, data, row))
     if not qc.is_declined:
         qc = qc.joined(judge_lesions(model, data, row))
     return qc, figures
 
 
-def _judge_kind(recipes: Sequence[Recipe], data: Measurements, row: int) -> QcResult:
+def judge_kind(recipes: Sequence[Recipe], data: Measurements, row: int) -> QcResult:
     """Whether a person's images hold values of the kind that the derivation's did."""
     qc = QcResult()
     for recipe in recipes:

@@ -9,7 +9,7 @@ from bidsssm.core.errors import listing
 from bidsssm.core.reasons import Reason
 from bidsssm.derivation.duplicates import without_copies
 from bidsssm.derivation.failures import check_failures, with_failures
-from bidsssm.derivation.scan_limits import with_local_limits, with_measured_edge
+from bidsssm.derivation.scan_limits import with_local_limits, with_measured_limits
 from bidsssm.derivation.selection import has_signed_values
 from bidsssm.derivation.settings import check_sizes
 from bidsssm.images.preparation import ScanStore
@@ -34,7 +34,7 @@ def screened(inputs: AnalysisInputs, store: ScanStore) -> tuple[Cohort, Measurem
     check_failures(cohort, data.failures, learnt_from)
     if data.failures:
         cohort = _set_aside(cohort, data.failures, inputs)
-    cohort, data = without_copies(with_measured_edge(cohort, data), data)
+    cohort, data = without_copies(with_measured_limits(cohort, data), data)
     check_sizes(inputs.name, settings, cohort.scans, _who_was_lost(cohort))
     return _with_adjustable_controls(cohort), data
 

@@ -117,3 +117,13 @@ def test_a_model_that_does_not_know_its_own_ceiling_only_flags(simulator, model,
     earlier = Model(model._fitted.changed(recipes=(recipe.changed(usual_cutoffs=None),)))
     scores = earlier.score(image(simulator, clipped(scan)), space=SPACE, tracer="FDG")
     assert scores.at[0, "status"] == "flagged" and "clipped" in scores.at[0, "reason_codes"]
+
+
+def test_a_clipped_scan_is_set_aside_and_does_not_shape_the_pattern(simulator):
+    rng = np.random.default_rng(0)
+    volumes = [simulator.scan(rng, {"PD": ill}) for ill in (0, 1) * 12]
+    volumes[3] = clipped(volumes[3])
+    facts = pd.DataFrame({"group": ["HC", "PD"] * 12})
+    derived = bidsssm.derive([image(simulator, volume) for volume in volumes], facts, **QUICKLY)
+    assert derived.scores["role"].eq("derivation").tolist() == [at != 3 for at in range(24)]
+    assert derived.scores["reason_codes"][3] == "clipped"
