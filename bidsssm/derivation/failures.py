@@ -1,7 +1,8 @@
 """Technical failures among the scans that would derive a model.
 
 No rule here sees a label. Each asks for more than severe disease does to a scan: that it be cut
-off, clipped, blank, misaligned, of another tracer, in other units, or unlike a brain's profile altogether.
+off, clipped, blank, misaligned, of another tracer, in other units, or unlike a brain's profile
+altogether.
 """
 
 from dataclasses import replace
