@@ -11,7 +11,7 @@ from scipy import ndimage
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import icbm152
-from bidsssm.images.registration import FixedImage, Warp, fit_affine, fit_warp, moved, sample
+from bidsssm.images.registration import FixedImage, Warp, WarpFitter, fit_affine, moved, sample
 from bidsssm.images.resolution import FWHM_PER_SIGMA, WORKING_MM, coarse
 
 SPACE = "MNI152NLin2009aSym"
@@ -83,7 +83,7 @@ def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
     fine = np.where(np.isnan(fine), np.nan, blurred(np.nan_to_num(fine), fine_grid, 6))
     mapping = fit_affine(fine, fine_grid, fixed, mapping, is_rough=True)
     mapping = fit_affine(fine, fine_grid, fixed, mapping)
-    return fit_warp(fine, fine_grid, fixed, mapping)
+    return WarpFitter(fine, fine_grid, fixed).refined(Warp(mapping, fixed.grid), rounds=12)
 
 
 def frame_motions(frames: Iterable[Floats], grid: Grid, weights: list[float]) -> list[Floats]:

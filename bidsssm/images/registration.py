@@ -6,8 +6,8 @@ gain, so that disease is not mistaken for a change of shape.
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations_with_replacement, product
+from dataclasses import dataclass, field, replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 import scipy
@@ -203,66 +203,91 @@ class Warp:
 
     affine: Floats
     lattice: Grid
-    coefficients: Floats  # (3, *_COSINES) in mm
+    # Of three displacements in mm, and of the gain that was fitted with them.
+    coefficients: Floats = field(default_factory=lambda: np.zeros((4, *_COSINES)))
 
     def points(self, grid: Grid) -> Floats:
         """(voxels, 3) x + displacement, for each voxel of a grid that has the lattice's axes."""
         bases = [basis.astype(np.float32) for basis in _cosines(self.lattice, grid)]
-        shifts = _along_axes(self.coefficients.astype(np.float32), bases)
+        shifts = _along_axes(self.coefficients[:3].astype(np.float32), bases)
         return all_points(grid) + shifts.reshape(3, -1).T
 
     def __call__(self, volume: Floats, grid: Grid, onto: Grid) -> Floats:
         return sample(volume, grid, self.points(onto), self.affine).reshape(onto.shape)
 
 
-def fit_warp(volume: Floats, grid: Grid, fixed: FixedImage, affine: Floats) -> Warp:
-    """Three displacements and a gain, each of a few cosines, under a penalty on bending.
+class WarpFitter:
+    """Fits three displacements and a gain, each of a few cosines, under a penalty on bending.
 
-    A looser warp matches images better, and does so by erasing the disease.
+    A looser warp matches images better, and does so by erasing the disease. The costly part is
+    the Hessian, which is that of the first fit, and serves all later ones of the same scan.
     """
-    lattice = fixed.grid
-    inside = fixed.inside
-    size = int(np.prod(_COSINES))
-    bases = _cosines(lattice, lattice)
-    coefficients = np.zeros((4, *_COSINES))
-    slopes = np.vstack([fixed.gradient.T, fixed.values]) / fixed.spread
-    intensities = fixed.intensities[:, :13] / fixed.spread[:, None]  # all but the modes
-    factor = None
 
-    def painted(rows: Floats) -> Floats:
-        fields = np.zeros((len(rows), *lattice.shape))
-        fields[:, inside] = rows
-        return fields
+    def __init__(self, volume: Floats, grid: Grid, fixed: FixedImage) -> None:
+        self.volume = volume
+        self.grid = grid
+        self.fixed = fixed
+        self._bases = _cosines(fixed.grid, fixed.grid)
+        self._slopes = np.vstack([fixed.gradient.T, fixed.values]) / fixed.spread
+        self._intensities = fixed.intensities[:, :13] / fixed.spread[:, None]  # all but the modes
+        self._system: tuple[Floats, Floats] | None = None
 
-    for _ in range(12):
-        points = Warp(affine, lattice, coefficients[:3]).points(lattice)[inside.ravel()]
-        scaled = _scaled(sample(volume, grid, points, affine), fixed)
-        if scaled is None:
-            break
-        values, seen = scaled
-        left = values / fixed.spread - slopes[3] * _along_axes(coefficients[3], bases)[inside]
-        left -= intensities @ np.linalg.lstsq(intensities[seen], left[seen])[0]
+    def refined(self, warp: Warp, rounds: int) -> Warp:
+        for _ in range(rounds):
+            scaled = _scaled(self.values_under(warp), self.fixed)
+            if scaled is None:
+                break
+            step = self._step(*scaled, warp.coefficients)
+            warp = replace(warp, coefficients=warp.coefficients + 0.8 * step)
+        return warp
+
+    def values_under(self, warp: Warp) -> Floats:
+        """(n,) the warped scan at the fixed image's points."""
+        points = warp.points(self.fixed.grid)[self.fixed.inside.ravel()]
+        return sample(self.volume, self.grid, points, warp.affine)
+
+    def _step(self, values: Floats, seen: Bools, coefficients: Floats) -> Floats:
+        fixed = self.fixed
+        gain = _along_axes(coefficients[3], self._bases)[fixed.inside]
+        left = values / fixed.spread - self._slopes[3] * gain
+        terms = self._intensities[seen]
+        left -= self._intensities @ np.linalg.lstsq(terms.T @ terms, left[seen] @ terms)[0]
         weights = _robust_weights(left, seen)
-        if factor is None:
-            hessian = _warp_hessian(painted(slopes * np.sqrt(weights)), bases)
-            penalty = _bending(hessian.diagonal().reshape(4, size))
-            factor = scipy.linalg.cho_factor(hessian + np.diag(penalty), check_finite=False)
-        pull = _along_axes(painted(slopes * weights * left), [basis.T for basis in bases])
+        if self._system is None:
+            self._system = self._factored(weights)
+        factor, penalty = self._system
+        pull = self._painted(self._slopes * weights * left)
+        pull = _along_axes(pull, [basis.T for basis in self._bases])
         # Where the scan shows the fixed image moved by d, the displacement must change by -d.
-        pull[:3] *= -1
-        signs = np.repeat([-1, -1, -1, 1], size)
-        force = pull.ravel() - penalty * coefficients.ravel()
-        step = signs * scipy.linalg.cho_solve(factor, signs * force, check_finite=False)
-        coefficients += 0.8 * step.reshape(coefficients.shape)
-    return Warp(affine, lattice, coefficients[:3])
+        signs = np.array([-1, -1, -1, 1]).reshape(4, 1, 1, 1)
+        force = pull.ravel() - penalty * (signs * coefficients).ravel()
+        halfway = scipy.linalg.blas.strsv(factor, force, lower=True)
+        step = scipy.linalg.blas.strsv(factor, halfway, lower=True, trans=1)
+        return signs * step.reshape(coefficients.shape)
+
+    def _factored(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The penalised Hessian's lower Cholesky factor, and the penalty."""
+        hessian = _warp_hessian(self._painted(self._slopes * np.sqrt(weights)), self._bases)
+        penalty = _bending(hessian.diagonal().reshape(4, -1))
+        hessian[np.diag_indices_from(hessian)] += penalty
+        # Its transpose is in LAPACK's order, and so is not copied.
+        factor, _ = scipy.linalg.cho_factor(
+            hessian.T, lower=True, overwrite_a=True, check_finite=False
+        )
+        return factor, penalty
+
+    def _painted(self, rows: Floats) -> Floats:
+        fields = np.zeros((len(rows), *self.fixed.grid.shape))
+        fields[:, self.fixed.inside] = rows
+        return fields
 
 
 def _warp_hessian(slopes: Floats, bases: list[Floats]) -> Floats:
-    """J'J for J = slope × cosines, which factors by axis and so needs no J."""
+    """The upper half of J'J for J = slope × cosines, which factors by axis and so needs no J."""
     squares = [(basis[:, :, None] * basis[:, None, :]).reshape(len(basis), -1).T for basis in bases]
     size = int(np.prod(_COSINES))
-    hessian = np.zeros((4, *_COSINES, 4, *_COSINES))
-    for a, b in product(range(4), repeat=2):
+    hessian = np.zeros((4, *_COSINES, 4, *_COSINES), dtype=np.float32)
+    for a, b in combinations_with_replacement(range(4), 2):
         block = _along_axes(slopes[a] * slopes[b], squares).reshape(np.repeat(_COSINES, 2))
         hessian[a, :, :, :, b] = block.transpose(0, 2, 4, 1, 3, 5)
     return hessian.reshape(4 * size, 4 * size)
