@@ -203,6 +203,8 @@ class Misfit(IntEnum):
     NO_BRAIN = 2
     UNLIKE = 3
     ATTENUATED = 4
+    BACK_TO_FRONT = 5
+    UPSIDE_DOWN = 6
 
 
 class Template(Record):

@@ -8,9 +8,11 @@ import numpy as np
 from bidsssm.core.features import Misfit, Template, TemplateRecipe
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
-from bidsssm.images.normalisation import normalise, with_unseen_planes
+from bidsssm.images.handedness import TRIAL_ROUNDS, native_side
+from bidsssm.images.normalisation import with_unseen_planes
+from bidsssm.images.pose import Pose, PoseFinder, is_convincing
 from bidsssm.images.preparation import Scan, ScanJob, smooth
-from bidsssm.images.registration import fit_affine, moved
+from bidsssm.images.registration import Warp, WarpFitter, fit_affine, moved
 from bidsssm.images.resolution import blur_to_match, coarse
 from bidsssm.images.template import at_level, guide_to, likeness, mirror_difference, working_copy
 
@@ -18,6 +20,7 @@ _LEAST_LIKENESS = 0.45  # of the template's usual one
 _LEAST_OUTLINE = 0.5  # the correlation of the intensities themselves
 _LEAST_SIZE = 0.65  # against the template, in any direction
 _MOST_SIZE = 1.3
+_WARP_ROUNDS = 12
 _ATTENUATED = 0.6  # of a head's whole attenuation; corrected scans of fdg-ad reach 0.47
 
 
@@ -38,6 +41,13 @@ def _misfit(on_lattice: Floats, mapping: Floats, template: Template) -> tuple[Mi
     if is_alike and sizes.min() > _LEAST_SIZE and sizes.max() < _MOST_SIZE:
         return Misfit.NONE, alike
     return Misfit.UNLIKE, alike
+
+
+def _turn(pose: Pose, template: Template) -> Misfit:
+    """What is no brain also fits best in some way or other, but that way is not its fault."""
+    if pose.turn == Misfit.NONE or pose.likeness > _LEAST_LIKENESS * template.likeness:
+        return pose.turn
+    return Misfit.UNLIKE
 
 
 def _attenuation_left(values: Floats, template: Template) -> float:
@@ -76,7 +86,7 @@ def _rms_shift_mm(points: Floats, mapping: Floats) -> float:
 class Normalise:
     """From the scanner's space onto `grid`, smoothed, and without what is far from the brain."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     template: Template
     grid: Grid
     fwhm: float
@@ -85,10 +95,16 @@ class Normalise:
         volume, grid = coarse(with_unseen_planes(scan.values), scan.grid, 2)
         misfit = _no_emission(volume)
         if misfit != Misfit.NONE:
-            empty = Scan(np.full(self.grid.shape, np.nan), self.grid, scan.notes)
-            return empty.then(empty.values, edge=np.nan, misfit=misfit)
+            return self._unfitted(scan, misfit)
         template = self.template
-        warp = normalise(volume, grid, guide_to(template).fixed)
+        finder = PoseFinder(volume, grid, template)
+        pose = finder.best()
+        if pose.turn != Misfit.NONE:
+            return self._unfitted(scan, _turn(pose, template))
+        fitter = WarpFitter(finder.fine, grid, guide_to(template).fixed)
+        trial = fitter.refined(Warp(pose.mapping, template.grid), TRIAL_ROUNDS)
+        side = native_side(fitter, trial, template)
+        warp = fitter.refined(trial, _WARP_ROUNDS - TRIAL_ROUNDS)
         placed = warp(volume, grid, self.grid)
         if self.fwhm:
             placed = smooth(placed, self.grid, self.fwhm)
@@ -99,18 +115,24 @@ class Normalise:
         misfit, _ = _misfit(on_lattice, warp.affine, template)
         near = moved((template.mean > 0).astype(float), template.grid, self.grid) > 0.01
         placed = np.where(near, placed, np.nan)
-        return Scan(placed, self.grid, scan.notes).then(placed, edge=np.nan, misfit=misfit)
+        normalised = Scan(placed, self.grid, scan.notes)
+        return normalised.then(placed, edge=np.nan, misfit=misfit, side=side)
+
+    def _unfitted(self, scan: Scan, misfit: Misfit) -> Scan:
+        empty = Scan(np.full(self.grid.shape, np.nan), self.grid, scan.notes)
+        return empty.then(empty.values, edge=np.nan, misfit=misfit, side=np.nan)
 
 
 @dataclass(frozen=True)
 class Realign:
     """Onto `grid` by an affine map, at the template's resolution. Without `moves`, only checked."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     template: Template
     grid: Grid
     moves: bool
     is_pet: bool
+    is_native: bool  # and so `Normalise` has already judged which way it faces
 
     def __call__(self, scan: Scan) -> Scan:
         template = self.template
@@ -129,6 +151,8 @@ class Realign:
         mapping = fit_affine(small, working, fixed)
         on_lattice = moved(small, working, template.grid, mapping)
         misfit, alike = _misfit(on_lattice, mapping, template)
+        if not self.is_native and misfit != Misfit.NO_BRAIN and not is_convincing(alike, template):
+            misfit = _turn(PoseFinder(small, working, template).best(), template) or misfit
         values = on_lattice[template.inside]
         if (
             self.is_pet
@@ -136,8 +160,8 @@ class Realign:
             and _attenuation_left(values, template) > _ATTENUATED
         ):
             misfit = Misfit.ATTENUATED
-        side = np.nan
-        if template.sides is not None and misfit == Misfit.NONE:
+        side = float(scan.notes.get("side", np.nan))
+        if not self.is_native and template.sides is not None and misfit == Misfit.NONE:
             side = float(mirror_difference(small, working, fixed, mapping) @ template.sides)
         if self.moves and misfit == Misfit.NONE:
             aligned = moved(volume, scan.grid, self.grid, mapping)
@@ -162,7 +186,11 @@ def with_template(job: ScanJob, recipe: TemplateRecipe) -> ScanJob:
         return job
     if isinstance(first, Normalise):
         first = replace(first, template=template)
-    if template.count and (recipe.realign or isinstance(first, Normalise)):
+    is_native = isinstance(first, Normalise)
+    if template.count and (recipe.realign or is_native):
         is_pet = recipe.entities["suffix"] == "pet"
-        rest.insert(0, Realign(template, recipe.grid, moves=recipe.realign, is_pet=is_pet))
+        realign = Realign(
+            template, recipe.grid, moves=recipe.realign, is_pet=is_pet, is_native=is_native
+        )
+        rest.insert(0, realign)
     return replace(job, steps=(first, *rest))

@@ -1,26 +1,22 @@
-"""From the scanner's space to a template's, with no MRI, and the motion between frames."""
+"""The space and the first template of native scans, and the motion between their frames."""
 
 import functools
-import math
 from collections.abc import Iterable
 
 import numpy as np
-from nibabel.eulerangles import euler2mat
 from scipy import ndimage
 
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import icbm152
-from bidsssm.images.registration import FixedImage, Warp, WarpFitter, fit_affine, moved, sample
+from bidsssm.images.registration import FixedImage, fit_affine, moved
 from bidsssm.images.resolution import FWHM_PER_SIGMA, WORKING_MM, coarse
 
 SPACE = "MNI152NLin2009aSym"
 GRID = Grid.of(
     (79, 95, 79), np.array([[2, 0, 0, -78], [0, 2, 0, -112], [0, 0, 2, -70], [0, 0, 0, 1]])
 )
-_PITCHES = (0, -30, 30)
 _MOST_PERIODS = 20
-_USUAL_SIZE = 0.93  # of a real brain, against the ICBM average
 
 
 def blurred(volume: Floats, grid: Grid, fwhm: float) -> Floats:
@@ -37,53 +33,6 @@ def fdg_like() -> tuple[Floats, Grid]:
     white, _ = icbm152("wm")
     uptake, grid = coarse((4 * grey.astype(np.float32) + white) / 1020, fine, 2)
     return blurred(uptake, grid, 12), grid
-
-
-def _rough_image(volume: Floats, grid: Grid) -> tuple[Floats, Grid]:
-    """Hot spots are cut down, so that a bladder or a tumour is not taken for the brain."""
-    volume, grid = coarse(np.nan_to_num(volume).clip(0), grid, 6)
-    litre = min(volume.size, int(1e6 / np.prod(grid.voxel_mm)))
-    half_litre = math.ceil(litre / 2)
-    ceiling = 1.3 * np.partition(volume.ravel(), -half_litre)[-half_litre]
-    return blurred(np.minimum(volume, ceiling or np.inf), grid, 12), grid
-
-
-def _rough_fixed(fixed: FixedImage) -> FixedImage:
-    volume, grid = coarse(blurred(fixed.volume, fixed.grid, 10), fixed.grid, 12)
-    return FixedImage(volume, grid, ndimage.binary_dilation(volume > 0.15 * volume.max()))
-
-
-def _correlation(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats) -> float:
-    values = sample(volume, grid, fixed.points, mapping)
-    seen = np.isfinite(values)
-    if seen.mean() < 0.3 or not values[seen].std() > 0:
-        return -1
-    return float(np.corrcoef(values[seen], fixed.values[seen])[0, 1])
-
-
-def normalise(volume: Floats, grid: Grid, fixed: FixedImage) -> Warp:
-    """Find the brain wherever it lies, and fit it from coarse to fine."""
-    rough, rough_grid = _rough_image(volume, grid)
-    outline = _rough_fixed(fixed)
-    mass = ndimage.gaussian_filter(
-        rough**2, 30 / rough_grid.voxel_mm, mode="constant", truncate=2.5
-    )
-    centre = rough_grid.millimetres(np.array(np.unravel_index(mass.argmax(), mass.shape)))
-
-    def from_pitch(degrees: float) -> Floats:
-        start: Floats = np.eye(4)
-        start[:3, :3] = _USUAL_SIZE * euler2mat(x=np.radians(degrees))
-        start[:3, 3] = centre - start[:3, :3] @ fixed.centre
-        start = fit_affine(rough, rough_grid, outline, start, is_rigid=True, is_rough=True)
-        return fit_affine(rough, rough_grid, outline, start, is_rough=True)
-
-    agreement = functools.partial(_correlation, rough, rough_grid, outline)
-    mapping = max(map(from_pitch, _PITCHES), key=agreement)
-    fine, fine_grid = coarse(volume, grid, 2)
-    fine = np.where(np.isnan(fine), np.nan, blurred(np.nan_to_num(fine), fine_grid, 6))
-    mapping = fit_affine(fine, fine_grid, fixed, mapping, is_rough=True)
-    mapping = fit_affine(fine, fine_grid, fixed, mapping)
-    return WarpFitter(fine, fine_grid, fixed).refined(Warp(mapping, fixed.grid), rounds=12)
 
 
 def frame_motions(frames: Iterable[Floats], grid: Grid, weights: list[float]) -> list[Floats]:

@@ -155,14 +155,24 @@ def likeness(on_lattice: Floats, mean: Floats, core: Bools) -> float:
     return float(np.corrcoef(detail[within].clip(-limit, limit), usual[within])[0, 1])
 
 
-def mirror_difference(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats) -> Floats:
-    """(n,) the scan less its mirror image, each aligned as well as it can be."""
+def mirror_mapping(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats) -> Floats:
+    """The affine fit of the scan's mirror image, given that of the scan."""
     mirror = _MIRROR.copy()
     mirror[0, 3] = 2 * fixed.centre[0]
-    mirror_mapping = fit_affine(volume, grid, fixed, mapping @ mirror, settled_mm=0.2)
-    upright = at_level(sample(volume, grid, fixed.points, mapping), fixed.values)
-    mirrored = at_level(sample(volume, grid, fixed.points, mirror_mapping), fixed.values)
-    return ((upright - mirrored) / fixed.spread).clip(-2, 2)  # so that a lesion cannot decide
+    return fit_affine(volume, grid, fixed, mapping @ mirror, settled_mm=0.2)
+
+
+def asymmetry(upright: Floats, mirrored: Floats, fixed: FixedImage) -> Floats:
+    """(n,) a scan's values less its mirror image's, in SDs of the scans."""
+    difference = at_level(upright, fixed.values) - at_level(mirrored, fixed.values)
+    return (difference / fixed.spread).clip(-2, 2)  # so that a lesion cannot decide
+
+
+def mirror_difference(volume: Floats, grid: Grid, fixed: FixedImage, mapping: Floats) -> Floats:
+    """(n,) the scan less its mirror image, each aligned as well as an affine map can."""
+    upright = sample(volume, grid, fixed.points, mapping)
+    mirrored = sample(volume, grid, fixed.points, mirror_mapping(volume, grid, fixed, mapping))
+    return asymmetry(upright, mirrored, fixed)
 
 
 def _at_one_level(images: Floats) -> Floats:
@@ -293,11 +303,11 @@ def _asymmetries(
 ) -> Floats:
     """(scans, n) the `mirror_difference` of each scan, which is fitted from its start."""
 
-    def asymmetry(at: int) -> Floats:
+    def of_scan(at: int) -> Floats:
         mapping = fit_affine(volumes[at], working, fixed, starts[at], settled_mm=0.2)
         return mirror_difference(volumes[at], working, fixed, mapping)
 
-    return np.array(list(in_threads(asymmetry, range(len(volumes)))))
+    return np.array(list(in_threads(of_scan, range(len(volumes)))))
 
 
 def learn_template(

@@ -21,6 +21,8 @@ _MISFITS = {
     Misfit.NO_BRAIN: reason("no_brain"),
     Misfit.UNLIKE: reason("not_aligned"),
     Misfit.ATTENUATED: reason("attenuated"),
+    Misfit.BACK_TO_FRONT: reason("back_to_front"),
+    Misfit.UPSIDE_DOWN: reason("upside_down"),
 }
 _TOO_SMOOTH = 1.6  # times the usual width
 _LESION_SDS = 4
