@@ -10,7 +10,13 @@ from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
+from bidsssm.model.registration_qc import (
+    fit_comes_first,
+    fitted_sets,
+    is_aligned,
+    judge_fit,
+    judge_lesions,
+)
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Decision, MeasureStage, ProfileStage, RadialDecision
 
@@ -53,7 +59,7 @@ def check_scan(
     for _, template, fits in fitted_sets(model.used_recipes, data):
         fit_qc = judge_fit(template, fits, row)
         # What is missing from a scan that could not be normalised says nothing.
-        qc = fit_qc.joined(qc) if fits.figures.at[row, "is_native"] else qc.joined(fit_qc)
+        qc = fit_qc.joined(qc) if fit_comes_first(fits, row) else qc.joined(fit_qc)
     if not qc.is_declined:
         qc = qc.joined(judge_lesions(model, data, row))
     return qc, figures

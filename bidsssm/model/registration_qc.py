@@ -24,6 +24,7 @@ _MISFITS = {
     Misfit.BACK_TO_FRONT: reason("back_to_front"),
     Misfit.UPSIDE_DOWN: reason("upside_down"),
 }
+_TURNED = (Misfit.BACK_TO_FRONT, Misfit.UPSIDE_DOWN)
 _TOO_SMOOTH = 1.6  # times the usual width
 _LESION_SDS = 4
 _LESION_EDGE_SDS = 2
@@ -49,6 +50,12 @@ def is_aligned(recipes: Sequence[Recipe], data: Measurements, row: int) -> bool:
         and not fits.figures.at[row, "misfit"]
         for _, template, fits in fitted_sets(recipes, data)
     )
+
+
+def fit_comes_first(fits: RegistrationQc, row: int) -> bool:
+    """Whether the fit explains whatever else is wrong with a scan, and so gives the reason."""
+    figures = fits.figures.iloc[row]
+    return bool(figures["is_native"] or figures["misfit"] in _TURNED)
 
 
 def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
