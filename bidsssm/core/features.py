@@ -225,6 +225,8 @@ class Template(Record):
     has_anatomy: bool  # enough that a scan can be known by its detail
     widths: Range | None = None  # resolution in mm: the sharpest that is usual, and the median
     smoothest: float | None = None  # that is usual
+    # As `widths`, by a measure that noise leaves alone. Older models match scans by `widths`.
+    anatomy_widths: Range | None = None
     sides: Array | None = None  # (n,) gives a scan less its mirror image about 1; None if unknown
     # Private, and so never in the file: the weight of each scan, by name, in these arrays.
     mean_weights: dict[str, float] = Field(default_factory=dict, exclude=True)

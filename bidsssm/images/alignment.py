@@ -9,11 +9,12 @@ from bidsssm.core.features import Misfit, Template, TemplateRecipe
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.handedness import TRIAL_ROUNDS, native_side
+from bidsssm.images.matching import lacking_blur, with_blur
 from bidsssm.images.normalisation import with_unseen_planes
 from bidsssm.images.pose import Pose, PoseFinder, is_convincing
 from bidsssm.images.preparation import Scan, ScanJob, smooth
 from bidsssm.images.registration import Warp, WarpFitter, fit_affine, moved
-from bidsssm.images.resolution import blur_to_match, coarse
+from bidsssm.images.resolution import anatomy_width, blur_to_match, coarse, resolution
 from bidsssm.images.template import at_level, guide_to, likeness, mirror_difference, working_copy
 
 _LEAST_LIKENESS = 0.45  # of the template's usual one
@@ -127,7 +128,7 @@ class Normalise:
 class Realign:
     """Onto `grid` by an affine map, at the template's resolution. Without `moves`, only checked."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     template: Template
     grid: Grid
     moves: bool
@@ -140,18 +141,18 @@ class Realign:
         fixed = guide.fixed
         volume: Floats = np.asarray(scan.values, dtype=np.float32)
         small, working = working_copy(volume, scan.grid, self.grid)
-        added = 0.0
-        width = np.nan
-        if template.widths:
-            bright = guide.bright_on(working)
-            added, width = blur_to_match(small, working, bright, template.widths)
-        if added and self.moves:
-            volume = smooth(volume, scan.grid, added)
-            small, _ = working_copy(volume, scan.grid, self.grid)
         mapping = fit_affine(small, working, fixed)
+        added, width = self._blur_to_add(small, working, mapping)
+        if added and self.moves:
+            volume = with_blur(volume, scan.grid, added)
+            small, _ = working_copy(volume, scan.grid, self.grid)
+            # An older model's scores rest on a fit that starts afresh.
+            mapping = fit_affine(
+                small, working, fixed, mapping if template.anatomy_widths else None
+            )
         on_lattice = moved(small, working, template.grid, mapping)
         misfit, alike = _misfit(on_lattice, mapping, template)
-        if not self.is_native and misfit != Misfit.NO_BRAIN and not is_convincing(alike, template):
+        if not (self.is_native or misfit == Misfit.NO_BRAIN or is_convincing(alike, template)):
             misfit = _turn(PoseFinder(small, working, template).best(), template) or misfit
         values = on_lattice[template.inside]
         if (
@@ -176,6 +177,20 @@ class Realign:
             moved_mm=_rms_shift_mm(fixed.points[::20], mapping) if self.moves else 0.0,
             lattice=at_level(values, fixed.values).astype(np.float32),
         )
+
+    def _blur_to_add(self, small: Floats, working: Grid, mapping: Floats) -> tuple[float, float]:
+        """The FWHM that the scan lacks, and its resolution before that."""
+        template = self.template
+        guide = guide_to(template)
+        if template.widths is None:
+            return 0.0, np.nan
+        if template.anatomy_widths is None:
+            return blur_to_match(small, working, guide.bright_on(working), template.widths)
+        lattice = template.grid
+        on_lattice = moved(small, working, lattice, mapping)
+        width = anatomy_width(on_lattice, template.mean, lattice, guide.bright_on(lattice))
+        added = lacking_blur(width, template.anatomy_widths, is_native=self.is_native)
+        return added, resolution(small, working, guide.bright_on(working))
 
 
 def with_template(job: ScanJob, recipe: TemplateRecipe) -> ScanJob:

@@ -51,10 +51,27 @@ def resolution(volume: Floats, grid: Grid, bright: Bools, added: float = 0) -> f
     return float(np.sqrt(max(whole - _GUARD_MM**2, 1)))
 
 
+def anatomy_width(volume: Floats, mean: Floats, grid: Grid, within: Bools) -> float:
+    """As `resolution`, but only of the detail that an aligned volume shares with a mean image.
+
+    Noise adds to a volume's own energy, and so passes for sharpness, but it is not shared.
+    """
+    second = _laplacian(volume, grid)
+    fourth = _laplacian(second, grid)
+    usual_second = _laplacian(mean, grid)
+    usual_fourth = _laplacian(usual_second, grid)
+    known = within & np.isfinite(fourth)
+    wide = second[known] @ usual_second[known]
+    fine = fourth[known] @ usual_fourth[known]
+    if known.sum() < 200 or not min(wide, fine) > 0:
+        return np.nan
+    return float(FWHM_PER_SIGMA * (15.75 * wide / fine) ** 0.25)
+
+
 def blur_to_match(
     volume: Floats, grid: Grid, bright: Bools, usual: tuple[float, float]
 ) -> tuple[float, float]:
-    """The smoothing that a scan lacks, and its width before that.
+    """The smoothing that a scan lacks, and its width before that, as older models match scans.
 
     `usual` is the sharpest width that is left alone, and the median. The further a scan is below
     the first, the nearer it is brought to the second, so that no small change makes a jump.

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import stdtrit
 
-from bidsssm.core.features import Template
+from bidsssm.core.features import Range, Template
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.registration import FixedImage, fit_affine, moved, sample
-from bidsssm.images.resolution import WORKING_MM, coarse, resolution
+from bidsssm.images.resolution import WORKING_MM, anatomy_width, coarse, resolution
 
 LATTICE_MM = 6
 _ALIGNING_MODES = 5
@@ -26,6 +26,7 @@ _LEAST_BRIGHT_ML = 500
 _LEAST_LIKENESS = 0.4
 _FEWEST_WEIGHTED = 12
 _LEAST_SPREAD = 0.01
+_LEAST_LEEWAY_MM2 = 18  # about a blur of 4 mm, by which people of one scanner seem to differ
 _WATER_PER_MM = 0.0096  # at 511 keV
 _MIRROR = np.diag([-1.0, 1, 1, 1])
 
@@ -242,17 +243,41 @@ class UsualWidths(NamedTuple):
     smoothest: float
 
 
+def _of_smoothest_site(widths: Floats, sites: Ints) -> Floats:
+    known = np.isfinite(widths)
+    by_site = [widths[known & (sites == site)] for site in set(sites[known])]
+    return max(by_site, key=np.median)
+
+
 def usual_widths(widths: Floats, sites: Ints) -> UsualWidths | None:
     """Those of the smoothest site. None if no scan's width is known."""
-    known = np.isfinite(widths)
-    if not known.any():
+    if np.isnan(widths).all():
         return None
-    by_site = [widths[known & (sites == site)] for site in set(sites[known])]
-    low, median, high = np.percentile(max(by_site, key=np.median), [20, 50, 80])
+    low, median, high = np.percentile(_of_smoothest_site(widths, sites), [20, 50, 80])
     below = max(0.07 * median, 3.5 * abs(low - median))
     # A fifth more blur moves a disease pattern's z by up to a half.
     above = max(0.2 * median, 3.5 * abs(high - median))
     return UsualWidths(round(median - below, 1), round(median, 1), round(median + above, 1))
+
+
+def _usual_anatomy_widths(images: Floats, guide: Guide, sites: Ints) -> Range | None:
+    """The sharpest that is usual at the smoothest site, and the median, of aligned images.
+
+    A scan shares its own noise with a mean that it is part of, so it is left out of that mean.
+    """
+    levelled = _without_lone_values(_at_one_level(images))
+    total = levelled.sum(axis=0)
+    lattice = guide.fixed.grid
+    within = guide.bright_on(lattice)
+    pairs = zip(images, levelled, strict=True)
+    widths = np.array(
+        [anatomy_width(image, total - part, lattice, within) for image, part in pairs]
+    )
+    if np.isnan(widths).all():
+        return None
+    low, median = np.percentile(_of_smoothest_site(widths, sites), [20, 50]) ** 2
+    sharpest = max(0, median - max(_LEAST_LEEWAY_MM2, 3 * (median - low)))
+    return round(sharpest**0.5, 2), round(median**0.5, 2)
 
 
 def working_copy(volume: Floats, grid: Grid, onto: Grid) -> tuple[Floats, Grid]:
@@ -361,4 +386,8 @@ def learn_template(
     usual = usual_widths(np.array(list(in_threads(width_of, volumes))), sites)
     if usual is None:
         return template
-    return template.changed(widths=(usual.sharpest, usual.median), smoothest=usual.smoothest)
+    return template.changed(
+        widths=(usual.sharpest, usual.median),
+        smoothest=usual.smoothest,
+        anatomy_widths=_usual_anatomy_widths(images, guide, sites),
+    )

@@ -26,6 +26,7 @@ _MISFITS = {
 }
 _TURNED = (Misfit.BACK_TO_FRONT, Misfit.UPSIDE_DOWN)
 _TOO_SMOOTH = 1.6  # times the usual width
+_RESTORABLE_MM = 10  # of blur, which sharpening makes up for
 _LESION_SDS = 4
 _LESION_EDGE_SDS = 2
 _LEAST_LESION_ML = 3
@@ -71,6 +72,8 @@ def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
         if width > max(_TOO_SMOOTH * usual, 1.3 * template.smoothest):
             return declined(reason("too_blurred", width_mm=width, usual_mm=usual))
         return flagged([reason("blurred", width_mm=width, usual_mm=usual)])
+    if -figures["smoothed_mm"] > _RESTORABLE_MM:
+        return flagged([reason("much_sharpened")])
     return QcResult()
 
 

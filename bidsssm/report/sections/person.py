@@ -110,6 +110,8 @@ def _alignment_caption(result: PersonResult, data: Measurements, at: int) -> str
                 f" It was smoothed by another {figures['smoothed_mm']:.0f} mm to match the model's "
                 "scans."
             )
+        if figures["smoothed_mm"] < 0:
+            caption += " It was sharpened to match the model's scans."
         if template.sides is None:
             caption += " This model cannot tell a left-right flip."
     return caption
