@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from bidsssm.core.cohort import Measurements, RegistrationQc
@@ -25,6 +27,7 @@ _MISFITS = {
     Misfit.UPSIDE_DOWN: reason("upside_down"),
 }
 _TURNED = (Misfit.BACK_TO_FRONT, Misfit.UPSIDE_DOWN)
+_UNCLEAR_SIDE = 0.1  # a native brain's own shape can hide its asymmetry
 _TOO_SMOOTH = 1.6  # times the usual width
 _RESTORABLE_MM = 10  # of blur, which sharpening makes up for
 _LESION_SDS = 4
@@ -64,8 +67,18 @@ def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
     figures = fits.figures.iloc[row]
     if figures["misfit"]:
         return declined(_MISFITS[Misfit(figures["misfit"])])
-    if template.sides is not None and figures["side"] < 0:
-        return declined(reason("mirrored"))
+    return _judge_side(template, figures).joined(_judge_blur(template, figures))
+
+
+def _judge_side(template: Template, figures: "pd.Series[Any]") -> QcResult:
+    if template.sides is None:
+        return QcResult()
+    if figures["is_native"] and abs(figures["side"]) < _UNCLEAR_SIDE:
+        return flagged([reason("sides_unclear")])
+    return declined(reason("mirrored")) if figures["side"] < 0 else QcResult()
+
+
+def _judge_blur(template: Template, figures: "pd.Series[Any]") -> QcResult:
     width = figures["resolution_mm"]
     if template.widths and template.smoothest and width > template.smoothest:
         _, usual = template.widths
