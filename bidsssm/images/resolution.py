@@ -25,11 +25,14 @@ def coarse(volume: Floats, grid: Grid, voxel_mm: float) -> tuple[Floats, Grid]:
 
 
 def _laplacian(volume: Floats, grid: Grid) -> Floats:
-    x, y, z = (
-        ndimage.correlate1d(volume, np.array([1, -2, 1]) / mm**2, axis)
-        for axis, mm in enumerate(grid.voxel_mm)
-    )
-    return x + y + z
+    """As if the outermost voxels went on beyond the grid."""
+    padded = np.pad(volume, 1, mode="edge")
+    x, y, z = (1 / grid.voxel_mm**2).tolist()
+    total = -2 * (x + y + z) * volume
+    total += x * (padded[2:, 1:-1, 1:-1] + padded[:-2, 1:-1, 1:-1])
+    total += y * (padded[1:-1, 2:, 1:-1] + padded[1:-1, :-2, 1:-1])
+    total += z * (padded[1:-1, 1:-1, 2:] + padded[1:-1, 1:-1, :-2])
+    return total
 
 
 def resolution(volume: Floats, grid: Grid, bright: Bools, added: float = 0) -> float:
