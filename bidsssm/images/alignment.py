@@ -11,7 +11,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.images.handedness import TRIAL_ROUNDS, native_side
 from bidsssm.images.matching import lacking_blur, with_blur
 from bidsssm.images.normalisation import with_unseen_planes
-from bidsssm.images.pose import Pose, PoseFinder, is_convincing
+from bidsssm.images.pose import PoseFinder, has_size_of_a_brain, is_convincing
 from bidsssm.images.preparation import Scan, ScanJob, smooth
 from bidsssm.images.registration import Warp, WarpFitter, fit_affine, moved
 from bidsssm.images.resolution import anatomy_width, blur_to_match, coarse, resolution
@@ -19,8 +19,6 @@ from bidsssm.images.template import at_level, guide_to, likeness, mirror_differe
 
 _LEAST_LIKENESS = 0.45  # of the template's usual one
 _LEAST_OUTLINE = 0.5  # the correlation of the intensities themselves
-_LEAST_SIZE = 0.65  # against the template, in any direction
-_MOST_SIZE = 1.3
 _WARP_ROUNDS = 12
 _ATTENUATED = 0.6  # of a head's whole attenuation; corrected scans of fdg-ad reach 0.47
 
@@ -34,21 +32,13 @@ def _misfit(on_lattice: Floats, mapping: Floats, template: Template) -> tuple[Mi
     if seen.mean() < 0.2 or not np.ptp(values[seen]) > 0:
         return Misfit.NO_BRAIN, 0
     alike = likeness(on_lattice, template.mean, guide.core)
-    sizes = np.linalg.svd(mapping[:3, :3], compute_uv=False)
     if template.has_anatomy:
         is_alike = alike > _LEAST_LIKENESS * template.likeness
     else:
         is_alike = np.corrcoef(values[seen], mean[seen])[0, 1] > _LEAST_OUTLINE
-    if is_alike and sizes.min() > _LEAST_SIZE and sizes.max() < _MOST_SIZE:
+    if is_alike and has_size_of_a_brain(mapping):
         return Misfit.NONE, alike
     return Misfit.UNLIKE, alike
-
-
-def _turn(pose: Pose, template: Template) -> Misfit:
-    """What is no brain also fits best in some way or other, but that way is not its fault."""
-    if pose.turn == Misfit.NONE or pose.likeness > _LEAST_LIKENESS * template.likeness:
-        return pose.turn
-    return Misfit.UNLIKE
 
 
 def _attenuation_left(values: Floats, template: Template) -> float:
@@ -100,8 +90,8 @@ class Normalise:
         template = self.template
         finder = PoseFinder(volume, grid, template)
         pose = finder.best()
-        if pose.turn != Misfit.NONE:
-            return self._unfitted(scan, _turn(pose, template))
+        if pose.misfit != Misfit.NONE:
+            return self._unfitted(scan, pose.misfit)
         fitter = WarpFitter(finder.fine, grid, guide_to(template).fixed)
         trial = fitter.refined(Warp(pose.mapping, template.grid), TRIAL_ROUNDS)
         side = native_side(fitter, trial, template)
@@ -145,6 +135,8 @@ class Realign:
         added, width = self._blur_to_add(small, working, mapping)
         if added and self.moves:
             volume = with_blur(volume, scan.grid, added)
+        # Sharpening raises noise, which hides a likeness, so only a smoothed scan is fitted again.
+        if added > 0 and self.moves:
             small, _ = working_copy(volume, scan.grid, self.grid)
             # An older model's scores rest on a fit that starts afresh.
             mapping = fit_affine(
@@ -153,7 +145,7 @@ class Realign:
         on_lattice = moved(small, working, template.grid, mapping)
         misfit, alike = _misfit(on_lattice, mapping, template)
         if not (self.is_native or misfit == Misfit.NO_BRAIN or is_convincing(alike, template)):
-            misfit = _turn(PoseFinder(small, working, template).best(), template) or misfit
+            misfit = PoseFinder(small, working, template).best().misfit or misfit
         values = on_lattice[template.inside]
         if (
             self.is_pet

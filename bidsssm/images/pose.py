@@ -1,7 +1,8 @@
 """Where the brain lies in a scan, and which way it faces."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -17,30 +18,50 @@ from bidsssm.images.resolution import coarse
 from bidsssm.images.template import guide_to, likeness
 
 _PITCHES = (0, -30, 30)
+_MOST_MASSES = 5
+_APART_MM = 60
 _USUAL_SIZE = 0.93  # of a real brain, against the ICBM average
+_LEAST_OUTLINE = 0.83  # brains reach 0.88, and other organs 0.8
+_LEAST_SIZE = 0.65  # against the template, in any direction
+_MOST_SIZE = 1.3
 # Of the template's usual likeness. A brain that faces the wrong way reaches about 0.6.
 _CONVINCING = 0.8
 _UPRIGHT = (1, 1, 1)
 # The signs of the axes. Left and right are too alike for an outline to tell, so they stay.
 _TURNS = {
-    _UPRIGHT: Misfit.NONE,
     (1, -1, 1): Misfit.BACK_TO_FRONT,
     (1, 1, -1): Misfit.UPSIDE_DOWN,
     (1, -1, -1): Misfit.UPSIDE_DOWN,
 }
-_LIKENESS = attrgetter("likeness")
+_OUTLINE = attrgetter("outline")
+_DETAIL = attrgetter("detail")
 
 
 @dataclass(frozen=True)
 class Pose:
     mapping: Floats  # (4, 4) from the template to the scan
     turn: Misfit  # NONE for a brain that is upright
-    likeness: float  # to the template: of the outline after a rough fit, and then of the detail
+    outline: float  # the correlation of the rough images
+    detail: float = 0  # the `likeness`, which takes a fine fit
+
+    @property
+    def is_of_a_brain(self) -> bool:
+        return self.outline > _LEAST_OUTLINE and has_size_of_a_brain(self.mapping)
+
+    @property
+    def misfit(self) -> Misfit:
+        """What is no brain also fits best some way round, but that way is not its fault."""
+        return self.turn if self.is_of_a_brain or not self.turn else Misfit.UNLIKE
 
 
 def is_convincing(alike: float, template: Template) -> bool:
     """Whether a fit is too good for another pose to be worth trying, or no other could be told."""
     return not template.has_anatomy or alike > _CONVINCING * template.likeness
+
+
+def has_size_of_a_brain(mapping: Floats) -> bool:
+    sizes = np.linalg.svd(mapping[:3, :3], compute_uv=False)
+    return bool(sizes.min() > _LEAST_SIZE and sizes.max() < _MOST_SIZE)
 
 
 class PoseFinder:
@@ -52,47 +73,69 @@ class PoseFinder:
         self._template = template
         self._guide = guide_to(template)
         self._rough, self._rough_grid = _rough_image(volume, grid)
-        self._outline = _rough_fixed(self._guide.fixed)
+        self._rough_fixed = _rough_fixed(self._guide.fixed)
 
     def best(self) -> Pose:
-        return self._pose_at(_brightest_mass(self._rough, self._rough_grid))
+        """In a whole body, a bladder or a heart can outshine the brain."""
+        poses = []
+        for centre in _bright_masses(self._rough, self._rough_grid):
+            pose = self._pose_at(centre)
+            if self._is_settled(pose):
+                return pose
+            poses.append(pose)
+        brains = [pose for pose in poses if pose.is_of_a_brain]
+        return max(brains, key=_DETAIL, default=poses[0])
+
+    def _is_settled(self, pose: Pose) -> bool:
+        is_possible = pose.is_of_a_brain or not self._template.has_anatomy
+        return is_possible and is_convincing(pose.detail, self._template)
 
     def _pose_at(self, centre: Floats) -> Pose:
         """A brain is taken to be turned only if both its outline and its detail say so."""
-        rough = self._rough_fit(centre, _UPRIGHT)
+        rough = max(map(self._rough_fit, self._starts(centre, _UPRIGHT)), key=_OUTLINE)
         upright = self._fine_fit(rough)
-        if is_convincing(upright.likeness, self._template):
+        if self._is_settled(upright):
             return upright
-        others = [self._rough_fit(centre, signs) for signs in _TURNS if signs != _UPRIGHT]
-        turned = max(others, key=_LIKENESS)
-        if turned.likeness <= rough.likeness:
+        # To save time, each turn is fitted from its likeliest pitch alone.
+        starts = [max(self._starts(centre, signs), key=_OUTLINE) for signs in _TURNS]
+        turned = max(map(self._rough_fit, starts), key=_OUTLINE)
+        if turned.outline <= upright.outline:
             return upright
-        return max(upright, self._fine_fit(turned), key=_LIKENESS)
+        return max(upright, self._fine_fit(turned), key=_DETAIL)
 
-    def _rough_fit(self, centre: Floats, signs: tuple[int, int, int]) -> Pose:
-        images = (self._rough, self._rough_grid, self._outline)
-        poses = []
+    def _starts(self, centre: Floats, signs: tuple[int, int, int]) -> Iterator[Pose]:
         for degrees in _PITCHES:
             mapping: Floats = np.eye(4)
             mapping[:3, :3] = _USUAL_SIZE * euler2mat(x=np.radians(degrees)) * signs
             mapping[:3, 3] = centre - mapping[:3, :3] @ self._guide.fixed.centre
-            mapping = fit_affine(*images, mapping, is_rigid=True, is_rough=True)
-            mapping = fit_affine(*images, mapping, is_rough=True)
-            poses.append(Pose(mapping, _TURNS[signs], _correlation(*images, mapping)))
-        return max(poses, key=_LIKENESS)
+            yield self._rough_pose(mapping, _TURNS.get(signs, Misfit.NONE))
+
+    def _rough_fit(self, start: Pose) -> Pose:
+        images = (self._rough, self._rough_grid, self._rough_fixed)
+        mapping = fit_affine(*images, start.mapping, is_rigid=True, is_rough=True)
+        return self._rough_pose(fit_affine(*images, mapping, is_rough=True), start.turn)
+
+    def _rough_pose(self, mapping: Floats, turn: Misfit) -> Pose:
+        outline = _correlation(self._rough, self._rough_grid, self._rough_fixed, mapping)
+        return Pose(mapping, turn, outline)
 
     def _fine_fit(self, rough: Pose) -> Pose:
         images = (self.fine, self._grid, self._guide.fixed)
         mapping = fit_affine(*images, rough.mapping, is_rough=True)
         mapping = fit_affine(*images, mapping)
         on_lattice = moved(self.fine, self._grid, self._template.grid, mapping)
-        alike = likeness(on_lattice, self._template.mean, self._guide.core)
-        return Pose(mapping, rough.turn, alike)
+        detail = likeness(on_lattice, self._template.mean, self._guide.core)
+        return replace(rough, mapping=mapping, detail=detail)
 
 
-def _brightest_mass(rough: Floats, grid: Grid) -> Floats:
+def _bright_masses(rough: Floats, grid: Grid) -> Iterator[Floats]:
+    """The centres of a few, in mm, from the brightest down."""
     mass = ndimage.gaussian_filter(rough**2, 30 / grid.voxel_mm, mode="constant", truncate=2.5)
-    return grid.millimetres(np.array(np.unravel_index(mass.argmax(), mass.shape)))
+    yield grid.millimetres(np.array(np.unravel_index(mass.argmax(), mass.shape)))
+    neighbourhood = 2 * (_APART_MM / grid.voxel_mm).astype(int) + 1
+    is_peak = (mass > 0) & (mass == ndimage.maximum_filter(mass, neighbourhood))
+    order = np.argsort(-mass[is_peak], kind="stable")
+    yield from grid.millimetres(np.argwhere(is_peak)[order[1:_MOST_MASSES]])
 
 
 def _rough_image(volume: Floats, grid: Grid) -> tuple[Floats, Grid]:
