@@ -27,12 +27,8 @@ _MOST_SIZE = 1.3
 # Of the template's usual likeness. A brain that faces the wrong way reaches about 0.6.
 _CONVINCING = 0.8
 _UPRIGHT = (1, 1, 1)
-# The signs of the axes. Left and right are too alike for an outline to tell, so they stay.
-_TURNS = {
-    (1, -1, 1): Misfit.BACK_TO_FRONT,
-    (1, 1, -1): Misfit.UPSIDE_DOWN,
-    (1, -1, -1): Misfit.UPSIDE_DOWN,
-}
+# Half turns, as the signs of the axes. A brain is so nearly symmetric that they also fit a flip.
+_TURNS = ((-1, -1, 1), (-1, 1, -1), (1, -1, -1))
 _OUTLINE = attrgetter("outline")
 _DETAIL = attrgetter("detail")
 
@@ -40,7 +36,6 @@ _DETAIL = attrgetter("detail")
 @dataclass(frozen=True)
 class Pose:
     mapping: Floats  # (4, 4) from the template to the scan
-    turn: Misfit  # NONE for a brain that is upright
     outline: float  # the correlation of the rough images
     detail: float = 0  # the `likeness`, which takes a fine fit
 
@@ -50,8 +45,13 @@ class Pose:
 
     @property
     def misfit(self) -> Misfit:
-        """What is no brain also fits best some way round, but that way is not its fault."""
-        return self.turn if self.is_of_a_brain or not self.turn else Misfit.UNLIKE
+        """Judged by where the fit ended, since one that starts upright can turn right round."""
+        _, forward, upward = self.mapping.diagonal()[:3]
+        if forward > 0 and upward > 0:
+            return Misfit.NONE
+        if not self.is_of_a_brain:  # which also fits best some way round
+            return Misfit.UNLIKE
+        return Misfit.BACK_TO_FRONT if upward > 0 else Misfit.UPSIDE_DOWN
 
 
 def is_convincing(alike: float, template: Template) -> bool:
@@ -108,16 +108,16 @@ class PoseFinder:
             mapping: Floats = np.eye(4)
             mapping[:3, :3] = _USUAL_SIZE * euler2mat(x=np.radians(degrees)) * signs
             mapping[:3, 3] = centre - mapping[:3, :3] @ self._guide.fixed.centre
-            yield self._rough_pose(mapping, _TURNS.get(signs, Misfit.NONE))
+            yield self._rough_pose(mapping)
 
     def _rough_fit(self, start: Pose) -> Pose:
         images = (self._rough, self._rough_grid, self._rough_fixed)
         mapping = fit_affine(*images, start.mapping, is_rigid=True, is_rough=True)
-        return self._rough_pose(fit_affine(*images, mapping, is_rough=True), start.turn)
+        return self._rough_pose(fit_affine(*images, mapping, is_rough=True))
 
-    def _rough_pose(self, mapping: Floats, turn: Misfit) -> Pose:
+    def _rough_pose(self, mapping: Floats) -> Pose:
         outline = _correlation(self._rough, self._rough_grid, self._rough_fixed, mapping)
-        return Pose(mapping, turn, outline)
+        return Pose(mapping, outline)
 
     def _fine_fit(self, rough: Pose) -> Pose:
         images = (self.fine, self._grid, self._guide.fixed)
