@@ -133,15 +133,14 @@ class Realign:
         small, working = working_copy(volume, scan.grid, self.grid)
         mapping = fit_affine(small, working, fixed)
         added, width = self._blur_to_add(small, working, mapping)
-        if added and self.moves:
+        if not self.moves:
+            added = 0.0
+        if added:
             volume = with_blur(volume, scan.grid, added)
         # Sharpening raises noise, which hides a likeness, so only a smoothed scan is fitted again.
-        if added > 0 and self.moves:
+        if added > 0:
             small, _ = working_copy(volume, scan.grid, self.grid)
-            # An older model's scores rest on a fit that starts afresh.
-            mapping = fit_affine(
-                small, working, fixed, mapping if template.anatomy_widths else None
-            )
+            mapping = fit_affine(small, working, fixed)
         on_lattice = moved(small, working, template.grid, mapping)
         misfit, alike = _misfit(on_lattice, mapping, template)
         if not (self.is_native or misfit == Misfit.NO_BRAIN or is_convincing(alike, template)):
@@ -165,7 +164,7 @@ class Realign:
             likeness=float(alike),
             side=side,
             resolution_mm=width,
-            smoothed_mm=added if self.moves else 0.0,
+            smoothed_mm=added,
             moved_mm=_rms_shift_mm(fixed.points[::20], mapping) if self.moves else 0.0,
             lattice=at_level(values, fixed.values).astype(np.float32),
         )
@@ -179,9 +178,13 @@ class Realign:
         if template.anatomy_widths is None:
             return blur_to_match(small, working, guide.bright_on(working), template.widths)
         lattice = template.grid
-        on_lattice = moved(small, working, lattice, mapping)
-        width = anatomy_width(on_lattice, template.mean, lattice, guide.bright_on(lattice))
-        added = lacking_blur(width, template.anatomy_widths, is_native=self.is_native)
+
+        def width_after(fwhm: float) -> float:
+            smoothed = smooth(small, working, fwhm) if fwhm else small
+            on_lattice = moved(smoothed, working, lattice, mapping)
+            return anatomy_width(on_lattice, template.mean, lattice, guide.bright_on(lattice))
+
+        added = lacking_blur(width_after, template.anatomy_widths, is_native=self.is_native)
         return added, resolution(small, working, guide.bright_on(working))
 
 
