@@ -6,6 +6,7 @@ import shutil
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -307,3 +308,41 @@ def test_what_is_assumed_or_doubtful_about_a_loose_scan_is_said(out, model, nati
     )
     with pytest.raises(bidsssm.InputError, match=r"(?i)florbetapir"):
         model.score(amyloid, space="native")
+
+
+def torso(head):
+    """With a full bladder and a heart, each a brighter mass than the brain."""
+    x, y, z = 3 * np.indices((*head.shape[:2], 200))
+    middle_x, middle_y, _ = 1.5 * np.array(head.shape)
+    across = np.hypot(x - middle_x, y - middle_y)
+    bladder = np.hypot(across, z - 70) < 50
+    heart = np.hypot(across, z - 450) < 42
+    return np.percentile(head, 95) * (0.15 * (across < 105) + 8 * bladder + 4 * heart)
+
+
+def test_a_brain_is_found_in_a_whole_body_and_none_in_a_body_alone(model, native):
+    head, affine = native
+    body = ndimage.gaussian_filter(torso(head), 1)
+    scores = scored(model, native, (np.concatenate([body, head], axis=2), affine), (body, affine))
+    assert scores.at[1, "z"] == pytest.approx(scores.at[0, "z"], abs=0.05)
+    assert scores.at[2, "reason_codes"] == "not_aligned"
+
+
+def test_a_turned_scan_is_set_aside_from_a_derivation(fine):
+    rng = np.random.default_rng(4)
+    brains = [fine.scan(rng, {"PD": ill}) for ill in (0, 1) * 10]
+    scans = [as_scanned(brain, fine.grid, rng, voxel_mm=(4, 4, 4)) for brain in brains]
+    volume, grid = scans[0]
+    scans[0] = volume[::-1, ::-1], grid
+    scores = bidsssm.derive(
+        [nib.Nifti1Image(volume, grid.matrix) for volume, grid in scans],
+        pd.DataFrame({"group": ["HC", "PD"] * 10}),
+        space="native",
+        tracer="FDG",
+        group_column="group",
+        case="PD",
+        control="HC",
+        bootstraps=0,
+        permutations=0,
+    ).scores
+    assert list(scores["reason_codes"][scores["status"] == "declined"]) == ["back_to_front"]

@@ -1,5 +1,7 @@
 """Normalised scans that lie a little wrong, or are mirrored, blurred or damaged."""
 
+from functools import partial
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -8,8 +10,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import bidsssm
-from bidsssm.demo.scans import Simulator
-from bidsssm.images.normalisation import SPACE
+from bidsssm.demo.scans import Simulator, as_scanned
+from bidsssm.images.normalisation import SPACE, blurred
 from bidsssm.images.preparation import smooth
 from bidsssm.images.registration import all_points, moved
 
@@ -82,8 +84,8 @@ def test_a_mirrored_scan_is_declined(world, model, scan):
 
 
 def test_a_much_smoother_scan_is_never_simply_scored(world, model, scan):
-    blurred = smooth(np.where(scan > 0, scan, np.nan), world.grid, 14)
-    (row,) = model.score(images(world, blurred), space=SPACE).to_dict("records")
+    smoother = smooth(np.where(scan > 0, scan, np.nan), world.grid, 14)
+    (row,) = model.score(images(world, smoother), space=SPACE).to_dict("records")
     assert row["status"] != "scored" and "smoother" in row["reason"]
 
 
@@ -94,3 +96,56 @@ def test_an_infarct_is_flagged_and_located_while_severe_disease_is_scored(world,
     scores = model.score(images(world, infarct, severe), space=SPACE)
     assert list(scores["status"]) == ["flagged", "scored"] and scores.at[1, "verdict"] == "above"
     assert "focal defect" in scores.at[0, "reason"] and "Cerebellum_R" in scores.at[0, "reason"]
+
+
+def native(world, scan, change=lambda volume, grid: volume):
+    volume, grid = as_scanned(scan, world.grid, np.random.default_rng(3))
+    return nib.Nifti1Image(change(volume, grid), grid.matrix)
+
+
+@pytest.mark.parametrize(
+    ("axes", "code"),
+    [
+        ((0,), "mirrored"),
+        ((1,), "back_to_front"),
+        ((0, 1), "back_to_front"),
+        ((0, 2), "upside_down"),
+        ((1, 2), "upside_down"),
+    ],
+)
+def test_a_scan_that_faces_the_wrong_way_is_declined_for_that(world, model, scan, axes, code):
+    in_scanner = native(world, scan, lambda volume, _: np.flip(volume, axes))
+    for scores in (
+        model.score([in_scanner], space="native"),
+        model.score(images(world, np.flip(scan, axes)), space=SPACE),
+    ):
+        assert (scores.at[0, "status"], scores.at[0, "reason_codes"]) == ("declined", code)
+
+
+def test_an_upright_native_scan_is_not_declined_even_in_severe_disease(world, model, scan):
+    severe = world.scan(np.random.default_rng(5), {"PD": 3.5})
+    scores = model.score([native(world, scan), native(world, severe)], space="native")
+    assert (scores["status"] != "declined").all()
+    assert not scores["reason_codes"].str.contains("sides_unclear").any()
+
+
+def test_a_native_scan_with_no_asymmetry_is_flagged(world, model, scan):
+    volume = scan + moved(scan, world.grid, world.grid, np.diag([-1.0, 1, 1, 1]))
+    scores = model.score(images(world, volume), space="native")
+    assert scores.at[0, "status"] == "flagged" and "sides_unclear" in scores.at[0, "reason_codes"]
+
+
+def test_a_native_scans_filter_hardly_moves_z_until_it_is_flagged(world, model, scan):
+    filtered = [native(world, scan, partial(blurred, fwhm=fwhm)) for fwhm in (0, 4, 6, 8)]
+    scores = model.score(filtered, space="native")
+    assert np.ptp(scores["z"][:3]) < 0.2
+    assert (scores.at[1, "status"], scores.at[3, "status"]) == ("scored", "flagged")
+
+
+def test_a_native_scan_that_needs_much_sharpening_is_never_simply_scored(world, model, scan):
+    def blurred_and_noisy(volume, grid):
+        noise = blurred(np.random.default_rng(0).normal(size=grid.shape), grid, 8)
+        return blurred(volume, grid, 12) * (1 + 0.05 * noise / noise.std())
+
+    scores = model.score([native(world, scan, blurred_and_noisy)], space="native")
+    assert "much_sharpened" in scores.at[0, "reason_codes"]
