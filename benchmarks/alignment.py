@@ -5,7 +5,8 @@ its 30 validation scans is then altered, or put back into a simulated scanner. T
 up to 20 degrees, made 3 to 12% smaller, bent by a smooth field of SD 2 mm, and given a scalp, a
 neck and noise. **No scanner's own FDG file was available.** The 200 poses have up to 30 degrees of
 pitch and voxels of 1 to 5 mm, and a quarter of them are of an unsmoothed phantom. One fails if it
-is declined.
+is declined. The same native scans are also mirrored, turned, and given a further filter that
+nothing records.
 
 Normalisation is timed in processor seconds on one thread, against ANTs' default SyN onto the same
 mean image, in two patients and two controls. The slope is that of z on the original scan's z, so 1
@@ -24,6 +25,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import bidsssm
+from benchmarks import native_scans
 from benchmarks.measurement import Measurement, cpu_seconds, real_data
 from bidsssm.core.spaces import Grid
 from bidsssm.demo.scans import as_scanned
@@ -205,6 +207,7 @@ def measure() -> list[Measurement]:
             abs(own - spm) <= 0.02,
         ),
         poses(model, [scans[at] for at in new], rng),
+        *native_scans.measurements(model, [natives[at] for at in new]),
     ]
     if "BIDSSSM_ANTS_PYTHON" in os.environ:
         mean = np.mean([scans[at][0] / scans[at][0].mean() for at in deriving], axis=0), scans[0][1]
