@@ -27,7 +27,7 @@ _MISFITS = {
     Misfit.UPSIDE_DOWN: reason("upside_down"),
 }
 _TURNED = (Misfit.BACK_TO_FRONT, Misfit.UPSIDE_DOWN)
-_UNCLEAR_SIDE = 0.1  # a native brain's own shape can hide its asymmetry
+_UNCLEAR_SIDE = 0.2  # about twice the SD of a brain with no asymmetry, over native poses
 _TOO_SMOOTH = 1.6  # times the usual width
 _RESTORABLE_MM = 10  # of blur, which sharpening makes up for
 _LESION_SDS = 4
