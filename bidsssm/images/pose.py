@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
@@ -125,7 +125,9 @@ class PoseFinder:
         mapping = fit_affine(*images, mapping)
         on_lattice = moved(self.fine, self._grid, self._template.grid, mapping)
         detail = likeness(on_lattice, self._template.mean, self._guide.core)
-        return replace(rough, mapping=mapping, detail=detail)
+        # The rough fit may have stopped halfway through a turn.
+        outline = max(rough.outline, self._rough_pose(mapping).outline)
+        return Pose(mapping, outline, detail)
 
 
 def _bright_masses(rough: Floats, grid: Grid) -> Iterator[Floats]:
