@@ -13,7 +13,13 @@ from bidsssm.estimators.gram import is_valid, resemblance
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.anatomy_check import has_detail_in_place
 from bidsssm.model.cutoff_check import judge_cutoffs
-from bidsssm.model.registration_qc import fitted_sets, is_aligned, judge_fit, judge_lesions
+from bidsssm.model.registration_qc import (
+    fit_comes_first,
+    fitted_sets,
+    is_aligned,
+    judge_fit,
+    judge_lesions,
+)
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import Decision, MeasureStage, ProfileStage, RadialDecision
 from bidsssm.model.tracer_check import judge_tracer
@@ -56,10 +62,9 @@ def check_scan(
         return declined(data.failures[row]), figures
     for _, template, fits in fitted_sets(model.used_recipes, data):
         fit_qc = judge_fit(template, fits, row)
-        is_native = fits.figures.at[row, "is_native"]
-        qc = fit_qc.joined(qc) if is_native else qc.joined(fit_qc)
-        if is_native and fits.figures.at[row, "misfit"]:
-            return qc, figures  # the values of a scan that could not be normalised say nothing
+        qc = fit_qc.joined(qc) if fit_comes_first(fits, row) else qc.joined(fit_qc)
+        if fit_comes_first(fits, row) and fits.figures.at[row, "misfit"]:
+            return qc, figures  # the values of a scan that could not be fitted say nothing
     qc = _with_cause(qc, judge_kind(model.used_recipes, data, row))
     if not qc.is_declined:
         qc = qc.joined(judge_lesions(model, data, row))

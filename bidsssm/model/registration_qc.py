@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from bidsssm.core.cohort import Measurements, RegistrationQc
@@ -21,8 +23,13 @@ _MISFITS = {
     Misfit.NO_BRAIN: reason("no_brain"),
     Misfit.UNLIKE: reason("not_aligned"),
     Misfit.ATTENUATED: reason("attenuated"),
+    Misfit.BACK_TO_FRONT: reason("back_to_front"),
+    Misfit.UPSIDE_DOWN: reason("upside_down"),
 }
+_TURNED = (Misfit.BACK_TO_FRONT, Misfit.UPSIDE_DOWN)
+_UNCLEAR_SIDE = 0.2  # about twice the SD of a brain with no asymmetry, over native poses
 _TOO_SMOOTH = 1.6  # times the usual width
+_RESTORABLE_MM = 10  # of blur, which sharpening makes up for
 _LESION_SDS = 4
 _LESION_EDGE_SDS = 2
 _LEAST_LESION_ML = 3
@@ -49,19 +56,37 @@ def is_aligned(recipes: Sequence[Recipe], data: Measurements, row: int) -> bool:
     )
 
 
+def fit_comes_first(fits: RegistrationQc, row: int) -> bool:
+    """Whether the fit explains whatever else is wrong with a scan, and so gives the reason."""
+    figures = fits.figures.iloc[row]
+    return bool(figures["is_native"] or figures["misfit"] in _TURNED)
+
+
 def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
     """Whether a scan could not be fitted, is mirrored, or is more blurred than the others."""
     figures = fits.figures.iloc[row]
     if figures["misfit"]:
         return declined(_MISFITS[Misfit(figures["misfit"])])
-    if template.sides is not None and figures["side"] < 0:
-        return declined(reason("mirrored"))
+    return _judge_side(template, figures).joined(_judge_blur(template, figures))
+
+
+def _judge_side(template: Template, figures: "pd.Series[Any]") -> QcResult:
+    if template.sides is None:
+        return QcResult()
+    if figures["is_native"] and abs(figures["side"]) < _UNCLEAR_SIDE:
+        return flagged([reason("sides_unclear")])
+    return declined(reason("mirrored")) if figures["side"] < 0 else QcResult()
+
+
+def _judge_blur(template: Template, figures: "pd.Series[Any]") -> QcResult:
     width = figures["resolution_mm"]
     if template.widths and template.smoothest and width > template.smoothest:
         _, usual = template.widths
         if width > max(_TOO_SMOOTH * usual, 1.3 * template.smoothest):
             return declined(reason("too_blurred", width_mm=width, usual_mm=usual))
         return flagged([reason("blurred", width_mm=width, usual_mm=usual)])
+    if -figures["smoothed_mm"] > _RESTORABLE_MM:
+        return flagged([reason("much_sharpened")])
     return QcResult()
 
 
