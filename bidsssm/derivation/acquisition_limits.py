@@ -14,7 +14,7 @@ from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.estimators.gram import row_products
 from bidsssm.estimators.resampling import block_means, crossed
 from bidsssm.estimators.types import Floats, Ints
-from bidsssm.model.acquisition_check import RMS_TO_LIMIT, AcquisitionCheck, Shift
+from bidsssm.model.acquisition_check import RMS_TO_LIMIT, AcquisitionCheck, Shift, expression_of
 from bidsssm.model.privacy import rounded
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import LinearDecision
@@ -26,6 +26,7 @@ _UNFORESEEN = 0.3
 _USUAL_DEVIATION = 1.5  # a person's z from the cohort's mean, which a loss of contrast shrinks
 _MOST_LOOKED_AT = 500  # scans
 _MOTION_RIDGE = 0.3
+_MOST_EXPRESSION = 1.5  # times its RMS
 _WINSORISED_SDS = 3
 _LEAST_SPREAD = 0.1  # of the size by which scanners differ
 
@@ -46,7 +47,7 @@ def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCh
         return None
     if changes is None:
         inherited = fit.inheritance.acquisition if fit.inheritance else None
-        return inherited and inherited.changed(usual=_usual(inherited, fit, stages)[0])
+        return inherited and inherited.changed(usual=_usual(inherited, fit, stages).usual)
     by_pattern = [
         _reach(changes, pattern, sd, published_sd)
         for pattern, sd, published_sd in zip(stages.patterns, *sds, strict=True)
@@ -67,9 +68,9 @@ def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCh
         reach=tuple(map(rounded, furthest[changes.is_sought])),
         usual={},
         spread=(),
+        expression=0,
     )
-    usual, spread = _usual(check, fit, stages)
-    return check.changed(usual=usual, spread=spread)
+    return _usual(check, fit, stages)
 
 
 def _reach(
@@ -117,10 +118,8 @@ def _probes(changes: ScannerChanges, patterns: tuple[LinearDecision, ...], colum
     return np.array(probes)
 
 
-def _usual(
-    check: AcquisitionCheck, fit: MethodFit[Any], stages: ModelStages
-) -> tuple[dict[str, tuple[float, ...]], tuple[float, ...]]:
-    """The mean amounts by site, and their SDs. A few spoilt scans hardly change either."""
+def _usual(check: AcquisitionCheck, fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCheck:
+    """With what is usual in the model's own scans. A few spoilt ones hardly change that."""
     cohort = fit.cohort
     rows = np.flatnonzero(cohort.references if fit.inheritance else cohort.deriving)
     sites = cohort.facts[SITE].to_numpy(dtype=str)
@@ -129,7 +128,8 @@ def _usual(
     rows.sort()
     sites = sites[rows]
     prepared = stages.prepared(fit.data, cohort.facts, rows.tolist())
-    amounts = np.array([check.amounts(values) for values in prepared])
+    measured = [(check.amounts(each), expression_of(stages.patterns, each)) for each in prepared]
+    amounts, expressions = map(np.array, zip(*measured, strict=True))
     at_site = crossed(sites)
     medians = np.array([np.median(amounts[at_site == at], axis=0) for at in np.unique(at_site)])
     residuals = amounts - medians[at_site]
@@ -142,7 +142,11 @@ def _usual(
     usual = dict(zip(sites.tolist(), means, strict=True)) | {"": amounts.mean(axis=0)}
     names = [site for site in ("", *cohort.sites.names) if site in usual]
     named = {site: tuple(usual[site].round(2)) for site in names}
-    return named, tuple(map(rounded, sds.clip(_LEAST_SPREAD)))
+    return check.changed(
+        usual=named,
+        spread=tuple(map(rounded, sds.clip(_LEAST_SPREAD))),
+        expression=rounded(max(_MOST_EXPRESSION * np.sqrt((expressions**2).mean()), 1e-12)),
+    )
 
 
 def _some(rows: Ints, most: int) -> Ints:

@@ -1,6 +1,7 @@
 """How far scanners move a model's z, and how far one scan's own acquisition may have moved it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from bidsssm.core.acquisition import ScannerEffect
 from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.records import Array, Record
 from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.stages import LinearDecision
 
 MOST_PORTABLE_SHIFT = 0.25  # RMS, of a model that gives verdicts on scanners it does not know
 RMS_TO_LIMIT = 2  # times an RMS shift covers 95% of scans
@@ -38,6 +40,11 @@ class ScanShift(NamedTuple):
         return flagged([reason("acquisition_shift", **figures)] if self.z > FLAG_SHIFT else [])
 
 
+def expression_of(patterns: Sequence[LinearDecision], values: Floats) -> float:
+    """How far a prepared scan lies from the profile, along whichever pattern it does most."""
+    return max(abs(pattern.published(values) - pattern.intercept) for pattern in patterns)
+
+
 class AcquisitionCheck(Record):
     """Each probe, times a prepared scan at the `columns`, is the amount of one effect in it."""
 
@@ -48,6 +55,7 @@ class AcquisitionCheck(Record):
     reach: tuple[float, ...]  # how far an amount of 1 can move z
     usual: dict[str, tuple[float, ...]]  # the mean amounts at each site, and under "" at all
     spread: tuple[float, ...]  # their SDs within sites
+    expression: float  # the published score, either way, that few of those scans exceed
 
     @property
     def shift(self) -> Shift:
@@ -74,10 +82,11 @@ class AcquisitionCheck(Record):
         sampled = values[self.columns]
         return np.array([probe @ sampled for probe in self.probes])
 
-    def of_scan(self, values: Floats, site: object) -> ScanShift:
+    def of_scan(self, values: Floats, site: object, expression: float) -> ScanShift:
         """The most that any effect may have moved its z, and the plainest of those that may."""
         excess = np.abs(self.amounts(values) - self.usual.get(str(site), self.usual[""]))
-        sds = excess / self.spread
+        # The pattern is only an estimate, so a disease more severe than any seen imitates more.
+        sds = excess / self.spread / max(1, expression / self.expression)
         shifts = excess * self.reach * np.interp(sds, _DOUBTFUL_SDS, (0, 1))
         plainest = np.where(shifts >= shifts.max() / 2, sds, 0).argmax()
         return ScanShift(float(shifts.max()), self.effects[plainest])

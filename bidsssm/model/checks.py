@@ -61,7 +61,7 @@ def check_scan(
     if row in data.failures:
         return declined(data.failures[row]), figures
     for _, template, fits in fitted_sets(model.used_recipes, data):
-        fit_qc = judge_fit(template, fits, row)
+        fit_qc = judge_fit(template, fits, row, flags_blur=model.acquisition is None)
         qc = fit_qc.joined(qc) if fit_comes_first(fits, row) else qc.joined(fit_qc)
         if fit_comes_first(fits, row) and fits.figures.at[row, "misfit"]:
             return qc, figures  # the values of a scan that could not be fitted say nothing

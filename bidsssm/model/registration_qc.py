@@ -16,7 +16,6 @@ from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import atlas_of
 from bidsssm.images.registration import all_points, sample
 from bidsssm.model.schema import ModelStages
-from bidsssm.model.stages import ClassReference, OutcomeReference
 
 _MISFITS = {
     Misfit.CT: reason("ct"),
@@ -62,29 +61,37 @@ def fit_comes_first(fits: RegistrationQc, row: int) -> bool:
     return bool(figures["is_native"] or figures["misfit"] in _TURNED)
 
 
-def judge_fit(template: Template, fits: RegistrationQc, row: int) -> QcResult:
-    """Whether a scan could not be fitted, is mirrored, or is more blurred than the others."""
+def judge_fit(
+    template: Template, fits: RegistrationQc, row: int, *, flags_blur: bool = True
+) -> QcResult:
+    """Whether a scan could not be fitted, is mirrored, or is more blurred than the others.
+
+    A model that knows how far a blur moves its z does not need `flags_blur`.
+    """
     figures = fits.figures.iloc[row]
     if figures["misfit"]:
         return declined(_MISFITS[Misfit(figures["misfit"])])
-    return _judge_side(template, figures).joined(_judge_blur(template, figures))
+    return _judge_side(template, figures).joined(_judge_blur(template, figures, flags_blur))
 
 
 def _judge_side(template: Template, figures: "pd.Series[Any]") -> QcResult:
     if template.sides is None:
         return QcResult()
-    if figures["is_native"] and abs(figures["side"]) < _UNCLEAR_SIDE:
-        return flagged([reason("sides_unclear")])
-    return declined(reason("mirrored")) if figures["side"] < 0 else QcResult()
+    if figures["side"] <= -_UNCLEAR_SIDE:
+        return declined(reason("mirrored"))
+    # A native scan's pose adds noise. In any scan, a disease of one side can hide the asymmetry.
+    least = _UNCLEAR_SIDE if figures["is_native"] else 0
+    return flagged([reason("sides_unclear")]) if figures["side"] < least else QcResult()
 
 
-def _judge_blur(template: Template, figures: "pd.Series[Any]") -> QcResult:
+def _judge_blur(template: Template, figures: "pd.Series[Any]", flags_blur: bool) -> QcResult:
     width = figures["resolution_mm"]
     if template.widths and template.smoothest and width > template.smoothest:
         _, usual = template.widths
         if width > max(_TOO_SMOOTH * usual, 1.3 * template.smoothest):
             return declined(reason("too_blurred", width_mm=width, usual_mm=usual))
-        return flagged([reason("blurred", width_mm=width, usual_mm=usual)])
+        if flags_blur:
+            return flagged([reason("blurred", width_mm=width, usual_mm=usual)])
     if -figures["smoothed_mm"] > _RESTORABLE_MM:
         return flagged([reason("much_sharpened")])
     return QcResult()
@@ -154,18 +161,15 @@ def _column_ratios(
 
 def _pull(model: ModelStages, scan: Floats, repaired: Floats) -> float:
     """How far the difference moves the score, in SDs of the controls or of the prediction."""
-    reference = model.reference
+    if model.score_sds is None:
+        return 0
+    sds, _ = model.score_sds
     with_lesion = model.preparation(scan)
     without = model.preparation(repaired)
-    if isinstance(reference, ClassReference):
-        variances = np.diagonal(reference.group_scores[model.groups[0]].covariance)
-        changes = np.array([pattern(with_lesion) - pattern(without) for pattern in model.patterns])
-        pulls = changes / np.sqrt(variances)
-        return float(pulls[np.abs(pulls).argmax()])
-    sd = reference.error if isinstance(reference, OutcomeReference) else reference.sd
-    if not sd:
-        return 0
-    return float(np.subtract(model.decision(with_lesion), model.decision(without)) / sd)
+    decisions = model.patterns or (model.decision,)
+    changes = np.array([np.subtract(each(with_lesion), each(without)) for each in decisions])
+    pulls = changes / sds
+    return float(pulls[np.abs(pulls).argmax()])
 
 
 def judge_lesions(model: ModelStages, data: Measurements, row: int) -> QcResult:

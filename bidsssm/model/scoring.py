@@ -12,7 +12,7 @@ from bidsssm.core.reasons import QcResult, Reason, flagged, reason
 from bidsssm.estimators.statistics import decide
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift
+from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift, expression_of
 from bidsssm.model.checks import check_scan
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.eligibility import (
@@ -194,7 +194,8 @@ def _raw(
     for row, values in enumerate(model.prepared(data, facts, range(len(data.rows)))):
         results.append(_raw_results(model, data.rows[row], values))
         if model.acquisition:
-            shifts.append(model.acquisition.of_scan(values, sites[row]))
+            expression = expression_of(model.patterns, values)
+            shifts.append(model.acquisition.of_scan(values, sites[row], expression))
     return pd.DataFrame(results), shifts
 
 

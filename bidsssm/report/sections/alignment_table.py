@@ -36,7 +36,8 @@ def alignment_part(result: AnalysisResult[Any]) -> ReportPart:
         description = (
             "How alike each scan's detail is to the mean's; its side, which is about 1, or −1 in a "
             "mirror "
-            "image; its resolution, anatomy included; the smoothing added; and how far it was "
+            "image; its resolution, anatomy included; the smoothing added, which is negative "
+            "for sharpening; and how far it was "
             "moved."
         )
         if template.sides is None:
