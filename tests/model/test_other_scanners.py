@@ -292,8 +292,8 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
     rng = np.random.default_rng(0)
     images = []
     for number in range(60):
-        unrelated = {"PD": rng.normal(0, 3), "PSP": rng.normal(0, 3)}
-        scan = simulator.scan(rng, unrelated | {"MSA": number % 2 * 2.0})
+        unrelated = {"PD": rng.normal(0, 2), "PSP": rng.normal(0, 2.5)}
+        scan = simulator.scan(rng, unrelated | {"MSA": number % 2 * 1.7})
         images.append(nib.Nifti1Image(scan, simulator.grid.matrix))
     facts = pd.DataFrame({"group": ["HC", "PD"] * 30})
     assert "clearly higher held-out AUC" in repr(model_of(images, facts, **PD, **QUICK))
