@@ -26,6 +26,7 @@ import bidsssm
 from benchmarks.measurement import Measurement
 from benchmarks.reconstruction import JUDGING
 from benchmarks.scanners import CONTROL, original, reconstructed, source
+from bidsssm.api.given_scans import stated_of
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import compact, is_valid
 from bidsssm.estimators.robust.scanner_filter import ScannerFilter
@@ -37,7 +38,6 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.images.registration import all_points
 from bidsssm.images.scanner_effects import MeanImage, scanner_changes
 from bidsssm.inputs.features.assembly import assemble
-from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.readers.in_memory import read_scans
 from bidsssm.model.file import read_model
 from bidsssm.model.schema import FittedModel
@@ -84,7 +84,7 @@ class Scans:
 
 def _aligned(model: FittedModel, paths: dict[str, Path]) -> Iterator[Floats]:
     """Each whole volume, in the order of the paths."""
-    stated = Stated({"suffix": "pet"}, space=SPACE, tracer="FDG")
+    stated = stated_of({"suffix": "pet"}, SPACE, "FDG", None, None)
     for person, path in paths.items():
         table, _ = read_scans([path], {"participant_id": [person]}, stated)
         scans = find_new_scans(table, model)

@@ -21,6 +21,7 @@ SCANNER = " scanner"
 # What is recorded of a scan's scanner, where the model has nothing to compare that with.
 OTHER_SCANNER = " other scanner"
 IS_PROVISIONAL = " is provisional"
+AGE = " age"
 DATE = " date"
 TRACER = " tracer"
 DEVICE = " device"

@@ -9,6 +9,7 @@ from bidsssm.core.records import Record
 # Settings of one reconstruction. They make sites only of a cohort in which they differ.
 PROTOCOL_KEYS = ("ReconFilterSize", "ReconMethodParameterValues")
 SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName", *PROTOCOL_KEYS)
+_PLACE = re.compile(r"(site|centre|center)[\W_]*(id|name|code)?", re.IGNORECASE)
 # As the makers write their names in DICOM, and as converters shorten them.
 _MAKERS = {
     "siemens": ("siemenshealthineers", "siemenshealthcare", "siemensmedicalsolutions"),
@@ -96,28 +97,49 @@ class Sites(Record):
                 }
                 if len(names) == 1:
                     return names.pop()
-        return None
+        return self._by_device(recorded)
+
+    def _by_device(self, recorded: dict[str, str]) -> str | None:
+        """Where a column names the scanner that the model has from headers, or the reverse."""
+        names = {
+            site.name
+            for site in self.known
+            for signature in site.signatures
+            if not signature.keys() & recorded.keys()
+            and _spellings(signature) & _spellings(recorded)
+        }
+        return names.pop() if len(names) == 1 else None
 
     def not_comparable(self, recorded: dict[str, str]) -> list[str]:
-        """What names a scan's scanner or site, if nothing that the sites record can confirm it."""
+        """What names a scan's scanner or, failing that, its site, if the model cannot confirm it.
+
+        A site that the model knows may have a new scanner.
+        """
         if self.unheeded is None:
             return []
-        named = _names_in({key: recorded[key] for key in recorded if key not in self.unheeded})
-        signatures = [signature for site in self.known for signature in site.signatures]
-        for signature in signatures:
-            known = _names_in(signature)
-            if known.keys() & named.keys() or _devices(known) & _devices(named):
+        heeded = {key: value for key, value in recorded.items() if key not in self.unheeded}
+        named = devices_in(heeded) or {key: heeded[key] for key in heeded if _is_a_place(key)}
+        for signature in (signature for site in self.known for signature in site.signatures):
+            if signature.keys() & named.keys() or _spellings(signature) & _spellings(named):
                 return []
         return list(named.values())
 
 
-def _names_in(record: dict[str, str]) -> dict[str, str]:
-    """Without the settings of a reconstruction, which do not say where a scan was made."""
-    return {key: value for key, value in record.items() if key not in SCANNER_KEYS[2:]}
+def _is_a_place(key: str) -> bool:
+    return bool(_PLACE.fullmatch(key))
 
 
-def _devices(record: dict[str, str]) -> set[str]:
+def devices_in(record: dict[str, str]) -> dict[str, str]:
+    """Without the site, and without the settings of a reconstruction."""
+    return {
+        key: value
+        for key, value in record.items()
+        if key not in SCANNER_KEYS[2:] and not _is_a_place(key)
+    }
+
+
+def _spellings(record: dict[str, str]) -> set[str]:
     """By which a column and a header can name the same scanner. A maker alone is not enough."""
-    maker = record.get("Manufacturer", "")
-    names = [value for key, value in record.items() if value and key != "Manufacturer"]
-    return {device_key(start + name) for name in names for start in ("", maker)}
+    devices = devices_in(record)
+    maker = devices.pop("Manufacturer", "")
+    return {device_key(start + name) for name in devices.values() if name for start in ("", maker)}

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import Cohort
+from bidsssm.core.cohort import AGE, Cohort
 from bidsssm.core.reasons import reason
 from bidsssm.derivation.acquisition_limits import acquisition_check
 from bidsssm.derivation.associations import Associations, associations_of, unseen
@@ -16,7 +16,7 @@ from bidsssm.derivation.protection import ControlArrays, Protection, control_arr
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
 from bidsssm.model.deviation import covariate_marks
-from bidsssm.model.eligibility import age_range, ages_in
+from bidsssm.model.eligibility import age_range
 from bidsssm.model.exposure import person_shares
 from bidsssm.model.file import reloaded
 from bidsssm.model.recognition import fingerprints, known_scans
@@ -125,7 +125,7 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
         reference=reference,
         norms=of_controls.norms,
         sites=fit.cohort.sites,
-        ages=age_range(ages_in(fit.cohort.facts[fit.cohort.references])),
+        ages=age_range(fit.cohort.facts[AGE].to_numpy(dtype=float)[fit.cohort.references]),
         found=_is_found(fit),
         origin=fit.inheritance.origin if fit.inheritance else None,
     )

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
+from bidsssm.core.cohort import AGE, DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
 from bidsssm.core.reasons import Reason, reason
-from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, scanner_key
+from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, devices_in, scanner_key
 from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
+from bidsssm.inputs.ages import ages_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
 from bidsssm.inputs.tables.layout import header_key
@@ -36,6 +37,21 @@ def recorded(
         record |= {key: sidecars[row][key] for key in SCANNER_KEYS if key in sidecars[row]}
         records.append(record)
     return records
+
+
+def with_listed_makers(
+    sidecars: Sequence[dict[str, str]], keys: list[Key], facts: Facts
+) -> list[dict[str, str]]:
+    """A table may give the maker and the model under the names that a sidecar has for them."""
+    described = [dict(sidecar) for sidecar in sidecars]
+    for name in filter(facts.holds, SCANNER_KEYS[:2]):
+        for sidecar, cell in zip(described, facts.text(name, keys), strict=True):
+            if pd.isna(cell):
+                continue
+            stated = sidecar.setdefault(name, cell)
+            if scanner_key(name, stated) != scanner_key(name, cell):  # then it is no known one
+                sidecar[name] = f"{stated} or {cell}"
+    return described
 
 
 def site_columns(
@@ -241,13 +257,22 @@ def _without_the_siteless(
 
 
 def acquisition_facts(
-    keys: list[Key], sidecars: Sequence[dict[str, str]], timeline: Timeline
+    keys: list[Key],
+    facts: Facts,
+    records: Sequence[dict[str, str]],
+    sidecars: Sequence[dict[str, str]],
+    timeline: Timeline,
 ) -> dict[str, Any]:
-    """When, with what and on what each scan was made, where that is known."""
+    """When, at what age, with what and on what each scan was made, where that is known."""
     dates = {key: date.date().isoformat() for key, date in timeline.dates.items()}
     devices = (" ".join(_values_of(sidecar, SCANNER_KEYS[:2])) for sidecar in sidecars)
+    listed = (devices_in(record).values() for record in records)
     return {
+        AGE: ages_of(keys, facts),
         DATE: [dates.get(key) for key in keys],
         TRACER: [sidecar.get("TracerName") for sidecar in sidecars],
-        DEVICE: [device or None for device in devices],
+        DEVICE: [
+            device or ", ".join(cells) or None
+            for device, cells in zip(devices, listed, strict=True)
+        ],
     }

@@ -198,7 +198,8 @@ def adjusted_z(
         _at_own_site(adjustment, scores, facts.assign(**{SITE: site}))
         for site in adjustment.levels[SITE]
     ]
-    z, limit = np.where(facts[IS_PROVISIONAL], np.mean(at_each, axis=0), [z, limit])
+    is_elsewhere = facts[IS_PROVISIONAL] & facts[SITE].isna()
+    z, limit = np.where(is_elsewhere, np.mean(at_each, axis=0), [z, limit])
     return z, limit
 
 

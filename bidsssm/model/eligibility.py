@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import OTHER_SCANNER, SCANNER, SITE
+from bidsssm.core.cohort import AGE, OTHER_SCANNER, SCANNER, SITE
 from bidsssm.core.features import Range
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.types import Floats
@@ -19,7 +19,12 @@ WITHOUT_VERDICT = frozenset(
         *("unknown_site", "unstated_site", "unknown_scanner"),
     )
 )
+# Those of a scan that is not known to be from one of the model's scanners.
+OF_OTHER_SCANNERS = frozenset(
+    (PROVISIONAL, "other_scanner", "unknown_site", "unstated_site", "unknown_scanner")
+)
 _AGE_STEP = 5
+_MOST_MADS = 6
 _MOST_YEARS_BEYOND = 15
 _MOST_SHARE_BEYOND = 0.3  # of the nearest age, since a child's brain changes faster
 
@@ -53,30 +58,25 @@ def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | No
     return list(map(doubt, facts[SITE], facts[SCANNER], facts[OTHER_SCANNER]))
 
 
-def ages_in(facts: pd.DataFrame) -> Floats:
-    """NaN where there is none."""
-    names = [name for name in facts if str(name).lower() == "age"]
-    if not names or facts[names[0]].dtype.kind != "f":
-        return np.full(len(facts), np.nan)
-    return facts[names[0]].to_numpy()
-
-
 def age_range(ages: Floats) -> Range | None:
     """Rounded outward, so that neither end is a person's own. None unless most have an age."""
     known = ages[np.isfinite(ages)]
     if 2 * len(known) <= len(ages):
         return None
+    # One slip of the keyboard must not open the model to every age.
+    distances = np.abs(known - np.median(known))
+    known = known[distances <= max(_MOST_YEARS_BEYOND, _MOST_MADS * np.median(distances))]
     youngest = _AGE_STEP * math.floor(known.min() / _AGE_STEP)
     return youngest, _AGE_STEP * math.floor(known.max() / _AGE_STEP + 1)
 
 
 def of_the_ages(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
-    if model.ages is None:
+    if model.ages is None or AGE not in facts:
         return [None] * len(facts)
     low, high = model.ages
     youngest = low - min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * low)
     oldest = high + min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * high)
     return [
         reason("other_age", age=age, low=low, high=high) if age < youngest or age > oldest else None
-        for age in ages_in(facts).tolist()
+        for age in facts[AGE].tolist()
     ]

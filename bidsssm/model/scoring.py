@@ -84,7 +84,11 @@ def score_with_held_out(
     for row, shift in enumerate(shifts):
         checks[row] = checks[row].joined(shift.judged(is_derived=deriving[row]))
     for row, doubts in enumerate(_doubts(model, data, facts, in_sample)):
-        checks[row] = checks[row].joined(flagged([*doubts, scanners[row]]))
+        checks[row] = checks[row].joined(flagged(doubts))
+        scanner = scanners[row]
+        if scanner and is_foreign[row] and WITHOUT_VERDICT & {r.code for r in checks[row].reasons}:
+            scanner = reason("other_scanner", **dict(scanner.values))  # nothing is left to qualify
+        checks[row] = checks[row].joined(flagged([scanner]))
     qc = qc_columns(checks)
     is_withheld = without_verdict(qc)
 
@@ -94,7 +98,7 @@ def score_with_held_out(
     if "decision" in results:
         results.loc[is_withheld, "decision"] = None
     if model.sites.names:
-        results["site"] = facts[SITE].to_numpy()
+        results["site"] = facts[SITE].to_numpy() if SITE in facts else None
     if model.acquisition:
         results["scanner_shift"] = allowances
     is_declined = np.array([check.is_declined for check in checks])

@@ -41,6 +41,7 @@ from bidsssm.inputs.site_assignment import (
     site_columns,
     site_facts,
     unheeded,
+    with_listed_makers,
 )
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
@@ -121,7 +122,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
     scans = with_families(people.roster.scans, kinship, keys, facts)
     check_sizes(name, settings, scans)
     _check_removal(name, settings, scans)
-    sidecars = described_scans(sources.values(), keys)
+    sidecars = with_listed_makers(described_scans(sources.values(), keys), keys, facts)
     heeded = [{}] * len(keys) if settings.site_column is False else sidecars
     site_records = recorded(site_columns(settings, scans, keys, facts), keys, facts, heeded)
     sites, scans, siteless = settle_sites(settings, scans, site_records)
@@ -152,7 +153,8 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         scans=scans.drop(columns="eligible"),
         groups=tuple(settings.groups()),
         facts=people.facts.assign(
-            **site_facts(sites, site_records), **acquisition_facts(keys, sidecars, people.timeline)
+            **site_facts(sites, site_records),
+            **acquisition_facts(keys, facts, site_records, sidecars, people.timeline),
         ),
         covariates=covariates,
         time_is_dates=people.roster.time_is_dates,

@@ -26,6 +26,7 @@ from bidsssm.inputs.site_assignment import (
     columns_to_compare,
     recorded,
     site_facts,
+    with_listed_makers,
 )
 from bidsssm.inputs.tables.facts import Facts, same_label
 from bidsssm.inputs.timeline import Timeline
@@ -97,10 +98,11 @@ def find_new_scans(
     problems.raise_any()
     timeline = _timeline(table, sources, keys, refused)
     columns = columns_to_compare(model.sites, table.facts)
-    sidecars = described_scans(sources, keys)
+    sidecars = with_listed_makers(described_scans(sources, keys), keys, table.facts)
     site_records = recorded(columns, keys, table.facts, sidecars)
     facts = facts.assign(
-        **site_facts(model.sites, site_records), **acquisition_facts(keys, sidecars, timeline)
+        **site_facts(model.sites, site_records),
+        **acquisition_facts(keys, table.facts, site_records, sidecars, timeline),
     )
     return NewScans(model, keys, sets, facts, refused, timeline)
 

@@ -298,3 +298,58 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
     facts = pd.DataFrame({"group": ["HC", "PD"] * 30})
     assert "clearly higher held-out AUC" in repr(model_of(images, facts, **PD, **QUICK))
     assert "clearly higher" not in repr(default)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [{"age": "025Y"}, {"age": "20-25"}, {"age": "300M"}, {"Age (years)": 25}, {"age_at_scan": 25}],
+)
+def test_an_age_counts_in_any_usual_form(default, visitors, facts):
+    assert scores_of(default.model, visitors[0][:1], **facts)["reason_codes"].item() == "other_age"
+
+
+@pytest.mark.parametrize("slip", [0, -9, 999, 6.7])
+def test_one_wrong_age_of_a_control_does_not_open_the_model_to_all(home, visitors, slip):
+    images, facts = home
+    model = model_of(images, facts.assign(age=[slip, *facts["age"][1:]]), **PD, **QUICK).model
+    assert scores_of(model, visitors[0][:1], age=20)["reason_codes"].item() == "other_age"
+
+
+def test_a_scanner_is_the_same_by_a_sidecars_keys_or_by_one_column(home, visitors, tmp_path):
+    images, facts = home
+    makers = {"Manufacturer": "GE", "ManufacturersModelName": np.resize(["A", "A", "B", "B"], 32)}
+    model = model_of(images, facts.assign(**makers), **PD, **QUICK).model
+    by_keys = scores_of(model, *visitors, Manufacturer="GEMS", ManufacturersModelName="B")
+    by_column = scores_of(model, *visitors, scanner="GE B")
+    assert (by_keys["status"] == "scored").all()
+    pd.testing.assert_frame_equal(by_keys, by_column)
+    assert scores_of(model, *visitors, ManufacturersModelName="C")["provisional"].all()
+
+    model.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    third = visitors[1].assign(Manufacturer="GE", ManufacturersModelName="C")
+    wider = model_of(visitors[0], third, group_column="group", **keys).model
+    at_b = scores_of(wider, images[:2], Manufacturer="GE", ManufacturersModelName="B")
+    assert not at_b["provisional"].any() and at_b["verdict"].notna().all()
+
+
+def test_a_new_scanner_at_a_known_site_is_provisional(home, visitors):
+    images, facts = home
+    model = model_of(images, facts.assign(site="Leuven"), **PD, **QUICK).model
+    assert not scores_of(model, *visitors, site="Leuven")["provisional"].any()
+    assert scores_of(model, *visitors, site="Leuven", scanner="Vision")["provisional"].all()
+
+
+@pytest.mark.parametrize(
+    ("scanners", "is_subtracted"), [("XX", True), ("XY", False), ("X ", False), ("  ", True)]
+)
+def test_visits_on_unrelated_scanners_are_not_subtracted(
+    default, visitors, tmp_path, scanners, is_subtracted
+):
+    default.model.save(model := tmp_path / "PDRP_model.zip")
+    options = ["--model", model, "--output-dir", tmp_path / "out", "--space", SPACE, "--id", "A"]
+    for session, scanner in enumerate(scanners, start=1):
+        visitors[0][2 * session - 1].to_filename(scan := tmp_path / f"visit{session}.nii.gz")
+        stated = ["--fact", f"scanner={scanner}"] if scanner.strip() else []
+        run(scan, *options, "--session", session, *stated, command=score.main)
+    assert ("z changed by" in (tmp_path / "out/sub-A.html").read_text()) == is_subtracted

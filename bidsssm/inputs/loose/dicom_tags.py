@@ -13,6 +13,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from bidsssm.core.words import words_of
+from bidsssm.inputs.ages import years_of
 
 # A name or a number can be in any free text or private tag, so only these are copied.
 _COPIED = frozenset(
@@ -112,6 +113,8 @@ def facts_of(image: Dataset) -> dict[str, str]:
         facts["scan_date"] = "-".join(date.groups()[:3])
     if age := re.fullmatch(r"0*([1-9]\d*)Y?", str(image.get("PatientAge"))):
         facts["age"] = age[1]
+    elif (years := years_of(image.get("PatientAge"))) > 0:  # an infant's, in months or less
+        facts["age"] = f"{years:.2g}"
     if image.get("PatientSex") in ("F", "M"):
         facts["sex"] = image.PatientSex
     return facts

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.sites import device_key
+from bidsssm.estimators.types import Bools
 from bidsssm.inputs.dates import DAYS_A_YEAR
+from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import is_provisional, partly_in_sample
+from bidsssm.model.scoring import codes_of, is_provisional, partly_in_sample
 from bidsssm.model.stages import ControlReference
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Chart, PathPanel, ResultTable
@@ -23,13 +25,22 @@ def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
     value = sessions[column].astype(float)
     first = int(value.notna().argmax())
     tainted = partly_in_sample(model, sessions)
-    # Scanners differ by more than a year of disease does.
-    scanners = sessions.reindex(columns=["scanner"])["scanner"].astype(object).fillna("")
-    sites = scanners.map(device_key).to_numpy()
-    same_scanner = (sites == sites[first]) | (sites == "") | (sites[first] == "")
-    has_site = sessions.get("site", pd.Series(index=sessions.index)).notna().to_numpy()
-    comparable = (tainted == tainted[first]) & (same_scanner | has_site)
+    comparable = (tainted == tainted[first]) & _on_related_scanners(sessions, first)
     return sessions.assign(value=value, change=(value - value.iloc[first]).where(comparable))
+
+
+def _on_related_scanners(sessions: pd.DataFrame, first: int) -> Bools:
+    """Related to that of the session at `first`. Scanners differ by more than a year of disease."""
+    stated = sessions.reindex(columns=["scanner", "site"]).astype(object)
+    devices = stated["scanner"].fillna("").map(device_key).to_numpy()
+    is_foreign = np.array(
+        [bool(OF_OTHER_SCANNERS & set(codes_of(row))) for _, row in sessions.iterrows()]
+    )
+    if is_foreign[first]:
+        is_same = (devices == devices[first]) & (devices != "")
+        return (is_foreign & is_same) | (np.arange(len(sessions)) == first)
+    may_be_same = (devices == devices[first]) | (devices == "") | (devices[first] == "")
+    return ~is_foreign & (may_be_same | stated["site"].notna().to_numpy())
 
 
 def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
