@@ -19,6 +19,7 @@ MODULES = (
     "alignment",
     "scanners",
     "robust_accuracy",
+    "robust_speed",
     "deviation",
     "ssm_speed",
     "previous_release",

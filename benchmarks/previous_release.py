@@ -90,7 +90,7 @@ def _seconds(scratch, code, dataset, features, analysis):
     return cost_of(sys.executable, "-c", _COMMAND, code, dataset, out, *flags).seconds
 
 
-def _ratio(what, then, now, most):
+def time_ratio(what, then, now, most):
     value = f"{now:.3g} s against {then:.3g} s, {now / then:.2f} times"
     return Measurement(what, value, f"at most {most}", now / then <= most)
 
@@ -104,10 +104,10 @@ def _default_analyses(scratch, versions):
         for _ in range(3)
     ]
     then, now, unaligned = np.median(runs, axis=0).tolist()
-    yield _ratio("SSM", then, now, 1.25)
-    yield _ratio("SSM with `realign = false`", then, unaligned, 1.25)
+    yield time_ratio("SSM", then, now, 1.25)
+    yield time_ratio("SSM with `realign = false`", then, unaligned, 1.25)
     for name, study in studies.items():
-        yield _ratio(name, *(_seconds(scratch, code, *study) for code in versions), 3)
+        yield time_ratio(name, *(_seconds(scratch, code, *study) for code in versions), 3)
 
 
 def _network_bootstrap(scratch, versions):
@@ -129,12 +129,12 @@ def _network_bootstrap(scratch, versions):
         / RESAMPLES
         for code, run in zip(versions, (_BOOTSTRAP_THEN, _BOOTSTRAP_NOW), strict=True)
     )
-    return _ratio("A resample of the network bootstrap", then, now, 0.5)
+    return time_ratio("A resample of the network bootstrap", then, now, 0.5)
 
 
-def _versions(scratch):
+def versions_of(commit, scratch):
     """The folders of the old code and of this, each with its solvers compiled."""
-    archive = subprocess.check_output(["git", "archive", COMMIT, "bidsssm"], cwd=HERE)
+    archive = subprocess.check_output(["git", "archive", commit, "bidsssm"], cwd=HERE)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(scratch / "old", filter="data")
     for code in (versions := (scratch / "old", HERE)):
@@ -145,5 +145,5 @@ def _versions(scratch):
 def measure() -> list[Measurement]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        versions = _versions(scratch)
+        versions = versions_of(COMMIT, scratch)
         return [*_default_analyses(scratch, versions), _network_bootstrap(scratch, versions)]
