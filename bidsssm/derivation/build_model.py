@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import AGE, Cohort
+from bidsssm.core.features import Range
 from bidsssm.core.reasons import reason
 from bidsssm.derivation.acquisition_limits import acquisition_check
 from bidsssm.derivation.associations import Associations, associations_of, unseen
@@ -115,6 +116,8 @@ def _reference(fit: MethodFit[Any]) -> Reference:
 def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArrays) -> ModelStages:
     if isinstance(reference, ControlReference):
         reference = reference.changed(mean_values=of_controls.mean_values)
+        if fit.inheritance:
+            reference = reference.changed(origin_quantiles=fit.inheritance.case_quantiles)
     stages = ModelStages(
         groups=fit.cohort.groups,
         recipes=fit.cohort.recipes,
@@ -125,11 +128,18 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
         reference=reference,
         norms=of_controls.norms,
         sites=fit.cohort.sites,
-        ages=age_range(fit.cohort.facts[AGE].to_numpy(dtype=float)[fit.cohort.references]),
+        ages=_ages(fit),
         found=_is_found(fit),
         origin=fit.inheritance.origin if fit.inheritance else None,
     )
     return stages.changed(acquisition=acquisition_check(fit, stages))
+
+
+def _ages(fit: MethodFit[Any]) -> dict[str, Range]:
+    ages = age_range(fit.cohort.facts[AGE].to_numpy(dtype=float)[fit.cohort.references])
+    if ages is None and fit.inheritance:
+        ages = fit.inheritance.ages
+    return {"": ages} if ages else {}
 
 
 def _is_found(fit: MethodFit[Any]) -> bool | None:

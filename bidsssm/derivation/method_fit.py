@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import pandas as pd
 
 from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.features import Range
 from bidsssm.derivation.ingredients import Ingredients
 from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.derivation.selection import Selection
@@ -44,6 +45,8 @@ class Inheritance:
     origin: Origin
     found: bool | None  # the origin has a say in this, beside the local test
     privacy: Privacy | None  # of the origin's file, whose arrays are in this one too
+    ages: Range | None  # of the origin's controls
+    case_quantiles: tuple[float, ...]  # of its patients' z
     acquisition: AcquisitionCheck | None  # the origin's, in the local columns
     held_out: pd.DataFrame  # results by row, also of the scans that the origin has seen
     with_its_sites: Callable[[ModelStages], ModelStages]  # adds those that the origin knew

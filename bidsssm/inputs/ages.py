@@ -11,11 +11,13 @@ from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 
 _OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
-_HEADERS = [
-    f"{start}{unit}"
+# Each with the unit of its plain numbers.
+_HEADERS = {
+    f"{start}{joint}{unit}": unit
     for start in (*_OF_THE_SCAN, "age", "patientage")
-    for unit in ("", "years", "inyears", "yrs", "y")
-]
+    for joint in ("", "in")
+    for unit in ("", "years", "yrs", "y", "months", "days")
+}
 _PER_YEAR = {
     **dict.fromkeys(("", "+", "y", "yr", "yrs", "year", "years"), 1),
     **dict.fromkeys(("m", "mo", "months"), 12),
@@ -27,13 +29,13 @@ _AGE = re.compile(rf"(?P<low>{_NUMBER})(?:\s*[-–]\s*(?P<high>{_NUMBER}))?\s*(?
 _OLDEST = 125
 
 
-def years_of(written: object) -> float:
+def years_of(written: object, unit: str = "") -> float:
     """Of 67, 067Y, 18 months or 60-65. NaN for anything else, and for a code such as 0 or 999."""
     match = _AGE.fullmatch(str(written).strip().casefold())
     if not match or match["unit"] not in _PER_YEAR:
         return math.nan
     ends = [float(end.replace(",", ".")) for end in match.group("low", "high") if end]
-    years = sum(ends) / len(ends) / _PER_YEAR[match["unit"]]
+    years = sum(ends) / len(ends) / _PER_YEAR[match["unit"] or unit]
     return years if 0 < years <= _OLDEST else math.nan
 
 
@@ -41,8 +43,10 @@ def ages_of(keys: Sequence[Key], facts: Facts) -> list[float]:
     """An age at the scan comes before any other. NaN where there is none."""
     columns = {re.sub(r"[()\[\]]", "", header_key(name)): name for name in facts.every_column}
     ages = [math.nan] * len(keys)
-    for column in (columns[header] for header in _HEADERS if header in columns):
+    for header in filter(columns.__contains__, _HEADERS):
         with suppress(InputError):  # nobody asked for this column
-            stated = map(years_of, facts.text(column, keys))
+            stated = [
+                years_of(cell, _HEADERS[header]) for cell in facts.text(columns[header], keys)
+            ]
             ages = [new if math.isnan(old) else old for old, new in zip(ages, stated, strict=True)]
     return ages

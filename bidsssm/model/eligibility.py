@@ -23,6 +23,7 @@ WITHOUT_VERDICT = frozenset(
 OF_OTHER_SCANNERS = frozenset(
     (PROVISIONAL, "other_scanner", "unknown_site", "unstated_site", "unknown_scanner")
 )
+ANY_AGE = (0, 125)
 _AGE_STEP = 5
 _MOST_MADS = 6
 _MOST_YEARS_BEYOND = 15
@@ -49,11 +50,12 @@ def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | No
             return None
         if not (other or recorded):
             return reason("unstated_site", sites=sites, told_by=model.sites.told_by)
+        stated = {"recorded": other or recorded, "can_be_calibrated": model.can_be_calibrated}
         if check and check.is_portable:
-            return reason(PROVISIONAL, recorded=other or recorded)
+            return reason(PROVISIONAL, **stated)
         if other:
-            return reason("unknown_scanner", recorded=other)
-        return reason("unknown_site", recorded=recorded, sites=sites)
+            return reason("unknown_scanner", **stated)
+        return reason("unknown_site", **stated, sites=sites)
 
     return list(map(doubt, facts[SITE], facts[SCANNER], facts[OTHER_SCANNER]))
 
@@ -71,12 +73,18 @@ def age_range(ages: Floats) -> Range | None:
 
 
 def of_the_ages(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
-    if model.ages is None or AGE not in facts:
+    """Each person is held against the controls that their z refers to."""
+    if AGE not in facts:
         return [None] * len(facts)
-    low, high = model.ages
+    usual = model.ages.get("", ANY_AGE)
+    return [
+        _of_an_age(age, *model.ages.get(site, usual))
+        for age, site in zip(facts[AGE], facts[SITE], strict=True)
+    ]
+
+
+def _of_an_age(age: float, low: float, high: float) -> Reason | None:
     youngest = low - min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * low)
     oldest = high + min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * high)
-    return [
-        reason("other_age", age=age, low=low, high=high) if age < youngest or age > oldest else None
-        for age in facts[AGE].tolist()
-    ]
+    is_far = age < youngest or age > oldest
+    return reason("other_age", age=age, low=low, high=high) if is_far else None

@@ -70,6 +70,11 @@ def against_controls(
     basis = results["score_held_out"].fillna(raw["score"]) if reference.held_out else raw["score"]
     prefer_held_out("z", (basis - local["mean"]) / local["sd"])
     lower, upper = z_limits(reference, results["z"].to_numpy(), local["count"].to_numpy())
+    for name, site in reference.sites.items():
+        if site.errors and SITE in facts:
+            at = (facts[SITE] == name).to_numpy()
+            as_before = reference.changed(errors=site.errors)
+            lower[at], upper[at] = z_limits(as_before, results["z"].to_numpy()[at], site.count)
     results["z_lower"] = lower - shifts
     results["z_upper"] = upper + shifts
     results["normal_limit"] = local["normal_limit"]

@@ -135,7 +135,8 @@ class ModelStages(Record):
     norms: Norms | None = None
     sites: Sites = Field(default_factory=Sites)
     acquisition: AcquisitionCheck | None = None
-    ages: Range | None = None  # of the controls, rounded outward
+    # Of the controls, rounded outward: under "", and for each site that is from an earlier model.
+    ages: dict[str, Range] = Field(default_factory=dict)
     found: bool | None = None  # by the permutation test; None without a valid one
     origin: Origin | None = None
 
@@ -166,6 +167,10 @@ class ModelStages(Record):
     @property
     def adjustment(self) -> Adjustment | None:
         return self.reference.adjustment if isinstance(self.reference, ControlReference) else None
+
+    @property
+    def can_be_calibrated(self) -> bool:
+        return len(self.patterns) == 1 and isinstance(self.reference, ControlReference)
 
     @property
     def is_pattern(self) -> bool:

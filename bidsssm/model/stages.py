@@ -228,6 +228,7 @@ class SiteReference(Record):
     mean: float
     sd: float = Field(gt=0)
     normal_limit: float
+    errors: tuple[float, float] | None = None  # those of the earlier model that this site is from
 
 
 class Adjustment(Record):
@@ -261,6 +262,7 @@ class ControlReference(Record):
     normal_limit: float
     quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     adjusted_quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    origin_quantiles: tuple[float, ...] = ()  # of the patients that a calibrated pattern came from
     mean_values: Array | None = None  # the controls' mean prepared values
     cutoff: float | None = None
     probability: Probability | None = None

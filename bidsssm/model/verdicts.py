@@ -30,6 +30,12 @@ def leading_quantiles(model: ModelStages) -> dict[str, tuple[float, ...]]:
     return model.controls.adjusted_quantiles if model.adjustment else model.controls.quantiles
 
 
+def case_quantiles(model: ModelStages) -> tuple[float, ...]:
+    """The patients' `leading_quantiles`. A calibration without patients has its origin's."""
+    local = leading_quantiles(model).get(model.groups[1]) if len(model.groups) == 2 else None
+    return local or model.controls.origin_quantiles
+
+
 def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
     """A verdict holds across all that the scanner may have done to z, or it is inconclusive."""
     if not isinstance(model.reference, ControlReference) or "z" not in scores:
@@ -61,8 +67,7 @@ def _verdicts(model: ModelStages, scores: pd.DataFrame, shift: pd.Series) -> Any
     z = z + shift
     is_above = z > limit
     is_unclear = pd.Series(False, index=scores.index)
-    cases = leading_quantiles(model).get(model.groups[1]) if len(model.groups) == 2 else None
-    if cases:
+    if cases := case_quantiles(model):
         is_common_in_cases = np.interp(z, cases, QUANTILES) > COMMON
         # Above the limit, it tells only if patients get there far more often than controls do.
         few_cases_are_above = np.interp(limit, cases, QUANTILES) > 0.85

@@ -302,7 +302,14 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
 
 @pytest.mark.parametrize(
     "facts",
-    [{"age": "025Y"}, {"age": "20-25"}, {"age": "300M"}, {"Age (years)": 25}, {"age_at_scan": 25}],
+    [
+        {"age": "025Y"},
+        {"age": "20-25"},
+        {"age": "300M"},
+        {"Age (years)": 25},
+        {"age_at_scan": 25},
+        {"age_months": 96},
+    ],
 )
 def test_an_age_counts_in_any_usual_form(default, visitors, facts):
     assert scores_of(default.model, visitors[0][:1], **facts)["reason_codes"].item() == "other_age"
@@ -353,3 +360,45 @@ def test_visits_on_unrelated_scanners_are_not_subtracted(
         stated = ["--fact", f"scanner={scanner}"] if scanner.strip() else []
         run(scan, *options, "--session", session, *stated, command=score.main)
     assert ("z changed by" in (tmp_path / "out/sub-A.html").read_text()) == is_subtracted
+
+
+def test_calibration_changes_nothing_for_the_original_scanner(simulator, home, tmp_path):
+    images, facts = home
+    original = model_of(images, facts.assign(scanner="A"), **PD, **QUICK).model
+    original.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, seed=2, groups=("HC",))
+    young = local.assign(scanner="B", age=local["age"] - 35)
+    calibrated = model_of(controls, young, group_column="group", **keys).model
+    scans = [image_of(simulator, 5, {"PD": each}) for each in np.linspace(0, 5, 16)]
+    ages = np.resize([20, 75, 60, 65], 16)
+    before, after = (
+        scores_of(each, scans, scanner="A", age=ages) for each in (original, calibrated)
+    )
+    compared = ["verdict", "z", "z_lower", "z_upper", "z_published", "reason_codes"]
+    pd.testing.assert_frame_equal(after[compared], before[compared], atol=1e-6)
+    at_b = scores_of(calibrated, scans[:2], scanner="B", age=[20, 75])
+    assert at_b["verdict"].notna().tolist() == [True, False]
+
+    ageless = model_of(controls, local.drop(columns="age"), group_column="group", **keys).model
+    assert scores_of(ageless, scans[:1], age=8)["reason_codes"].item() == "other_age"
+
+
+def test_a_calibration_without_patients_knows_how_low_the_original_ones_scored(simulator, tmp_path):
+    images = [image_of(simulator, [7, number], {"PD": number % 2 * 2}) for number in range(32)]
+    facts = pd.DataFrame({"group": ["HC", "PD"] * 16})
+    model_of(images, facts, **PD, **QUICK).model.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    local = model_of(*people(simulator, 10, seed=2, groups=("HC",)), group_column="group", **keys)
+    scans = [image_of(simulator, 5, {"PD": each}) for each in np.linspace(-3, 5, 16)]
+    verdicts = scores_of(local.model, scans)["verdict"]
+    assert list(dict.fromkeys(verdicts)) == ["within", "inconclusive", "above"]
+
+
+def test_an_outcome_is_not_sent_to_a_calibration_that_it_cannot_have(home, visitors, tmp_path):
+    model = model_of(*home, **QUICK, outcome="severity").model
+    assert "derived again" in scores_of(model, *visitors, scanner="B")["reason"][0]
+    model.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    with pytest.raises(bidsssm.InputError, match="only a single pattern with a z"):
+        model_of(*home, group_column="group", **keys)

@@ -46,6 +46,7 @@ SITE_HEADERS = (
         for ending in ("", "id", "name", "code")
     ),
     "scannermodel",
+    "petscanner",
 )
 _KEY_COLUMNS = {header_key("participant_id"): 0, header_key("session_id"): 1}
 

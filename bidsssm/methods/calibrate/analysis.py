@@ -31,6 +31,7 @@ from bidsssm.model.reference import PUBLISHED_HELD_OUT
 from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
+from bidsssm.model.verdicts import case_quantiles
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.change import two_groups
 from bidsssm.validation.cross_validation import CvResult
@@ -197,6 +198,8 @@ class CalibratePlan:
             origin=_record_of(self.origin),
             found=is_found,
             privacy=model.privacy if model else None,
+            ages=model.ages.get("") if model else None,
+            case_quantiles=case_quantiles(model) if model else (),
             acquisition=self.acquisition,
             held_out=held_out[self.is_reused | self.cohort.familiar],
             with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),

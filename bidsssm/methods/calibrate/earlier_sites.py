@@ -7,6 +7,7 @@ from bidsssm.core.features import TemplateRecipe
 from bidsssm.core.sites import Site, Sites
 from bidsssm.core.spaces import positions
 from bidsssm.model.acquisition_check import AcquisitionCheck
+from bidsssm.model.eligibility import ANY_AGE
 from bidsssm.model.schema import FittedModel, LegacyPattern, ModelStages
 from bidsssm.model.stages import SiteReference
 
@@ -43,6 +44,8 @@ def with_earlier_sites(
     return local.changed(
         sites=local.sites.changed(known=(*local.sites.known, *kept), told_by=tuple(told_by)),
         acquisition=_with_earlier_amounts(origin, local, names),
+        ages=local.ages
+        | {name: origin.ages.get(name, origin.ages.get("", ANY_AGE)) for name in names},
         correction=correction,
         norms=norms,
         reference=local.controls.changed(sites=references, published=published),
@@ -74,7 +77,10 @@ def _references(model: ModelStages, *, published: bool = False) -> dict[str, Sit
     if published and controls.published:
         controls = controls.changed(**dict(controls.published))
     if controls.sites:
-        return controls.sites
+        return {
+            name: site.changed(errors=site.errors or controls.errors)
+            for name, site in controls.sites.items()
+        }
     figures = controls.model_dump(include=set(SiteReference.model_fields))
     return {model.sites.known[0].name: SiteReference(**figures)}
 

@@ -44,8 +44,10 @@ def read_origin(
         cause = f"holds several models: {listing(paths)}"
         raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
     model = read_model(paths[0])
-    if len(model.patterns) != 1:
-        cause = f"is a {model.method} model, and only a single pattern can be calibrated"
+    if not model.can_be_calibrated:
+        cause = (
+            f"is of the method {model.method}, and only a single pattern with a z can be calibrated"
+        )
         raise refusal(paths[0], cause, "Derive this kind of model on local data.", ExitCode.USAGE)
     is_robust = model.patterns[0].robust is not None
     if settings.robust not in (None, is_robust):

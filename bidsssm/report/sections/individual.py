@@ -114,7 +114,7 @@ def individual_part(result: PersonResult) -> ReportPart:
 def _why_provisional(result: PersonResult) -> str:
     allowed = "Any decision holds across" if "decision" in result.row else "The interval includes"
     return (
-        f"The model was not calibrated for this scanner. {allowed} the shift of up to "
+        f"The model does not know this scanner. {allowed} the shift of up to "
         f"{result.row['scanner_shift']:.1f} SD that another scanner can cause."
     )
 
@@ -199,8 +199,9 @@ def _expression(result: PersonResult) -> list[str]:
             f"have changed the result: {_z_text(result)}."
         )
     elif result.verdict == INCONCLUSIVE:
+        patients = model.groups[1] if len(model.groups) > 1 else "patients"
         lead = (
-            f"{which} does not tell {model.groups[-1]} from {model.groups[0]}, since its score "
+            f"{which} does not tell {patients} from {model.groups[0]}, since its score "
             f"occurs in both: {_z_text(result)}."
         )
     summary = [lead]
@@ -213,6 +214,8 @@ def _expression(result: PersonResult) -> list[str]:
         summary[-1] += (
             f" At most about one in ten of the {model.groups[1]} scans scored as low as this."
         )
+    elif result.verdict == WITHIN and model.controls.origin_quantiles:
+        summary[-1] += " At most about one in ten of the original patients scored as low as this."
     if result.verdict != INCONCLUSIVE and z.lower < z.limit < z.upper:
         summary.append(
             "The interval includes the limit, so another cohort's model might put this scan "

@@ -60,9 +60,10 @@ def _conclusion(model: FittedModel, check: AcquisitionCheck, *, is_robust: bool)
     cause = ""
     if is_robust and shift.used > shift.published / 2:
         cause = " A stronger filter against scanner effects would have weakened the pattern."
+    remedy = "calibrated on controls" if model.can_be_calibrated else "derived again with scans"
     warning = (
         f"{moves}.{cause} That is over {MOST_PORTABLE_SHIFT}, so this model gives no verdict on a "
-        "scanner that it does not know until it is calibrated on controls from there."
+        f"scanner that it does not know until it is {remedy} from there."
     )
     return ReportPart(warnings=[warning])
 

@@ -38,7 +38,9 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
             "predicted "
             f"{with_interval(row['predicted'], row[['predicted_lower', 'predicted_upper']])}"
         )
-    result = ", ".join(results) or f"score {row.get('score', np.nan):.3g}"
+    result = ", ".join(results) or (
+        f"score {row['score']:.3g}" if "score" in row else "no decision"
+    )
     doubt = f"; flagged: {row['reason']}" if row["status"] == "flagged" else ""
     if model.found is None and not model.sites.confounded:
         doubt += "; the model is untested"
