@@ -12,8 +12,8 @@ The 17 controls of that cohort are older than the derivation's, and several are 
 their own scanner. So the share of controls is also given for all 50, each judged by one of three
 models that were derived without them.
 
-The same 30 scans are also altered, with no scanner recorded. A wide loss of 30% is planted in the
-17 controls among them: that is disease, and must not be taken for a scanner.
+The same 30 scans are also altered, with no scanner recorded. A wide loss of 30% is planted in
+each of the 50 controls: that is disease, and must not be taken for a scanner.
 
 The reconstructions take some minutes. To keep them for the next run, name a folder in
 `BIDSSSM_SCANNER_CACHE`.
@@ -245,13 +245,16 @@ def accident_rows(judge: Judge) -> Iterator[Measurement]:
 def disease_rows(judge: Judge) -> Iterator[Measurement]:
     scored = float((judge.real_scores["status"] == "scored").mean())
     yield Measurement("Real scans that stay `scored`", f"{scored:.1%}", "95%", scored >= 0.95)
-    scores = judge.on_altered(judge.controls, lambda _, scan, grid: diseases(scan, grid))
-    for territory, table in scores.items():
+    controls = judge.everyone.index[judge.everyone["diagnosis"] == CONTROL]
+    scores = judge.on_altered(controls, lambda _, scan, grid: diseases(scan, grid))
+    tables = {f"Loss in {name.replace('-', ' ')}": table for name, table in scores.items()}
+    for what, table in ({"No loss": judge.real_scores.loc[controls]} | tables).items():
         is_blamed = table["reason_codes"].str.contains(BLAMES_THE_SCANNER, na=False)
         is_accepted = (table["status"] != "declined") & ~is_blamed
+        of_new = is_accepted[judge.controls]
         yield Measurement(
-            f"Loss in {territory.replace('-', ' ')}: neither declined nor blamed on the scanner",
-            f"{is_accepted.mean():.1%} ({is_accepted.sum()} of {len(table)})",
+            f"{what}: neither declined nor blamed on the scanner",
+            f"{is_accepted.mean():.0%} of {len(table)} controls; {of_new.sum()} of the 17",
             "95%",
             bool(is_accepted.mean() >= 0.95),
         )

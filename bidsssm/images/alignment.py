@@ -20,7 +20,7 @@ from bidsssm.images.template import at_level, guide_to, likeness, mirror_differe
 _LEAST_LIKENESS = 0.45  # of the template's usual one
 _LEAST_OUTLINE = 0.5  # the correlation of the intensities themselves
 _WARP_ROUNDS = 12
-_ATTENUATED = 0.6  # of a head's whole attenuation; corrected scans of fdg-ad reach 0.47
+_ATTENUATED = 0.6  # of a head's whole attenuation; corrected scans of fdg-ad reach about 0.5
 
 
 def _misfit(on_lattice: Floats, mapping: Floats, template: Template) -> tuple[Misfit, float]:
@@ -46,7 +46,11 @@ def _attenuation_left(values: Floats, template: Template) -> float:
     guide = guide_to(template)
     mean = guide.fixed.values
     usable = (values > 0) & (mean > 0.35 * np.percentile(mean, 95)) & (guide.depth > 12)
-    design = np.column_stack([guide.attenuation, guide.fixed.places])[usable]
+    # A disease may take a whole hemisphere and spare the cerebellum.
+    x, _, z, _ = guide.fixed.places.T
+    cerebrum = (1 + np.tanh((z + 22) / 8)) / 2
+    hemispheres = [cerebrum, cerebrum * np.tanh(x / 6)]
+    design = np.column_stack([guide.attenuation, guide.fixed.places, *hemispheres])[usable]
     logs = np.log(values[usable] / mean[usable])
     weights = (mean / template.spread)[usable]
     for _ in range(2):
@@ -120,7 +124,7 @@ class Normalise:
 class Realign:
     """Onto `grid` by an affine map, at the template's resolution. Without `moves`, only checked."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     template: Template
     grid: Grid
     moves: bool

@@ -79,5 +79,5 @@ def test_a_wide_loss_is_not_blamed_on_the_scanner(voxels, real_data, territory):
     def planted(scan, grid):
         return dict(alterations.diseases(scan, grid))[territory]
 
-    scores = scores_after(planted, voxels, real_data, CONTROLS)
+    scores = scores_after(planted, voxels, real_data, [*CONTROLS, "sub-092"])
     assert scores["z"].notna().all() and (scores["scanner_shift"] == 0).all()
