@@ -1,6 +1,6 @@
 """What all patterns share: the scans as centred rows, and what a scan should look like."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -129,15 +129,28 @@ class Prepared:
 
     def scores(self, weights: Floats, cohort: Cohort) -> Floats:
         """(n, k) every scan's expression of the patterns (k, p), in sample where it derived."""
-        corrected = self.correction.for_scans(cohort.facts) if self.correction else None
         scores = np.empty((len(cohort.scans), len(weights)))
         scores[self.target.rows] = self.residuals_times(weights)
-        for row in np.flatnonzero(~cohort.familiar).tolist():
-            values = self.stage(self.data.rows[row])
-            if corrected:
-                values = corrected(values, row)
+        for row, values in self._others(cohort):
             scores[row] = weights @ (values - self.profile)
         return scores
+
+    def scores_by(self, pattern: LinearDecision, cohort: Cohort) -> Floats:
+        """(n,) as `scores`, of the score that a model with this pattern would use."""
+        scores = np.empty(len(cohort.scans))
+        for row, residual in zip(self.target.rows, self.residuals, strict=True):
+            scores[row] = pattern(self.profile + residual)
+            release(self.residuals)
+        for row, values in self._others(cohort):
+            scores[row] = pattern(values)
+        return scores
+
+    def _others(self, cohort: Cohort) -> Iterator[tuple[int, Floats]]:
+        """The row and the prepared values of each scan that is not the target's."""
+        corrected = self.correction.for_scans(cohort.facts) if self.correction else None
+        for row in np.flatnonzero(~cohort.familiar).tolist():
+            values = self.stage(self.data.rows[row])
+            yield row, corrected(values, row) if corrected else values
 
     def residuals_times(self, weights: Floats) -> Floats:
         """(n, k) the target's residuals times the patterns (k, p), a block at a time."""

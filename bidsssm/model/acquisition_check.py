@@ -32,11 +32,12 @@ class ScanShift(NamedTuple):
     z: float
     effect: ScannerEffect
 
-    def judged(self, *, is_derived: bool) -> QcResult:
-        """A scan that shaped the model keeps its score, since the model's figures include it."""
+    def judged(self, *, keeps_score: bool) -> QcResult:
+        """A scan that `keeps_score` loses only its verdict, however large the shift."""
         figures = {"effect": self.effect.value, "shift": self.z}
-        if self.z > DECLINE_SHIFT and not is_derived:
-            return declined(reason("acquisition_too_large", **figures))
+        if self.z > DECLINE_SHIFT:
+            too_large = reason("acquisition_too_large", **figures)
+            return flagged([too_large]) if keeps_score else declined(too_large)
         return flagged([reason("acquisition_shift", **figures)] if self.z > FLAG_SHIFT else [])
 
 

@@ -15,7 +15,7 @@ PROVISIONAL = "provisional"
 # The codes of reasons for which a scan keeps its score, and nothing is concluded from it.
 WITHOUT_VERDICT = frozenset(
     (
-        *("nothing_found", "confounded", "other_age", "lesion"),
+        *("nothing_found", "confounded", "other_age", "lesion", "acquisition_too_large"),
         *("unknown_site", "unstated_site", "unknown_scanner"),
     )
 )

@@ -81,8 +81,10 @@ def score_with_held_out(
     scanners = [None if deriving[row] else doubt for row, doubt in enumerate(scanners)]
     is_foreign = np.array([doubt is not None and doubt.code == PROVISIONAL for doubt in scanners])
     checks, figures = _checked(model, data, held_out)
+    # The model's figures include its own scans, and the papers' procedure scores every scan.
+    keeps_score = deriving | (not any(pattern.robust for pattern in model.patterns))
     for row, shift in enumerate(shifts):
-        checks[row] = checks[row].joined(shift.judged(is_derived=deriving[row]))
+        checks[row] = checks[row].joined(shift.judged(keeps_score=keeps_score[row]))
     for row, doubts in enumerate(_doubts(model, data, facts, in_sample)):
         checks[row] = checks[row].joined(flagged(doubts))
         scanner = scanners[row]

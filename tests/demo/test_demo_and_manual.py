@@ -116,7 +116,7 @@ def test_the_other_examples(demo, monkeypatch, capsys):
             exec(example, {})
     printed = capsys.readouterr().out
     assert float(printed.split()[0]) > 0.8 and float(printed.split("recovery")[1].split()[0]) > 0.8
-    assert "The weights that scores are computed with" in printed
+    assert "which give the published score" in printed
     Path("example.toml").write_text(blocks((DOCS / "study-file.md").read_text(), "toml")[0])
     assert (
         "36 HC, 36 PD"

@@ -56,8 +56,9 @@ def test_a_second_sites_z_is_biased_before_calibration_and_not_after(site, deriv
     reference = sidecar(derived)["Reference"]
     after = group_scores(out, "local")[40:]
     before = (after["score"] - reference["Mean"]) / reference["Sd"]
+    # This scanner is so unlike the first that the model sees it in the scan itself.
     run(site, tmp_path / "new", "participant", "--model", derived, "--participant-label", "041")
-    assert person_scores(tmp_path / "new")["z"].item() == pytest.approx(before.iloc[0])
+    assert person_scores(tmp_path / "new")["reason_codes"].item() == "acquisition_too_large"
     assert abs(before.mean()) > 1
     assert abs(after["z"].mean()) < 0.4 and after["z"].std() == pytest.approx(1, abs=0.3)
 
@@ -73,7 +74,8 @@ def test_calibration_controls_are_referred_to_the_others(out):
     np.testing.assert_allclose(scores["z"], [*alone, *rest])
 
 
-def test_an_external_validation_has_the_auc_of_the_fixed_patterns_scores(site, derived, tmp_path):
+def test_an_external_validation_has_the_auc_of_the_fixed_patterns_scores(site, unaligned, tmp_path):
+    derived = unaligned  # which is not robust, and so scores every scan
     run(site, tmp_path / "plain", "participant", "--model", derived, "--participant-label", *FEW)
     scores = person_scores(tmp_path / "plain")["score"]
     # Each patient scores just above one control, whom leaving out would carry past them.
@@ -96,7 +98,8 @@ def test_patients_the_profile_and_the_patterns_scale_change_no_z(out):
     np.testing.assert_allclose(z["controls"], z["local"], atol=1e-4)
     np.testing.assert_allclose(z["bare"], z["full"], atol=1e-4)
     # A pattern image has no mean image, so its scans are aligned to the local one.
-    np.testing.assert_allclose(z["bare"], z["local"], atol=0.1)
+    published = [group_scores(out, name)["z_published"] for name in ("bare", "local")]
+    np.testing.assert_allclose(*published, atol=0.1)
 
 
 def test_the_new_model_records_its_origin_and_its_site(site, out, derived, tmp_path):
@@ -149,7 +152,7 @@ def test_a_site_whose_scans_are_all_turned_round_is_refused(cohort, dataset, der
     text = derive(
         dataset, tmp_path / "out", expect=65, x={"method": "calibrate", "model": derived}
     ).text
-    assert "could not be aligned" in text
+    assert "back to front" in text
     derive(cohort, tmp_path / "plain", "--no-realign")
     keys = {"method": "calibrate", "model": tmp_path / "plain"}
     assert (

@@ -12,6 +12,7 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.errors import InputError, listing
 from bidsssm.core.spaces import Canvas, VoxelSpace, positions
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
+from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
 from bidsssm.estimators.gram import compact
 from bidsssm.estimators.ssm.fitting import OF_EVERY_COMPONENT, RuleName, Ssm, SsmFit
@@ -139,9 +140,9 @@ class _Reruns:
         prepared = self._prepared(variant, change)
         task = ssm_task(variant, prepared, self.seed)
         fit = prepared.whole(task).fit(self.target.values, self.target.train)
-        weights = prepared.pattern(fit.weights, fit.rows).weights
-        scores = prepared.scores(weights[np.newaxis], self.cohort)[:, 0]
-        row = self._assess(name, task, prepared, weights, scores)
+        pattern = prepared.pattern(fit.weights, fit.rows, robust=prepared.robust_fit(task))
+        scores = prepared.scores_by(pattern, self.cohort)
+        row = self._assess(name, task, prepared, pattern.weights, scores)
         if "log" in change or not change:
             self.components.append(self._leading(name, fit, prepared))
         used = np.flatnonzero(fit.combination.weights[0])
@@ -178,7 +179,17 @@ class _Reruns:
             stage = fit_profile(cohort, data, ssm_transform(variant, cohort, data))
         else:
             return main
-        return prepare(cohort, data, stage, target=self.target, harmonising=main.harmonising)
+        changes = None
+        if main.scanner is not None:
+            changes = simulate_scanners(variant, cohort, self.everything, data, stage)
+        return prepare(
+            cohort,
+            data,
+            stage,
+            target=self.target,
+            harmonising=main.harmonising,
+            scanner_changes=changes,
+        )
 
     def _assess(
         self, name: str, task: Task, prepared: Prepared, weights: Floats, scores: Floats
