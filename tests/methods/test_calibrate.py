@@ -53,9 +53,10 @@ def out(site, derived, tmp_path_factory):
 
 def test_a_second_sites_z_is_biased_before_calibration_and_not_after(site, derived, out, tmp_path):
     derive(site, tmp_path / "own", PDRP={"derive_on": {"cohort": "local"}})
-    reference = sidecar(derived)["Reference"]
+    first_site = group_scores(derived).query("group == 'HC' and role == 'derivation'")
+    controls = first_site["score_published"]
     after = group_scores(out, "local")[40:]
-    before = (after["score"] - reference["Mean"]) / reference["Sd"]
+    before = (after["score_published"] - controls.mean()) / controls.std()
     # This scanner is so unlike the first that the model sees it in the scan itself.
     run(site, tmp_path / "new", "participant", "--model", derived, "--participant-label", "041")
     assert person_scores(tmp_path / "new")["reason_codes"].item() == "acquisition_too_large"
