@@ -22,6 +22,7 @@ SCANNER = " scanner"
 OTHER_SCANNER = " other scanner"
 IS_PROVISIONAL = " is provisional"
 AGE = " age"
+UNREADABLE_AGE = np.inf
 DATE = " date"
 TRACER = " tracer"
 DEVICE = " device"

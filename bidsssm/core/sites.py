@@ -99,6 +99,13 @@ class Sites(Record):
                     return names.pop()
         return self._by_device(recorded)
 
+    def is_among_several(self, recorded: dict[str, str]) -> bool:
+        """Whether a scan may well be from one of the sites, but too little says which."""
+        stated = {key: scanner_key(key, value) for key, value in recorded.items()}
+        signatures = (signature for site in self.known for signature in site.signatures)
+        is_possible = any(_agrees(each, stated, scanner_key, None) for each in signatures)
+        return is_possible and self.of(recorded) is None
+
     def _by_device(self, recorded: dict[str, str]) -> str | None:
         """Where a column names the scanner that the model has from headers, or the reverse."""
         names = {
@@ -113,12 +120,14 @@ class Sites(Record):
     def not_comparable(self, recorded: dict[str, str]) -> list[str]:
         """What names a scan's scanner or, failing that, its site, if the model cannot confirm it.
 
-        A site that the model knows may have a new scanner.
+        A site that the model knows may have a new scanner, and may give it the old one's label.
         """
         if self.unheeded is None:
             return []
         heeded = {key: value for key, value in recorded.items() if key not in self.unheeded}
-        named = devices_in(heeded) or {key: heeded[key] for key in heeded if _is_a_place(key)}
+        of_header = {key: heeded[key] for key in SCANNER_KEYS[:2] if key in heeded}
+        places = {key: heeded[key] for key in heeded if _is_a_place(key)}
+        named = of_header or devices_in(heeded) or places
         for signature in (signature for site in self.known for signature in site.signatures):
             if signature.keys() & named.keys() or _spellings(signature) & _spellings(named):
                 return []

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import AGE, Cohort
+from bidsssm.core.cohort import AGE, SITE, Cohort
 from bidsssm.core.features import Range
 from bidsssm.core.reasons import reason
 from bidsssm.derivation.acquisition_limits import acquisition_check
@@ -34,6 +34,8 @@ from bidsssm.validation.performance import (
     Outcomes,
 )
 from bidsssm.validation.targets import TwoGroups
+
+_FEWEST_FOR_AGES = 7
 
 
 @dataclass(frozen=True)
@@ -136,10 +138,16 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
 
 
 def _ages(fit: MethodFit[Any]) -> dict[str, Range]:
-    ages = age_range(fit.cohort.facts[AGE].to_numpy(dtype=float)[fit.cohort.references])
-    if ages is None and fit.inheritance:
-        ages = fit.inheritance.ages
-    return {"": ages} if ages else {}
+    """Of all controls, and of those of each site that has enough to show their range."""
+    controls = fit.cohort.facts[fit.cohort.references]
+    ranges = {"": age_range(controls[AGE].to_numpy(dtype=float))}
+    if ranges[""] is None and fit.inheritance:
+        ranges[""] = fit.inheritance.ages
+    for site in fit.cohort.sites.names:
+        ages = controls.loc[controls[SITE] == site, AGE].to_numpy(dtype=float)
+        if len(ages) >= _FEWEST_FOR_AGES:
+            ranges[site] = age_range(ages)
+    return {site: ages for site, ages in ranges.items() if ages}
 
 
 def _is_found(fit: MethodFit[Any]) -> bool | None:

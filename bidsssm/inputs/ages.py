@@ -5,21 +5,23 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from bidsssm.core.cohort import UNREADABLE_AGE
 from bidsssm.core.errors import InputError
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
+from bidsssm.inputs.tables.numerals import is_missing_number
 
 _OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
 # Each with the unit of its plain numbers.
 _HEADERS = {
     f"{start}{joint}{unit}": unit
-    for start in (*_OF_THE_SCAN, "age", "patientage")
+    for start in (*_OF_THE_SCAN, "age", "patientage", "subjectage", "agebaseline", "baselineage")
     for joint in ("", "in")
     for unit in ("", "years", "yrs", "y", "months", "days")
 }
 _PER_YEAR = {
-    **dict.fromkeys(("", "+", "y", "yr", "yrs", "year", "years"), 1),
+    **dict.fromkeys(("", "+", "y", "yo", "yr", "yrs", "year", "years"), 1),
     **dict.fromkeys(("m", "mo", "months"), 12),
     **dict.fromkeys(("w", "weeks"), 52),
     **dict.fromkeys(("d", "days"), 365),
@@ -39,14 +41,25 @@ def years_of(written: object, unit: str = "") -> float:
     return years if 0 < years <= _OLDEST else math.nan
 
 
+def _of_a_cell(cell: object, unit: str) -> float:
+    if not isinstance(cell, str) or is_missing_number(cell):
+        return math.nan
+    years = years_of(cell, unit)
+    return UNREADABLE_AGE if math.isnan(years) else years
+
+
 def ages_of(keys: Sequence[Key], facts: Facts) -> list[float]:
-    """An age at the scan comes before any other. NaN where there is none."""
-    columns = {re.sub(r"[()\[\]]", "", header_key(name)): name for name in facts.every_column}
+    """An age at the scan comes before any other. NaN where there is none, and `UNREADABLE_AGE`
+    where there is only something that is no age."""
+    columns = {re.sub(r"\W", "", header_key(name)): name for name in facts.every_column}
     ages = [math.nan] * len(keys)
     for header in filter(columns.__contains__, _HEADERS):
         with suppress(InputError):  # nobody asked for this column
             stated = [
-                years_of(cell, _HEADERS[header]) for cell in facts.text(columns[header], keys)
+                _of_a_cell(cell, _HEADERS[header]) for cell in facts.text(columns[header], keys)
             ]
-            ages = [new if math.isnan(old) else old for old, new in zip(ages, stated, strict=True)]
+            ages = [
+                old if math.isfinite(old) or math.isnan(new) else new
+                for old, new in zip(ages, stated, strict=True)
+            ]
     return ages

@@ -23,6 +23,11 @@ from bidsssm.inputs.timeline import Timeline
 POOLED = "small sites"
 FEWEST_AT_A_SITE = 5
 FEWEST_CONTROLS = 3
+_MAKER_COLUMNS = {
+    "Manufacturer": "Manufacturer",
+    "ManufacturersModelName": "ManufacturersModelName",
+    "ManufacturerModelName": "ManufacturersModelName",  # as DICOM spells it
+}
 _NO_SITE = ("", "none", "notapplicable")
 
 
@@ -44,8 +49,9 @@ def with_listed_makers(
 ) -> list[dict[str, str]]:
     """A table may give the maker and the model under the names that a sidecar has for them."""
     described = [dict(sidecar) for sidecar in sidecars]
-    for name in filter(facts.holds, SCANNER_KEYS[:2]):
-        for sidecar, cell in zip(described, facts.text(name, keys), strict=True):
+    for column in filter(facts.holds, _MAKER_COLUMNS):
+        name = _MAKER_COLUMNS[column]
+        for sidecar, cell in zip(described, facts.text(column, keys), strict=True):
             if pd.isna(cell):
                 continue
             stated = sidecar.setdefault(name, cell)
@@ -108,7 +114,10 @@ def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
     keys = sites.told_by or sites.recorded
     return {
         SITE: [sites.of(record) for record in records],
-        SCANNER: [", ".join(_values_of(record, keys)) for record in records],
+        SCANNER: [
+            "" if sites.is_among_several(record) else ", ".join(_values_of(record, keys))
+            for record in records
+        ],
         OTHER_SCANNER: [", ".join(sites.not_comparable(record)) for record in records],
     }
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import AGE, OTHER_SCANNER, SCANNER, SITE
+from bidsssm.core.cohort import AGE, OTHER_SCANNER, SCANNER, SITE, UNREADABLE_AGE
 from bidsssm.core.features import Range
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.types import Floats
@@ -84,6 +84,8 @@ def of_the_ages(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
 
 
 def _of_an_age(age: float, low: float, high: float) -> Reason | None:
+    if age == UNREADABLE_AGE:
+        return None if (low, high) == ANY_AGE else reason("unreadable_age", low=low, high=high)
     youngest = low - min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * low)
     oldest = high + min(_MOST_YEARS_BEYOND, _MOST_SHARE_BEYOND * high)
     is_far = age < youngest or age > oldest

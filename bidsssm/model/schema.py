@@ -135,7 +135,7 @@ class ModelStages(Record):
     norms: Norms | None = None
     sites: Sites = Field(default_factory=Sites)
     acquisition: AcquisitionCheck | None = None
-    # Of the controls, rounded outward: under "", and for each site that is from an earlier model.
+    # Of the controls, rounded outward: of all under "", and of each site that has its own.
     ages: dict[str, Range] = Field(default_factory=dict)
     found: bool | None = None  # by the permutation test; None without a valid one
     origin: Origin | None = None

@@ -228,7 +228,9 @@ class SiteReference(Record):
     mean: float
     sd: float = Field(gt=0)
     normal_limit: float
-    errors: tuple[float, float] | None = None  # those of the earlier model that this site is from
+    # Those of the earlier model that this site is from, if it is:
+    errors: tuple[float, float] | None = None
+    quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
 
 
 class Adjustment(Record):

@@ -402,3 +402,24 @@ def test_an_outcome_is_not_sent_to_a_calibration_that_it_cannot_have(home, visit
     keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
     with pytest.raises(bidsssm.InputError, match="only a single pattern with a z"):
         model_of(*home, group_column="group", **keys)
+
+
+def test_an_age_that_cannot_be_read_is_flagged(default, visitors):
+    scores = scores_of(default.model, visitors[0][:2], age=["under 30", "n/a"])
+    assert scores["reason_codes"].fillna("").tolist() == ["unreadable_age", ""]
+
+
+def test_each_site_has_its_own_ages_and_too_little_said_is_no_new_scanner(home, visitors):
+    images, facts = home
+    is_young = np.resize([True, True, False, False], len(facts))
+    facts = facts.assign(site="Oslo", scanner=np.where(is_young, "A", "B"))
+    model = model_of(images, facts.assign(age=facts["age"] - 35 * is_young), **PD, **QUICK).model
+    scores = scores_of(model, visitors[0][:3], site="Oslo", scanner=["A", "B", None], age=70)
+    assert scores["reason_codes"].fillna("").tolist() == ["other_age", "", "unstated_site"]
+
+
+def test_a_known_label_does_not_vouch_for_the_scanner_in_a_header(home, visitors):
+    images, facts = home
+    model = model_of(images, facts.assign(scanner="PET1"), **PD, **QUICK).model
+    scores = scores_of(model, *visitors, scanner="PET1", ManufacturerModelName="Discovery")
+    assert scores["provisional"].all()

@@ -36,7 +36,8 @@ def with_earlier_sites(
     norms = local.norms
     if norms and not norms.levels:  # deviation maps are of the local controls alone
         norms = norms.changed(levels={SITE: (local.sites.known[0].name,)})
-    references = {name: _references(origin)[name] for name in names} | _references(local)
+    references = {name: _renamed(_references(origin)[name], origin, local) for name in names}
+    references |= _references(local)
     published = local.controls.published
     if published:
         by_site = _references(origin, published=True) | _references(local, published=True)
@@ -72,13 +73,22 @@ def _with_earlier_amounts(
     return local.acquisition.changed(usual=earlier | local.acquisition.usual)
 
 
+def _renamed(site: SiteReference, origin: FittedModel, local: ModelStages) -> SiteReference:
+    """With the local name for the controls."""
+    names = {origin.groups[0]: local.groups[0]}
+    return site.changed(quantiles={names.get(name, name): q for name, q in site.quantiles.items()})
+
+
 def _references(model: ModelStages, *, published: bool = False) -> dict[str, SiteReference]:
     controls = model.controls
     if published and controls.published:
         controls = controls.changed(**dict(controls.published))
     if controls.sites:
         return {
-            name: site.changed(errors=site.errors or controls.errors)
+            name: site.changed(
+                errors=site.errors or controls.errors,
+                quantiles=site.quantiles or controls.quantiles,
+            )
             for name, site in controls.sites.items()
         }
     figures = controls.model_dump(include=set(SiteReference.model_fields))

@@ -55,6 +55,11 @@ def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
     days = (comparable["date"] - comparable["date"].min()).dt.days
     if days.notna().all() and days.max() >= _FEWEST_DAYS:
         sentence += f", at {np.polyfit(days / DAYS_A_YEAR, comparable['value'], 1)[0]:+.2f} a year"
+    if "site" in comparable and comparable["site"].nunique() > 1:
+        return (
+            f"{sentence}. The visits were on different scanners, each with its own controls, so "
+            "much or all of that may come from the difference between those."
+        )
     reference = model.reference
     limit = reference.retest_limit if isinstance(reference, ControlReference) else None
     if limit is None:

@@ -207,7 +207,7 @@ def _expression(result: PersonResult) -> list[str]:
     summary = [lead]
     if side := _on_this_side(result):
         summary.append(f"In held-out scans, {side}.")
-    elif quantiles := leading_quantiles(model):
+    elif quantiles := result.quantiles:
         ranges = [f"{group} from {q[0]:.1f} to {q[-1]:.1f}" for group, q in quantiles.items()]
         summary.append(f"Nine in ten of each reference group lie within these z: {joined(ranges)}.")
     if result.verdict == WITHIN and len(leading_quantiles(model)) == 2:

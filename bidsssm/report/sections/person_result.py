@@ -54,6 +54,15 @@ class PersonResult:
         return is_provisional(self.row)
 
     @property
+    def quantiles(self) -> dict[str, tuple[float, ...]]:
+        """Of `z` in each reference group. A site from an earlier model has that model's."""
+        controls = self.model.controls
+        if self.is_adjusted:
+            return controls.adjusted_quantiles
+        site = controls.sites.get(self.row.get("site", ""))
+        return site.quantiles if site and site.quantiles else controls.quantiles
+
+    @property
     def has_z(self) -> bool:
         return bool(pd.notna(self.row.get("z")))
 

@@ -11,7 +11,6 @@ from bidsssm.model.privacy import QUANTILES
 from bidsssm.model.stages import (
     ClassReference,
 )
-from bidsssm.model.verdicts import leading_quantiles
 from bidsssm.report.sections.person_result import JudgedZ, PersonResult
 
 _QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
@@ -25,8 +24,7 @@ def profile_rows(result: PersonResult) -> list[dict[str, Any]]:
     if not result.has_z:
         return []
     controls = model.groups[0]
-    by_group = leading_quantiles(model) if result.is_adjusted else model.controls.quantiles
-    by_group = by_group or {controls: (np.nan,) * len(_QUANTILE_COLUMNS)}
+    by_group = result.quantiles or {controls: (np.nan,) * len(_QUANTILE_COLUMNS)}
     rows = []
     for group, quantiles in by_group.items():
         side = "controls" if group == controls else "patients"
