@@ -126,7 +126,7 @@ class Sites(Record):
             return []
         heeded = {key: value for key, value in recorded.items() if key not in self.unheeded}
         of_header = {key: heeded[key] for key in SCANNER_KEYS[:2] if key in heeded}
-        places = {key: heeded[key] for key in heeded if _is_a_place(key)}
+        places = {key: heeded[key] for key in heeded if is_a_place(key)}
         named = of_header or devices_in(heeded) or places
         for signature in (signature for site in self.known for signature in site.signatures):
             if signature.keys() & named.keys() or _spellings(signature) & _spellings(named):
@@ -134,7 +134,7 @@ class Sites(Record):
         return list(named.values())
 
 
-def _is_a_place(key: str) -> bool:
+def is_a_place(key: str) -> bool:
     return bool(_PLACE.fullmatch(key))
 
 
@@ -143,7 +143,7 @@ def devices_in(record: dict[str, str]) -> dict[str, str]:
     return {
         key: value
         for key, value in record.items()
-        if key not in SCANNER_KEYS[2:] and not _is_a_place(key)
+        if key not in SCANNER_KEYS[2:] and not is_a_place(key)
     }
 
 

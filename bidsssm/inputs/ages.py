@@ -19,7 +19,7 @@ _HEADERS = {
     for start in (*_OF_THE_SCAN, "age", "patientage", "subjectage", "agebaseline", "baselineage")
     for joint in ("", "in")
     for unit in ("", "years", "yrs", "y", "months", "days")
-}
+} | {"interviewage": "months"}  # as the NIMH Data Archive has it
 _PER_YEAR = {
     **dict.fromkeys(("", "+", "y", "yo", "yr", "yrs", "year", "years"), 1),
     **dict.fromkeys(("m", "mo", "months"), 12),

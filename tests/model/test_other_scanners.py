@@ -423,3 +423,19 @@ def test_a_known_label_does_not_vouch_for_the_scanner_in_a_header(home, visitors
     model = model_of(images, facts.assign(scanner="PET1"), **PD, **QUICK).model
     scores = scores_of(model, *visitors, scanner="PET1", ManufacturerModelName="Discovery")
     assert scores["provisional"].all()
+
+
+def test_the_same_model_of_scanner_at_another_site_does_not_replace_the_first(
+    simulator, home, visitors, tmp_path
+):
+    images, facts = home
+    original = model_of(images, facts.assign(scanner="A"), **PD, **QUICK).model
+    original.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, seed=2, groups=("HC",))
+    local = local.assign(scanner="A", site="Rome")
+    both = model_of(controls, local, group_column="group", **keys).model
+    before, after = (scores_of(each, *visitors, scanner="A") for each in (original, both))
+    np.testing.assert_allclose(after["z"], before["z"], atol=1e-6)
+    in_rome = scores_of(both, *visitors, scanner="A", site="Rome")
+    assert (in_rome["status"] == "scored").all() and (in_rome["z"] != after["z"]).all()

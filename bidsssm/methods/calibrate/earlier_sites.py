@@ -4,7 +4,7 @@ import numpy as np
 
 from bidsssm.core.cohort import SITE
 from bidsssm.core.features import TemplateRecipe
-from bidsssm.core.sites import Site, Sites
+from bidsssm.core.sites import Site, Sites, is_a_place
 from bidsssm.core.spaces import positions
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.eligibility import ANY_AGE
@@ -22,7 +22,8 @@ def with_earlier_sites(
         return local
     if _aligns_by_components(origin) or local.covariates or origin.covariates:
         return local
-    kept = [site for site in origin.sites.known if _is_another(site, local.sites)]
+    earlier = [_with_no_place(site, local.sites) for site in origin.sites.known]
+    kept = [site for site in earlier if _is_another(site, local.sites)]
     if not (local.sites.known and kept and origin.controls.sd and local.controls.sd):
         return local
     names = [site.name for site in kept]
@@ -51,6 +52,14 @@ def with_earlier_sites(
         norms=norms,
         reference=local.controls.changed(sites=references, published=published),
     )
+
+
+def _with_no_place(site: Site, local: Sites) -> Site:
+    """A centre seldom names itself, and another that does may have the same model of scanner."""
+    unnamed = dict.fromkeys(filter(is_a_place, local.recorded), "")
+    if _is_another(site, local):
+        return site
+    return site.changed(signatures=tuple(unnamed | signature for signature in site.signatures))
 
 
 def _is_another(site: Site, local: Sites) -> bool:

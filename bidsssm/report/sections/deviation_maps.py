@@ -34,7 +34,8 @@ def why_no_deviation(model: FittedModel, row: pd.Series) -> str:
     if row["status"] == "declined":
         return f"the scan is declined, as {row['reason']}"
     needs = [name.strip() for name in model.norms.levels] or ["scanner"]
-    return f"there are too few controls of this person's {' or '.join(needs)}, or that is not known"
+    needed = " or ".join(needs)
+    return f"the model keeps no map of controls of this person's {needed}, or that is not known"
 
 
 def regions_table(model: FittedModel, deviation: Deviation, data: Measurements) -> ResultTable:
