@@ -128,7 +128,10 @@ class Sites(Record):
         of_header = {key: heeded[key] for key in SCANNER_KEYS[:2] if key in heeded}
         places = {key: heeded[key] for key in heeded if is_a_place(key)}
         named = of_header or devices_in(heeded) or places
-        for signature in (signature for site in self.known for signature in site.signatures):
+        # What another site records says nothing of the scanner at this one.
+        its_site = self.of(recorded)
+        sites = [site for site in self.known if its_site in (site.name, None)]
+        for signature in (signature for site in sites for signature in site.signatures):
             if signature.keys() & named.keys() or _spellings(signature) & _spellings(named):
                 return []
         return list(named.values())

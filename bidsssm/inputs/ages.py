@@ -13,10 +13,12 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing_number
 
 _OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
+_OF_THE_PERSON = ("age", "patientage", "subjectage")
+_ROUGH = ("agebaseline", "baselineage", "agebl", "ageatentry", "agerange")
 # Each with the unit of its plain numbers.
 _HEADERS = {
     f"{start}{joint}{unit}": unit
-    for start in (*_OF_THE_SCAN, "age", "patientage", "subjectage", "agebaseline", "baselineage")
+    for start in (*_OF_THE_SCAN, *_OF_THE_PERSON, *_ROUGH)
     for joint in ("", "in")
     for unit in ("", "years", "yrs", "y", "months", "days")
 } | {"interviewage": "months"}  # as the NIMH Data Archive has it
@@ -27,7 +29,7 @@ _PER_YEAR = {
     **dict.fromkeys(("d", "days"), 365),
 }
 _NUMBER = r"\d+(?:[.,]\d+)?"
-_AGE = re.compile(rf"(?P<low>{_NUMBER})(?:\s*[-–]\s*(?P<high>{_NUMBER}))?\s*(?P<unit>\D*)")
+_AGE = re.compile(rf">?(?P<low>{_NUMBER})(?:\s*[-–]\s*(?P<high>{_NUMBER}))?\s*(?P<unit>\D*)")
 _OLDEST = 125
 
 

@@ -83,6 +83,7 @@ def score_with_held_out(
     checks, figures = _checked(model, data, held_out)
     # The model's figures include its own scans, and the papers' procedure scores every scan.
     keeps_score = deriving | (not any(pattern.robust for pattern in model.patterns))
+    keeps_score[list(in_sample)] = True
     for row, shift in enumerate(shifts):
         checks[row] = checks[row].joined(shift.judged(keeps_score=keeps_score[row]))
     for row, doubts in enumerate(_doubts(model, data, facts, in_sample)):

@@ -439,3 +439,14 @@ def test_the_same_model_of_scanner_at_another_site_does_not_replace_the_first(
     np.testing.assert_allclose(after["z"], before["z"], atol=1e-6)
     in_rome = scores_of(both, *visitors, scanner="A", site="Rome")
     assert (in_rome["status"] == "scored").all() and (in_rome["z"] != after["z"]).all()
+
+
+def test_a_site_that_records_no_scanner_vouches_for_none(simulator, home, visitors, tmp_path):
+    images, facts = home
+    facts = facts.assign(site="Goiania", ManufacturersModelName="Biograph")
+    model_of(images, facts, **PD, **QUICK).model.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, seed=2, groups=("HC",))
+    both = model_of(controls, local.assign(site="Oslo"), group_column="group", **keys).model
+    assert not scores_of(both, *visitors, site="Oslo")["provisional"].any()
+    assert scores_of(both, *visitors, ManufacturersModelName="Vereos")["provisional"].all()
