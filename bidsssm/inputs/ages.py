@@ -13,7 +13,7 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing_number
 
 _OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
-_OF_THE_PERSON = ("age", "patientage", "subjectage")
+_OF_THE_PERSON = ("age", "patientage", "patientsage", "subjectage")
 _ROUGH = ("agebaseline", "baselineage", "agebl", "ageatentry", "agerange")
 # Each with the unit of its plain numbers.
 _HEADERS = {

@@ -309,6 +309,7 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
         {"Age (years)": 25},
         {"age_at_scan": 25},
         {"age_months": 96},
+        {"Patient's Age": "025Y"},
     ],
 )
 def test_an_age_counts_in_any_usual_form(default, visitors, facts):
@@ -435,7 +436,9 @@ def test_the_same_model_of_scanner_at_another_site_does_not_replace_the_first(
     controls, local = people(simulator, 10, seed=2, groups=("HC",))
     local = local.assign(scanner="A", site="Rome")
     both = model_of(controls, local, group_column="group", **keys).model
-    before, after = (scores_of(each, *visitors, scanner="A") for each in (original, both))
+    assert set(scores_of(both, *visitors, scanner="A")["reason_codes"]) == {"unstated_site"}
+    before = scores_of(original, *visitors, scanner="A")
+    after = scores_of(both, *visitors, scanner="A", site="A")
     np.testing.assert_allclose(after["z"], before["z"], atol=1e-6)
     in_rome = scores_of(both, *visitors, scanner="A", site="Rome")
     assert (in_rome["status"] == "scored").all() and (in_rome["z"] != after["z"]).all()
@@ -450,3 +453,19 @@ def test_a_site_that_records_no_scanner_vouches_for_none(simulator, home, visito
     both = model_of(controls, local.assign(site="Oslo"), group_column="group", **keys).model
     assert not scores_of(both, *visitors, site="Oslo")["provisional"].any()
     assert scores_of(both, *visitors, ManufacturersModelName="Vereos")["provisional"].all()
+
+
+def test_a_scanner_that_a_column_names_does_not_replace_one_from_headers(
+    simulator, home, visitors, tmp_path
+):
+    images, facts = home
+    header = {"ManufacturersModelName": "Biograph"}
+    original = model_of(images, facts.assign(**header), **PD, **QUICK).model
+    original.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, seed=2, groups=("HC",))
+    both = model_of(controls, local.assign(scanner="D690"), group_column="group", **keys).model
+    before, after = (scores_of(each, *visitors, **header) for each in (original, both))
+    np.testing.assert_allclose(after["z"], before["z"], atol=1e-6)
+    assert (scores_of(both, *visitors, scanner="D690")["status"] == "scored").all()
+    assert set(scores_of(both, *visitors)["reason_codes"]) == {"unstated_site"}

@@ -4,7 +4,7 @@ import numpy as np
 
 from bidsssm.core.cohort import SITE
 from bidsssm.core.features import TemplateRecipe
-from bidsssm.core.sites import Site, Sites, is_a_place
+from bidsssm.core.sites import Site, Sites, devices_in, is_a_place
 from bidsssm.core.spaces import positions
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.eligibility import ANY_AGE
@@ -22,7 +22,7 @@ def with_earlier_sites(
         return local
     if _aligns_by_components(origin) or local.covariates or origin.covariates:
         return local
-    earlier = [_with_no_place(site, local.sites) for site in origin.sites.known]
+    earlier = [_with_a_place(site, local.sites) for site in origin.sites.known]
     kept = [site for site in earlier if _is_another(site, local.sites)]
     if not (local.sites.known and kept and origin.controls.sd and local.controls.sd):
         return local
@@ -54,20 +54,27 @@ def with_earlier_sites(
     )
 
 
-def _with_no_place(site: Site, local: Sites) -> Site:
-    """A centre seldom names itself, and another that does may have the same model of scanner."""
-    unnamed = dict.fromkeys(filter(is_a_place, local.recorded), "")
+def _with_a_place(site: Site, local: Sites) -> Site:
+    """A centre seldom names itself, and another that does may have the same model of scanner.
+
+    A scan must then say which it is from, and the first one's name stands for its place.
+    """
     if _is_another(site, local):
         return site
+    unnamed = dict.fromkeys(filter(is_a_place, local.recorded), site.name)
     return site.changed(signatures=tuple(unnamed | signature for signature in site.signatures))
 
 
 def _is_another(site: Site, local: Sites) -> bool:
     """Whether no local site has its name, and no local scanner could be taken for it."""
-    alone = Sites(known=(site,))
+    alone = Sites(known=(site,), unheeded=())
+
+    def is_unlike(scanner: dict[str, str]) -> bool:
+        is_named_otherwise = bool(devices_in(scanner) and alone.not_comparable(scanner))
+        return alone.of(scanner) is None or is_named_otherwise
+
     return all(
-        other.name != site.name and all(alone.of(scanner) is None for scanner in other.signatures)
-        for other in local.known
+        other.name != site.name and all(map(is_unlike, other.signatures)) for other in local.known
     )
 
 
