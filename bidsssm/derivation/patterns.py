@@ -130,7 +130,7 @@ class Prepared:
     def scores(self, weights: Floats, cohort: Cohort) -> Floats:
         """(n, k) every scan's expression of the patterns (k, p), in sample where it derived."""
         scores = np.empty((len(cohort.scans), len(weights)))
-        scores[self.target.rows] = self.residuals_times(weights)
+        scores[self.target.rows] = row_products(self.residuals, weights)
         for row, values in self._others(cohort):
             scores[row] = weights @ (values - self.profile)
         return scores
@@ -151,10 +151,6 @@ class Prepared:
         for row in np.flatnonzero(~cohort.familiar).tolist():
             values = self.stage(self.data.rows[row])
             yield row, corrected(values, row) if corrected else values
-
-    def residuals_times(self, weights: Floats) -> Floats:
-        """(n, k) the target's residuals times the patterns (k, p), a block at a time."""
-        return row_products(self.residuals, weights)
 
 
 def prepare(
