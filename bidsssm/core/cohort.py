@@ -18,7 +18,7 @@ NO_GROUP = -1
 # Columns of facts that no table can have: the model's site of a scan, and what is recorded of it.
 SITE = " site"
 SCANNER = " scanner"
-# What is recorded of a scan's scanner, where the model has nothing to compare that with.
+# What is recorded of a scan's scanner or site, and the model does not know.
 OTHER_SCANNER = " other scanner"
 IS_PROVISIONAL = " is provisional"
 AGE = " age"

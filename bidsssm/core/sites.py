@@ -1,14 +1,22 @@
-"""The scanners or sites of a cohort, and finding a new scan's among them."""
+"""The scanners or sites of a cohort, and finding a new scan's among them.
+
+There is one rule. A scan belongs to the site that nothing recorded of it contradicts, and that site
+must also confirm every place and every scanner that is recorded of it. What is left is unknown.
+"""
 
 import re
 import unicodedata
 from collections.abc import Callable
+from typing import NamedTuple
 
 from bidsssm.core.records import Record
 
 # Settings of one reconstruction. They make sites only of a cohort in which they differ.
 PROTOCOL_KEYS = ("ReconFilterSize", "ReconMethodParameterValues")
-SCANNER_KEYS = ("Manufacturer", "ManufacturersModelName", "ReconMethodName", *PROTOCOL_KEYS)
+_RECONSTRUCTION_KEYS = ("ReconMethodName", *PROTOCOL_KEYS)
+MAKER = "Manufacturer"
+MODEL = "ManufacturersModelName"
+SCANNER_KEYS = (MAKER, MODEL, *_RECONSTRUCTION_KEYS)
 _PLACE = re.compile(r"(site|centre|center)[\W_]*(id|name|code)?", re.IGNORECASE)
 # As the makers write their names in DICOM, and as converters shorten them.
 _MAKERS = {
@@ -41,27 +49,31 @@ def device_key(written: str) -> str:
     return words
 
 
-def _very_spelling(source: str, written: str) -> str:
-    return written.casefold()
-
-
-def _agrees(
-    signature: dict[str, str],
-    stated: dict[str, str],
-    spelling: Callable[[str, str], str],
-    silence: str | None,
-) -> bool:
-    """`silence` stands in for what a scan does not state. None agrees with any value."""
-    return all(
-        stated.get(key, silence) in (spelling(key, value), None) for key, value in signature.items()
-    )
-
-
 class Site(Record):
-    """`signatures` has what is recorded of each scanner in it, by column or sidecar key."""
+    """`signatures` has what is recorded of each scanner in it, by column or sidecar key.
+
+    A value is empty where the other sites' scans recorded it and these did not.
+    """
 
     name: str
     signatures: tuple[dict[str, str], ...]
+
+
+class SiteMatch(NamedTuple):
+    """With neither a site nor anything unknown, too little is recorded to choose among sites."""
+
+    site: str | None
+    unknown: tuple[str, ...] = ()  # what is recorded of the scan, and the model does not know
+
+
+class _Candidate(NamedTuple):
+    """A scanner of the model that nothing recorded of a scan contradicts."""
+
+    site: str
+    confirmed: int
+    unconfirmed: tuple[str, ...]
+    is_spelt_alike: bool
+    lacks_the_same: bool  # its own scans left out just what this scan leaves out
 
 
 class Sites(Record):
@@ -83,75 +95,102 @@ class Sites(Record):
         signatures = [signature for site in self.known for signature in site.signatures]
         return list(dict.fromkeys(key for signature in signatures for key in signature))
 
-    def of(self, recorded: dict[str, str]) -> str | None:
-        """The one site that nothing recorded of a scan contradicts, if there is just one."""
-        # A stored model may hold two spellings as two sites, so the very spelling comes first.
-        for spelling in (_very_spelling, scanner_key):
-            stated = {key: spelling(key, value) for key, value in recorded.items()}
-            # Derivation scans that lacked a value form a site of their own, which has it as empty.
-            for silence in (None, ""):
-                names = {
-                    site.name
-                    for site in self.known
-                    if any(_agrees(each, stated, spelling, silence) for each in site.signatures)
-                }
-                if len(names) == 1:
-                    return names.pop()
-        return self._by_device(recorded)
-
-    def is_among_several(self, recorded: dict[str, str]) -> bool:
-        """Whether a scan may well be from one of the sites, but too little says which."""
-        stated = {key: scanner_key(key, value) for key, value in recorded.items()}
-        signatures = (signature for site in self.known for signature in site.signatures)
-        is_possible = any(_agrees(each, stated, scanner_key, None) for each in signatures)
-        return is_possible and self.of(recorded) is None
-
-    def _by_device(self, recorded: dict[str, str]) -> str | None:
-        """Where a column names the scanner that the model has from headers, or the reverse."""
-        names = {
-            site.name
+    def match(self, recorded: dict[str, str]) -> SiteMatch:
+        recorded = {key: recorded[key] for key in recorded if key not in (self.unheeded or ())}
+        candidates = [
+            self._candidate(site, signature, recorded)
             for site in self.known
             for signature in site.signatures
-            if not signature.keys() & recorded.keys()
-            and _spellings(signature) & _spellings(recorded)
-        }
-        return names.pop() if len(names) == 1 else None
+            if not _contradicted(signature, recorded)
+        ]
+        if not candidates:
+            return SiteMatch(None, self._new_to_every_site(recorded))
+        candidates = _best_of(candidates, lambda each: -len(each.unconfirmed))
+        # A stored model may hold two spellings as two sites.
+        candidates = _best_of(candidates, lambda each: each.is_spelt_alike)
+        candidates = _best_of(candidates, lambda each: each.lacks_the_same)
+        best = candidates[0]
+        unknown = () if self.unheeded is None else best.unconfirmed
+        # Among several sites, a stranger does not belong to the one that says least.
+        is_placed = bool(best.confirmed or not unknown or not self.names)
+        is_alone = all(each.site == best.site for each in candidates)
+        return SiteMatch(best.site if is_placed and is_alone else None, unknown)
 
-    def not_comparable(self, recorded: dict[str, str]) -> list[str]:
-        """What names a scan's scanner or, failing that, its site, if the model cannot confirm it.
+    def _candidate(
+        self, site: Site, signature: dict[str, str], recorded: dict[str, str]
+    ) -> _Candidate:
+        confirmed = _confirmed(site, signature, recorded)
+        unconfirmed = [key for key in _origin_keys(recorded) if key not in confirmed]
+        shared = signature.keys() & recorded.keys()
+        left_out = {key for key in self.told_by if key in signature and key not in recorded}
+        return _Candidate(
+            site=site.name,
+            confirmed=len(confirmed),
+            unconfirmed=tuple(recorded[key] for key in unconfirmed),
+            is_spelt_alike=all(signature[key] == recorded[key] for key in shared),
+            lacks_the_same=bool(left_out) and not any(signature[key] for key in left_out),
+        )
 
-        A site that the model knows may have a new scanner, and may give it the old one's label.
-        """
-        if self.unheeded is None:
-            return []
-        heeded = {key: value for key, value in recorded.items() if key not in self.unheeded}
-        of_header = {key: heeded[key] for key in SCANNER_KEYS[:2] if key in heeded}
-        places = {key: heeded[key] for key in heeded if is_a_place(key)}
-        named = of_header or devices_in(heeded) or places
-        # What another site records says nothing of the scanner at this one.
-        its_site = self.of(recorded)
-        sites = [site for site in self.known if its_site in (site.name, None)]
-        for signature in (signature for site in sites for signature in site.signatures):
-            if signature.keys() & named.keys() or _spellings(signature) & _spellings(named):
-                return []
-        return list(named.values())
+    def _new_to_every_site(self, recorded: dict[str, str]) -> tuple[str, ...]:
+        """Where each value is known and only their combination is not, it is all of them."""
+        if not self.known:
+            keys = [] if self.unheeded is None else _origin_keys(recorded)
+            return tuple(recorded[key] for key in keys)
+        pairs = [(site, signature) for site in self.known for signature in site.signatures]
+        doubted = set().union(*(_contradicted(signature, recorded) for _, signature in pairs))
+        familiar = set().union(*(_confirmed(*pair, recorded) for pair in pairs))
+        strange = doubted - familiar or doubted
+        return tuple(value for key, value in recorded.items() if key in strange)
 
 
-def is_a_place(key: str) -> bool:
+def _best_of(candidates: list[_Candidate], merit: Callable[[_Candidate], int]) -> list[_Candidate]:
+    highest = max(map(merit, candidates))
+    return [each for each in candidates if merit(each) == highest]
+
+
+def _contradicted(signature: dict[str, str], recorded: dict[str, str]) -> set[str]:
+    return {
+        key
+        for key in signature.keys() & recorded.keys()
+        if scanner_key(key, signature[key]) != scanner_key(key, recorded[key])
+    }
+
+
+def _confirmed(site: Site, signature: dict[str, str], recorded: dict[str, str]) -> set[str]:
+    """The keys of a scan's record whose value the site has too, under that key or a like one."""
+    confirmed = (signature.keys() & recorded.keys()) - _contradicted(signature, recorded)
+    # A centre seldom names itself, so the site's own name serves as its place.
+    places = [site.name, *(signature[key] for key in signature if _is_a_place(key))]
+    place_keys = {scanner_key("site", place) for place in places}
+    devices = set().union(*_device_spellings(signature).values())
+    spellings = _device_spellings(recorded)
+    for key in recorded.keys() - signature.keys():
+        is_its_place = _is_a_place(key) and scanner_key(key, recorded[key]) in place_keys
+        if is_its_place or spellings.get(key, set()) & devices:
+            confirmed.add(key)
+    if MODEL in confirmed and MAKER in recorded.keys() - signature.keys():
+        confirmed.add(MAKER)
+    return confirmed
+
+
+def _origin_keys(record: dict[str, str]) -> list[str]:
+    """Those that name a place or a scanner. A reconstruction can contradict, but names neither."""
+    return [key for key in record if key not in _RECONSTRUCTION_KEYS]
+
+
+def _is_a_place(key: str) -> bool:
     return bool(_PLACE.fullmatch(key))
 
 
 def devices_in(record: dict[str, str]) -> dict[str, str]:
     """Without the site, and without the settings of a reconstruction."""
-    return {
-        key: value
-        for key, value in record.items()
-        if key not in SCANNER_KEYS[2:] and not is_a_place(key)
-    }
+    return {key: record[key] for key in _origin_keys(record) if not _is_a_place(key)}
 
 
-def _spellings(record: dict[str, str]) -> set[str]:
+def _device_spellings(record: dict[str, str]) -> dict[str, set[str]]:
     """By which a column and a header can name the same scanner. A maker alone is not enough."""
     devices = devices_in(record)
-    maker = devices.pop("Manufacturer", "")
-    return {device_key(start + name) for name in devices.values() if name for start in ("", maker)}
+    maker = devices.pop(MAKER, "")
+    return {
+        key: {device_key(name), device_key(maker + name)} for key, name in devices.items() if name
+    }

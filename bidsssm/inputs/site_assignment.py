@@ -10,7 +10,16 @@ import pandas as pd
 
 from bidsssm.core.cohort import AGE, DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
 from bidsssm.core.reasons import Reason, reason
-from bidsssm.core.sites import PROTOCOL_KEYS, SCANNER_KEYS, Site, Sites, devices_in, scanner_key
+from bidsssm.core.sites import (
+    MAKER,
+    MODEL,
+    PROTOCOL_KEYS,
+    SCANNER_KEYS,
+    Site,
+    Sites,
+    devices_in,
+    scanner_key,
+)
 from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
@@ -24,9 +33,9 @@ POOLED = "small sites"
 FEWEST_AT_A_SITE = 5
 FEWEST_CONTROLS = 3
 _MAKER_COLUMNS = {
-    "Manufacturer": "Manufacturer",
-    "ManufacturersModelName": "ManufacturersModelName",
-    "ManufacturerModelName": "ManufacturersModelName",  # as DICOM spells it
+    MAKER: MAKER,
+    MODEL: MODEL,
+    "ManufacturerModelName": MODEL,  # as DICOM spells it
 }
 _NO_SITE = ("", "none", "notapplicable")
 
@@ -79,6 +88,9 @@ def unheeded(
     """The columns, by their `header_key`, and the sidecar keys that are not taken for sites."""
     if settings.site_column is False:
         return (*sorted(SITE_HEADERS), *SCANNER_KEYS)
+    if settings.site_column:
+        others = set(map(header_key, _usual_columns(settings, facts)))
+        return tuple(sorted(others - {header_key(settings.site_column)}))
     columns = [settings.group_column or "", *patients_only(settings, scans, keys, facts)]
     return tuple(sorted(set(map(header_key, columns)) & set(SITE_HEADERS)))
 
@@ -112,13 +124,11 @@ def patients_only(
 
 def site_facts(sites: Sites, records: list[dict[str, str]]) -> dict[str, Any]:
     keys = sites.told_by or sites.recorded
+    matches = [sites.match(record) for record in records]
     return {
-        SITE: [sites.of(record) for record in records],
-        SCANNER: [
-            "" if sites.is_among_several(record) else ", ".join(_values_of(record, keys))
-            for record in records
-        ],
-        OTHER_SCANNER: [", ".join(sites.not_comparable(record)) for record in records],
+        SITE: [match.site for match in matches],
+        SCANNER: [", ".join(_values_of(record, keys)) for record in records],
+        OTHER_SCANNER: [", ".join(match.unknown) for match in matches],
     }
 
 
@@ -143,7 +153,8 @@ class _Scanners:
         """`site` names each scan's site, which may hold several scanners."""
         known = []
         for name, rows in self.records.groupby(site):
-            scanners = rows.groupby(self.names)
+            varying = [rows[key].fillna("") for key in rows if rows[key].nunique() > 1]
+            scanners = rows.groupby([self.names[rows.index], *varying])
             known.append(
                 Site(
                     name=str(name) or ", ".join(self._signature(rows).values()),
@@ -274,7 +285,7 @@ def acquisition_facts(
 ) -> dict[str, Any]:
     """When, at what age, with what and on what each scan was made, where that is known."""
     dates = {key: date.date().isoformat() for key, date in timeline.dates.items()}
-    devices = (" ".join(_values_of(sidecar, SCANNER_KEYS[:2])) for sidecar in sidecars)
+    devices = (" ".join(_values_of(sidecar, (MAKER, MODEL))) for sidecar in sidecars)
     listed = (devices_in(record).values() for record in records)
     return {
         AGE: ages_of(keys, facts),

@@ -1,11 +1,12 @@
 """Whether a model may pass a verdict on a person, given their scanner and their age."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import AGE, OTHER_SCANNER, SCANNER, SITE, UNREADABLE_AGE
+from bidsssm.core.cohort import AGE, OTHER_SCANNER, SITE, UNREADABLE_AGE
 from bidsssm.core.features import Range
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.types import Floats
@@ -30,6 +31,10 @@ _MOST_YEARS_BEYOND = 15
 _MOST_SHARE_BEYOND = 0.3  # of the nearest age, since a child's brain changes faster
 
 
+def forbids_a_verdict(codes: Iterable[str]) -> bool:
+    return not WITHOUT_VERDICT.isdisjoint(codes)
+
+
 def of_the_model(model: ModelStages) -> Reason | None:
     """Why no scan at all gets a verdict, if that is so."""
     if model.sites.confounded:
@@ -44,20 +49,20 @@ def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | No
     sites = tuple(site.name for site in model.sites.known)
     check = model.acquisition
 
-    def doubt(site: str | None, recorded: str, other: str) -> Reason | None:
+    def doubt(site: str | None, unknown: str) -> Reason | None:
         is_unplaced = bool(sites) and pd.isna(site)
-        if not (other or is_unplaced):
+        if not (unknown or is_unplaced):
             return None
-        if not (other or recorded):
+        if not unknown:
             return reason("unstated_site", sites=sites, told_by=model.sites.told_by)
-        stated = {"recorded": other or recorded, "can_be_calibrated": model.can_be_calibrated}
+        stated = {"recorded": unknown, "can_be_calibrated": model.can_be_calibrated}
         if check and check.is_portable:
             return reason(PROVISIONAL, **stated)
-        if other:
-            return reason("unknown_scanner", **stated)
-        return reason("unknown_site", **stated, sites=sites)
+        if is_unplaced:
+            return reason("unknown_site", **stated, sites=sites)
+        return reason("unknown_scanner", **stated)
 
-    return list(map(doubt, facts[SITE], facts[SCANNER], facts[OTHER_SCANNER]))
+    return list(map(doubt, facts[SITE], facts[OTHER_SCANNER]))
 
 
 def age_range(ages: Floats) -> Range | None:

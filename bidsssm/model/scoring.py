@@ -8,22 +8,16 @@ import pandas as pd
 from scipy.special import softmax
 
 from bidsssm.core.cohort import IS_PROVISIONAL, SITE, Measurements
-from bidsssm.core.reasons import QcResult, Reason, flagged, reason
+from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.statistics import decide
-from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift, expression_of
-from bidsssm.model.checks import check_scan
-from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.eligibility import (
     PROVISIONAL,
-    WITHOUT_VERDICT,
-    of_the_ages,
-    of_the_model,
-    of_the_scanners,
 )
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import against_controls, against_outcome
+from bidsssm.model.scan_review import review_scans
 from bidsssm.model.schema import FittedModel, ModelStages
 from bidsssm.model.stages import (
     ClassReference,
@@ -33,6 +27,7 @@ from bidsssm.model.stages import (
     OutcomeReference,
     ProfileStage,
 )
+from bidsssm.model.status import qc_columns, without_verdict
 
 INDETERMINATE = "indeterminate"
 # These say nothing about the scan itself, as every scan of such a model has them.
@@ -76,27 +71,14 @@ def score_with_held_out(
     shaped the model and have no such result."""
     deriving = held_out["deriving"].reindex(range(len(facts)), fill_value=False).to_numpy(bool)
     raw, shifts = _raw(model, data, facts)
-    # The model's own scans are from its own scanners, whatever is said of them now.
-    scanners = of_the_scanners(model, facts)
-    scanners = [None if deriving[row] else doubt for row, doubt in enumerate(scanners)]
-    is_foreign = np.array([doubt is not None and doubt.code == PROVISIONAL for doubt in scanners])
-    checks, figures = _checked(model, data, held_out)
-    # The model's figures include its own scans, and the papers' procedure scores every scan.
-    keeps_score = deriving | (not any(pattern.robust for pattern in model.patterns))
-    keeps_score[list(in_sample)] = True
-    for row, shift in enumerate(shifts):
-        checks[row] = checks[row].joined(shift.judged(keeps_score=keeps_score[row]))
-    for row, doubts in enumerate(_doubts(model, data, facts, in_sample)):
-        checks[row] = checks[row].joined(flagged(doubts))
-        scanner = scanners[row]
-        if scanner and is_foreign[row] and WITHOUT_VERDICT & {r.code for r in checks[row].reasons}:
-            scanner = reason("other_scanner", **dict(scanner.values))  # nothing is left to qualify
-        checks[row] = checks[row].joined(flagged([scanner]))
+    checks, figures, on_new_scanner = review_scans(
+        model, data, facts, held_out=held_out, in_sample=in_sample, shifts=shifts
+    )
     qc = qc_columns(checks)
     is_withheld = without_verdict(qc)
 
-    allowances = _allowances(model, shifts, is_foreign)
-    facts = facts.assign(**{IS_PROVISIONAL: is_foreign})
+    allowances = _allowances(model, shifts, on_new_scanner)
+    facts = facts.assign(**{IS_PROVISIONAL: on_new_scanner})
     results = _results(model, raw, facts, held_out, allowances)
     if "decision" in results:
         results.loc[is_withheld, "decision"] = None
@@ -106,7 +88,7 @@ def score_with_held_out(
         results["scanner_shift"] = allowances
     is_declined = np.array([check.is_declined for check in checks])
     results[is_declined] = np.nan
-    results[PROVISIONAL] = is_foreign & ~is_declined & ~is_withheld
+    results[PROVISIONAL] = on_new_scanner & ~is_declined & ~is_withheld
     is_held_out = results.index.isin(held_out.index)
     if isinstance(model.reference, ControlReference):
         is_held_out &= model.reference.held_out
@@ -119,76 +101,6 @@ def score_with_held_out(
         qc.drop(columns="status"),
     ]
     return pd.concat(parts, axis=1)
-
-
-def qc_columns(checks: Sequence[QcResult]) -> pd.DataFrame:
-    """The checks of some scans, as a scores table has them."""
-    rows = [(qc.status, qc.text, qc.codes) for qc in checks]
-    return pd.DataFrame(rows, columns=["status", "reason", "reason_codes"])
-
-
-def with_doubt(scores: pd.DataFrame, rows: pd.Index, doubt: Reason) -> pd.DataFrame:
-    """A scores table in which these rows are flagged for one more reason. None is declined."""
-    scores = scores.astype({"reason": object, "reason_codes": object})
-    for row in rows:
-        codes = codes_of(scores.loc[row])
-        if doubt.code not in codes:
-            earlier = [scores.at[row, "reason"]] if codes else []
-            scores.at[row, "status"] = "flagged"
-            scores.at[row, "reason"] = "; ".join(map(str, [*earlier, doubt]))
-            scores.at[row, "reason_codes"] = ",".join([*codes, doubt.code])
-    return scores
-
-
-def codes_of(row: pd.Series) -> list[str]:
-    """Those of one row of a scores table."""
-    codes = row.get("reason_codes")
-    return codes.split(",") if isinstance(codes, str) else []
-
-
-def is_provisional(row: pd.Series) -> bool:
-    """Of one row of a scores table, which may have been read back as text."""
-    return str(row.get(PROVISIONAL)).lower() == "true"
-
-
-def has_no_verdict(row: pd.Series) -> bool:
-    """Whether one row of a scores table has a reason that forbids any conclusion."""
-    return not WITHOUT_VERDICT.isdisjoint(codes_of(row))
-
-
-def without_verdict(scores: pd.DataFrame) -> Bools:
-    """`has_no_verdict` of each row."""
-    listed = scores["reason_codes"].astype(object).fillna("")
-    return np.array([not WITHOUT_VERDICT.isdisjoint(codes.split(",")) for codes in listed])
-
-
-def _checked(
-    model: ModelStages, data: Measurements, held_out: pd.DataFrame
-) -> tuple[list[QcResult], list[dict[str, float]]]:
-    """What each scan's own values show."""
-    known = set(held_out.index)
-    derived = set(held_out.index[held_out["deriving"]])
-
-    def check(row: int) -> tuple[QcResult, dict[str, float]]:
-        return check_scan(model, data, row, is_known=row in known, is_derived=row in derived)
-
-    checked = list(in_threads(check, range(len(data.rows))))
-    return [qc for qc, _ in checked], [figures for _, figures in checked]
-
-
-def _doubts(
-    model: ModelStages, data: Measurements, facts: pd.DataFrame, in_sample: dict[int, Reason]
-) -> list[list[Reason | None]]:
-    """For each scan, those that come from its facts, other than its scanner."""
-    strange = strange_covariates(model.adjustment, facts) if model.adjustment else {}
-    lacking = _lacking_covariates(model, facts)
-    ages = of_the_ages(model, facts)
-    doubts = []
-    for row in range(len(data.rows)):
-        of_covariates: Sequence[Reason | None] = strange.get(row) or [lacking[row], ages[row]]
-        of_data = data.doubts.get(row, ())
-        doubts.append([*of_data, *of_covariates, in_sample.get(row), of_the_model(model)])
-    return doubts
 
 
 def _raw(
@@ -206,13 +118,13 @@ def _raw(
     return pd.DataFrame(results), shifts
 
 
-def _allowances(model: ModelStages, shifts: list[ScanShift], is_foreign: Bools) -> Floats:
+def _allowances(model: ModelStages, shifts: list[ScanShift], on_new_scanner: Bools) -> Floats:
     """(n,) the shift of z that each scan's interval includes, and that its verdict must survive."""
     if model.acquisition is None:
-        return np.zeros(len(is_foreign))
+        return np.zeros(len(on_new_scanner))
     of_scans = np.array([shift.z for shift in shifts])
     of_other_scanners = np.hypot(of_scans, RMS_TO_LIMIT * model.acquisition.shift.used)
-    return np.where(is_foreign, of_other_scanners, of_scans * (of_scans > FLAG_SHIFT))
+    return np.where(on_new_scanner, of_other_scanners, of_scans * (of_scans > FLAG_SHIFT))
 
 
 def _results(
@@ -265,21 +177,6 @@ def _holds_across(decision: DifferentialDecision, scores: Floats, shifts: Floats
     chances = softmax(moved @ decision.matrix.T + decision.offsets, axis=-1)
     decisions = decide(chances, decision.threshold)
     return np.asarray((decisions == decisions[0]).all(axis=0))
-
-
-def _lacking_covariates(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:
-    """Where the score, its adjustment or the prediction needs them."""
-    levels: dict[str, tuple[str, ...]] = {}
-    if model.correction:
-        levels |= model.correction.levels
-    if isinstance(model.reference, OutcomeReference):
-        levels |= model.reference.levels
-    if model.adjustment:
-        levels |= model.adjustment.levels
-    levels.pop(SITE, None)
-    is_lacking = np.isnan(covariate_matrix(levels, facts).sum(axis=1))
-    lack = reason("lacks_covariates", names=tuple(levels))
-    return [lack if lacks else None for lacks in is_lacking]
 
 
 def _raw_results(model: ModelStages, scan: Floats, values: Floats) -> dict[str, float]:

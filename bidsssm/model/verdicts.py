@@ -8,8 +8,8 @@ from bidsssm.estimators.types import AnyArray
 from bidsssm.model.eligibility import PROVISIONAL
 from bidsssm.model.privacy import QUANTILES
 from bidsssm.model.schema import ModelStages
-from bidsssm.model.scoring import without_verdict
 from bidsssm.model.stages import ControlReference
+from bidsssm.model.status import without_verdict
 
 ABOVE = "above"
 INCONCLUSIVE = "inconclusive"

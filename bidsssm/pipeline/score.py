@@ -15,8 +15,9 @@ from bidsssm.model.covariates import strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import partly_in_sample, qc_columns, score_scans, with_doubt
+from bidsssm.model.scoring import partly_in_sample, score_scans
 from bidsssm.model.stages import Norms
+from bidsssm.model.status import qc_columns, with_doubt
 from bidsssm.model.verdicts import with_verdicts
 from bidsssm.pipeline.memory import scoring_gb
 from bidsssm.pipeline.new_scans import NewScans

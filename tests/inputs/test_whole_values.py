@@ -106,7 +106,7 @@ def test_joined_runs_keep_the_first_runs_clock(tmp_path, combined):
 def test_two_spellings_are_one_scanner(source, one, other, is_same):
     assert (scanner_key(source, one) == scanner_key(source, other)) == is_same
     sites = Sites(known=(Site(name="known", signatures=({source: one},)),))
-    assert (sites.of({source: other}) == "known") == is_same
+    assert (sites.match({source: other}).site == "known") == is_same
 
 
 def test_a_jobs_memory_may_be_given_for_each_cpu(monkeypatch, tmp_path):

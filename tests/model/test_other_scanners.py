@@ -61,6 +61,11 @@ def scores_of(model, images, facts=None, **stated):
     return model.score(images, facts.assign(**stated), space=SPACE, tracer="FDG")
 
 
+def save(image, path):
+    """The fixture's own image must not learn of a file, whose sidecar would then be read."""
+    nib.Nifti1Image(image.dataobj, image.affine).to_filename(path)
+
+
 @pytest.fixture(scope="module")
 def home(simulator):
     return people(simulator, 32)
@@ -178,7 +183,7 @@ def test_a_sidecar_is_held_against_whatever_the_model_records(
 ):
     images, facts = home
     model = model_of(images, facts.assign(**in_model), **PD, **QUICK).model
-    visitors[0][1].to_filename(tmp_path / "scan.nii.gz")
+    save(visitors[0][1], tmp_path / "scan.nii.gz")
     (tmp_path / "scan.json").write_text(json.dumps(in_scan))
     (row,) = scores_of(model, [tmp_path / "scan.nii.gz"]).itertuples()
     assert (row.verdict, row.provisional) == ("above", is_provisional)
@@ -253,14 +258,14 @@ def test_a_person_far_outside_the_controls_ages_gets_no_verdict(
 
 def test_a_provisional_result_is_marked_wherever_it_appears(default, visitors, tmp_path):
     scan = tmp_path / "scan.nii.gz"
-    visitors[0][1].to_filename(scan)
+    save(visitors[0][1], scan)
     default.model.save(model := tmp_path / "PDRP_model.zip")
     options = ["--model", model, "--output-dir", tmp_path / "out", "--space", SPACE, "--id", "A"]
     first = run(scan, *options, "--session", "1", "--fact", "scanner=Vision", command=score.main)
     assert "above (provisional)" in first.text
     assert "Provisional result." in (tmp_path / "out/sub-A.html").read_text()
     assert person_scores(tmp_path / "out", "pattern")["provisional"].item()
-    visitors[0][3].to_filename(scan)
+    save(visitors[0][3], scan)
     run(scan, *options, "--session", "2", command=score.main)
     page = (tmp_path / "out/sub-A.html").read_text()
     assert "Provisional result." not in page and "the result is provisional" in page
@@ -357,7 +362,7 @@ def test_visits_on_unrelated_scanners_are_not_subtracted(
     default.model.save(model := tmp_path / "PDRP_model.zip")
     options = ["--model", model, "--output-dir", tmp_path / "out", "--space", SPACE, "--id", "A"]
     for session, scanner in enumerate(scanners, start=1):
-        visitors[0][2 * session - 1].to_filename(scan := tmp_path / f"visit{session}.nii.gz")
+        save(visitors[0][2 * session - 1], scan := tmp_path / f"visit{session}.nii.gz")
         stated = ["--fact", f"scanner={scanner}"] if scanner.strip() else []
         run(scan, *options, "--session", session, *stated, command=score.main)
     assert ("z changed by" in (tmp_path / "out/sub-A.html").read_text()) == is_subtracted
@@ -469,3 +474,43 @@ def test_a_scanner_that_a_column_names_does_not_replace_one_from_headers(
     np.testing.assert_allclose(after["z"], before["z"], atol=1e-6)
     assert (scores_of(both, *visitors, scanner="D690")["status"] == "scored").all()
     assert set(scores_of(both, *visitors)["reason_codes"]) == {"unstated_site"}
+
+
+@pytest.mark.parametrize(
+    ("in_model", "in_scan", "unknown"),
+    [
+        ({"ManufacturersModelName": "mCT"}, {"ManufacturersModelName": "mCT", "site": "X"}, "X"),
+        ({"ManufacturersModelName": "mCT"}, {"ManufacturersModelName": "mCT", "scanner": "X"}, "X"),
+        ({"site": "Oslo"}, {"site": "Oslo", "centre": "X"}, "X"),
+        ({"site": "Oslo"}, {"centre": "oslo"}, None),
+        ({"site": "Oslo", "scanner": "mCT"}, {"site": "X", "scanner": "mCT"}, "X"),
+        ({"Manufacturer": "GE"}, {"Manufacturer": "GE", "ManufacturersModelName": "X"}, "X"),
+    ],
+)
+def test_all_that_is_recorded_of_a_scan_must_be_known(home, visitors, in_model, in_scan, unknown):
+    images, facts = home
+    model = model_of(images, facts.assign(**in_model), **PD, **QUICK).model
+    (row,) = scores_of(model, visitors[0][:1], **in_scan).itertuples()
+    assert row.provisional == bool(unknown)
+    assert unknown is None or f"({unknown})" in row.reason
+
+
+def test_a_named_site_column_keeps_every_scanner_of_a_site_known(home, visitors):
+    images, facts = home
+    makers = np.resize(["A", "A", "B", "B"], len(facts))
+    facts = facts.assign(ward="East", centre=facts["participant_id"], ManufacturersModelName=makers)
+    model = model_of(images, facts, **PD, **QUICK, site_column="ward").model
+    stated = {"ward": "East", "centre": "any", "ManufacturersModelName": ["A", "B", "C"]}
+    assert scores_of(model, visitors[0][:3], **stated)["provisional"].tolist() == [0, 0, 1]
+
+
+def test_a_calibration_says_which_controls_it_keeps(simulator, home, tmp_path):
+    images, facts = home
+    model_of(images, facts.assign(scanner="A"), **PD, **QUICK).model.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 12, seed=2, groups=("HC",))
+    local = local.assign(scanner="B")
+    both = model_of(controls, local, group_column="group", **keys)
+    assert "Scans from A keep their own controls" in repr(both)
+    adjusted = model_of(controls, local, group_column="group", covariates=["age"], **keys)
+    assert any("original controls of A" in warning for warning in adjusted.warnings)

@@ -4,7 +4,7 @@ import numpy as np
 
 from bidsssm.core.cohort import SITE
 from bidsssm.core.features import TemplateRecipe
-from bidsssm.core.sites import Site, Sites, devices_in, is_a_place
+from bidsssm.core.sites import Site, SiteMatch, Sites
 from bidsssm.core.spaces import positions
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.eligibility import ANY_AGE
@@ -22,8 +22,7 @@ def with_earlier_sites(
         return local
     if _aligns_by_components(origin) or local.covariates or origin.covariates:
         return local
-    earlier = [_with_a_place(site, local.sites) for site in origin.sites.known]
-    kept = [site for site in earlier if _is_another(site, local.sites)]
+    kept = [site for site in origin.sites.known if _is_another(site, local.sites)]
     if not (local.sites.known and kept and origin.controls.sd and local.controls.sd):
         return local
     names = [site.name for site in kept]
@@ -37,7 +36,8 @@ def with_earlier_sites(
     norms = local.norms
     if norms and not norms.levels:  # deviation maps are of the local controls alone
         norms = norms.changed(levels={SITE: (local.sites.known[0].name,)})
-    references = {name: _renamed(_references(origin)[name], origin, local) for name in names}
+    earlier = _references(origin)
+    references = {name: _renamed(earlier[name], origin, local) for name in names}
     references |= _references(local)
     published = local.controls.published
     if published:
@@ -54,28 +54,12 @@ def with_earlier_sites(
     )
 
 
-def _with_a_place(site: Site, local: Sites) -> Site:
-    """A centre seldom names itself, and another that does may have the same model of scanner.
-
-    A scan must then say which it is from, and the first one's name stands for its place.
-    """
-    if _is_another(site, local):
-        return site
-    unnamed = dict.fromkeys(filter(is_a_place, local.recorded), site.name)
-    return site.changed(signatures=tuple(unnamed | signature for signature in site.signatures))
-
-
 def _is_another(site: Site, local: Sites) -> bool:
-    """Whether no local site has its name, and no local scanner could be taken for it."""
+    """Whether no local site has its name, and no local scanner would be taken for it."""
     alone = Sites(known=(site,), unheeded=())
-
-    def is_unlike(scanner: dict[str, str]) -> bool:
-        is_named_otherwise = bool(devices_in(scanner) and alone.not_comparable(scanner))
-        return alone.of(scanner) is None or is_named_otherwise
-
-    return all(
-        other.name != site.name and all(map(is_unlike, other.signatures)) for other in local.known
-    )
+    scanners = (scanner for other in local.known for scanner in other.signatures)
+    is_taken = any(alone.match(scanner) == SiteMatch(site.name) for scanner in scanners)
+    return not is_taken and all(other.name != site.name for other in local.known)
 
 
 def _with_earlier_amounts(

@@ -51,11 +51,15 @@ def describe(result: AnalysisResult[CalibrateDetails], settings: CalibrateSettin
             f"{origin.name} adjusts z for {listing(model.adjustment.levels)} by its own controls, "
             "which does not carry over. Set `covariates` to adjust by these."
         )
+    if model:
+        warnings += _sites_left_behind(model, result)
     has_cutoff = model is not None and model.controls.cutoff is not None
     cutoff = "the original model's cut-off in z" if has_cutoff else "the normal limit"
     kind = "applying" if reused else "external validation of"
     how = f"{kind} the fixed pattern at {cutoff}, each control being referred to the others"
     summary = f"{origin.name} is now referred to {reference.count} controls of {reference.site}."
+    if kept := _sites_kept(result):
+        summary += f" Scans from {listing(kept)} keep their own controls."
     particular = ReportPart([summary], warnings, [], methods)
     return framed(
         result,
@@ -63,3 +67,20 @@ def describe(result: AnalysisResult[CalibrateDetails], settings: CalibrateSettin
         findings=findings_part(result, how, cutoff),
         particular=particular + pattern_part(result),
     )
+
+
+def _sites_kept(result: AnalysisResult[CalibrateDetails]) -> list[str]:
+    local = result.cohort.sites.known
+    return [site.name for site in result.model.sites.known if site not in local]
+
+
+def _sites_left_behind(origin: FittedModel, result: AnalysisResult[CalibrateDetails]) -> list[str]:
+    kept = _sites_kept(result)
+    earlier = [site.name for site in origin.sites.known] or [origin.controls.site]
+    lost = [name for name in earlier if name not in kept]
+    if not lost:
+        return []
+    return [
+        f"The calibrated model does not hold the original controls of {listing(lost)}. To refer a "
+        f"scan to those, use {origin.name}."
+    ]

@@ -8,8 +8,9 @@ from bidsssm.estimators.types import Bools
 from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import codes_of, is_provisional, partly_in_sample
+from bidsssm.model.scoring import partly_in_sample
 from bidsssm.model.stages import ControlReference
+from bidsssm.model.status import codes_of, is_provisional
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Chart, PathPanel, ResultTable
 from bidsssm.report.sections.performance_tables import limit_name

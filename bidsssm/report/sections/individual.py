@@ -10,17 +10,13 @@ from scipy.special import chdtri
 from bidsssm.core.cohort import Measurements
 from bidsssm.model.eligibility import of_the_model
 from bidsssm.model.schema import Discrimination, FittedModel
-from bidsssm.model.scoring import (
-    INDETERMINATE,
-    OF_THE_MODEL,
-    contributions,
-    has_no_verdict,
-)
+from bidsssm.model.scoring import INDETERMINATE, OF_THE_MODEL, contributions
 from bidsssm.model.stages import (
     ClassReference,
     DifferentialDecision,
     OutcomeReference,
 )
+from bidsssm.model.status import has_no_verdict
 from bidsssm.model.verdicts import (
     ABOVE,
     INCONCLUSIVE,
@@ -245,10 +241,11 @@ def _background(result: PersonResult) -> list[str]:
             " Another scanner or reconstruction shifts z, unless the model is calibrated for it."
         )
     texts = [meaning]
-    if model.controls.published:
+    published = result.row.get("z_published", result.row["z"])
+    if abs(published - result.row["z"]) >= 0.005:
         texts.append(
             "The score is corrected for scanner effects. As the papers compute it, "
-            f"z = {result.row['z_published']:z.2f}."
+            f"z = {published:z.2f}."
         )
     if result.is_adjusted:
         texts.append(f"Without the adjustment, z = {result.row['z']:z.2f}.")

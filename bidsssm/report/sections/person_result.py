@@ -11,7 +11,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.deviation import Deviation
 from bidsssm.model.reference import z_limits
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import is_provisional
+from bidsssm.model.status import is_provisional
 
 
 class JudgedZ(NamedTuple):

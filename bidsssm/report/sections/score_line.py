@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.scoring import is_provisional
 from bidsssm.model.stages import (
     ControlReference,
 )
+from bidsssm.model.status import is_provisional
 from bidsssm.report.sections.performance_tables import limit_name
 from bidsssm.report.wording import (
     chance_text,
