@@ -16,8 +16,11 @@ PROTOCOL_KEYS = ("ReconFilterSize", "ReconMethodParameterValues")
 _RECONSTRUCTION_KEYS = ("ReconMethodName", *PROTOCOL_KEYS)
 MAKER = "Manufacturer"
 MODEL = "ManufacturersModelName"
-SCANNER_KEYS = (MAKER, MODEL, *_RECONSTRUCTION_KEYS)
-_PLACE = re.compile(r"(site|centre|center)[\W_]*(id|name|code)?", re.IGNORECASE)
+INSTITUTION = "InstitutionName"
+SCANNER_KEYS = (INSTITUTION, MAKER, MODEL, *_RECONSTRUCTION_KEYS)
+_PLACE = re.compile(
+    r"(study[\W_]*)?(site|centre|center|institution|hospital)[\W_]*(id|name|code)?", re.IGNORECASE
+)
 # As the makers write their names in DICOM, and as converters shorten them.
 _MAKERS = {
     "siemens": ("siemenshealthineers", "siemenshealthcare", "siemensmedicalsolutions"),
@@ -34,7 +37,7 @@ def scanner_key(source: str, written: str) -> str:
     letters = unicodedata.normalize("NFKD", written).casefold()
     text = "".join(letter for letter in letters if not unicodedata.combining(letter))
     text = re.sub(r"(?<=[a-z])\.", "", text)  # as in U.M.C.G.
-    if source not in SCANNER_KEYS:
+    if source not in SCANNER_KEYS or source == INSTITUTION:
         # A column of numbers with a gap is often saved as floats. Sites 1-11 and 11-1 stay two.
         whole_number = re.fullmatch(r"0*(\d+)(\.0+)?", text.strip())
         return whole_number[1] if whole_number else " ".join(text.replace("_", " ").split())

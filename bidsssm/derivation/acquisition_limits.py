@@ -53,12 +53,7 @@ def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCh
         for pattern, sd, published_sd in zip(stages.patterns, *sds, strict=True)
     ]
     reach = max(by_pattern, key=lambda of_pattern: np.linalg.norm(of_pattern.used))
-    # A gain does the same to every brain. A blur does more to some than to others.
-    is_a_gain = changes.contrasts == 0
-    of_scans = [
-        np.where(is_a_gain, each.as_simulated, RMS_TO_LIMIT * each.used) for each in by_pattern
-    ]
-    furthest = np.max(of_scans, axis=0)
+    furthest = np.max([_in_one_scan(changes, each) for each in by_pattern], axis=0)
     columns = np.arange(0, stages.space.size, math.ceil(stages.space.size / _MOST_COLUMNS))
     check = AcquisitionCheck(
         shifts=_by_effect(changes, reach),
@@ -85,6 +80,17 @@ def _reach(
         return _Reach(whole, whole, whole)
     as_simulated = np.hypot(used, of_contrast) if robust.contrast is None else np.abs(used)
     return _Reach(np.hypot(as_simulated, _UNFORESEEN * whole), whole, as_simulated)
+
+
+def _in_one_scan(changes: ScannerChanges, reach: _Reach) -> Floats:
+    """(m,) how far each change may have moved the z of a scan in which it is seen."""
+    # A gain does the same to every brain. A blur does more to some than to others.
+    is_a_gain = changes.contrasts == 0
+    furthest = np.where(is_a_gain, reach.as_simulated, RMS_TO_LIMIT * reach.used)
+    # An error of attenuation follows the head's outline, so it may have any of these shapes.
+    of_attenuation = np.array(changes.effects) == ScannerEffect.ATTENUATION
+    furthest[of_attenuation] = reach.used[of_attenuation].max()
+    return furthest
 
 
 def _by_effect(changes: ScannerChanges, reach: _Reach) -> dict[ScannerEffect, Shift]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 from bidsssm.core.cohort import UNREADABLE_AGE
 from bidsssm.core.errors import InputError
@@ -11,6 +12,7 @@ from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing_number
+from bidsssm.inputs.tables.table import Table
 
 _OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
 _OF_THE_PERSON = ("age", "patientage", "patientsage", "subjectage")
@@ -24,9 +26,9 @@ _HEADERS = {
 } | {"interviewage": "months"}  # as the NIMH Data Archive has it
 _PER_YEAR = {
     **dict.fromkeys(("", "+", "y", "yo", "yr", "yrs", "year", "years"), 1),
-    **dict.fromkeys(("m", "mo", "months"), 12),
-    **dict.fromkeys(("w", "weeks"), 52),
-    **dict.fromkeys(("d", "days"), 365),
+    **dict.fromkeys(("m", "mo", "month", "months"), 12),
+    **dict.fromkeys(("w", "week", "weeks"), 52),
+    **dict.fromkeys(("d", "day", "days"), 365),
 }
 _NUMBER = r"\d+(?:[.,]\d+)?"
 _AGE = re.compile(rf">?(?P<low>{_NUMBER})(?:\s*[-–]\s*(?P<high>{_NUMBER}))?\s*(?P<unit>\D*)")
@@ -50,6 +52,17 @@ def _of_a_cell(cell: object, unit: str) -> float:
     return UNREADABLE_AGE if math.isnan(years) else years
 
 
+def _of_a_column(column: str, unit: str, keys: Sequence[Key], facts: Facts) -> list[float]:
+    """`unit` is the one in the column's name. Each table's sidecar may state its own."""
+
+    def read(table: Table, rows: object) -> list[float]:
+        stated = table.notes(column).units.strip().casefold()
+        its_unit = stated if stated and stated in _PER_YEAR else unit
+        return [_of_a_cell(cell, its_unit) for cell in table.text(column)]
+
+    return cast(list[float], facts.gather(column, keys, read))
+
+
 def ages_of(keys: Sequence[Key], facts: Facts) -> list[float]:
     """An age at the scan comes before any other. NaN where there is none, and `UNREADABLE_AGE`
     where there is only something that is no age."""
@@ -57,9 +70,7 @@ def ages_of(keys: Sequence[Key], facts: Facts) -> list[float]:
     ages = [math.nan] * len(keys)
     for header in filter(columns.__contains__, _HEADERS):
         with suppress(InputError):  # nobody asked for this column
-            stated = [
-                _of_a_cell(cell, _HEADERS[header]) for cell in facts.text(columns[header], keys)
-            ]
+            stated = _of_a_column(columns[header], _HEADERS[header], keys, facts)
             ages = [
                 old if math.isfinite(old) or math.isnan(new) else new
                 for old, new in zip(ages, stated, strict=True)

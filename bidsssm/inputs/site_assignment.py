@@ -11,6 +11,7 @@ import pandas as pd
 from bidsssm.core.cohort import AGE, DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.sites import (
+    INSTITUTION,
     MAKER,
     MODEL,
     PROTOCOL_KEYS,
@@ -32,7 +33,8 @@ from bidsssm.inputs.timeline import Timeline
 POOLED = "small sites"
 FEWEST_AT_A_SITE = 5
 FEWEST_CONTROLS = 3
-_MAKER_COLUMNS = {
+_HEADER_COLUMNS = {
+    INSTITUTION: INSTITUTION,
     MAKER: MAKER,
     MODEL: MODEL,
     "ManufacturerModelName": MODEL,  # as DICOM spells it
@@ -56,10 +58,10 @@ def recorded(
 def with_listed_makers(
     sidecars: Sequence[dict[str, str]], keys: list[Key], facts: Facts
 ) -> list[dict[str, str]]:
-    """A table may give the maker and the model under the names that a sidecar has for them."""
+    """A table may give the institution and the scanner under their names in a sidecar."""
     described = [dict(sidecar) for sidecar in sidecars]
-    for column in filter(facts.holds, _MAKER_COLUMNS):
-        name = _MAKER_COLUMNS[column]
+    for column in filter(facts.holds, _HEADER_COLUMNS):
+        name = _HEADER_COLUMNS[column]
         for sidecar, cell in zip(described, facts.text(column, keys), strict=True):
             if pd.isna(cell):
                 continue

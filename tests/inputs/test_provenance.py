@@ -156,10 +156,10 @@ def test_an_unknown_entity_is_part_of_the_model(brains, patient, own, other):
 
 
 def test_so_is_a_sidecars_account_of_the_values(brains, patient):
-    made = {"ReferenceRegion": "pons", "ImageDecayCorrected": True, "InstitutionName": "A"}
+    made = {"ReferenceRegion": "pons", "ImageDecayCorrected": True, "StationName": "A"}
     model_of(brains, **made)
     changes = {
-        "a": {"InstitutionName": "B", "ReferenceRegionMean": 1.2},
+        "a": {"StationName": "B", "ReferenceRegionMean": 1.2},
         "b": {"ImageDecayCorrected": False},
         "c": {"ReferenceRegion": "vermis"},
     }

@@ -176,6 +176,8 @@ def test_a_z_just_above_the_limit_is_inconclusive_on_a_new_scanner(simulator, de
         ({"scanner": "Biograph 64"}, {"ManufacturersModelName": "Biograph_64"}, False),
         ({"scanner": "GE D690"}, {"Manufacturer": "GEMS", "ManufacturersModelName": "D690"}, False),
         ({"scanner": "Biograph 64"}, {}, False),
+        ({"InstitutionName": "General"}, {"InstitutionName": "St Mary"}, True),
+        ({"hospital": "St. Mary"}, {"InstitutionName": "St Mary"}, False),
     ],
 )
 def test_a_sidecar_is_held_against_whatever_the_model_records(
@@ -514,3 +516,13 @@ def test_a_calibration_says_which_controls_it_keeps(simulator, home, tmp_path):
     assert "Scans from A keep their own controls" in repr(both)
     adjusted = model_of(controls, local, group_column="group", covariates=["age"], **keys)
     assert any("original controls of A" in warning for warning in adjusted.warnings)
+
+
+@pytest.mark.parametrize(("units", "code"), [("month", "other_age"), ("years", "")])
+def test_an_age_is_in_the_units_of_its_sidecar(default, visitors, tmp_path, units, code):
+    (tmp_path / "people.tsv").write_text("participant_id\tage\nsub-A\t60\n")
+    (tmp_path / "people.json").write_text(json.dumps({"age": {"Units": units}}))
+    scores = default.model.score(
+        visitors[0][:1], tmp_path / "people.tsv", space=SPACE, tracer="FDG"
+    )
+    assert scores["reason_codes"].fillna("").item() == code

@@ -17,6 +17,7 @@ from bidsssm.outputs.writer import DESCRIPTION
 _FROM_RAW = (
     "TracerName",
     "InjectionStart",
+    "InstitutionName",
     "Manufacturer",
     "ManufacturersModelName",
     "ReconMethodName",

@@ -29,6 +29,7 @@ from bidsssm.inputs.identifiers import (
 from bidsssm.inputs.tables.keyed import KeyedTable
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import (
+    ColumnNotes,
     Table,
     is_numeric,
     label_key,
@@ -45,6 +46,8 @@ SITE_HEADERS = (
         for word in ("site", "scanner", "centre", "center")
         for ending in ("", "id", "name", "code")
     ),
+    *("hospital", "hospitalname", "institution", "studysite", "studycentre", "studycenter"),
+    "scannertype",
     "scannermodel",
     "petscanner",
 )
@@ -193,7 +196,7 @@ class Facts:
         if header_key(column) in _KEY_COLUMNS:
             part = _KEY_COLUMNS[header_key(column)]
             return pd.Series([key[part] or math.nan for key in keys], dtype=object, name=column)
-        cells = self._gather(column, keys, lambda table, _: table.text(column).tolist())
+        cells = self.gather(column, keys, lambda table, _: table.text(column).tolist())
         return pd.Series(cells, dtype=object, name=column)
 
     def numbers(self, column: str, keys: Sequence[Key]) -> pd.Series:
@@ -204,12 +207,16 @@ class Facts:
         # A sessions table is too short to show by itself which values are far from the rest.
         pooled = (value for table in tables for value in table.legible(column))
         peers = list(pooled) if len(tables) > 1 else []
-        cells = self._gather(column, keys, lambda table, rows: table.numbers(column, rows, peers))
+        cells = self.gather(column, keys, lambda table, rows: table.numbers(column, rows, peers))
         return pd.Series(np.array(cells, dtype=float), name=column, copy=False)
 
     def valid_range(self, column: str) -> Range | None:
         ranges = (table.valid_range(column) for table in self._deciding(column))
         return next(filter(None, ranges), None)
+
+    def notes(self, column: str) -> ColumnNotes:
+        """What the sidecar of the first table that has the column says of it."""
+        return self._deciding(column)[0].notes(column)
 
     def has_levels(self, column: str) -> bool:
         return all(table.has_levels(column) for table in self._deciding(column))
@@ -270,7 +277,8 @@ class Facts:
         extra = [keyed for keyed in holders if keyed in self.extra]
         return [keyed.table for keyed in extra or holders]
 
-    def _gather(self, column: str, keys: Sequence[Key], read: Reader) -> list[object]:
+    def gather(self, column: str, keys: Sequence[Key], read: Reader) -> list[object]:
+        """Each scan's value, as `read` gives it from the tables that hold the column."""
         holders = self._holders(column)
         extra = [keyed for keyed in holders if keyed in self.extra]
         dataset = [keyed for keyed in holders if keyed not in extra]

@@ -43,7 +43,8 @@ class ColumnNotes:
     missing_codes: frozenset[float]
     minimum: float
     maximum: float
-    has_units: bool
+    units: str
+    meanings: dict[str | float, str]  # of the levels, by their `label_key`
 
     def vouches_for(self, value: float) -> bool:
         """Whether a stated range makes a value that looks like a code a measurement."""
@@ -59,11 +60,11 @@ def read_sidecar(paths: Iterable[Path]) -> dict[str, Any]:
 def column_notes(sidecar: dict[str, Any], column: str) -> ColumnNotes:
     entry = _mapping(sidecar.get(column.casefold()))
     levels = _mapping(entry.get("Levels"))
-    missing = {
-        level
+    meanings = {
+        level: str(_mapping(meaning).get("Description", meaning))
         for level, meaning in levels.items()
-        if _MEANS_MISSING.fullmatch(str(_mapping(meaning).get("Description", meaning)))
     }
+    missing = {level for level, meaning in meanings.items() if _MEANS_MISSING.fullmatch(meaning)}
     low = entry.get("Minimum")
     high = entry.get("Maximum")
     return ColumnNotes(
@@ -71,7 +72,8 @@ def column_notes(sidecar: dict[str, Any], column: str) -> ColumnNotes:
         missing_codes=frozenset(readings(level).get(".", math.nan) for level in missing),
         minimum=low if isinstance(low, int | float) else -math.inf,
         maximum=high if isinstance(high, int | float) else math.inf,
-        has_units=bool(entry.get("Units")),
+        units=str(entry.get("Units") or ""),
+        meanings={label_key(level): meaning for level, meaning in meanings.items()},
     )
 
 
@@ -145,7 +147,7 @@ class Table:
         # Beside "+", a dash is a test result.
         blank = numerals.DASHES - ({"-"} if "+" in cells else set())
         texts = [math.nan if numerals.is_missing(c) or c in blank else str(c) for c in cells]
-        if codes := self._notes(column).missing_codes:
+        if codes := self.notes(column).missing_codes:
             texts = [math.nan if label_key(str(text)) in codes else text for text in texts]
         return pd.Series(texts, dtype=object, name=column)
 
@@ -155,7 +157,7 @@ class Table:
         """Only `rows` are checked; `peers` are the same measure in all tables, this one
         included."""
         values = self.legible(column)
-        notes = self._notes(column)
+        notes = self.notes(column)
         rows = range(len(values)) if rows is None else sorted(set(rows))
         if self.plain(column) is None:
             self._check_legible(column, [row for row in rows if math.isnan(values[row])])
@@ -186,7 +188,7 @@ class Table:
             raise self._refusal(column, unread, fault, remedy)
 
     def _codes(self, column: str, values: Sequence[float]) -> set[float]:
-        notes = self._notes(column)
+        notes = self.notes(column)
         values = [value for value in values if value not in notes.missing_codes]
         if CODES.isdisjoint(values):
             return set()
@@ -199,7 +201,7 @@ class Table:
 
     def valid_range(self, column: str) -> Range | None:
         """From the sidecar or, for a well-known scale whose values mostly fit it, from its name."""
-        notes = self._notes(column)
+        notes = self.notes(column)
         if math.isfinite(notes.minimum) or math.isfinite(notes.maximum):
             return notes.minimum, notes.maximum
         values = [v for v in self.legible(column) if not math.isnan(v) and v not in CODES]
@@ -241,8 +243,8 @@ class Table:
 
     def has_levels(self, column: str) -> bool:
         """Whether the sidecar lists every cell as a category, be it a word or a number."""
-        notes = self._notes(column)
-        if not notes.levels or notes.has_units:
+        notes = self.notes(column)
+        if not notes.levels or notes.units:
             return False
         cells = [c for c in self.text(column).dropna() if not numerals.is_missing_number(c)]
         return set(map(label_key, cells)) <= set(map(label_key, notes.levels))
@@ -258,7 +260,7 @@ class Table:
     def sidecar(self) -> dict[str, Any]:
         return read_sidecar(self._sidecars())
 
-    def _notes(self, column: str) -> ColumnNotes:
+    def notes(self, column: str) -> ColumnNotes:
         return column_notes(self.sidecar, self.find(column) or column)
 
     def _refusal(self, column: str, rows: list[int], fault: str, remedy: str) -> InputError:
