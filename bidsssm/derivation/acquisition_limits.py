@@ -89,7 +89,7 @@ def _in_one_scan(changes: ScannerChanges, reach: _Reach) -> Floats:
     furthest = np.where(is_a_gain, reach.as_simulated, RMS_TO_LIMIT * reach.used)
     # An error of attenuation follows the head's outline, so it may have any of these shapes.
     of_attenuation = np.array(changes.effects) == ScannerEffect.ATTENUATION
-    furthest[of_attenuation] = reach.used[of_attenuation].max()
+    furthest[of_attenuation] = np.sqrt(np.mean(reach.used[of_attenuation] ** 2))
     return furthest
 
 
