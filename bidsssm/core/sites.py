@@ -86,6 +86,7 @@ class Sites(Record):
     # The columns and sidecar keys that were found to say nothing of the scanner, or were not to be
     # heeded. None where a scan is not asked for more than the sites have, as in a model of tables.
     unheeded: tuple[str, ...] | None = None
+    inherited: tuple[str, ...] = ()  # the columns of the model that this one is calibrated from
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,6 +98,12 @@ class Sites(Record):
         """The columns and sidecar keys of which any site has a value."""
         signatures = [signature for site in self.known for signature in site.signatures]
         return list(dict.fromkeys(key for signature in signatures for key in signature))
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of a table that tell a scan's site or scanner."""
+        named = [key for key in self.recorded if key not in SCANNER_KEYS]
+        return list(dict.fromkeys([*named, *self.inherited]))
 
     def match(self, recorded: dict[str, str]) -> SiteMatch:
         recorded = {key: recorded[key] for key in recorded if key not in (self.unheeded or ())}

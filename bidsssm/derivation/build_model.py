@@ -71,7 +71,7 @@ def build_model(
     fit, protection = protected(fit)
     cohort = fit.cohort
     reference = _reference(fit)
-    of_controls, protection = control_arrays(fit, reference, protection)
+    of_controls, protection = control_arrays(fit, reference, protection, settings)
     # Everyone is scored by the stages as a file gives them back, just as a new person will be.
     stages = reloaded(_stages(fit, reference, of_controls))
     held_out = _held_out(fit, of_controls)

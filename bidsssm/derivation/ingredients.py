@@ -178,6 +178,8 @@ class SourceBuilder:
         features = dict.fromkeys(
             ("ControlReference.mean_values", "Norms.profile", "Norms.sd"), mean
         )
+        # Ratios within everyone's mean image, times the controls' profile.
+        features["ScannerSpread.columns"] = mean
         features["Norms.coefficients"] = self.design_of(controls)
         # Without covariates, the Gram matrix only counts the controls at each site.
         gram = mean if self.cohort.covariates else 0 * mean

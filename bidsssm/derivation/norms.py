@@ -1,13 +1,16 @@
-"""What a model keeps of its controls for deviation maps."""
+"""What a model keeps of its controls for deviation maps and readings."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
+from bidsssm.derivation.reading_limits import gumbel_sd, reading_limits, scanner_spread
+from bidsssm.derivation.reference_region import ReferenceRegion
+from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.estimators.gram import transform_scans
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats
@@ -18,9 +21,11 @@ from bidsssm.model.covariates import (
     in_rare_category,
     instruments,
 )
-from bidsssm.model.deviation import comparable, deviation_of
+from bidsssm.model.deviation import Deviation, Scale, deviation_of
+from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import FEWEST_PEOPLE, rests_on_few, rounded
-from bidsssm.model.stages import Norms, Preparation, ProfileStage
+from bidsssm.model.reading.anatomy import anatomy_of
+from bidsssm.model.stages import Preparation, ProfileStage
 
 _FEWEST_DEGREES = 6
 _MOST_LEFT_OUT = 200
@@ -39,7 +44,13 @@ def common_controls(cohort: Cohort, controls: Bools) -> Bools:
 
 
 def fit_norms(
-    cohort: Cohort, data: Measurements, stage: Preparation, controls: Bools
+    cohort: Cohort,
+    data: Measurements,
+    stage: Preparation,
+    controls: Bools,
+    *,
+    reference_region: ReferenceRegion | None = None,
+    scanner_changes: ScannerChanges | None = None,
 ) -> Norms | None:
     """Least squares in the `controls`, one scan at a time. None if they are too few."""
     facts = cohort.adjusters[controls]
@@ -49,18 +60,18 @@ def fit_norms(
     degrees = len(rows) - design.shape[1]
     if degrees < _FEWEST_DEGREES or np.linalg.matrix_rank(design) < design.shape[1]:
         return None
-    is_log, profile = _scale_of(stage, data, rows)
-    inverse = np.linalg.pinv(design)
-    first = np.nan_to_num(comparable(data.rows[rows[0]], is_log=is_log, profile=profile))
-    coefficients = np.zeros((design.shape[1], len(first)))
-    squares = np.zeros(len(first))
+    scale = _scale_of(stage, data, rows, reference_region)
 
     def values_of(row: int) -> Floats:
         fill = stage.filled if isinstance(stage, ProfileStage) else stage
-        return comparable(fill(data.rows[row]), is_log=is_log, profile=profile)
+        return scale(fill(data.rows[row]))
 
-    for share, row in zip(inverse.T, rows, strict=True):
-        values = values_of(row) - first
+    inverse = np.linalg.pinv(design)
+    first = np.nan_to_num(values_of(rows[0]))
+    coefficients = np.zeros((design.shape[1], len(first)))
+    squares = np.zeros(len(first))
+    for share, values in zip(inverse.T, in_threads(values_of, rows), strict=True):
+        values = values - first
         coefficients += np.outer(share, values)
         squares += values**2
     left = squares - (coefficients * (design.T @ design @ coefficients)).sum(axis=0)
@@ -72,16 +83,19 @@ def fit_norms(
     coefficients[0] += first
     norms = Norms(
         count=len(rows),
-        is_log=is_log,
-        profile=profile,
+        **scale._asdict(),
+        reference_name=reference_region.name if reference_region else None,
         levels=levels,
         coefficients=tuple(coefficients * usable),
         inverse_gram=(inverse @ inverse.T).tolist(),
         sd=np.sqrt(left * usable / degrees),
         threshold=0,
     )
-    largest = _largest_deviations(norms, data, facts)
-    norms = norms.changed(threshold=rounded(_family_wise_threshold(largest, degrees), 3))
+
+    def left_out(at: int) -> Deviation:
+        return deviation_of(norms, data.rows[rows[at]], design[at], is_among=True)
+
+    norms = _with_limits(norms, left_out, cohort, data, stage, scanner_changes)
     tempered = instruments(facts)
     if np.array_equal(tempered, design):
         return norms
@@ -94,18 +108,56 @@ def fit_norms(
     )
 
 
+def can_be_read(data: Measurements, stage: Preparation) -> bool:
+    """A reading needs one positive quantity, such as uptake, at known places in the brain."""
+    return isinstance(stage, ProfileStage) and not stage.signed and data.canvas is not None
+
+
+def _with_limits(
+    norms: Norms,
+    left_out: Callable[[int], Deviation],
+    cohort: Cohort,
+    data: Measurements,
+    stage: Preparation,
+    scanner_changes: ScannerChanges | None,
+) -> Norms:
+    """From the controls' own maps. Of many controls, only some are tried."""
+    tried = range(0, norms.count, math.ceil(norms.count / _MOST_LEFT_OUT))
+    limits = None
+    if can_be_read(data, stage):
+        volumes = _volumes(data)
+        anatomy = anatomy_of(data.space, cohort.recipes[0], volumes)
+        limits, largest_t = reading_limits(left_out, tried, anatomy)
+        limits = limits.changed(volumes=volumes)
+        if scanner_changes:
+            limits = limits.changed(scanner=scanner_spread(scanner_changes, norms, anatomy))
+    else:
+        largest_t = np.array([np.nanmax(np.abs(left_out(at).t), initial=0) for at in tried])
+    threshold = _family_wise_threshold(largest_t, norms.degrees)
+    return norms.changed(threshold=rounded(threshold, 3), limits=limits)
+
+
+def _volumes(data: Measurements) -> tuple[float, ...]:
+    """Of each region, in ml. Voxels need none."""
+    canvas = data.canvas
+    if canvas is None or isinstance(data.space, VoxelSpace):
+        return ()
+    voxels = np.bincount(canvas.column.ravel(), minlength=data.space.size + 1)[1:]
+    return tuple((voxels * np.prod(canvas.grid.voxel_mm) / 1000).round(3).tolist())
+
+
 def _scale_of(
-    stage: Preparation, data: Measurements, rows: list[int]
-) -> tuple[bool, Floats | None]:
-    """Whether scans are compared as logarithms, and the mean log profile that sets their gain."""
+    stage: Preparation, data: Measurements, rows: list[int], region: ReferenceRegion | None
+) -> Scale:
     if not isinstance(stage, ProfileStage) or stage.signed:
-        return False, None
+        return Scale(is_log=False, profile=None)
     profile = None
-    if not stage.transform.keeps_gain:
-        total = sum(transform_scans(stage.filled(data.rows[row])) for row in rows)
+    if region or not stage.transform.keeps_gain:
+        total = sum(in_threads(lambda row: transform_scans(stage.filled(data.rows[row])), rows))
         profile = np.asarray(total) / len(rows)
     # A voxel's logarithm would make far too much of a wide sulcus.
-    return not isinstance(data.space, VoxelSpace), profile
+    is_log = not isinstance(data.space, VoxelSpace)
+    return Scale(is_log, profile, region.columns if region else None)
 
 
 def _has_a_spread(table: Floats) -> Bools:
@@ -115,26 +167,10 @@ def _has_a_spread(table: Floats) -> Bools:
     return is_complete & ~is_category & ~rests_on_few(table)
 
 
-def _largest_deviations(norms: Norms, data: Measurements, facts: pd.DataFrame) -> Floats:
-    """Each control's largest |t| when left out. Of many controls, only some are tried."""
-    rows = facts.index.tolist()
-
-    def furthest(at: int) -> float:
-        deviation = deviation_of(norms, data.rows[rows[at]], facts.iloc[[at]], is_among=True)
-        assert deviation is not None
-        return float(np.nanmax(np.abs(deviation.t), initial=0))
-
-    step = math.ceil(len(rows) / _MOST_LEFT_OUT)
-    return np.array(list(in_threads(furthest, range(0, len(rows), step))))
-
-
 def _family_wise_threshold(largest: Floats, degrees: int) -> float:
     """From each control's largest |t| when left out. A few dozen have no 95th percentile to speak
     of, so it is the prediction limit of a Gumbel distribution, on the normal scale."""
     z = -ndtri(stdtr(degrees - 1, -largest).clip(1e-100))
     count = len(largest)
-    # From Gini's mean difference, which one control with an old infarct moves less than an SD.
-    mean_difference = np.abs(np.subtract.outer(z, z)).sum() / (count * (count - 1))
-    sd = mean_difference * np.pi / np.sqrt(24) / np.log(2)
     widening = stdtrit(count - 1, 0.95) / ndtri(0.95) * np.sqrt(1 + 1 / count)
-    return float(-stdtrit(degrees, ndtr(-z.mean() - _GUMBEL_95 * widening * sd)))
+    return float(-stdtrit(degrees, ndtr(-z.mean() - _GUMBEL_95 * widening * gumbel_sd(z))))

@@ -12,16 +12,18 @@ from bidsssm.core.records import Record
 from bidsssm.derivation.ingredients import Ingredients, Mixture, SourceBuilder
 from bidsssm.derivation.method_fit import MethodFit
 from bidsssm.derivation.norms import common_controls, fit_norms
+from bidsssm.derivation.reference_region import reading_reference
+from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.gram import combine_rows
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.exposure import PATTERN_FIELDS, Sources, person_shares
+from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT, rests_on_few
 from bidsssm.model.stages import (
     Decision,
     DifferentialDecision,
     LinearDecision,
     MeasureStage,
-    Norms,
     Preparation,
     Reference,
 )
@@ -221,7 +223,7 @@ class ControlArrays:
 
 
 def control_arrays(
-    fit: MethodFit[Any], reference: Reference, protection: Protection
+    fit: MethodFit[Any], reference: Reference, protection: Protection, settings: AnalysisSettings
 ) -> tuple[ControlArrays, Protection]:
     """Of as many controls as can be in them without giving anyone away."""
     cohort = fit.cohort
@@ -243,7 +245,14 @@ def control_arrays(
     has_norms = len(cohort.groups) > 1 or fit.inheritance is not None
     norms = None
     if has_norms and controls.any():
-        norms = fit_norms(cohort, fit.data, fit.preparation, controls)
+        norms = fit_norms(
+            cohort,
+            fit.data,
+            fit.preparation,
+            controls,
+            reference_region=reading_reference(settings, cohort, fit.data),
+            scanner_changes=fit.scanner_changes,
+        )
     left_out = cohort.participants[wanted & ~controls] if has_norms else ()
     return (
         ControlArrays(controls, _mean_values(fit, controls), norms),

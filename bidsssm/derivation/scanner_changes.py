@@ -32,6 +32,7 @@ class ScannerChanges:
     filter: ScannerFilter
     size: float  # the changes are the filter's directions times this
     effects: tuple[ScannerEffect, ...]
+    logs: Floats  # (m, p) what each does to the log of the values themselves
     contrasts: Floats  # (m,) what each does to the log of a person's own deviations
     is_sought: Bools  # (m,) in each new scan
     wide_losses: Floats  # (j, p) changes that a disease makes, and that resemble these
@@ -84,24 +85,30 @@ def simulate_scanners(
     columns = canvas.column[canvas.mask] - 1
     totals = np.bincount(columns, image.values, data.space.size).clip(1e-12)
 
-    def prepared(logs: Floats) -> Floats:
+    def of_columns(logs: Floats) -> Floats:
         """From a change of each voxel's log."""
-        if not isinstance(data.space, VoxelSpace):
-            logs = np.bincount(columns, image.values * logs, data.space.size) / totals
+        if isinstance(data.space, VoxelSpace):
+            return logs
+        return np.bincount(columns, image.values * logs, data.space.size) / totals
+
+    def prepared(logs: Floats) -> Floats:
         return (stage.transform(usual * np.exp(logs)) - unchanged).astype(precision)
 
     precision = np.float32 if isinstance(data.space, VoxelSpace) else np.float64
     changes = list(scanner_changes(image))
-    directions = np.array(list(in_threads(prepared, [change.logs for change in changes])))
+    logs = [of_columns(change.logs) for change in changes]
+    directions = np.array(list(in_threads(prepared, logs)))
+    losses = [of_columns(-_SMALL_LOSS * loss) for loss in wide_losses(image)]
     contrasts = np.array([change.contrast for change in changes])
     scanner = ScannerFilter.of(directions, contrasts)
     return ScannerChanges(
         filter=scanner,
         size=float(np.linalg.norm(directions[0]) / np.linalg.norm(scanner.directions[0])),
         effects=tuple(change.effect for change in changes),
+        logs=np.array(logs, dtype=np.float16),
         contrasts=contrasts,
         is_sought=np.array([change.is_sought for change in changes]),
-        wide_losses=np.array([prepared(-_SMALL_LOSS * loss) for loss in wide_losses(image)]),
+        wide_losses=np.array(list(map(prepared, losses))),
         is_robust=recipe.realign if settings.robust is None else settings.robust,
     )
 

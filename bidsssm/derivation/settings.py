@@ -19,6 +19,8 @@ EVERYONE = "all"
 # Unless a study sets them, these shrink as its cohort grows, down to the numbers here.
 _FEWEST = {"repeats": 1, "permutations": 99, "bootstraps": 100, "subsamples": 10}
 _FEWEST_FOLDS = {"folds": 5, "inner_folds": 3}
+_BEST_PRESERVED = "robust"
+_REFERENCES = {"pons": ("pons*",), "cerebellum": ("*cerebellum*",)}
 SIZED_KEYS = {*_FEWEST, *_FEWEST_FOLDS}
 Permutations = Annotated[int, Field(ge=0, le=100_000)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -91,6 +93,7 @@ class AnalysisSettings(Settings):
     covariates: OneOrMore[str] = ()
     remove_covariates: bool = False
     robust: bool | None = None
+    reading_reference: OneOrMore[str] = Field((_BEST_PRESERVED,), min_length=1)
 
     def for_size(self, people: int, columns: int) -> Self:
         """With the defaults that depend on the size of the data."""
@@ -128,6 +131,14 @@ class AnalysisSettings(Settings):
 
     def regions(self) -> list[str | tuple[str, ...]]:
         return []
+
+    @property
+    def reading_regions(self) -> tuple[str, ...]:
+        """The names that `reading_reference` stands for, with any `*`. Empty for the default."""
+        names = [name.casefold() for name in self.reading_reference]
+        if names == [_BEST_PRESERVED]:
+            return ()
+        return tuple(pattern for name in names for pattern in _REFERENCES.get(name, (name,)))
 
     def column_roles(self) -> list[tuple[str, Role]]:
         """The columns of the tables that the analysis reads as something else than a measure."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -14,18 +14,14 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.numerals import is_missing_number
 from bidsssm.inputs.tables.table import Table
 
-_OF_THE_SCAN = ("ageatscan", "agescan", "scanage", "ageatpet", "agepet", "ageatvisit")
-_OF_THE_PERSON = ("age", "patientage", "patientsage", "subjectage")
-_ROUGH = ("agebaseline", "baselineage", "agebl", "ageatentry", "agerange")
-# Each with the unit of its plain numbers.
-_HEADERS = {
-    f"{start}{joint}{unit}": unit
-    for start in (*_OF_THE_SCAN, *_OF_THE_PERSON, *_ROUGH)
-    for joint in ("", "in")
-    for unit in ("", "years", "yrs", "y", "months", "days")
-} | {"interviewage": "months"}  # as the NIMH Data Archive has it
+# A column holds the age if "age" is joined only to these words, which "onset" is not among.
+_OF_THE_SCAN = "scan|pet|mri|imaging|visit|exam|study|session|acquisition|fdg"
+_OF_THE_PERSON = "patients?|subjects?|participants?|current|the|at|of|time|in"
+_ROUGH = "baseline|bl|entry|enrol+ment|inclusion|screening|range|interview"
+_WORDS = f"(?:{_OF_THE_SCAN}|{_OF_THE_PERSON}|{_ROUGH})*"
+_HEADER = re.compile(f"{_WORDS}age{_WORDS}(?P<unit>years?|yrs?|y|a|months|weeks|days|)")
 _PER_YEAR = {
-    **dict.fromkeys(("", "+", "y", "yo", "yr", "yrs", "year", "years"), 1),
+    **dict.fromkeys(("", "+", "a", "y", "yo", "yr", "yrs", "year", "years"), 1),
     **dict.fromkeys(("m", "mo", "month", "months"), 12),
     **dict.fromkeys(("w", "week", "weeks"), 52),
     **dict.fromkeys(("d", "day", "days"), 365),
@@ -63,14 +59,23 @@ def _of_a_column(column: str, unit: str, keys: Sequence[Key], facts: Facts) -> l
     return cast(list[float], facts.gather(column, keys, read))
 
 
+def _age_columns(facts: Facts) -> Iterator[tuple[int, str, str]]:
+    """Each with its rank, the most exact first, and the unit of its plain numbers."""
+    for column in facts.every_column:
+        header = re.sub(r"\W", "", header_key(column))
+        if match := _HEADER.fullmatch(header):
+            rank = 2 * bool(re.search(_ROUGH, header)) - bool(re.search(_OF_THE_SCAN, header))
+            # The NIMH Data Archive counts months.
+            yield rank, column, "months" if header == "interviewage" else match["unit"]
+
+
 def ages_of(keys: Sequence[Key], facts: Facts) -> list[float]:
     """An age at the scan comes before any other. NaN where there is none, and `UNREADABLE_AGE`
     where there is only something that is no age."""
-    columns = {re.sub(r"\W", "", header_key(name)): name for name in facts.every_column}
     ages = [math.nan] * len(keys)
-    for header in filter(columns.__contains__, _HEADERS):
+    for _, column, unit in sorted(_age_columns(facts)):
         with suppress(InputError):  # nobody asked for this column
-            stated = _of_a_column(columns[header], _HEADERS[header], keys, facts)
+            stated = _of_a_column(column, unit, keys, facts)
             ages = [
                 old if math.isfinite(old) or math.isnan(new) else new
                 for old, new in zip(ages, stated, strict=True)

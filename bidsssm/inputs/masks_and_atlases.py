@@ -37,7 +37,7 @@ def read_mask(path: Path, grid: Grid) -> Bools:
 def read_masks(where: str, settings: AnalysisSettings, recipe: Recipe) -> dict[str, Bools]:
     """Read the regions that are images, and check the ones that are names."""
     masks = {}
-    for region in settings.regions():
+    for region in (*settings.regions(), settings.reading_regions):
         if isinstance(region, str):
             if not isinstance(recipe, VoxelRecipe):
                 remedy = "Name regions instead."

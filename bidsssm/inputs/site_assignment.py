@@ -72,14 +72,20 @@ def with_listed_makers(
 
 
 def site_columns(
-    settings: AnalysisSettings, scans: pd.DataFrame, keys: list[Key], facts: Facts
+    settings: AnalysisSettings,
+    scans: pd.DataFrame,
+    keys: list[Key],
+    facts: Facts,
+    inherited: Sequence[str],
 ) -> list[str]:
+    """`inherited` are those of the model that is being calibrated."""
     if settings.site_column is not None:
         return [settings.site_column] if settings.site_column else []
     unusable = patients_only(settings, scans, keys, facts)
+    unusual = [name for name in inherited if header_key(name) not in SITE_HEADERS]
     return [
         column
-        for column in _usual_columns(settings, facts)
+        for column in (*_usual_columns(settings, facts), *filter(facts.holds, unusual))
         if column not in unusable and facts.text(column, keys).notna().any()
     ]
 
@@ -99,7 +105,7 @@ def unheeded(
 
 def columns_to_compare(sites: Sites, facts: Facts) -> list[str]:
     """Those of new scans' tables that the model records, and any others that name a scanner."""
-    columns = [name for name in sites.recorded if name not in SCANNER_KEYS and facts.holds(name)]
+    columns = list(filter(facts.holds, sites.columns))
     if sites.unheeded is None:
         return columns
     wanted = set(SITE_HEADERS) - {*sites.unheeded, *map(header_key, columns)}

@@ -68,6 +68,8 @@ class Method(Generic[Settings, Details]):
     read_origin: (
         Callable[[str, Settings, Recipe], tuple[FittedModel | LegacyPattern, Recipe]] | None
     ) = None
+    # The columns that name a site or scanner to that pattern, whatever they are called.
+    origin_site_columns: Callable[[Settings], list[str]] | None = None
 
 
 _registered: dict[str, Method[Any, Any]] = {}

@@ -1,6 +1,8 @@
 """One person against the controls, voxel by voxel or measure by measure."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,31 +12,93 @@ from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.covariates import covariate_matrix
-from bidsssm.model.stages import Norms
+from bidsssm.model.norms import Norms
 
-# Disease lowers far more than it raises, so a scan's level is that of its better-kept half.
+# Disease lowers far more than it raises, so a scan's level is that of its best-preserved part.
 LEVEL_PERCENTILE = 75
 _LEAST_ML = 1
+_LEAST_OF_THE_REFERENCE = 0.9
 _ROUNDING = 1e-4  # of a stored variance
 
 
-def comparable(scan: Floats, *, is_log: bool, profile: Floats | None) -> Floats:
-    """The values that are regressed: NaN where there is none. A `profile` takes out their level."""
-    values = np.asarray(scan, dtype=float)
-    if is_log or profile is not None:
-        values = np.where(is_valid(values), values, np.nan)
-    if profile is not None:
+class Scale(NamedTuple):
+    """How scans are made comparable."""
+
+    is_log: bool
+    profile: Floats | None  # takes out their level
+    reference: Bools | None = None
+
+    def __call__(self, scan: Floats) -> Floats:
+        """The values that are regressed: NaN where there is none."""
+        values = np.asarray(scan, dtype=float)
+        if self.is_log or self.profile is not None:
+            values = np.where(is_valid(values), values, np.nan)
+        if self.profile is not None:
+            values = values / self._level(values, self.profile)
+        return np.log(values) if self.is_log else values
+
+    def _level(self, values: Floats, profile: Floats) -> float:
+        if self.reference is not None:
+            seen = self.reference & ~np.isnan(values)
+            if seen.sum() < _LEAST_OF_THE_REFERENCE * self.reference.sum():
+                return np.nan
+            return float(values[seen].sum() / np.exp(profile[seen]).sum())
         some = slice(None, None, 1 + len(values) // 20_000)
         ratios = values[some] / np.exp(profile[some])
-        values = values / (np.nanpercentile(ratios, LEVEL_PERCENTILE) if (ratios > 0).any() else 1)
-    return np.log(values) if is_log else values
+        return float(np.nanpercentile(ratios, LEVEL_PERCENTILE)) if (ratios > 0).any() else 1
 
 
 @dataclass(frozen=True)
 class Deviation:
-    t: Floats  # (p,) NaN where nothing can be said
-    change: Floats  # from what is expected: in percent, or else in the measure's own units
-    threshold: float
+    norms: Norms
+    values: Floats  # (p,) on the scale of the regression
+    residual: Floats  # (p,) from what the controls other than this person predict
+    leverage: float
+    is_among: bool  # the controls, whose SD is then to be taken without this person
+    widening: float = 0  # the share of the norms' scanner spread that is added to each SD
+
+    @property
+    def degrees(self) -> int:
+        return self.norms.degrees - self.is_among
+
+    @cached_property
+    def t(self) -> Floats:
+        """(p,) NaN where nothing can be said."""
+        limits = self.norms.limits
+        added = limits.scanner.columns if self.widening and limits and limits.scanner else 0
+        return self.standardised(self.residual, self.norms.sd, added)
+
+    def standardised(
+        self, residual: Floats, sd: Floats, of_scanners: Floats | float, most_sds: float = np.inf
+    ) -> Floats:
+        """t = r / (s sqrt(1 + leverage)), where no control counted for over `most_sds` in s."""
+        variance = np.where(sd > 0, sd, np.nan) ** 2
+        if self.is_among:
+            its_square = np.minimum(residual**2 / (1 + self.leverage), most_sds**2 * variance)
+            squares = self.norms.degrees * variance - its_square
+            variance = np.maximum(squares / self.degrees, _ROUNDING * variance)
+        variance = variance * (1 + self.leverage) + (self.widening * of_scanners) ** 2
+        return residual / np.sqrt(variance)
+
+    @cached_property
+    def observed(self) -> Floats:
+        return np.exp(self.values) if self.norms.is_log else self.values
+
+    @cached_property
+    def expected(self) -> Floats:
+        expected = self.values - self.residual
+        return np.exp(expected) if self.norms.is_log else expected
+
+    @cached_property
+    def change(self) -> Floats:
+        """From what is expected: in percent, or else in the measure's own units."""
+        if not self.norms.in_percent:
+            return self.residual
+        return 100 * (self.observed / np.where(self.expected > 0, self.expected, np.nan) - 1)
+
+    @property
+    def threshold(self) -> float:
+        return self.norms.threshold
 
     @property
     def beyond(self) -> Bools:
@@ -47,33 +111,19 @@ def covariate_marks(norms: Norms, facts: pd.DataFrame) -> Floats:
     return design @ np.sqrt(np.arange(design.shape[1]) + np.pi)
 
 
-def deviation_of(
-    norms: Norms, scan: Floats, facts: pd.DataFrame, *, is_among: bool = False
-) -> Deviation | None:
-    """t = (y - x'b) / (s sqrt(1 + x'(X'X)^-1 x)), for the covariates x of the one row of `facts`.
-
-    None if one of those is unknown. A scan that `is_among` the controls is taken out of them.
-    """
-    (design,) = covariate_matrix(norms.levels, facts)
-    if np.isnan(design).any():
-        return None
-    values = comparable(scan, is_log=norms.is_log, profile=norms.profile)
-    residual = values - design @ np.array(norms.coefficients)
-    leverage = design @ np.array(norms.inverse_gram) @ design
-    variance = np.where(norms.sd > 0, norms.sd, np.nan) ** 2
+def deviation_of(norms: Norms, scan: Floats, design: Floats, *, is_among: bool) -> Deviation:
+    """For the person's row of the design. A scan that `is_among` the controls is taken out."""
+    values = Scale(norms.is_log, norms.profile, norms.reference)(scan)
+    expected = sum(term * slope for term, slope in zip(design, norms.coefficients, strict=True))
+    residual = np.where(norms.sd > 0, values - expected, np.nan)
+    leverage = float(design @ np.array(norms.inverse_gram) @ design)
     if is_among:
-        degrees = norms.count - len(design)
         kept = max(1 - leverage, 1e-9)
-        of_the_others = (degrees * variance - residual**2 / kept) / (degrees - 1)
-        # It can be negative only if the scan has other covariates than it had among them.
-        if not (of_the_others < -_ROUNDING * variance).any():
-            variance = np.maximum(of_the_others, _ROUNDING * variance)
-            residual = residual / kept
-            leverage = leverage / kept
-    change = residual
-    if norms.in_percent:
-        change = 100 * (np.expm1(residual) if norms.is_log else residual / (values - residual))
-    return Deviation(residual / np.sqrt(variance * (1 + leverage)), change, norms.threshold)
+        squares = norms.degrees * norms.sd**2
+        # It can be more than all of them only if the scan has other covariates than it had there.
+        if not (residual**2 / kept > (1 + _ROUNDING) * squares).any():
+            return Deviation(norms, values, residual / kept, leverage / kept, is_among=True)
+    return Deviation(norms, values, residual, leverage, is_among=False)
 
 
 def by_region(deviation: Deviation, data: Measurements) -> pd.DataFrame:

@@ -23,6 +23,7 @@ _IMPERSONAL = {
     "StoredAtlas.labels": "the user's atlas",
     "Template.inside": "the brain's outline",
     "Transform.reference": "the user's region",
+    "Norms.reference": "the user's region",
     "ProfileStage.probe_points": "which points are compared",
     "ProfileStage.coverage": "rounded shares of a field of view",
     "MeasureStage.lowest": "rounded outward",

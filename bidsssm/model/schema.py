@@ -19,6 +19,7 @@ from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
+from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import SHARE_LIMIT
 from bidsssm.model.stages import (
     Adjustment,
@@ -27,7 +28,6 @@ from bidsssm.model.stages import (
     Decision,
     DifferentialDecision,
     LinearDecision,
-    Norms,
     OutcomeReference,
     Preparation,
     ProfileStage,

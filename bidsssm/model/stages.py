@@ -276,23 +276,6 @@ class ControlReference(Record):
     published: PublishedReference | None = None
 
 
-class Norms(Record):
-    """The controls' regression of each voxel or measure on the covariates, for deviation maps."""
-
-    count: int
-    is_log: bool
-    profile: Array | None  # their mean log profile, against which a scan's level is found
-    levels: dict[str, tuple[str, ...]]
-    coefficients: tuple[Array, ...]
-    inverse_gram: tuple[tuple[float, ...], ...]
-    sd: Array  # 0 where nothing can be said
-    threshold: float  # the |t| that 5% of new controls exceed anywhere
-
-    @property
-    def in_percent(self) -> bool:
-        return self.is_log or self.profile is not None
-
-
 class Ellipse(Record):
     """The mean and covariance of a group's scores on several patterns."""
 

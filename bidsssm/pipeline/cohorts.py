@@ -124,8 +124,13 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
     _check_removal(name, settings, scans)
     sidecars = with_listed_makers(described_scans(sources.values(), keys), keys, facts)
     heeded = [{}] * len(keys) if settings.site_column is False else sidecars
-    site_records = recorded(site_columns(settings, scans, keys, facts), keys, facts, heeded)
+    inherited = []
+    if method.origin_site_columns and settings.site_column is None:
+        inherited = method.origin_site_columns(settings)
+    columns = site_columns(settings, scans, keys, facts, inherited)
+    site_records = recorded(columns, keys, facts, heeded)
     sites, scans, siteless = settle_sites(settings, scans, site_records)
+    sites = sites.changed(inherited=inherited)
     # A covariate that tells the sites apart is allowed for as a site.
     told_by = set(map(header_key, sites.told_by))
     covariates = tuple(
@@ -224,7 +229,7 @@ def _features(
             recipe = source.recipe(deriving)
             if read_origin:
                 origin, recipe = read_origin(where, settings, recipe)
-            if settings.regions():
+            if settings.regions() or settings.reading_regions:
                 with problems.collect():
                     masks |= read_masks(where, settings, recipe)
             sets.append(source.gather(recipe, keys))

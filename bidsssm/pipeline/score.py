@@ -11,12 +11,12 @@ from bidsssm.core.errors import listing
 from bidsssm.core.reasons import reason
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
-from bidsssm.model.covariates import strange_covariates
+from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
+from bidsssm.model.norms import Norms
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, score_scans
-from bidsssm.model.stages import Norms
 from bidsssm.model.status import qc_columns, with_doubt
 from bidsssm.model.verdicts import with_verdicts
 from bidsssm.pipeline.memory import scoring_gb
@@ -128,7 +128,12 @@ def deviations(scored: ScoredScans) -> list[Deviation | None]:
         else:
             facts = scans.facts.iloc[[row]]
             values = scored.data.rows[row]
-            maps.append(deviation_of(model.norms, values, facts, is_among=row in controls))
+            (design,) = covariate_matrix(model.norms.levels, facts)
+            maps.append(
+                None
+                if np.isnan(design).any()
+                else deviation_of(model.norms, values, design, is_among=row in controls)
+            )
     return maps
 
 

@@ -1,14 +1,14 @@
-"""Regions by their names: their side, what a physician calls them, and where they lie."""
+"""Regions by their names: what a physician calls them, and where they lie."""
 
 import re
 
 import numpy as np
 
+from bidsssm.core.sides import side_of
 from bidsssm.core.spaces import Canvas
 from bidsssm.images.atlases import aal95
 from bidsssm.images.normalisation import GRID
 
-_SIDE = re.compile(r"(?<![A-Za-z])((?i:left|right|lh|rh))(?![a-z])[-_. ]?|[-_. ]([LR])$")
 _QUALIFIERS = {
     "Sup": "superior",
     "Mid": "middle",
@@ -47,12 +47,3 @@ def canvas_of(names: list[str]) -> Canvas | None:
         [0, *(numbers.get(key(region), 0) for region in atlas.regions)], dtype=np.int32
     )
     return Canvas(GRID, lookup[atlas.labels_on(GRID.shape, GRID.matrix)]) if lookup.any() else None
-
-
-def side_of(name: str) -> tuple[str, str]:
-    """A name without its side, and the side: left, right or none."""
-    marker = _SIDE.search(name)
-    if not marker:
-        return name, "none"
-    side = "left" if (marker[1] or marker[2])[0] in "lL" else "right"
-    return (name[: marker.start()] + name[marker.end() :]).strip("-_. ") or name, side

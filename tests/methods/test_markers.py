@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from scipy import stats as scipy_stats
 
+from bidsssm.core.sides import side_of
 from bidsssm.estimators import FoldedConcaveLogistic, RankedSVM
-from bidsssm.methods.ranked_svm.report import side_of
 from bidsssm.model.file import read_model
 from tests import helpers
 from tests.helpers import (

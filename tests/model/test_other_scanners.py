@@ -316,6 +316,10 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
         {"Age (years)": 25},
         {"age_at_scan": 25},
         {"age_months": 96},
+        {"PET_age": 25},
+        {"Age [a]": 25},
+        {"current_age": 25, "age_at_onset": 65},
+        {"age_at_imaging": 25, "age_baseline": 65},
         {"Patient's Age": "025Y"},
     ],
 )
@@ -526,3 +530,17 @@ def test_an_age_is_in_the_units_of_its_sidecar(default, visitors, tmp_path, unit
         visitors[0][:1], tmp_path / "people.tsv", space=SPACE, tracer="FDG"
     )
     assert scores["reason_codes"].fillna("").item() == code
+
+
+@pytest.mark.parametrize("local_columns", [{"camera": "C"}, {}])
+def test_a_calibration_heeds_the_column_that_its_origin_did(
+    simulator, home, visitors, tmp_path, local_columns
+):
+    images, facts = home
+    original = model_of(images, facts.assign(camera="A"), **PD, **QUICK, site_column="camera").model
+    original.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, seed=2, groups=("HC",))
+    calibrated = model_of(controls, local.assign(**local_columns), group_column="group", **keys)
+    scores = scores_of(calibrated.model, visitors[0][:3], camera=["Z", "A", "C"])
+    assert scores["provisional"].tolist() == [True, not local_columns, not local_columns]

@@ -28,6 +28,18 @@ from bidsssm.model.file import find_models, read_model
 from bidsssm.model.schema import FittedModel, LegacyPattern
 
 
+def _model_file(settings: CalibrateSettings) -> Path:
+    paths = find_models([Path(settings.model or "")])
+    if len(paths) > 1:
+        cause = f"holds several models: {listing(paths)}"
+        raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
+    return paths[0]
+
+
+def origin_site_columns(settings: CalibrateSettings) -> list[str]:
+    return read_model(_model_file(settings)).sites.columns if settings.model else []
+
+
 def read_origin(
     where: str, settings: CalibrateSettings, local: Recipe
 ) -> tuple[FittedModel | LegacyPattern, Recipe]:
@@ -39,30 +51,27 @@ def read_origin(
             )
         legacy = _read_legacy(settings)
         return legacy, local.changed(grid=legacy.space.grid)
-    paths = find_models([Path(settings.model or "")])
-    if len(paths) > 1:
-        cause = f"holds several models: {listing(paths)}"
-        raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
-    model = read_model(paths[0])
+    path = _model_file(settings)
+    model = read_model(path)
     if not model.can_be_calibrated:
         cause = (
             f"is of the method {model.method}, and only a single pattern with a z can be calibrated"
         )
-        raise refusal(paths[0], cause, "Derive this kind of model on local data.", ExitCode.USAGE)
+        raise refusal(path, cause, "Derive this kind of model on local data.", ExitCode.USAGE)
     is_robust = model.patterns[0].robust is not None
     if settings.robust not in (None, is_robust):
         cause = f"was derived {'with' if is_robust else 'without'} robust scoring, and keeps that"
         remedy = "Leave out `robust`, or derive the model again with that setting."
-        raise refusal(paths[0], cause, remedy, ExitCode.USAGE)
+        raise refusal(path, cause, remedy, ExitCode.USAGE)
     (original,) = model.recipes
     if isinstance(original, TemplateRecipe) and original.template:
         # Format 2 has components that may be one person. The local controls absorb their lack.
         original = original.changed(template=original.template.changed(modes=None, leftover=None))
     if original.source != local.source:
         cause = f"is of {original.source} features, not {local.source}"
-        raise refusal(paths[0], cause, "Give features of its kind.")
+        raise refusal(path, cause, "Give features of its kind.")
     if isinstance(original, FileRecipe) and isinstance(local, FileRecipe):
-        _check_same_kind(original, local, paths[0])
+        _check_same_kind(original, local, path)
         return model, cast(Recipe, _for_local_files(original, local))
     assert isinstance(local, TableRecipe | FreeSurferRecipe)
     return model, original.changed(table_names=local.table_names)

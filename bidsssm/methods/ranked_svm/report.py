@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import listing
+from bidsssm.core.sides import side_of
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.estimators.tabular.ranking import MOST_FITTED, MOST_TUNED_ON
 from bidsssm.methods.ranked_svm.analysis import PROTOCOL_MEASURES, RankedSvmDetails
@@ -21,7 +22,6 @@ from bidsssm.report.parts import (
     ResultTable,
     Section,
 )
-from bidsssm.report.region_names import side_of
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import measures_on_a_brain
 from bidsssm.report.sections.performance_tables import (

@@ -7,12 +7,13 @@ import pandas as pd
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.features import AAL95, FileRecipe
+from bidsssm.core.sides import side_of
 from bidsssm.core.spaces import Canvas, VoxelSpace
 from bidsssm.model.deviation import LEVEL_PERCENTILE, Deviation, by_region
+from bidsssm.model.norms import Norms
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.stages import Norms
 from bidsssm.report.parts import Block, BrainMap, Chart, Layer, RankingPanel, ResultMap, ResultTable
-from bidsssm.report.region_names import plain_name, side_of
+from bidsssm.report.region_names import plain_name
 from bidsssm.report.sections.pattern import standardised
 from bidsssm.report.wording import joined
 

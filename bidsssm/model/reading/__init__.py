@@ -1,0 +1,1 @@
+"""Reading one scan against the controls: whether it is abnormal, and where."""

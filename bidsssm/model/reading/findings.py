@@ -1,0 +1,211 @@
+"""From the statistics of a scan to its findings, each with its anatomy, size and p."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.estimators.types import Bools, Floats
+from bidsssm.model.norms import ReadingLimits, Statistic
+from bidsssm.model.reading.anatomy import Anatomy, Region
+from bidsssm.model.reading.statistics import (
+    HIGHER,
+    LOWER,
+    SIGNIFICANT,
+    ScanStatistics,
+    strength_of,
+)
+
+_MOST_DESCRIBED = 3  # deviations, where none is significant
+_MOST_TRIED = 12
+_SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the same finding
+_INVOLVED = 0.3  # of a region, for a finding to be named after it
+_MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named too
+_OTHER_SIDE = 0.15  # of a finding, from which it is on both sides
+
+
+@dataclass(frozen=True)
+class Finding:
+    side: str  # left, right or both
+    places: tuple[Region, ...]  # regions and whole lobes, the most affected first
+    direction: int
+    columns: Bools
+    ml: float
+    change_percent: float  # its mean, from what the controls predict
+    peak_percent: float
+    peak: int  # the column with the most extreme t
+    statistic: Statistic
+    strength: float
+    p: float  # corrected for everything that a reading tests
+    # From the same region on the other side, if it was found as an asymmetry.
+    asymmetry_percent: float | None = None
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p < SIGNIFICANT
+
+
+class _Candidate(NamedTuple):
+    strength: float
+    statistic: Statistic
+    number: int  # of the cluster, region or pair
+
+
+class _Extent(NamedTuple):
+    candidate: _Candidate
+    direction: int
+    columns: Bools
+    asymmetry_percent: float | None = None
+
+
+def deviations_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Finding]:
+    """The significant ones, the strongest first. If there is none, the few largest."""
+    candidates = sorted(_candidates(statistics, limits), reverse=True)
+    significant = [each for each in candidates if limits.p(each.strength) < SIGNIFICANT]
+    extents: list[_Extent] = []
+    for candidate in significant or candidates[:_MOST_TRIED]:
+        extent = _extent(statistics, candidate)
+        extents = _merged(extents, extent, statistics.anatomy, pools=bool(significant))
+    kept = extents if significant else extents[:_MOST_DESCRIBED]
+    return [_described(statistics, extent, limits) for extent in kept]
+
+
+def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_Candidate]:
+    for statistic, values in statistics.values.items():
+        # Noise leaves hundreds of specks, and none beyond these could be of any account.
+        for number in np.argsort(-np.nan_to_num(values))[:100].tolist():
+            if values[number] > 0:
+                strength = strength_of(statistic, values[number], limits.usual)
+                yield _Candidate(strength, statistic, number)
+
+
+def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
+    _, statistic, number = candidate
+    anatomy = statistics.anatomy
+    if statistic in (Statistic.LOW_CLUSTER, Statistic.HIGH_CLUSTER):
+        direction = LOWER if statistic == Statistic.LOW_CLUSTER else HIGHER
+        return _Extent(candidate, direction, statistics.clusters[direction] == number + 1)
+    region = number
+    asymmetry = None
+    direction = HIGHER if statistic == Statistic.HIGH_REGION else LOWER
+    if statistic == Statistic.ASYMMETRY:
+        region, direction, asymmetry = _deviating_side(statistics, number)
+    columns = (anatomy.region_of == region) & ~np.isnan(statistics.deviation.t)
+    cluster = _cluster_in(statistics, columns, direction)
+    if cluster is None:
+        return _Extent(candidate, direction, columns, asymmetry)
+    return _Extent(candidate, direction, cluster)
+
+
+def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int, float]:
+    """The region that makes a pair asymmetric, its direction, and its difference in percent."""
+    left, right = statistics.anatomy.pairs[:, pair].tolist()
+    lower, higher = (left, right) if statistics.asymmetry_t[pair] < 0 else (right, left)
+    t = statistics.region_t
+    ratios = 1 + statistics.region_change / 100
+    # A loss is far likelier, so the higher side is blamed only if it is itself unusual.
+    if t[higher] > max(-t[lower], statistics.cluster_threshold):
+        return higher, HIGHER, float(100 * (ratios[higher] / ratios[lower] - 1))
+    return lower, LOWER, float(100 * (ratios[lower] / ratios[higher] - 1))
+
+
+def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
+    """The cluster that shows the true extent of a region's change, if there is one."""
+    if not statistics.clusters:
+        return None
+    clusters = statistics.clusters[direction]
+    overlaps = np.bincount(clusters[region], minlength=2)[1:]
+    if overlaps.max() < _SAME_PLACE * region.sum():
+        return None
+    return np.asarray(clusters == overlaps.argmax() + 1)
+
+
+def _merged(
+    extents: list[_Extent], new: _Extent, anatomy: Anatomy, *, pools: bool
+) -> list[_Extent]:
+    """One place is one finding, with the strength of the first test that found it.
+
+    Regions have no clusters to join them, so if it `pools`, all that change one way are one.
+    """
+    is_pooled = pools and not isinstance(anatomy.space, VoxelSpace)
+    for at, earlier in enumerate(extents):
+        if earlier.direction != new.direction:
+            continue
+        shared = (earlier.columns & new.columns).sum()
+        if shared > new.columns.sum() / 2:
+            return extents
+        if is_pooled and earlier.asymmetry_percent is None and new.asymmetry_percent is None:
+            pooled = earlier._replace(columns=earlier.columns | new.columns)
+            return [*extents[:at], pooled, *extents[at + 1 :]]
+    # A region that was listed by itself keeps its voxels, so that none counts twice.
+    for earlier in extents:
+        if earlier.direction == new.direction:
+            new = new._replace(columns=new.columns & ~earlier.columns)
+    return [*extents, new] if new.columns.any() else extents
+
+
+def _described(statistics: ScanStatistics, extent: _Extent, limits: ReadingLimits) -> Finding:
+    anatomy = statistics.anatomy
+    deviation = statistics.deviation
+    columns = extent.columns
+    ml = anatomy.ml[columns]
+    ratio = ml @ deviation.observed[columns] / (ml @ deviation.expected[columns])
+    t = np.where(columns, extent.direction * deviation.t, -np.inf)
+    side, places = _located(anatomy, columns, np.where(columns, t.clip(0.1), 0) * anatomy.ml)
+    peak_percent = extent.direction * np.nanmax(extent.direction * deviation.change[columns])
+    return Finding(
+        side=side,
+        places=places,
+        direction=extent.direction,
+        columns=columns,
+        ml=float(ml.sum()),
+        change_percent=float(100 * (ratio - 1)),
+        peak_percent=float(peak_percent),
+        peak=int(t.argmax()),
+        statistic=extent.candidate.statistic,
+        strength=extent.candidate.strength,
+        p=limits.p(extent.candidate.strength),
+        asymmetry_percent=extent.asymmetry_percent,
+    )
+
+
+def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tuple[Region, ...]]:
+    shares = anatomy.totals(weights) / weights.sum()
+    covered = anatomy.totals(anatomy.ml * columns) / anatomy.region_ml
+    is_involved = (covered >= _INVOLVED) | (shares >= _MAIN_PART)
+    if not is_involved.any() and shares.sum() >= _MAIN_PART:
+        is_involved = shares == shares.max()
+    involved = [at for at in np.argsort(-shares, kind="stable").tolist() if is_involved[at]]
+    side = _side_of(anatomy, weights, [anatomy.regions[at] for at in involved], covered[involved])
+    regions = [anatomy.regions[at] for at in involved]
+    regions = [region for region in regions if side == BOTH or region.side in (side, NO_SIDE)]
+    return side, _as_places(regions)
+
+
+def _side_of(anatomy: Anatomy, weights: Floats, involved: list[Region], covered: Floats) -> str:
+    on_left = weights[anatomy.side < 0].sum()
+    on_right = weights[anatomy.side > 0].sum()
+    main, other = (LEFT, RIGHT) if on_left > on_right else (RIGHT, LEFT)
+    sides = [region.side for region in involved]
+    if min(on_left, on_right) >= _OTHER_SIDE * (on_left + on_right):
+        # The blur of a medial lesion crosses the midline, and names no region there.
+        return main if main in sides and other not in sides else BOTH
+    is_wide_there = any(
+        side == other and share > 0.5 for side, share in zip(sides, covered, strict=True)
+    )
+    return BOTH if is_wide_there else main
+
+
+def _as_places(regions: list[Region]) -> tuple[Region, ...]:
+    """Several regions of a lobe are that lobe, and one on each side is on both."""
+    sides: dict[str, set[str]] = {}
+    for region in regions:
+        in_its_lobe = [each for each in regions if each[1:] == region[1:]]
+        name = region.lobe if region.lobe and len(in_its_lobe) > 1 else region.name
+        sides.setdefault(name, set()).add(region.side)
+    return tuple(
+        Region(name, BOTH if len(found) > 1 else found.pop()) for name, found in sides.items()
+    )
