@@ -8,6 +8,7 @@ __all__ = [
     "InputError",
     "Method",
     "Model",
+    "Reading",
     "__version__",
     "derive",
     "load_model",
@@ -15,7 +16,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from bidsssm.api import Derivation, Method, Model, derive, load_model, register_method
+    from bidsssm.api import Derivation, Method, Model, Reading, derive, load_model, register_method
     from bidsssm.core.errors import InputError
 else:
 

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import nibabel as nib
-import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
@@ -21,25 +20,26 @@ from bidsssm.api.given_scans import (
     scans_in,
     stated_of,
 )
+from bidsssm.api.reading import Reading, map_of
 from bidsssm.core.environment import environment_kept
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.features import Entities, Recipe, TableRecipe, TemplateRecipe
-from bidsssm.core.spaces import Canvas, VoxelSpace
+from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.readers.in_memory import are_measures, read_measures, read_scans
 from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import Chosen
-from bidsssm.model.deviation import by_region
 from bidsssm.model.file import find_models, model_bytes, read_model
 from bidsssm.model.rewriting import privacy_warning, rewritten
 from bidsssm.model.schema import FittedModel, Performance
 from bidsssm.outputs.writer import model_sidecar, write_bytes
 from bidsssm.pipeline.new_scans import NewScans, find_new_scans, with_window
-from bidsssm.pipeline.score import ScoredScans, deviations, score
+from bidsssm.pipeline.person_outputs import only_result
+from bidsssm.pipeline.score import ScoredScans, score
 from bidsssm.pipeline.steps import InProcess
 from bidsssm.report.pages import chapter_of, notebook_page
-from bidsssm.report.sections.deviation_maps import why_no_deviation
+from bidsssm.report.person.result import PersonResult
 from bidsssm.report.sections.performance_tables import model_part
 
 
@@ -125,7 +125,7 @@ class Model:
         if are_measures(images):
             check_only_of_images(stated, window)
         scans, keys = _find(model, images, facts, stated, participants, select)
-        return in_callers_order(_scored(scans).scores, keys)
+        return in_callers_order(_scored(scans, ScanStore()).scores, keys)
 
     @property
     def deviation_threshold(self) -> float | None:
@@ -161,28 +161,68 @@ class Model:
         Raises:
             InputError: If the scan is declined, or there are no controls to compare it with.
         """
+        stated = stated_of(_kind_of(self._fitted), space, tracer, smoothed_fwhm, orientation)
+        _, result = self._result_of("deviation_map()", image, facts, stated, window)
+        if result.comparison.deviation is None:
+            cause = f"gives no deviation map: {result.comparison.why_not}"
+            raise refusal(self.name, cause, "docs/patient.md says what a map needs.")
+        return map_of(result)
+
+    def read(
+        self,
+        scan: Scans,
+        facts: "GivenFacts | None" = None,
+        *,
+        space: str | None = None,
+        tracer: str | None = None,
+        smoothed_fwhm: float | None = None,
+        orientation: str | None = None,
+        window: Sequence[float] | None = None,
+    ) -> Reading:
+        """Read one person's scan against the model's controls, as `bidsssm-score` does.
+
+        Args:
+            scan: A file, a DICOM folder or a nibabel image, or one row of the model's measures.
+            facts: One row, with any covariates.
+            space: As for `score`.
+            tracer: As for `score`.
+            smoothed_fwhm: As for `score`.
+            orientation: As for `score`.
+            window: As for `score`.
+
+        Returns:
+            The person's findings, map, scores and page. A model that can give no reading gives
+            the rest, and its `abnormal` is None.
+
+        Raises:
+            InputError: If the scan is declined.
+        """
+        stated = stated_of(_kind_of(self._fitted), space, tracer, smoothed_fwhm, orientation)
+        return Reading(*self._result_of("read()", scan, facts, stated, window))
+
+    def _result_of(
+        self,
+        caller: str,
+        scan: Scans,
+        facts: object,
+        stated: Stated,
+        window: Sequence[float] | None,
+    ) -> tuple[str, PersonResult]:
         model = with_window(self._fitted, window, self.name)
-        stated = stated_of(_kind_of(model), space, tracer, smoothed_fwhm, orientation)
-        if are_measures(image):
+        if are_measures(scan):
             check_only_of_images(stated, window)
-        scans, _ = _find(model, image, facts, stated)
+        scans, _ = _find(model, scan, facts, stated)
         if (count := len(scans.keys) + len(scans.refused)) != 1:
-            raise refusal(
-                "deviation_map()", f"was given {count} scans", "Give one.", ExitCode.USAGE
-            )
-        scored = _scored(scans)
-        data = scored.data
-        deviation = next(iter(deviations(scored)), None)
-        if data is None or deviation is None:
-            cause = f"gives no deviation map: {why_no_deviation(model, scored.scores.iloc[0])}"
-            raise refusal(model.name, cause, "docs/patient.md says what a map needs.")
-        row = scored.scores.iloc[0]
-        if row["status"] == "flagged":
-            warnings.warn(f"The scan is flagged: {row['reason']}.", stacklevel=2)
-        if isinstance(data.space, VoxelSpace):
-            volume = cast(Canvas, data.canvas).paint(np.nan_to_num(deviation.t))
-            return nib.Nifti1Image(volume, data.space.grid.matrix)
-        return by_region(deviation, data).astype({"beyond": bool})
+            raise refusal(caller, f"was given {count} scans", "Give one.", ExitCode.USAGE)
+        store = ScanStore()
+        person, result = only_result(_scored(scans, store), store)
+        why = result.row["reason"]
+        if result.is_declined:
+            remedy = "docs/alignment.md says what the checks ask of a scan."
+            raise refusal(caller, f"the scan is declined, as {why}", remedy)
+        if result.row["status"] == "flagged":
+            warnings.warn(f"The scan is flagged: {why}.", stacklevel=3)
+        return person, result
 
     def __repr__(self) -> str:
         groups = " / ".join(self._fitted.groups)
@@ -260,8 +300,8 @@ def _from_columns(recipe: Recipe) -> TableRecipe:
 
 
 @environment_kept()
-def _scored(scans: NewScans) -> ScoredScans:
-    executor = InProcess()
+def _scored(scans: NewScans, store: ScanStore) -> ScoredScans:
+    executor = InProcess(store=store)
     (batch,), _ = score([scans], executor)
     (scored,) = executor.results(batch.step).load("scored")
     return scored

@@ -36,6 +36,11 @@ def shown_facts(facts: pd.DataFrame) -> pd.DataFrame:
     return facts[[name for name in facts if not str(name).startswith(" ")]]
 
 
+def category_of(value: object) -> str:
+    """A code such as that of a sex is read as a number, and written without decimals."""
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def scan_names(scans: pd.DataFrame) -> list[str]:
     pairs = zip(scans["participant_id"], scans["session_id"], strict=True)
     return [f"{person} {session}".strip() for person, session in pairs]
@@ -66,6 +71,9 @@ class Cohort:
     unadjustable: tuple[int, ...] = ()
     set_aside: dict[str, Reason] = field(default_factory=dict)  # failed scans, and how they failed
     family_column: str | None = None  # if it joins any two people
+    # From the tables' sidecars: what the groups' labels mean, and each fact's categories.
+    meanings: dict[str, str] = field(default_factory=dict)
+    category_meanings: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def in_mni(self) -> bool:

@@ -19,7 +19,8 @@ MODEL = "ManufacturersModelName"
 INSTITUTION = "InstitutionName"
 SCANNER_KEYS = (INSTITUTION, MAKER, MODEL, *_RECONSTRUCTION_KEYS)
 _PLACE = re.compile(
-    r"(study[\W_]*)?(site|centre|center|institution|hospital)[\W_]*(id|name|code)?", re.IGNORECASE
+    r"(study[\W_]*)?(site|centre|center|institution|hospital)[\W_]*(id|name|code|number|no)?",
+    re.IGNORECASE,
 )
 # As the makers write their names in DICOM, and as converters shorten them.
 _MAKERS = {
@@ -60,6 +61,7 @@ class Site(Record):
 
     name: str
     signatures: tuple[dict[str, str], ...]
+    is_pooled: bool = False  # from several scanners, of which none has enough controls of its own
 
 
 class SiteMatch(NamedTuple):
@@ -121,9 +123,14 @@ class Sites(Record):
         candidates = _best_of(candidates, lambda each: each.lacks_the_same)
         best = candidates[0]
         unknown = () if self.unheeded is None else best.unconfirmed
+        is_pooled = any(site.is_pooled for site in self.known if site.name == best.site)
+        if is_pooled and self.unheeded is not None and not unknown:
+            unknown = tuple(recorded[key] for key in self.told_by if key in recorded)
         # Among several sites, a stranger does not belong to the one that says least.
         is_placed = bool(best.confirmed or not unknown or not self.names)
         is_alone = all(each.site == best.site for each in candidates)
+        if not is_alone and not best.unconfirmed:
+            return SiteMatch(None)
         return SiteMatch(best.site if is_placed and is_alone else None, unknown)
 
     def _candidate(

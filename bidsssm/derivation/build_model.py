@@ -18,13 +18,14 @@ from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
 from bidsssm.model.deviation import covariate_marks
 from bidsssm.model.eligibility import age_range
+from bidsssm.model.explanation import least_explained
 from bidsssm.model.exposure import person_shares
 from bidsssm.model.file import reloaded
 from bidsssm.model.recognition import fingerprints, known_scans
 from bidsssm.model.schema import FittedModel, ModelStages, Performance, Privacy
 from bidsssm.model.scoring import score_with_held_out
 from bidsssm.model.stages import ControlReference, Reference
-from bidsssm.model.verdicts import with_verdicts
+from bidsssm.model.verdicts import leading_z, with_verdicts
 from bidsssm.validation.performance import (
     APPARENT,
     HELD_OUT,
@@ -83,6 +84,7 @@ def build_model(
     assessments = _assessments(fit, stages, outcomes, context.seed)
     associations = associations_of(stages, cohort, scores, settings=settings, seed=context.seed)
     stages = _with_spread_of_z(stages, cohort, scores, associations.changes)
+    stages = _with_least_explained(stages, cohort, scores)
     shares = person_shares([stages], protection.sources)
     model = FittedModel(
         **dict(fit.inheritance.with_its_sites(stages) if fit.inheritance else stages),
@@ -122,6 +124,8 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
             reference = reference.changed(origin_quantiles=fit.inheritance.case_quantiles)
     stages = ModelStages(
         groups=fit.cohort.groups,
+        meanings=fit.cohort.meanings,
+        site=fit.cohort.site,
         recipes=fit.cohort.recipes,
         space=fit.data.space,
         preparation=fit.preparation,
@@ -238,9 +242,31 @@ def _with_spread_of_z(
     reference = stages.reference.changed(
         quantiles=group_quantiles(cohort, scores["z"]),
         adjusted_quantiles=adjusted,
+        above_limit=_above_limit(stages, cohort, scores),
         retest_limit=retest_limit(stages, changes),
     )
     return stages.changed(reference=reference)
+
+
+def _above_limit(
+    stages: ModelStages, cohort: Cohort, scores: pd.DataFrame
+) -> dict[str, tuple[int, int]]:
+    """Counted in the scores themselves, so that a reader of their table finds the same."""
+    z, limit = leading_z(stages, scores)
+    counts = {}
+    for label, group in enumerate(cohort.groups):
+        members = cohort.deriving & (cohort.labels == label) & z.notna()
+        if members.any():
+            counts[group] = (int((z > limit)[members].sum()), int(members.sum()))
+    return counts
+
+
+def _with_least_explained(stages: ModelStages, cohort: Cohort, scores: pd.DataFrame) -> ModelStages:
+    norms = stages.norms
+    if norms is None or norms.limits is None:
+        return stages
+    limits = norms.limits.changed(least_explained=least_explained(cohort, scores))
+    return stages.changed(norms=norms.changed(limits=limits))
 
 
 def _privacy(share: float, inheritance: Inheritance | None) -> Privacy:

@@ -15,7 +15,7 @@ from bidsssm.inputs.tables.numerals import is_missing_number
 from bidsssm.inputs.tables.table import Table
 
 # A column holds the age if "age" is joined only to these words, which "onset" is not among.
-_OF_THE_SCAN = "scan|pet|mri|imaging|visit|exam|study|session|acquisition|fdg"
+_OF_THE_SCAN = "scan|pet|mri|imaging|visit|exam|study|session|acquisition|injection|fdg"
 _OF_THE_PERSON = "patients?|subjects?|participants?|current|the|at|of|time|in"
 _ROUGH = "baseline|bl|entry|enrol+ment|inclusion|screening|range|interview"
 _WORDS = f"(?:{_OF_THE_SCAN}|{_OF_THE_PERSON}|{_ROUGH})*"

@@ -167,6 +167,7 @@ class _Scanners:
                 Site(
                     name=str(name) or ", ".join(self._signature(rows).values()),
                     signatures=tuple(self._signature(of_scanner) for _, of_scanner in scanners),
+                    is_pooled=name == POOLED and self.names[rows.index].nunique() > 1,
                 )
             )
         return Sites(known=tuple(known), told_by=tuple(self.told_by))

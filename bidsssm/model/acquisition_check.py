@@ -31,6 +31,7 @@ class Shift(Record):
 class ScanShift(NamedTuple):
     z: float
     effect: ScannerEffect
+    sds: float  # from the usual amount, of the effect that is furthest
 
     def judged(self, *, keeps_score: bool) -> QcResult:
         """A scan that `keeps_score` loses only its verdict, however large the shift."""
@@ -90,7 +91,7 @@ class AcquisitionCheck(Record):
         sds = excess / self.spread / max(1, expression / self.expression)
         shifts = excess * self.reach * np.interp(sds, _DOUBTFUL_SDS, (0, 1))
         plainest = np.where(shifts >= shifts.max() / 2, sds, 0).argmax()
-        return ScanShift(float(shifts.max()), self.effects[plainest])
+        return ScanShift(float(shifts.max()), self.effects[plainest], float(sds.max()))
 
     def subset(self, kept: Bools) -> Self:
         """For some of the model's columns."""

@@ -55,7 +55,7 @@ class Deviation:
     residual: Floats  # (p,) from what the controls other than this person predict
     leverage: float
     is_among: bool  # the controls, whose SD is then to be taken without this person
-    widening: float = 0  # the share of the norms' scanner spread that is added to each SD
+    is_widened: bool = False  # then the spread of simulated scanners is added to each SD
 
     @property
     def degrees(self) -> int:
@@ -65,7 +65,7 @@ class Deviation:
     def t(self) -> Floats:
         """(p,) NaN where nothing can be said."""
         limits = self.norms.limits
-        added = limits.scanner.columns if self.widening and limits and limits.scanner else 0
+        added = limits.scanner.columns if limits and limits.scanner else 0
         return self.standardised(self.residual, self.norms.sd, added)
 
     def standardised(
@@ -77,7 +77,9 @@ class Deviation:
             its_square = np.minimum(residual**2 / (1 + self.leverage), most_sds**2 * variance)
             squares = self.norms.degrees * variance - its_square
             variance = np.maximum(squares / self.degrees, _ROUNDING * variance)
-        variance = variance * (1 + self.leverage) + (self.widening * of_scanners) ** 2
+        variance = variance * (1 + self.leverage)
+        if self.is_widened:
+            variance = variance + of_scanners**2
         return residual / np.sqrt(variance)
 
     @cached_property

@@ -25,6 +25,7 @@ OF_OTHER_SCANNERS = frozenset(
     (PROVISIONAL, "other_scanner", "unknown_site", "unstated_site", "unknown_scanner")
 )
 ANY_AGE = (0, 125)
+_FEWEST_AGES = 3
 _AGE_STEP = 5
 _MOST_MADS = 6
 _MOST_YEARS_BEYOND = 15
@@ -66,9 +67,9 @@ def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | No
 
 
 def age_range(ages: Floats) -> Range | None:
-    """Rounded outward, so that neither end is a person's own. None unless most have an age."""
+    """Rounded outward, so that neither end is a person's own. None if too few have an age."""
     known = ages[np.isfinite(ages)]
-    if 2 * len(known) <= len(ages):
+    if len(known) < _FEWEST_AGES:
         return None
     # One slip of the keyboard must not open the model to every age.
     distances = np.abs(known - np.median(known))

@@ -47,6 +47,7 @@ class ReadingLimits(Record):
     outstanding: tuple[int, ...] = ()
     volumes: tuple[float, ...] = ()  # in ml, if the columns are regions
     scanner: ScannerSpread | None = None
+    least_explained: float | None = None  # of its findings, by patterns that account for a scan
 
     def p(self, strength: float) -> float:
         """The share of new controls who have a stronger deviation anywhere, of any kind.

@@ -126,6 +126,8 @@ class ModelStages(Record):
     `decision` and `reference`, in turn."""
 
     groups: tuple[str, ...] = Field(min_length=1)  # controls first
+    meanings: dict[str, str] = Field(default_factory=dict)  # of the groups, from a table's sidecar
+    site: str | None = None  # where it was derived
     recipes: tuple[Recipe, ...] = Field(min_length=1)
     space: FeatureSpace = Field(discriminator="kind")
     preparation: Preparation = Field(discriminator="kind")
@@ -171,6 +173,10 @@ class ModelStages(Record):
     @property
     def can_be_calibrated(self) -> bool:
         return len(self.patterns) == 1 and isinstance(self.reference, ControlReference)
+
+    @property
+    def has_score(self) -> bool:
+        return True
 
     @property
     def is_pattern(self) -> bool:

@@ -15,6 +15,8 @@ from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift,
 from bidsssm.model.eligibility import (
     PROVISIONAL,
 )
+from bidsssm.model.reading.scans import WIDENED, compare_scans, reading_columns
+from bidsssm.model.reading.widening import are_widened
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import against_controls, against_outcome
 from bidsssm.model.scan_review import review_scans
@@ -92,10 +94,15 @@ def score_with_held_out(
     is_held_out = results.index.isin(held_out.index)
     if isinstance(model.reference, ControlReference):
         is_held_out &= model.reference.held_out
+    widened = are_widened(model, checks, shifts)
+    for_readings = qc if widened is None else qc.assign(**{WIDENED: widened})
+    comparisons = compare_scans(model, data, facts, scores=for_readings, held_out=held_out)
+    readings = reading_columns(comparisons).join(for_readings.filter([WIDENED]))
     parts = [
         pd.DataFrame({"role": np.where(deriving, "derivation", "prospective")}),
         qc[["status"]],
         results,
+        readings,
         pd.DataFrame(figures),
         pd.DataFrame({"is_held_out": is_held_out}),
         qc.drop(columns="status"),

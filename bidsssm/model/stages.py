@@ -264,6 +264,8 @@ class ControlReference(Record):
     normal_limit: float
     quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     adjusted_quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    # In each group, how many were above their limit, and of how many.
+    above_limit: dict[str, tuple[int, int]] = Field(default_factory=dict)
     origin_quantiles: tuple[float, ...] = ()  # of the patients that a calibrated pattern came from
     mean_values: Array | None = None  # the controls' mean prepared values
     cutoff: float | None = None

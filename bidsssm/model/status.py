@@ -35,9 +35,13 @@ def codes_of(row: pd.Series) -> list[str]:
     return codes.split(",") if isinstance(codes, str) else []
 
 
-def is_provisional(row: pd.Series) -> bool:
+def is_true(row: pd.Series, column: str) -> bool:
     """Of one row of a scores table, which may have been read back as text."""
-    return str(row.get(PROVISIONAL)).lower() == "true"
+    return str(row.get(column)).lower() == "true"
+
+
+def is_provisional(row: pd.Series) -> bool:
+    return is_true(row, PROVISIONAL)
 
 
 def has_no_verdict(row: pd.Series) -> bool:

@@ -6,7 +6,9 @@ from scipy.special import logit
 
 from bidsssm.estimators.types import AnyArray
 from bidsssm.model.eligibility import PROVISIONAL
+from bidsssm.model.explanation import unexplained
 from bidsssm.model.privacy import QUANTILES
+from bidsssm.model.reference import z_limits
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ControlReference
 from bidsssm.model.status import without_verdict
@@ -14,6 +16,9 @@ from bidsssm.model.status import without_verdict
 ABOVE = "above"
 INCONCLUSIVE = "inconclusive"
 WITHIN = "within"
+LOW = "low"
+BORDERLINE = "borderline"
+HIGH = "high"
 # A score that this share of the patients stay under does not speak against the disease.
 COMMON = 0.1
 
@@ -36,10 +41,38 @@ def case_quantiles(model: ModelStages) -> tuple[float, ...]:
     return local or model.controls.origin_quantiles
 
 
+def leading_interval(model: ModelStages, scores: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """The ends of the 95% interval of the `leading_z`."""
+    if model.adjustment is None:
+        return scores["z_lower"], scores["z_upper"]
+    z = scores["z_adjusted"].astype(float)
+    lower, upper = z_limits(model.controls, z.to_numpy(), model.controls.count)
+    shift = scores.get("scanner_shift", 0 * z).astype(float)
+    return pd.Series(lower, z.index) - shift, pd.Series(upper, z.index) + shift
+
+
 def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
-    """A verdict holds across all that the scanner may have done to z, or it is inconclusive."""
-    if not isinstance(model.reference, ControlReference) or "z" not in scores:
+    """With all that is concluded from the scores and the readings."""
+    if "abnormal" not in scores:  # every scan was refused
         return scores
+    if isinstance(model.reference, ControlReference):
+        scores = _with_verdict_and_band(model, scores)
+    scores = scores.copy()
+    after_the_reading = scores.columns.tolist().index("explained") + 1
+    scores.insert(after_the_reading, "unexplained", unexplained(model, scores))
+    return scores
+
+
+def _bands(model: ModelStages, scores: pd.DataFrame) -> pd.Series:
+    """A score is borderline if its interval includes the upper limit of normal."""
+    _, limit = leading_z(model, scores)
+    lower, upper = leading_interval(model, scores)
+    bands = np.select([lower > limit, upper < limit], [HIGH, LOW], BORDERLINE)
+    return pd.Series(bands, index=scores.index, dtype=object)
+
+
+def _with_verdict_and_band(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
+    """A verdict holds across all that the scanner may have done to z, or it is inconclusive."""
     z, _ = leading_z(model, scores)
     shift = scores.get("scanner_shift", 0 * z).astype(float)
     lowest = _verdicts(model, scores, -shift)
@@ -50,6 +83,7 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
     after_status = scores.columns.tolist().index("status") + 1
     scores = scores.copy()
     scores.insert(after_status, "verdict", verdict.mask(is_withheld))
+    scores.insert(after_status + 1, "band", _bands(model, scores).mask(is_withheld))
     scores[PROVISIONAL] = scores[PROVISIONAL].eq(True) & ~is_withheld
     return scores
 

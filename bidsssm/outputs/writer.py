@@ -38,6 +38,17 @@ SCORE_COLUMNS = {
         "above or within the normal limit, or inconclusive if the score is common in both groups; "
         "n/a where the model gives none."
     ),
+    "band": (
+        "high or low if the whole interval of z is above or below the normal limit, and otherwise "
+        "borderline."
+    ),
+    "abnormal": "Whether the scan differs significantly from the controls anywhere.",
+    "abnormal_p": "The share of new controls who have a deviation as strong as its strongest.",
+    "explained": "The share of the change in the findings that the model's patterns account for.",
+    "unexplained": "Whether the scan shows something that the model's patterns do not account for.",
+    "reading_widened": (
+        "Whether the limits of the findings were widened by the usual difference between scanners."
+    ),
     "provisional": (
         "Whether the result is of a scanner that the model does not know. Calibration removes this."
     ),

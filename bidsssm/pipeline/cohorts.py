@@ -32,6 +32,7 @@ from bidsssm.inputs.features.templates import TemplateSource, template_source, w
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.identity import StatedPerson, check_identities
 from bidsssm.inputs.masks_and_atlases import read_masks
+from bidsssm.inputs.meanings import category_meanings, group_meanings
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.site_assignment import (
     acquisition_facts,
@@ -170,6 +171,8 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         left_out=without_data | people.roster.left_out | siteless,
         notes=tuple(notes),
         masks=masks,
+        meanings=group_meanings(settings, facts),
+        category_meanings=category_meanings(people.facts, facts),
     )
     return AnalysisInputs(name, method, settings, cohort, sets, origin, site_records)
 

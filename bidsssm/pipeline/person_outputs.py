@@ -17,18 +17,18 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.identifiers import Key
-from bidsssm.model.deviation import Deviation
+from bidsssm.model.reading.scans import Comparison
 from bidsssm.outputs.naming import Names
 from bidsssm.outputs.writer import write_deviation, write_person_scores
 from bidsssm.pipeline.memory import DRAWING_GB
 from bidsssm.pipeline.normalised_scans import write_normalised
-from bidsssm.pipeline.score import Batch, ScoredScans, deviations, flag_follow_ups
+from bidsssm.pipeline.score import Batch, ScoredScans, comparisons, flag_follow_ups
 from bidsssm.pipeline.steps import Step, Workspace, span
 from bidsssm.report.pages import PersonPage
 from bidsssm.report.parts import write_table
-from bidsssm.report.sections.person import person_page
-from bidsssm.report.sections.person_result import PersonResult
-from bidsssm.report.sections.score_line import outcome_line
+from bidsssm.report.person.page import person_page
+from bidsssm.report.person.result import PersonResult
+from bidsssm.report.person.score_line import outcome_line
 
 
 class EarlierScores(NamedTuple):
@@ -62,10 +62,10 @@ def _write_people(workspace: Workspace, earlier_by_model: list[EarlierScores]) -
     for scored, earlier in zip(workspace.upstream[0].load("scored"), earlier_by_model, strict=True):
         model = scored.scans.model
         scored = replace(scored, scores=flag_follow_ups(model, scored.scores, earlier.staying))
-        maps = deviations(scored)
-        _write_scans(root, scored, maps, workspace.store)
+        compared = comparisons(scored)
+        _write_scans(root, scored, compared, workspace.store)
         rows = _rows_by_scan(scored, earlier)
-        for person, result in _latest_results(scored, rows, maps, workspace.store):
+        for person, result in _latest_results(scored, rows, compared, workspace.store):
             by_person[person].append(result)
         for key in [*scored.scans.keys, *scored.scans.refused]:
             outcomes.append(ScanOutcome(outcome_line(model, rows[key]), rows[key]["status"]))
@@ -74,8 +74,15 @@ def _write_people(workspace: Workspace, earlier_by_model: list[EarlierScores]) -
     workspace.results.save("outcomes", outcomes)
 
 
+def only_result(scored: ScoredScans, store: ScanStore) -> tuple[str, PersonResult]:
+    """Of one person, with no output folder and so no earlier visit."""
+    rows = _rows_by_scan(scored, EarlierScores([], []))
+    (result,) = _latest_results(scored, rows, comparisons(scored), store)
+    return result
+
+
 def _write_scans(
-    root: Path, scored: ScoredScans, maps: list[Deviation | None], store: ScanStore
+    root: Path, scored: ScoredScans, compared: list[Comparison], store: ScanStore
 ) -> None:
     scans = scored.scans
     model = scans.model
@@ -83,9 +90,9 @@ def _write_scans(
     of_refused: list[list[str]] = [[] for _ in scans.refused]
     write_person_scores(root, model, scored.scores, facts=scans.facts, sources=sources + of_refused)
     write_normalised(root, scans.sets, scored.scores, store)
-    for key, deviation, uris in zip(scans.keys, maps, sources, strict=True):
-        if deviation and isinstance(model.space, VoxelSpace):
-            write_deviation(root, model, key, deviation, uris)
+    for key, comparison, uris in zip(scans.keys, compared, sources, strict=True):
+        if comparison.deviation and isinstance(model.space, VoxelSpace):
+            write_deviation(root, model, key, comparison.deviation, uris)
 
 
 def _page(root: Path, person: str, results: list[PersonResult]) -> PersonPage:
@@ -100,7 +107,7 @@ def _page(root: Path, person: str, results: list[PersonResult]) -> PersonPage:
 
 
 def _latest_results(
-    scored: ScoredScans, rows: dict[Key, pd.Series], maps: list[Deviation | None], store: ScanStore
+    scored: ScoredScans, rows: dict[Key, pd.Series], compared: list[Comparison], store: ScanStore
 ) -> Iterator[tuple[str, PersonResult]]:
     """Of the last scan that this run has scored of each person, among all of their sessions."""
     scans = scored.scans
@@ -121,7 +128,7 @@ def _latest_results(
                 facts=scans.facts.iloc[row],
                 scan=(scored.data, row),
                 volume=scans.sets[0].volume(row, store),
-                deviation=maps[row],
+                comparison=compared[row],
             )
         yield person, result
 
@@ -149,7 +156,9 @@ def _rows_by_scan(scored: ScoredScans, earlier: EarlierScores) -> dict[Key, pd.S
         if key not in rows:
             rows[key] = old
         elif _is_same_scan(old, rows[key]):
-            rows[key] = old.combine_first(rows[key].filter(["scan_date", "scanner"]))
+            # The row of an earlier release lacks some columns.
+            lacking = rows[key].index.difference(old.index)
+            rows[key] = old.combine_first(rows[key].filter([*lacking, "scan_date", "scanner"]))
         else:
             cause = "is not the scan that the group level scored into this output folder"
             remedy = "Rerun the group level, or score into another folder."

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import SITE, Measurements
+from bidsssm.core.cohort import Measurements
 from bidsssm.core.errors import listing
 from bidsssm.core.reasons import reason
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
-from bidsssm.model.covariates import covariate_matrix, strange_covariates
-from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
-from bidsssm.model.norms import Norms
+from bidsssm.model.reading.scans import Comparison, compare_scans
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, score_scans
@@ -109,40 +107,12 @@ def flag_follow_ups(
     return with_doubt(scores, scores.index.intersection(tainted), reason("partly_in_sample"))
 
 
-def deviations(scored: ScoredScans) -> list[Deviation | None]:
-    """For each scan that was not refused. One that is declined, or from a strange scanner, or
-    whose covariates are unlike the controls', has none."""
+def comparisons(scored: ScoredScans) -> list[Comparison]:
+    """With the controls, of each scan that was not refused."""
     scans = scored.scans
+    if scored.data is None:
+        return []
     model = scans.model
-    if scored.data is None or model.norms is None:
-        return [None] * len(scans.keys)
     known, _ = recognise(model, scored.data, np.array([person for person, _ in scans.keys]))
-    controls = _among_the_controls(model.norms, known, scans.facts)
-    strange = strange_covariates(model.adjustment, scans.facts) if model.adjustment else {}
-    knows_its_sites = bool(model.sites.known) and not model.sites.confounded
-    maps: list[Deviation | None] = []
-    for row, site in enumerate(scans.facts[SITE]):
-        is_foreign = knows_its_sites and pd.isna(site)
-        if is_foreign or row in strange or scored.scores.at[row, "status"] == "declined":
-            maps.append(None)
-        else:
-            facts = scans.facts.iloc[[row]]
-            values = scored.data.rows[row]
-            (design,) = covariate_matrix(model.norms.levels, facts)
-            maps.append(
-                None
-                if np.isnan(design).any()
-                else deviation_of(model.norms, values, design, is_among=row in controls)
-            )
-    return maps
-
-
-def _among_the_controls(norms: Norms, known: pd.DataFrame, facts: pd.DataFrame) -> set[int]:
-    """The rows that can be taken out of the norms, as they went into them just so."""
-    if "is_control" not in known:
-        return set()
-    is_among = (known["is_control"] == 1).to_numpy()
-    if "covariate_mark" in known:
-        marks = covariate_marks(norms, facts)[known.index]
-        is_among = is_among & np.isclose(marks, known["covariate_mark"])
-    return set(known.index[is_among])
+    compared = compare_scans(model, scored.data, scans.facts, scores=scored.scores, held_out=known)
+    return list(compared)

@@ -1,27 +1,28 @@
-"""Slices of maps and of scans. The person's left is always on the left."""
+"""Maps on slices and on the cortex. The person's left is always on the left."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from nibabel.affines import apply_affine
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from bidsssm.core.figure_style import FigureStyle
-from bidsssm.core.spaces import Canvas, Grid, plane_points, preview, view_centre
-from bidsssm.estimators.types import AnyArray, Floats
+from bidsssm.core.spaces import Canvas, Grid, nearest_voxels, view_centre
+from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.images.atlases import icbm152
-from bidsssm.images.registration import sample
-from bidsssm.report.charts import INK, UNDERLAY, data_uri, shortened
-from bidsssm.report.parts import BrainMap, Layer, ScanStack, ScanViews
+from bidsssm.report.charts import INK, UNDERLAY, shortened
+from bidsssm.report.cuts import HEIGHT_MM, Cut, plane_of, values_at
+from bidsssm.report.parts import BrainMap, Layer
 from bidsssm.report.surfaces import ASPECT, VIEWS, View, view_of
 
 # (axis, mm) for an MNI brain
@@ -31,45 +32,14 @@ _MAP_CUTS = (
 )
 _ROW_CUTS = (((2, -26), (2, -14), (2, 2), (2, 28), (2, 44), (0, -6)),)
 _MNI_CENTRE = (0, -17, 8)
-_ROWS = slice(8, 194)
-_NARROW = slice(21, 180)
-_HEIGHT_MM = _ROWS.stop - _ROWS.start
+_FURTHEST_MM = 10
+_UNEXAMINED = 0.55  # of the light
 _MASK_COLOUR = (0, 158, 115)
-_OUTLINE_COLOUR = (255, 170, 0)
 _WIDTH_INCHES = 7.1  # two columns of a journal
 _MARGIN = 0.1  # for the colour bar, as a share of the width
 _GAP = 0.17  # for labels, in inches
 _PATTERN_REACH = 3.0  # the same in every figure, so that patterns can be compared
 _MAP_INCHES = _WIDTH_INCHES * (1 - _MARGIN)
-
-
-class Cut(NamedTuple):
-    """A slice at `mm` on an axis: 0 is sagittal, 1 coronal and 2 axial."""
-
-    axis: int
-    mm: float
-
-    @property
-    def columns(self) -> slice:
-        return _NARROW if self.axis else _ROWS
-
-    @property
-    def width_mm(self) -> int:
-        return int(self.columns.stop - self.columns.start)
-
-    @property
-    def label(self) -> str:
-        return f"{'xyz'[self.axis]} = {self.mm:g}"
-
-
-def _plane(centre: Floats, cut: Cut) -> Floats:
-    """(rows, columns, 3) points, with the top row first."""
-    return plane_points(centre, *cut, step=1)[_ROWS, cut.columns][::-1]
-
-
-def _at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:
-    values = sample(volume, grid, points.reshape(-1, 3)).reshape(points.shape[:-1])
-    return np.where(np.isnan(values), 0, values)
 
 
 @cache
@@ -88,14 +58,15 @@ def _width_mm(row: list[Cut]) -> int:
 
 
 def _cuts(block: BrainMap, style: FigureStyle) -> list[list[Cut]]:
-    asked = []
+    midline = view_centre(block.canvas.grid)[0]
+    asked = [Cut(axis, peak[axis], midline) for peak in block.peaks for axis in (2, 1, 0)]
     for axis, places in ((2, style.z), (1, style.y), (0, style.x)):
-        asked += [Cut(axis, mm) for mm in places]
+        asked += [Cut(axis, mm, midline) for mm in places]
     if asked:
         return [asked[at : at + 6] for at in range(0, len(asked), 6)]
     shift = view_centre(block.canvas.grid) - _MNI_CENTRE
     usual = _MAP_CUTS if len(block.layers) == 1 else _ROW_CUTS
-    return [[Cut(axis, mm + shift[axis]) for axis, mm in row] for row in usual]
+    return [[Cut(axis, mm + shift[axis], midline) for axis, mm in row] for row in usual]
 
 
 @dataclass(frozen=True)
@@ -155,11 +126,11 @@ def _slices_row(
 ) -> AnyArray:
     """RGB pixels of the slices, side by side."""
     centre = view_centre(block.canvas.grid)
-    size = round(per_mm * _width_mm(cuts)), round(per_mm * _HEIGHT_MM)
-    points = np.hstack([_plane(centre, cut) for cut in cuts], dtype=np.float32)
-    sampled = partial(_at, points, grid=painted.grid)
+    size = round(per_mm * _width_mm(cuts)), round(per_mm * HEIGHT_MM)
+    points = np.hstack([plane_of(centre, cut) for cut in cuts], dtype=np.float32)
+    sampled = partial(values_at, points, grid=painted.grid)
     if block.in_mni:
-        t1 = _resized(_at(points, *anatomy()), size)
+        t1 = _resized(values_at(points, *anatomy()), size)
         grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1)
     else:
         grey = np.where(_resized(sampled(painted.inside), size) > 0.5, 0.8, 1)
@@ -167,16 +138,57 @@ def _slices_row(
 
 
 def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
-    def picture(view: View) -> AnyArray:
-        # A gyrus that just leaves the mask takes its neighbours' colour, or it would look spared.
-        inside = _at(view.points, painted.inside, painted.grid).clip(0.02)
+    nearest = _NearestVoxels.of(painted)
+
+    def picture(name: str) -> AnyArray:
+        view = view_of(name, width // len(VIEWS))
+        voxels, is_examined = nearest.to(VIEWS[name][0], view)
 
         def sampled(volume: Floats) -> Floats:
-            return _at(view.points, volume, painted.grid) / inside * view.is_cortex
+            return volume[voxels] * (is_examined & view.is_cortex)
 
-        return painted.over(view.picture(view.light, background=1), sampled, view.picture, palette)
+        light = view.light * np.where(is_examined | ~view.is_cortex, 1, _UNEXAMINED)
+        return painted.over(view.picture(light, background=1), sampled, view.picture, palette)
 
-    return np.hstack([picture(view_of(name, width // len(VIEWS))) for name in VIEWS])
+    return np.hstack([picture(name) for name in VIEWS])
+
+
+class _NearestVoxels:
+    """Each vertex takes the nearest voxel of the mask.
+
+    A mask leaves out the dimmest cortex, so the worst-affected gyri would otherwise look spared.
+    """
+
+    def __init__(self, mask: Bools, grid: Grid) -> None:
+        self.mask = mask
+        self.grid = grid
+        self.edge = np.argwhere(mask & ~ndimage.binary_erosion(mask))
+        self.tree = KDTree(grid.millimetres(self.edge), balanced_tree=False)
+        self.by_hemisphere: dict[str, tuple[tuple[Ints, ...], Bools]] = {}
+
+    @classmethod
+    def of(cls, painted: _Painted) -> "_NearestVoxels":
+        return _nearest_voxels_of(np.packbits(painted.inside > 0).tobytes(), painted.grid)
+
+    def to(self, hemisphere: str, view: View) -> tuple[tuple[Ints, ...], Bools]:
+        """The voxel of each vertex, and whether that is near enough."""
+        if hemisphere not in self.by_hemisphere:
+            coordinates = apply_affine(np.linalg.inv(self.grid.matrix), view.points).T
+            indices, is_on_grid = nearest_voxels(self.grid, coordinates)
+            voxels = np.array(indices)
+            is_near = is_on_grid & self.mask[indices]
+            outside = ~is_near
+            distances, nearest = self.tree.query(view.points[outside])
+            voxels[:, outside] = self.edge[nearest].T
+            is_near[outside] = distances <= _FURTHEST_MM
+            self.by_hemisphere[hemisphere] = tuple(voxels), is_near
+        return self.by_hemisphere[hemisphere]
+
+
+@lru_cache(maxsize=4)
+def _nearest_voxels_of(packed_mask: bytes, grid: Grid) -> _NearestVoxels:
+    bits = np.unpackbits(np.frombuffer(packed_mask, np.uint8), count=int(np.prod(grid.shape)))
+    return _NearestVoxels(bits.reshape(grid.shape) > 0, grid)
 
 
 @dataclass(frozen=True)
@@ -212,38 +224,44 @@ class _Sheet:
         edges = np.cumsum([0, *(cut.width_mm for cut in row)]) * _MAP_INCHES / mm_wide
         spans = list(zip(pairwise(edges), row, strict=True))
         for (left, right), cut in spans:
-            self.write((left + right) / 2, bottom - 0.11, cut.label.replace("-", "−"))
+            self.write((left + right) / 2, bottom - 0.11, cut.label)
         y = bottom + 0.88 * self.row_height
         for (left, right), cut in spans:
             sides = "LR" if cut.axis else "PA"
             for x, side in zip((left + 0.08, right - 0.08), sides, strict=True):
                 self.write(x, y, side, 6.5, "#57606a")
 
+    def number_peaks(self, block: BrainMap, row: int, bottom: float, mm_wide: int) -> None:
+        """A row has the three slices of each of two peaks."""
+        width = _width_mm([Cut(axis, 0) for axis in range(3)]) * _MAP_INCHES / mm_wide
+        for place, _ in enumerate(block.peaks[2 * row : 2 * row + 2]):
+            self.write(place * width + 0.06, bottom + 0.02, str(2 * row + place + 1), 10)
+
     def add_colour_bar(self, scale: ScalarMappable, label: str, top: float) -> None:
         bottom = top - 0.92 * self.row_height
         place = (
-            1 - 0.85 * _MARGIN,
+            1 - 0.92 * _MARGIN,
             bottom / self.height,
             0.013,
             0.84 * self.row_height / self.height,
         )
         bar = self.figure.colorbar(scale, self.figure.add_axes(place))
         bar.ax.tick_params(labelsize=6.5, length=2, pad=1)
-        bar.set_label(label, fontsize=7, labelpad=1)
+        bar.set_label(label, fontsize=7, labelpad=3)
 
 
 def _palette(layer: Layer | None, style: FigureStyle) -> AnyArray:
     """(256, 3) bytes of RGB. With no layer, all are the mask's colour."""
     if layer is None:
         return np.tile(_MASK_COLOUR, (256, 1))
-    return np.asarray(colormaps[style.colours](np.arange(256), bytes=True)[:, :3])
+    return np.asarray(colormaps[layer.colours or style.colours](np.arange(256), bytes=True)[:, :3])
 
 
 def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
     """Each layer under the one before, as rows of slices or one row of surfaces."""
     cuts = [[]] if block.on_surface else _cuts(block, style)
-    mm_wide = max(_ROWS.stop * 3, *map(_width_mm, cuts))
-    aspect = ASPECT / len(VIEWS) if block.on_surface else _HEIGHT_MM / mm_wide
+    mm_wide = max(3 * Cut(0, 0).columns.stop, *map(_width_mm, cuts))
+    aspect = ASPECT / len(VIEWS) if block.on_surface else HEIGHT_MM / mm_wide
     row_height = _MAP_INCHES * aspect
     layers: Sequence[Layer | None] = block.layers or [None]
     has_headings = len(layers) > 1
@@ -266,54 +284,10 @@ def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
                 per_mm = _MAP_INCHES * dpi / mm_wide
                 sheet.add_row(_slices_row(painted, row, block, palette, per_mm), bottom)
                 sheet.label_slices(row, bottom, mm_wide)
+                sheet.number_peaks(block, at, bottom, mm_wide)
         if layer:
-            scale = ScalarMappable(Normalize(-painted.reach, painted.reach), style.colours)
+            scale = ScalarMappable(
+                Normalize(-painted.reach, painted.reach), layer.colours or style.colours
+            )
             sheet.add_colour_bar(scale, layer.scale_label, top)
     return sheet.figure
-
-
-def draw_scan_stack(block: ScanStack) -> list[tuple[str, list[tuple[str, str]]]]:
-    """For each direction, its slices through the brain, each with its label."""
-    volume = np.nan_to_num(block.volume).astype(np.float32)
-    centre = view_centre(block.grid)
-    top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
-
-    def picture(cut: Cut) -> str:
-        values = _at(_plane(centre, cut)[::2, ::2], volume, block.grid)
-        shade = 255 - 255 * (values / top).clip(0, 1)
-        content = io.BytesIO()
-        Image.fromarray(shade.astype(np.uint8)).save(content, "jpeg", quality=88)
-        return data_uri(content.getvalue(), "jpeg")
-
-    places = {2: range(64, -66, -4), 1: range(80, -84, -4), 0: range(-64, 68, 4)}
-    stacks = []
-    for axis, offsets in places.items():
-        cuts = [Cut(axis, centre[axis] + mm) for mm in offsets]
-        slices = [(cut.label, picture(cut)) for cut in cuts]
-        stacks.append(("sided" if axis else "sagittal", slices))
-    return stacks
-
-
-def draw_scan_views(block: ScanViews) -> list[list[str]]:
-    """For each scan its views: sagittal and axial on a sheet, and all three for one scan alone."""
-    alone = len(block.previews) == 1
-    zoom = 4 if alone else 1
-    axes = (0, 1, 2) if alone else (0, 2)
-    thickness = 2 if alone else 1
-    grid = block.canvas.grid
-    size = (zoom * block.previews.shape[-1],) * 2
-    masks = [
-        np.asarray(Image.fromarray(view).resize(size, Image.Resampling.BICUBIC)) > 127
-        for view in preview(block.canvas.mask, grid, grid)
-    ]
-    outlines = [mask & ~ndimage.binary_erosion(mask, iterations=thickness) for mask in masks]
-
-    def picture(views: AnyArray, axis: int) -> str:
-        grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)
-        pixels = np.array(grey.convert("RGB"))
-        pixels[outlines[axis]] = _OUTLINE_COLOUR
-        content = io.BytesIO()
-        Image.fromarray(pixels[::-1]).save(content, "jpeg", quality=88, subsampling=0)
-        return data_uri(content.getvalue(), "jpeg")
-
-    return [[picture(views, axis) for axis in axes] for views in block.previews]

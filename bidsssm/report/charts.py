@@ -143,6 +143,7 @@ def _colours(panel: Panel) -> dict[Any, str]:
         value: MUTED if value in panel.muted else next(palette)
         for value in panel.table.frame[panel.by].unique()
     }
+    colours |= panel.colours
     return {value: colour for value, colour in colours.items() if value in shown}
 
 
@@ -332,7 +333,7 @@ def _profile(axes: Axes, panel: ProfilePanel, frame: pd.DataFrame) -> None:
         for side in frame["side"].unique()
     }
     if frame["limit"].notna().any():
-        handles["limit"] = Line2D([], [], color=INK, linewidth=0.8, linestyle="--")
+        handles["upper limit of normal"] = Line2D([], [], color=INK, linewidth=0.8, linestyle="--")
     axes.legend(
         handles.values(),
         handles,
@@ -365,7 +366,7 @@ def _y_lines(axes: Axes, lines: dict[str, float]) -> None:
         # In the margin, where no point can be, and away from the other line's label.
         side = "bottom" if y == max(lines.values()) else "top"
         place = side if len(lines) > 1 else "center"
-        label = name.replace(" limit", "\nlimit")
+        label = textwrap.fill(name, 11)
         axes.annotate(label, (1, y), (3, 0), ("axes fraction", "data"), va=place, **_NOTE)
 
 

@@ -114,7 +114,7 @@ def chapter_of(
         if isinstance(block, str):
             return {"kind": "text", "text": block}
         if isinstance(block, ResultTable):
-            return _table(block) if block.shown and len(block.frame) else None
+            return _table(block) if block.shown and len(block.shown_frame) else None
         if isinstance(block, ResultMap):
             return None
         stem = file_stem(name, block.title, stems)
@@ -153,8 +153,8 @@ def _effort(block: Picture) -> int:
 
 
 def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
-    from bidsssm.report.brains import draw_scan_stack, draw_scan_views
     from bidsssm.report.figures import PAGE_DPI, PRINT_DPI, figure_of, rendered
+    from bidsssm.report.scan_pictures import draw_scan_stack, draw_scan_views
 
     if isinstance(block, ScanViews):
         scans = zip(block.labels, block.doubtful, draw_scan_views(block), strict=True)
@@ -178,7 +178,7 @@ def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
 
 
 def _table(table: ResultTable) -> dict[str, Any]:
-    whole = table.frame if table.display is None else table.display
+    whole = table.shown_frame
     frame = whole.head(table.shown).dropna(axis=1, how="all")
     columns = [_cells(column, str(name)) for name, column in frame.items()]
     return {
@@ -277,19 +277,19 @@ def methods_text(chapters: list[Chapter]) -> str:
 class PersonPage:
     person: str
     facts: dict[str, str]
-    main: Chapter  # the pictures that all models share
-    chapters: list[Chapter]
-    briefs: list[tuple[str, str]]  # each model's result and what it means, in a few words
+    chapter: Chapter  # its summary is the impression
 
 
-def participant_page(page: PersonPage, provenance: dict[str, str]) -> str:
+def participant_page(page: PersonPage, date: str) -> str:
     template = _templates().get_template("participant.html")
-    return template.render(
-        title=page.person, provenance=provenance, version=__version__, **vars(page)
-    )
+    return template.render(title=page.person, date=date, version=__version__, **vars(page))
+
+
+def in_a_frame(page: str) -> str:
+    """For a notebook, whose style the report's must leave alone."""
+    style = "width: 100%; height: 640px; border: 0"
+    return f'<iframe srcdoc="{escape(page)}" style="{style}"></iframe>'
 
 
 def notebook_page(chapter: Chapter) -> str:
-    """In a frame, so that the report's style leaves the notebook's alone."""
-    page = escape(group_page(chapter.name, [chapter], {}, ""))
-    return f'<iframe srcdoc="{page}" style="width: 100%; height: 640px; border: 0"></iframe>'
+    return in_a_frame(group_page(chapter.name, [chapter], {}, ""))

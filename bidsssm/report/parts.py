@@ -30,6 +30,10 @@ class ResultTable:
     display: pd.DataFrame | None = None  # how the report words it, if not as it is
     nodes: "ResultTable | None" = None  # of a matrix
 
+    @property
+    def shown_frame(self) -> pd.DataFrame:
+        return self.frame if self.display is None else self.display
+
 
 @dataclass(frozen=True, eq=False)
 class ResultMap:
@@ -57,6 +61,7 @@ class _Axes:
     where: dict[str, object] = field(default_factory=dict)  # only the rows with these values
     by: str | None = None  # the column whose values each get a colour
     muted: tuple[str, ...] = ()  # values of `by` that are grey
+    colours: dict[str, str] = field(default_factory=dict)  # of values that have their own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +156,7 @@ class Layer:
     faint: AnyArray | None = None
     reach: float | None = None  # of the colours; None suits the values
     label: str = ""
+    colours: str | None = None  # a colour map of Matplotlib, if not the study's
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +169,7 @@ class BrainMap:
     in_mni: bool
     layers: tuple[Layer, ...] = ()
     on_surface: bool = False
+    peaks: tuple[Floats, ...] = ()  # places in mm, each to be shown in three planes
 
 
 @dataclass(frozen=True)
@@ -173,6 +180,8 @@ class ScanStack:
     caption: str
     volume: Floats
     grid: Grid
+    start: Floats | None = None  # the place in mm that it opens at
+    outlined: Floats | None = None  # a volume, of which the parts that are 1 are outlined
 
 
 @dataclass(frozen=True)

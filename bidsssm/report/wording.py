@@ -49,6 +49,19 @@ def joined(items: Iterable[object]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def capitalised(text: str) -> str:
+    """The rest of it keeps its capitals."""
+    return text[:1].upper() + text[1:]
+
+
+def signed(value: float | None, unit: str = "", digits: int = 0) -> str | None:
+    """With a plus or a true minus sign, unless it rounds to zero. None if there is no value."""
+    if value is None or math.isnan(value):
+        return None
+    text = f"{value:+.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
+    return text.replace("-", "−") + unit
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

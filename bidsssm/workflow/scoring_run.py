@@ -112,7 +112,7 @@ class ScoringRun:
             results = executor.results(step)
             job.stage(results.files)
             for page in results.load("pages"):
-                html = participant_page(page, self.record.provenance())
+                html = participant_page(page, self.record.provenance()["Date"])
                 write_bytes(html.encode(), job.staged / f"{page.person}.html")
             outcomes += results.load("outcomes")
         return sorted(outcomes)

@@ -544,3 +544,18 @@ def test_a_calibration_heeds_the_column_that_its_origin_did(
     calibrated = model_of(controls, local.assign(**local_columns), group_column="group", **keys)
     scores = scores_of(calibrated.model, visitors[0][:3], camera=["Z", "A", "C"])
     assert scores["provisional"].tolist() == [True, not local_columns, not local_columns]
+
+
+def test_a_few_controls_ages_are_enough_for_the_rule(home, visitors):
+    images, facts = home
+    model = model_of(images, facts.assign(age=facts["age"][:8]), **PD, **QUICK).model
+    assert scores_of(model, visitors[0][:1], age=8)["reason_codes"].item() == "other_age"
+
+
+def test_a_scanner_that_had_to_be_pooled_gives_provisional_verdicts(home, visitors):
+    images, facts = home
+    facts = facts.assign(scanner=["A"] * 24 + ["B"] * 4 + ["C"] * 4)
+    model = model_of(images, facts, **PD, **QUICK).model
+    scores = scores_of(model, visitors[0][:2], scanner=["A", "B"])
+    assert scores["provisional"].tolist() == [False, True]
+    assert scores["site"].tolist() == ["A", "small sites"]

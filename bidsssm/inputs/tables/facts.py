@@ -44,7 +44,7 @@ SITE_HEADERS = (
     *(
         f"{word}{ending}"
         for word in ("site", "scanner", "centre", "center")
-        for ending in ("", "id", "name", "code")
+        for ending in ("", "id", "name", "code", "number", "no")
     ),
     *("hospital", "hospitalname", "institution", "studysite", "studycentre", "studycenter"),
     "scannertype",

@@ -207,5 +207,5 @@ def _as_places(regions: list[Region]) -> tuple[Region, ...]:
         name = region.lobe if region.lobe and len(in_its_lobe) > 1 else region.name
         sides.setdefault(name, set()).add(region.side)
     return tuple(
-        Region(name, BOTH if len(found) > 1 else found.pop()) for name, found in sides.items()
+        Region(name, BOTH if len(each) > 1 else each.pop()) for name, each in sides.items()
     )

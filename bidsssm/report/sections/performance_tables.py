@@ -101,7 +101,9 @@ def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> R
 
 def limit_name(model: FittedModel) -> str:
     """The group of a one-group pattern need not be healthy."""
-    return "95% limit" if len(model.groups) == 1 and model.origin is None else "normal limit"
+    return (
+        "95% limit" if len(model.groups) == 1 and model.origin is None else "upper limit of normal"
+    )
 
 
 def split_text(fit: MethodFit[Any]) -> str:

@@ -7,7 +7,9 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import (
     ControlReference,
 )
-from bidsssm.model.status import is_provisional
+from bidsssm.model.status import is_provisional, is_true
+from bidsssm.model.verdicts import BORDERLINE
+from bidsssm.report.person.diagnosis import LIKE_NONE
 from bidsssm.report.sections.performance_tables import limit_name
 from bidsssm.report.wording import (
     chance_text,
@@ -21,6 +23,8 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
     if row["status"] == "declined":
         return f"{who}, {model.name}: declined: {row['reason']}"
     results = [row[name] for name in ("decision", "verdict") if pd.notna(row.get(name))]
+    if "decision" in row and is_true(row, "unexplained"):
+        results = [LIKE_NONE]
     if is_provisional(row):
         results = [f"{word} (provisional)" for word in results] or ["provisional"]
     reference = model.reference if isinstance(model.reference, ControlReference) else None
@@ -30,6 +34,8 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
     if reference and reference.sd:
         limit = row.get("normal_limit", reference.normal_limit)
         results.append(f"z = {row['z']:.2f} ({limit_name(model)} {limit:.2f})")
+    if row.get("band") == BORDERLINE:
+        results.append(BORDERLINE)
     if reference and reference.probability and pd.notna(row.get("verdict")):
         prior = prior_text(reference.probability.prevalence)
         results.append(f"probability {chance_text(row['probability'])} at {prior}")
@@ -38,10 +44,18 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
             "predicted "
             f"{with_interval(row['predicted'], row[['predicted_lower', 'predicted_upper']])}"
         )
-    result = ", ".join(results) or (
-        f"score {row['score']:.3g}" if "score" in row else "no decision"
-    )
+    if not results and model.has_score:
+        results.append(f"score {row['score']:.3g}" if "score" in row else "no decision")
+    result = "; ".join(filter(None, [", ".join(results), _reading_text(model, row)]))
     doubt = f"; flagged: {row['reason']}" if row["status"] == "flagged" else ""
     if model.found is None and not model.sites.confounded:
         doubt += "; the model is untested"
     return f"{who}, {model.name}: {result}{doubt}"
+
+
+def _reading_text(model: FittedModel, row: pd.Series) -> str:
+    if pd.isna(row.get("abnormal")):
+        return "" if model.has_score else "no reading"
+    if not is_true(row, "abnormal"):
+        return "no significant finding"
+    return "abnormal scan, not explained" if is_true(row, "unexplained") else "abnormal scan"

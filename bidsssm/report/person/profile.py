@@ -11,7 +11,7 @@ from bidsssm.model.privacy import QUANTILES
 from bidsssm.model.stages import (
     ClassReference,
 )
-from bidsssm.report.sections.person_result import JudgedZ, PersonResult
+from bidsssm.report.person.result import JudgedZ, PersonResult
 
 _QUANTILE_COLUMNS = ["q05", "q25", "q50", "q75", "q95"]
 

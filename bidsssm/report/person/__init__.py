@@ -1,0 +1,1 @@
+"""One person's page, in the order of a clinical report."""

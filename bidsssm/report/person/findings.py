@@ -1,0 +1,205 @@
+"""A reading in words and tables: whether a scan is abnormal, where, and by how much."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.features import FileRecipe
+from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
+from bidsssm.model.norms import ReadingLimits
+from bidsssm.model.reading.anatomy import Region
+from bidsssm.model.reading.findings import Finding
+from bidsssm.model.reading.scans import Reading
+from bidsssm.model.reading.statistics import LOWER
+from bidsssm.model.schema import FittedModel
+from bidsssm.report.parts import ResultTable
+from bidsssm.report.wording import capitalised, joined, signed
+
+FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent", "found_as")
+_MOST_PLACES = 4
+_MOST_WORDED = 3
+_QUANTITIES = {"pet": "uptake", "cbf": "perfusion", "asl": "perfusion", "probseg": "tissue volume"}
+_OUTSIDE_THE_ATLAS = "brain, outside the named regions"
+
+
+def quantity_of(model: FittedModel) -> str:
+    recipe = model.recipes[0]
+    suffix = recipe.entities.get("suffix", "") if isinstance(recipe, FileRecipe) else ""
+    return _QUANTITIES.get(suffix, "the signal")
+
+
+def _place_text(places: tuple[Region, ...], side: str) -> str:
+    """As in "the left parietal lobe and insula, and the right thalamus"."""
+    if not places:
+        return f"the {_OUTSIDE_THE_ATLAS}" + (f", on the {side}" if side != BOTH else "")
+    by_side = defaultdict(list)
+    for place in places[:_MOST_PLACES]:
+        by_side[place.side].append(place.name)
+    forms = {BOTH: "the {} on both sides", LEFT: "the left {}", RIGHT: "the right {}"}
+    parts = [forms.get(its_side, "the {}").format(_listed(n)) for its_side, n in by_side.items()]
+    if len(places) > _MOST_PLACES:
+        parts.append("elsewhere")
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
+
+
+def _listed(names: list[str]) -> str:
+    """Lobes share their noun."""
+    lobes = [name.removesuffix(" lobe") for name in names if name.endswith(" lobe")]
+    if len(lobes) < 2:
+        return joined(names)
+    others = [name for name in names if not name.endswith(" lobe")]
+    return joined([f"{joined(lobes)} lobes", *others])
+
+
+def _ml_text(ml: float) -> str:
+    return f"{ml:.0f} ml" if ml >= 1 else "under 1 ml"
+
+
+def _change_text(finding: Finding, quantity: str) -> str:
+    """As in "uptake is reduced in the left insula, by 22% on average (14 ml)"."""
+    place = _place_text(finding.places, finding.side)
+    is_lower = finding.direction == LOWER
+    if finding.asymmetry_percent is not None:
+        difference = f"{abs(finding.asymmetry_percent):.0f}% {'lower' if is_lower else 'higher'}"
+        return f"{quantity} in {place} is {difference} than on the other side"
+    size = f"by {abs(finding.change_percent):.0f}%"
+    if abs(finding.peak_percent - finding.change_percent) >= 5:
+        size += f" on average and by up to {abs(finding.peak_percent):.0f}%"
+    change = "reduced" if is_lower else "increased"
+    return f"{quantity} is {change} in {place}, {size} ({_ml_text(finding.ml)})"
+
+
+def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
+    strongest, *others = reading.findings
+    sentences = [
+        f"Abnormal scan. {capitalised(_change_text(strongest, quantity))}.",
+        *(f"{capitalised(_change_text(each, quantity))}." for each in others[: _MOST_WORDED - 1]),
+    ]
+    if (further := len(reading.findings) - _MOST_WORDED) > 0:
+        sentences[-1] += f" The table of findings has {further} more."
+    sentences[0] += f" {_among_controls(strongest, reading.limits)}"
+    return sentences
+
+
+def _among_controls(finding: Finding, limits: ReadingLimits) -> str:
+    count = sum(strength >= finding.strength for strength in limits.outstanding)
+    how_many = f"At most {count}" if count else "None"
+    return f"{how_many} of the {limits.count} controls had a finding this strong."
+
+
+def unremarkable_sentences(reading: Reading, quantity: str) -> list[str]:
+    """That nothing is significant must never read as normal, so the largest change is given."""
+    if not reading.deviations:
+        return ["No part of the scan differs significantly from the controls."]
+    if reading.is_widened and (doubtful := reading.unwidened().findings):
+        return [
+            f"Equivocal scan. {capitalised(_change_text(doubtful[0], quantity))}. That would be "
+            "significant on the controls' scanner, but another scanner or acquisition can cause it."
+        ]
+    largest = reading.deviations[0]
+    return [
+        "No part of the scan differs significantly from the controls. The largest deviation is "
+        f"that {_change_text(largest, quantity)}. {_how_common(largest.p)} have one as strong."
+    ]
+
+
+def _how_common(p: float) -> str:
+    if p > 0.6:
+        return "Most controls"
+    return "About half of all controls" if p > 0.4 else f"About 1 in {1 / p:.0f} controls"
+
+
+def _region_cell(finding: Finding) -> str:
+    """A place has its side where that is not the finding's own."""
+    names = [
+        place.name if place.side in (finding.side, NO_SIDE) else place.key
+        for place in finding.places
+    ]
+    return ", ".join(names) or _OUTSIDE_THE_ATLAS
+
+
+def findings_frame(findings: list[Finding]) -> pd.DataFrame:
+    rows = [
+        (
+            finding.side,
+            _region_cell(finding),
+            finding.ml,
+            finding.change_percent,
+            finding.p,
+            finding.peak_percent,
+            finding.statistic.value,
+        )
+        for finding in findings
+    ]
+    return pd.DataFrame(rows, columns=list(FINDING_COLUMNS))
+
+
+def findings_table(reading: Reading) -> ResultTable:
+    """The file has the findings. Where there is none, the page has the largest deviations."""
+    rows = [
+        {
+            "no.": number,
+            "side": each.side,
+            "region": _region_cell(each),
+            "volume": _ml_text(each.ml),
+            "mean change": signed(each.change_percent, "%"),
+            "largest change": signed(each.peak_percent, "%"),
+            "against the other side": signed(each.asymmetry_percent, "%"),
+            "p": "< 0.001" if each.p < 0.001 else f"{each.p:.3f}",
+        }
+        for number, each in enumerate(reading.deviations, start=1)
+    ]
+    description = (
+        "Changes are from the value expected in a control. p is corrected for the whole brain."
+    )
+    return ResultTable(
+        "findings",
+        "Significant findings" if reading.findings else "Largest deviations, none significant",
+        description,
+        findings_frame(reading.findings),
+        len(rows),
+        display=pd.DataFrame(rows),
+    )
+
+
+def regions_frame(reading: Reading) -> pd.DataFrame:
+    """A row for each region, with both of its sides. One on the midline has only `change`."""
+    statistics = reading.statistics
+    anatomy = statistics.anatomy
+    rows: dict[str, dict[str, object]] = {}
+    measured = zip(anatomy.regions, statistics.region_change, statistics.region_t, strict=True)
+    for region, change, t in measured:
+        row = rows.setdefault(region.name, {"region": region.name})
+        side = "midline" if region.side == NO_SIDE else region.side
+        row |= {f"{side}_percent": change, f"{side}_t": t}
+    left, _ = anatomy.pairs
+    for at, t in zip(left, statistics.asymmetry_t, strict=True):
+        rows[anatomy.regions[at].name]["asymmetry_t"] = t
+    sides = (LEFT, RIGHT, "asymmetry", "midline")
+    columns = ["region", *(f"{side}_{kind}" for side in sides for kind in ("percent", "t"))]
+    frame = pd.DataFrame(rows.values(), columns=columns)
+    return frame.assign(asymmetry_percent=frame["left_percent"] - frame["right_percent"])
+
+
+def regions_table(reading: Reading) -> ResultTable:
+    frame = regions_frame(reading)
+    # The difference is of the rounded figures, so that each row adds up as it is printed.
+    percents = frame.filter(like="_percent").round()
+    percents["asymmetry_percent"] = percents["left_percent"] - percents["right_percent"]
+    display = pd.DataFrame({"region": frame["region"].map(capitalised)})
+    headings = {LEFT: LEFT, RIGHT: RIGHT, "asymmetry": "asymmetry (L − R)", "midline": "unpaired"}
+    for side, heading in headings.items():
+        cells = zip(percents[f"{side}_percent"], frame[f"{side}_t"], strict=True)
+        display[heading] = [_with_t(percent, t) for percent, t in cells]
+    description = (
+        "The change from the value expected in a control, with its t. These are not corrected for "
+        "their number: a healthy person has a few with t beyond ±2."
+    )
+    return ResultTable("regions", "Regions", description, frame, len(frame), display=display)
+
+
+def _with_t(percent: float, t: float) -> str | None:
+    if np.isnan(percent) or np.isnan(t):
+        return None
+    return f"{signed(percent, '%')} (t {signed(t, digits=1)})"

@@ -1,0 +1,242 @@
+"""Putting a person's page together from the results of one or more models."""
+
+from typing import cast
+
+import pandas as pd
+
+from bidsssm.core.cohort import shown_facts
+from bidsssm.core.spaces import VoxelSpace
+from bidsssm.model.stages import DifferentialDecision
+from bidsssm.report.pages import PersonPage, chapter_of
+from bidsssm.report.parts import (
+    Block,
+    Chart,
+    ProfilePanel,
+    ReportPart,
+    ResultTable,
+    Section,
+    stored_parts,
+)
+from bidsssm.report.person.caveats import shared_warnings
+from bidsssm.report.person.diagnosis import classes_chart
+from bidsssm.report.person.findings import findings_table, regions_table
+from bidsssm.report.person.follow_up import change_sentence, sessions_table, trajectory
+from bidsssm.report.person.impression import answer_of, impression
+from bidsssm.report.person.measures import deviation_table, is_beyond, measures_blocks
+from bidsssm.report.person.pattern_score import contributions_chart, further_figures
+from bidsssm.report.person.pictures import alignment_picture, pictures
+from bidsssm.report.person.profile import profile_rows
+from bidsssm.report.person.result import Answer, PersonResult
+from bidsssm.report.person.technique import model_text, reading_text
+from bidsssm.report.wording import joined
+
+_FACTS = {
+    "age": "Age",
+    "sex": "Sex",
+    "scan_date": "Scanned",
+    "tracer": "Tracer",
+    "scanner": "Scanner",
+    "session_id": "Session",
+}
+
+
+def _facts(results: list[PersonResult]) -> dict[str, str]:
+    known: dict[str, str] = {}
+    for result in results:
+        stated = shown_facts(result.facts.to_frame().T).iloc[0].to_dict()
+        stated["session_id"] = result.row["session_id"].removeprefix("ses-")
+        for name, value in stated.items():
+            if pd.notna(value) and value != "":
+                label = _FACTS.get(str(name).lower(), str(name))
+                text = f"{value:g}" if isinstance(value, float) else str(value)
+                known.setdefault(label, text)
+    return {
+        name: known[name] for name in dict.fromkeys([*_FACTS.values(), *known]) if name in known
+    }
+
+
+def ranges_table(results: list[PersonResult]) -> ResultTable:
+    description = (
+        "This person's z with its interval and limit, and quantiles of z in the reference groups."
+    )
+    frame = pd.DataFrame([row for result in results for row in profile_rows(result)])
+    return ResultTable("ranges", "Reference ranges", description, frame, 0)
+
+
+def _lead(results: list[PersonResult]) -> PersonResult:
+    """The model whose reading is shown: one that has findings, of voxels, and adjusted."""
+
+    def fitness(result: PersonResult) -> tuple[bool, ...]:
+        model = result.model
+        return (
+            result.is_abnormal,
+            result.reading is not None,
+            result.comparison.deviation is not None,
+            not result.is_declined,
+            isinstance(model.space, VoxelSpace),
+            result.volume is not None,
+            bool(model.covariates),
+            model.found is not False,
+            len(model.patterns) <= 1,
+            model.variant is None,
+        )
+
+    return max(results, key=fitness)
+
+
+def _score_charts(results: list[PersonResult]) -> list[Block]:
+    charts: list[Block] = []
+    ranges = ranges_table(results)
+    if len(ranges.frame):
+        caption = (
+            "This person with the 95% interval, beside the middle 50% (bar) and 90% (line) of "
+            "each reference group."
+        )
+        if provisional := [result.model.name for result in results if result.is_provisional]:
+            caption += f" Provisional for {joined(provisional)}."
+        charts.append(Chart("Scores", caption, (ProfilePanel(ranges, "z", "model", "z", ""),)))
+    ordered = [(result.model, result.sessions) for result in results if result.ordered]
+    if chart := trajectory(ordered):
+        charts.append(chart)
+    return charts
+
+
+def _deviation_table(result: PersonResult) -> ResultTable | None:
+    deviation = result.comparison.deviation
+    if deviation is None or result.scan is None:
+        return None
+    data, _ = result.scan
+    return deviation_table(result.model, deviation, data)
+
+
+def _scan_cell(result: PersonResult, measures: ResultTable | None) -> str:
+    """What one model of several makes of the scan itself, as the column `abnormal` has it."""
+    if result.reading is None:
+        if measures and is_beyond(measures):
+            return "no reading; some values are outside the controls' range"
+        return "no reading"
+    if not result.is_abnormal:
+        return "no significant finding"
+    return "abnormal, not explained by this model" if result.is_unexplained else "abnormal"
+
+
+def _overview(
+    results: list[PersonResult], answers: list[Answer], measures: list[ResultTable | None]
+) -> ResultTable:
+    rows = [
+        (result.model.name, answer.brief, _scan_cell(result, table), result.row["status"])
+        for result, answer, table in zip(results, answers, measures, strict=True)
+    ]
+    frame = pd.DataFrame(rows, columns=["model", "score", "scan", "checks"])
+    frame["checks"] = frame["checks"].replace("scored", "passed")
+    return ResultTable("", "Models", "Each has its own controls.", frame, len(frame))
+
+
+def _score_text(result: PersonResult, answer: Answer, *, is_alone: bool) -> str:
+    """One model alone has its result in the impression."""
+    sentences = [*answer.sentences[is_alone:], *further_figures(result)]
+    if is_alone:
+        return " ".join(sentences)
+    change = change_sentence(result.model, result.sessions) if result.ordered else None
+    return " ".join([f"{result.model.name}:", *sentences, *filter(None, [change])])
+
+
+def _details(result: PersonResult) -> list[Block]:
+    """What is folded away of each model."""
+    blocks: list[Block | None] = [contributions_chart(result)]
+    if isinstance(result.model.decision, DifferentialDecision) and not result.is_declined:
+        blocks.append(classes_chart(result.model, result.row))
+    if len(result.sessions) > 1:
+        blocks.append(sessions_table(result.model, result.sessions, result.ordered))
+    return list(filter(None, blocks))
+
+
+def _of_the_scan(lead: PersonResult, measures: ResultTable | None) -> list[Section]:
+    findings: list[Block] = []
+    regions: list[Block] = []
+    deviation = lead.comparison.deviation
+    if lead.reading:
+        findings = [findings_table(lead.reading)]
+        regions = [regions_table(lead.reading)]
+    elif deviation and measures and len(measures.frame):
+        is_of_voxels = isinstance(lead.model.space, VoxelSpace)
+        findings = [measures] if is_of_voxels else measures_blocks(deviation, measures)
+    return [
+        Section("Findings", findings, is_main=True),
+        Section("Pictures", pictures(lead), is_main=True),
+        Section("Regional values", regions, is_main=True),
+    ]
+
+
+def _of_the_scores(
+    results: list[PersonResult], answers: list[Answer], measures: list[ResultTable | None]
+) -> Section:
+    is_alone = len(results) == 1
+    blocks: list[Block] = [] if is_alone else [_overview(results, answers, measures)]
+    blocks += _score_charts(results)
+    blocks += [
+        text
+        for result, answer in zip(results, answers, strict=True)
+        if result.model.has_score and not result.is_declined
+        if (text := _score_text(result, answer, is_alone=is_alone))
+    ]
+    return Section("Pattern scores", blocks, is_main=True)
+
+
+def _technique(results: list[PersonResult]) -> Section:
+    lead = results[0]
+    blocks: list[Block] = [reading_text(lead, lead.reading)] if lead.reading else []
+    blocks += map(model_text, results)
+    return Section("Technique", blocks + alignment_picture(lead), is_main=True)
+
+
+def _tables(
+    result: PersonResult, measures: ResultTable | None, details: list[Block]
+) -> list[ResultTable]:
+    """Those that are written for one model."""
+    tables = [measures, ranges_table([result])]
+    tables += cast(list[ResultTable], stored_parts([Section("", details)]))
+    written = [table for table in tables if table and len(table.frame)]
+    if result.reading:  # a table with no row says that there is no finding
+        written += [findings_table(result.reading), regions_table(result.reading)]
+    return written
+
+
+def impression_of(results: list[PersonResult]) -> ReportPart:
+    """With the warnings under it. The first result leads."""
+    lead = results[0]
+    measures = None if lead.reading else _without_a_reading(lead, _deviation_table(lead))
+    summary = impression(results, list(map(answer_of, results)), measures)
+    return ReportPart(summary, [text for text in shared_warnings(results) if text not in summary])
+
+
+def person_page(
+    person: str, results: list[PersonResult]
+) -> tuple[PersonPage, dict[str, list[ResultTable]]]:
+    """Also gives each model's tables, to be written."""
+    lead = _lead(results)
+    results = sorted(results, key=lambda result: result is not lead)
+    answers = list(map(answer_of, results))
+    measures = list(map(_deviation_table, results))
+    sections = [
+        *_of_the_scan(lead, _without_a_reading(lead, measures[0])),
+        _of_the_scores(results, answers, list(map(_without_a_reading, results, measures))),
+        _technique(results),
+    ]
+    tables = {}
+    for result, table in zip(results, measures, strict=True):
+        details = _details(result)
+        tables[result.model.name] = _tables(result, table, details)
+        if result is not lead and result.reading and result.is_abnormal:
+            details = [findings_table(result.reading), *details]
+        elif result is not lead and (shown := _without_a_reading(result, table)):
+            details = [shown, *details]
+        sections.append(Section(f"More on {result.model.name}", details))
+    chapter = chapter_of(person, impression_of(results) + ReportPart(sections=sections), {})
+    return PersonPage(person, _facts(results), chapter), tables
+
+
+def _without_a_reading(result: PersonResult, measures: ResultTable | None) -> ResultTable | None:
+    """The table stands in for the reading of a model that can give none, and of no other."""
+    norms = result.model.norms
+    return measures if norms and norms.limits is None else None

@@ -1,0 +1,88 @@
+"""Pictures of scans themselves: the viewer's slices, and previews under the outline of the mask."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from bidsssm.core.spaces import preview, view_centre
+from bidsssm.estimators.types import AnyArray
+from bidsssm.report.charts import data_uri
+from bidsssm.report.cuts import Cut, plane_of, values_at
+from bidsssm.report.parts import ScanStack, ScanViews
+
+_OUTLINE_COLOUR = (255, 170, 0)
+_FINDING_COLOUR = (170, 90, 255)
+_STEP_MM = 4
+# For each axis, its slices' name and how far they reach from the centre, in the viewer's order.
+_STACKS = {2: ("axial", 68), 1: ("coronal", 84), 0: ("sagittal", 68)}
+
+
+class Stack(NamedTuple):
+    name: str
+    slices: list[tuple[str, str]]  # each one's label and URI
+    start: int
+
+
+def draw_scan_stack(block: ScanStack) -> list[Stack]:
+    """One slice of each stack passes through the place that it opens at."""
+    volume = np.nan_to_num(block.volume).astype(np.float32)
+    centre = view_centre(block.grid)
+    start = centre if block.start is None else block.start
+    top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
+    has_outline = block.outlined is not None and block.outlined.any()
+
+    def picture(cut: Cut) -> str:
+        points = plane_of(centre, cut)[::2, ::2]
+        shade = 255 - 255 * (values_at(points, volume, block.grid) / top).clip(0, 1)
+        pixels = shade.astype(np.uint8)
+        if has_outline and block.outlined is not None:
+            pixels = _with_outline(pixels, values_at(points, block.outlined, block.grid) > 0.5)
+        content = io.BytesIO()
+        Image.fromarray(pixels).save(content, "jpeg", quality=88, subsampling=0)
+        return data_uri(content.getvalue(), "jpeg")
+
+    stacks = []
+    for axis, (name, reach) in _STACKS.items():
+        steps = np.arange(-2 * reach, 2 * reach + 1, _STEP_MM)
+        places = [mm for mm in start[axis] + steps if abs(mm - centre[axis]) <= reach]
+        places = sorted({*places, start[axis]})
+        cuts = [Cut(axis, mm, centre[0]) for mm in places]
+        slices = [(cut.label, picture(cut)) for cut in cuts]
+        stacks.append(Stack(name, slices, places.index(start[axis])))
+    return stacks
+
+
+def _with_outline(grey: AnyArray, inside: AnyArray) -> AnyArray:
+    if not inside.any():
+        return grey
+    pixels = np.repeat(grey[..., np.newaxis], 3, axis=2)
+    pixels[ndimage.binary_dilation(inside) & ~inside] = _FINDING_COLOUR
+    return pixels
+
+
+def draw_scan_views(block: ScanViews) -> list[list[str]]:
+    """For each scan its views: sagittal and axial on a sheet, and all three for one scan alone."""
+    alone = len(block.previews) == 1
+    zoom = 4 if alone else 1
+    axes = (0, 1, 2) if alone else (0, 2)
+    thickness = 2 if alone else 1
+    grid = block.canvas.grid
+    size = (zoom * block.previews.shape[-1],) * 2
+    masks = [
+        np.asarray(Image.fromarray(view).resize(size, Image.Resampling.BICUBIC)) > 127
+        for view in preview(block.canvas.mask, grid, grid)
+    ]
+    outlines = [mask & ~ndimage.binary_erosion(mask, iterations=thickness) for mask in masks]
+
+    def picture(views: AnyArray, axis: int) -> str:
+        grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)
+        pixels = np.array(grey.convert("RGB"))
+        pixels[outlines[axis]] = _OUTLINE_COLOUR
+        content = io.BytesIO()
+        Image.fromarray(pixels[::-1]).save(content, "jpeg", quality=88, subsampling=0)
+        return data_uri(content.getvalue(), "jpeg")
+
+    return [[picture(views, axis) for axis in axes] for views in block.previews]
