@@ -80,7 +80,7 @@ class Reading:
     @cached_property
     def page(self) -> str:
         """The HTML of the person's page."""
-        page, _ = person_page(self._person, [self._result])
+        page, _ = person_page(self._person, [self._result], links_to_files=False)
         return participant_page(page, time.strftime("%Y-%m-%d %H:%M %Z"))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -28,11 +28,13 @@ _ANALYSIS_FLAGS = (
     "covariates",
     "site_column",
     "family_column",
+    "reading_reference",
 )
 _FEATURE_FLAGS = ("smooth_fwhm", "window", "template")
 _LEVELS = {"subject": "participant", "dataset": "group"}  # as the execution specification has them
 _EXAMPLES = """examples:
   bidsssm data out group --group-column diagnosis --case PD --control HC
+  bidsssm data out group --norms --derive-on diagnosis=HC
   bidsssm data out group --study study.toml
   bidsssm clinic scored participant --model out --participant-label 01
 """
@@ -121,6 +123,7 @@ def _add_study_options(parser: Parser) -> None:
     option("--case", "the patients' label", nargs="+", metavar="LABEL")
     option("--control", "the controls' label", nargs="+", metavar="LABEL")
     option("--outcome", "a column of numbers to predict, in place of groups", metavar="COLUMN")
+    option("--norms", "make a normal database of controls, with no pattern", action="store_true")
     option(
         "--derive-on",
         "derive from these scans only; score the others",
@@ -134,6 +137,12 @@ def _add_study_options(parser: Parser) -> None:
         "--site-column", "the column that tells scanners apart, or false for none", metavar="COLUMN"
     )
     option("--family-column", "the column that names families, or false for none", metavar="COLUMN")
+    option(
+        "--reading-reference",
+        "what a reading scales a scan by: robust (default), pons, cerebellum or regions",
+        nargs="+",
+        metavar="REGION",
+    )
     option("--smooth-fwhm", "smooth to this width in mm", type=float, metavar="MM")
     option(
         "--window",
@@ -294,6 +303,8 @@ def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
         )
     if args.no_robust:
         analysis["robust"] = False
+    if args.norms and (args.study or args.model):
+        parser.error('--norms cannot be combined with --study or --model; use method = "norms"')
     if args.study and (analysis or features or args.name):
         flag = [*analysis, *features, "name"][0].replace("_", "-")
         parser.error(f"--{flag} cannot be combined with --study; put it in the study file")
@@ -309,6 +320,7 @@ def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
         features=features,
         seed=args.random_seed,
         realign=not args.no_realign,
+        norms=args.norms,
     )
 
 
@@ -319,6 +331,12 @@ def _check_study_flags(args: argparse.Namespace, study: StudyFlags, parser: Pars
         flag = "--template" if args.template else "--smooth-fwhm"
         parser.error(f"{flag} cannot be combined with --model, which says how to prepare a scan")
     groups = (args.group_column, args.case, args.control)
+    if args.norms and (args.case or args.outcome):
+        parser.error("--norms takes controls alone; choose them with --derive-on")
+    if args.norms:
+        return
+    if args.model and args.reading_reference:
+        parser.error("--reading-reference cannot be combined with --model, which has its own")
     if args.outcome and any(groups):
         parser.error("--outcome has no groups; choose its people with --derive-on")
     if not args.model and (study.analysis or args.name) and not (args.outcome or all(groups)):

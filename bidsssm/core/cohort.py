@@ -71,6 +71,7 @@ class Cohort:
     unadjustable: tuple[int, ...] = ()
     set_aside: dict[str, Reason] = field(default_factory=dict)  # failed scans, and how they failed
     family_column: str | None = None  # if it joins any two people
+    candidates: tuple[Recipe, ...] = ()  # the recipes before features were selected, if any were
     # From the tables' sidecars: what the groups' labels mean, and each fact's categories.
     meanings: dict[str, str] = field(default_factory=dict)
     category_meanings: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -40,18 +40,25 @@ class _Reach(NamedTuple):
 
 
 def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCheck | None:
-    """None for data whose scanners cannot be simulated, and for a model that has no z."""
+    """None for data whose scanners cannot be simulated, and for a score that has no z.
+
+    A normal database has no score to be moved, and only measures each scan's effects.
+    """
     changes = fit.scanner_changes
     sds = stages.score_sds
-    if sds is None:
+    if sds is None and stages.has_score:
         return None
     if changes is None:
         inherited = fit.inheritance.acquisition if fit.inheritance else None
         return inherited and inherited.changed(usual=_usual(inherited, fit, stages).usual)
-    by_pattern = [
-        _reach(changes, pattern, sd, published_sd)
-        for pattern, sd, published_sd in zip(stages.patterns, *sds, strict=True)
-    ]
+    by_pattern = (
+        [
+            _reach(changes, pattern, sd, published_sd)
+            for pattern, sd, published_sd in zip(stages.patterns, *sds, strict=True)
+        ]
+        if sds
+        else [_Reach(*np.zeros((3, len(changes.effects))))]
+    )
     reach = max(by_pattern, key=lambda of_pattern: np.linalg.norm(of_pattern.used))
     furthest = np.max([_in_one_scan(changes, each) for each in by_pattern], axis=0)
     columns = np.arange(0, stages.space.size, math.ceil(stages.space.size / _MOST_COLUMNS))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from bidsssm.core.cohort import SCANNER, SITE, Cohort
+from bidsssm.core.cohort import SCANNER, SITE, Cohort, category_of
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role
 from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import agreement_icc, group_p, mean_change, pearson
@@ -101,13 +101,16 @@ def _balance(cohort: Cohort, covariates: tuple[str, ...]) -> Iterator[Balance]:
             case = cohort.labels[at] == label
             if min(case.sum(), (~case).sum()) < 2 or values.nunique() < 2:
                 continue
-            if values.dtype.kind == "f":
+            # Two numbers, such as 1 and 2 for the sexes, are categories.
+            if values.dtype.kind == "f" and values.nunique() > 2:
                 cases = {"mean": values[case].mean(), "sd": values[case].std()}
                 controls = {"mean": values[~case].mean(), "sd": values[~case].std()}
                 difference = cases["mean"] - controls["mean"]
                 p = group_p(values.to_numpy()[:, np.newaxis], case, cohort.participants[at])[0]
             else:
-                counts = pd.crosstab(~case, values.to_numpy(dtype=str))
+                meanings = cohort.category_meanings.get(name, {})
+                categories = [meanings.get(each, each) for each in map(category_of, values)]
+                counts = pd.crosstab(~case, np.array(categories))
                 cases = {str(level): count for level, count in counts.iloc[0].items()}
                 controls = {str(level): count for level, count in counts.iloc[1].items()}
                 difference = np.nan

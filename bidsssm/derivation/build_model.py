@@ -16,6 +16,7 @@ from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance,
 from bidsssm.derivation.protection import ControlArrays, Protection, control_arrays, protected
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
+from bidsssm.derivation.subgroups import Subgroup, subgroups, weaknesses
 from bidsssm.model.deviation import covariate_marks
 from bidsssm.model.eligibility import age_range
 from bidsssm.model.explanation import least_explained
@@ -47,6 +48,7 @@ class AnalysisResult(Generic[Details]):
     outcomes: dict[str, Outcomes]  # held-out, prospective and apparent, where there are any
     assessments: dict[str, Assessment]
     associations: Associations
+    subgroups: list[Subgroup]
     sites: SitePerformance | None
     calibration: Calibration | None
     protection: Protection
@@ -80,18 +82,25 @@ def build_model(
     scores.loc[cohort.scans["role"] == "copy", "role"] = "copy"
     scores = pd.concat([cohort.scans[["participant_id", "session_id", "group"]], scores], axis=1)
 
-    outcomes = _outcomes(fit, stages, scores)
+    outcomes = _outcomes(fit, stages, scores) if stages.has_score else {}
     assessments = _assessments(fit, stages, outcomes, context.seed)
     associations = associations_of(stages, cohort, scores, settings=settings, seed=context.seed)
     stages = _with_spread_of_z(stages, cohort, scores, associations.changes)
     stages = _with_least_explained(stages, cohort, scores)
+    performance = _performance(fit, assessments)
+    by_subgroup = []
+    if performance.held_out:
+        by_subgroup = subgroups(
+            stages, cohort, scores, target=fit.target, validation=fit.validation, seed=context.seed
+        )
     shares = person_shares([stages], protection.sources)
     model = FittedModel(
         **dict(fit.inheritance.with_its_sites(stages) if fit.inheritance else stages),
         name=context.name,
         method=settings.method,
         variant=fit.variant,
-        performance=_performance(fit, assessments),
+        performance=performance,
+        weaknesses=tuple(map(str, weaknesses(stages, performance, by_subgroup))),
         privacy=_privacy(float(shares.max()), fit.inheritance),
         cautions=_cautions(fit, stages),
         fingerprints=fingerprints(stages, fit.data, cohort.deriving),
@@ -104,6 +113,7 @@ def build_model(
         outcomes=outcomes,
         assessments=assessments,
         associations=associations,
+        subgroups=by_subgroup,
         sites=site_performance(cohort, fit.target, fit.validation, context.seed),
         calibration=fit.target.calibration(fit.validation.held_out),
         protection=protection,

@@ -44,7 +44,7 @@ class Comparable:
             case=model.groups[-1],
             space=model.space,
             patterns={name: pattern.weights for name, pattern in patterns},
-            scores=pd.DataFrame(columns).set_axis(scan_names(result.scores)),
+            scores=pd.DataFrame(columns, result.scores.index).set_axis(scan_names(result.scores)),
             scans=tuple(scan_names(result.scores[fit.cohort.deriving])),
             shared=shared,
         )
@@ -54,6 +54,8 @@ def _score_columns(result: AnalysisResult[Any]) -> dict[str, pd.Series]:
     """Every scan's score on each pattern, by the name that the comparison gives the pattern."""
     model = result.model
     scores = result.scores
+    if not model.has_score:
+        return {}
     if len(model.patterns) > 1:
         return {f"{model.name} ({name})": scores[f"score_{name}"] for name in model.groups[1:]}
     if "predicted" in scores:

@@ -249,6 +249,11 @@ def _failed_rows(cohort: Cohort, data: Measurements, *, is_pattern: bool) -> Fai
         failures = in_other_units(
             data.values[rows][:, free], list(compress(data.space.labels, free)), rows
         )
+        if not any(isinstance(recipe, TableRecipe) for recipe in cohort.recipes):
+            failures = {
+                row: reason("image_in_other_unit", **dict(why.values))
+                for row, why in failures.items()
+            }
     if profile is None:
         return failures
     assert isinstance(profile.space, MeasureSpace)

@@ -197,7 +197,8 @@ def measure_stages(
         highest=highest,
         may_be_zero=may_be_zero(values),
     )
-    cohort = replace(cohort, recipes=tuple(_needed_of(recipe, space) for recipe in cohort.recipes))
+    needed = tuple(_needed_of(recipe, space) for recipe in cohort.recipes)
+    cohort = replace(cohort, recipes=needed, candidates=cohort.recipes)
     decision: LinearDecision | RadialDecision
     if isinstance(fitted, LinearFit):
         decision = _linear_decision(fitted, stage)

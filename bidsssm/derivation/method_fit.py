@@ -15,10 +15,12 @@ from bidsssm.derivation.stability import Influence
 from bidsssm.estimators.family_wise import FamilyWise
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
+from bidsssm.model.norms import ScannerSpread
 from bidsssm.model.schema import ModelStages, Origin, Privacy
 from bidsssm.model.stages import (
     ClassReference,
     Decision,
+    NormsReference,
     OutcomeReference,
     Preparation,
     Probability,
@@ -48,6 +50,7 @@ class Inheritance:
     ages: Range | None  # of the origin's controls
     case_quantiles: tuple[float, ...]  # of its patients' z
     acquisition: AcquisitionCheck | None  # the origin's, in the local columns
+    scanner_spread: ScannerSpread | None  # of the origin's readings, in the local columns
     held_out: pd.DataFrame  # results by row, also of the scans that the origin has seen
     with_its_sites: Callable[[ModelStages], ModelStages]  # adds those that the origin knew
 
@@ -62,8 +65,8 @@ class MethodFit(Generic[Details]):
     preparation: Preparation
     correction: Correction | None
     decision: Decision
-    reference: AgainstControls | ClassReference | OutcomeReference
-    made_from: Ingredients | Inheritance  # these people's scans, or an existing pattern
+    reference: AgainstControls | ClassReference | OutcomeReference | NormsReference
+    made_from: Ingredients | Inheritance | None  # these people's scans, or an existing pattern
     target: Target
     validation: CvResult
     details: Details

@@ -28,6 +28,7 @@ from bidsssm.model.reading.anatomy import anatomy_of
 from bidsssm.model.stages import Preparation, ProfileStage
 
 _FEWEST_DEGREES = 6
+FEWEST_FOR_NORMS = _FEWEST_DEGREES + 1
 _MOST_LEFT_OUT = 200
 _GUMBEL_95 = 1.866  # SDs above its mean
 

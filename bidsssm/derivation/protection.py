@@ -242,7 +242,7 @@ def control_arrays(
     else:
         controls = np.zeros_like(controls)
         sources = protection.sources
-    has_norms = len(cohort.groups) > 1 or fit.inheritance is not None
+    has_norms = len(cohort.groups) > 1 or fit.ingredients is None
     norms = None
     if has_norms and controls.any():
         norms = fit_norms(
@@ -253,6 +253,9 @@ def control_arrays(
             reference_region=reading_reference(settings, cohort, fit.data),
             scanner_changes=fit.scanner_changes,
         )
+    inherited = fit.inheritance.scanner_spread if fit.inheritance else None
+    if inherited and norms and norms.limits and norms.reference is None:
+        norms = norms.changed(limits=norms.limits.changed(scanner=inherited))
     left_out = cohort.participants[wanted & ~controls] if has_norms else ()
     return (
         ControlArrays(controls, _mean_values(fit, controls), norms),

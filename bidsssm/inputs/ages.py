@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
+import pandas as pd
+
 from bidsssm.core.cohort import UNREADABLE_AGE
 from bidsssm.core.errors import InputError
 from bidsssm.inputs.identifiers import Key
@@ -49,12 +51,17 @@ def _of_a_cell(cell: object, unit: str) -> float:
 
 
 def _of_a_column(column: str, unit: str, keys: Sequence[Key], facts: Facts) -> list[float]:
-    """`unit` is the one in the column's name. Each table's sidecar may state its own."""
+    """`unit` is in the column's name. A table's sidecar or a column of units overrules it."""
 
     def read(table: Table, rows: object) -> list[float]:
         stated = table.notes(column).units.strip().casefold()
         its_unit = stated if stated and stated in _PER_YEAR else unit
-        return [_of_a_cell(cell, its_unit) for cell in table.text(column)]
+        cells = table.text(column)
+        units = pd.Series(its_unit, cells.index)
+        if of_each_row := table.find("age_unit") or table.find("age_units"):
+            listed = table.text(of_each_row).fillna("").map(str.casefold)
+            units = listed.where(listed.isin(_PER_YEAR.keys() - {""}), its_unit)
+        return list(map(_of_a_cell, cells, units))
 
     return cast(list[float], facts.gather(column, keys, read))
 

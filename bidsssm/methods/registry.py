@@ -24,6 +24,7 @@ from bidsssm.validation.blocks import Loop, LoopResults
 # What the command's flags and the API stand for where no method is named.
 METHOD_FOR_GROUPS = "ssm"
 METHOD_FOR_A_NUMBER = "outcome"
+METHOD_FOR_CONTROLS = "norms"
 _ENTRY_POINTS = "bidsssm.methods"
 
 Settings = TypeVar("Settings", bound=AnalysisSettings)

@@ -10,7 +10,7 @@ from bidsssm.core.acquisition import ScannerEffect
 from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.records import Array, Record
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.stages import LinearDecision
+from bidsssm.model.stages import LinearDecision, ProfileStage
 
 MOST_PORTABLE_SHIFT = 0.25  # RMS, of a model that gives verdicts on scanners it does not know
 RMS_TO_LIMIT = 2  # times an RMS shift covers 95% of scans
@@ -19,6 +19,9 @@ DECLINE_SHIFT = 0.5
 # Anatomy and disease imitate some of each effect. So it does not count within the first of these
 # many SDs from the derivation's scans, and counts in full only beyond the second.
 _DOUBTFUL_SDS = (3, 5)
+# A blur is told by the dimmed edges of the brain, which look like deep losses.
+_BLURS = (ScannerEffect.RESOLUTION, ScannerEffect.MOTION)
+_DEEP_LOSS = 0.8  # of what the best-preserved parts predict
 
 
 class Shift(Record):
@@ -44,7 +47,16 @@ class ScanShift(NamedTuple):
 
 def expression_of(patterns: Sequence[LinearDecision], values: Floats) -> float:
     """How far a prepared scan lies from the profile, along whichever pattern it does most."""
-    return max(abs(pattern.published(values) - pattern.intercept) for pattern in patterns)
+    return max((abs(each.published(values) - each.intercept) for each in patterns), default=0)
+
+
+def without_deep_losses(stage: ProfileStage, scan: Floats, values: Floats, usual: Floats) -> Floats:
+    """The prepared `values` of a scan, with `usual` ones where its uptake is far too low."""
+    ratios = stage.filled(scan) / np.exp(stage.typical)
+    some = slice(None, None, 1 + len(ratios) // 5000)
+    is_lost = ratios < _DEEP_LOSS * np.percentile(ratios[some], 75)
+    level = np.median((values - usual)[some][~is_lost[some]])
+    return np.where(is_lost, usual + level, values)
 
 
 class AcquisitionCheck(Record):
@@ -84,9 +96,15 @@ class AcquisitionCheck(Record):
         sampled = values[self.columns]
         return np.array([probe @ sampled for probe in self.probes])
 
-    def of_scan(self, values: Floats, site: object, expression: float) -> ScanShift:
-        """The most that any effect may have moved its z, and the plainest of those that may."""
-        excess = np.abs(self.amounts(values) - self.usual.get(str(site), self.usual[""]))
+    def of_scan(self, values: Floats, spared: Floats, site: object, expression: float) -> ScanShift:
+        """The most that any effect may have moved its z, and the plainest of those that may.
+
+        `spared` is the scan without its deep losses. A scanner shows in that too, and disease not.
+        """
+        usual = self.usual.get(str(site), self.usual[""])
+        excess = np.abs(self.amounts(values) - usual)
+        where_spared = np.abs(self.amounts(spared) - usual)
+        excess = np.where(np.isin(self.effects, _BLURS), excess, np.minimum(excess, where_spared))
         # The pattern is only an estimate, so a disease more severe than any seen imitates more.
         sds = excess / self.spread / max(1, expression / self.expression)
         shifts = excess * self.reach * np.interp(sds, _DOUBTFUL_SDS, (0, 1))

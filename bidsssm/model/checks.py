@@ -189,7 +189,7 @@ def _coverage(model: ModelStages, stage: ProfileStage, present: Floats) -> float
     """The least share that a scan has of any pattern's squared weight, or of a reference region."""
     if present.min() == 1:
         return 1.0
-    weights = [pattern.weights**2 for pattern in model.patterns]
+    weights = [pattern.weights**2 for pattern in model.patterns] or [np.ones(len(present))]
     if stage.transform.reference is not None:
         weights.append(stage.transform.reference)
     return min(float(present @ weight / weight.sum()) for weight in weights)

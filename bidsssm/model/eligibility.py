@@ -67,7 +67,7 @@ def of_the_scanners(model: ModelStages, facts: pd.DataFrame) -> list[Reason | No
 
 
 def age_range(ages: Floats) -> Range | None:
-    """Rounded outward, so that neither end is a person's own. None if too few have an age."""
+    """Rounded outward, so that neither end tells a person's own. None if too few have an age."""
     known = ages[np.isfinite(ages)]
     if len(known) < _FEWEST_AGES:
         return None
@@ -75,7 +75,7 @@ def age_range(ages: Floats) -> Range | None:
     distances = np.abs(known - np.median(known))
     known = known[distances <= max(_MOST_YEARS_BEYOND, _MOST_MADS * np.median(distances))]
     youngest = _AGE_STEP * math.floor(known.min() / _AGE_STEP)
-    return youngest, _AGE_STEP * math.floor(known.max() / _AGE_STEP + 1)
+    return youngest, _AGE_STEP * math.ceil(known.max() / _AGE_STEP)
 
 
 def of_the_ages(model: ModelStages, facts: pd.DataFrame) -> list[Reason | None]:

@@ -6,6 +6,7 @@ from scipy.special import chdtri
 
 from bidsssm.core.cohort import Cohort
 from bidsssm.estimators.types import Floats
+from bidsssm.model.eligibility import of_the_model
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ClassReference, OutcomeReference
@@ -30,6 +31,9 @@ def unexplained(model: ModelStages, scores: pd.DataFrame) -> pd.Series:
     answers = pd.Series(None, index=scores.index, dtype=object)
     if not model.patterns or isinstance(model.reference, OutcomeReference):
         return answers
+    if of_the_model(model):
+        return answers
+    has_a_reading = scores["abnormal"].notna()
     is_abnormal = scores["abnormal"].eq(True)
     limits = model.norms.limits if model.norms else None
     least = limits.least_explained if limits and limits.least_explained else _LEAST_EXPLAINED
@@ -37,10 +41,10 @@ def unexplained(model: ModelStages, scores: pd.DataFrame) -> pd.Series:
     if isinstance(model.reference, ClassReference):
         is_unexplained |= is_abnormal & (scores["decision"] == model.groups[0])
         is_unexplained |= _is_unlike_every_class(model, model.reference, scores)
-        return answers.mask(scores["decision"].notna(), is_unexplained)
+        return answers.mask(has_a_reading | scores["decision"].notna(), is_unexplained)
     # A pattern that is not expressed explains nothing.
     is_unexplained |= is_abnormal & (scores["band"] == "low")
-    return answers.mask(scores["abnormal"].notna() & scores["band"].notna(), is_unexplained)
+    return answers.mask(has_a_reading, is_unexplained)
 
 
 def _is_unlike_every_class(

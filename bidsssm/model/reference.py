@@ -82,7 +82,11 @@ def against_controls(
         scores = raw["score"].to_numpy()
         if odds.of_adjusted:
             scores = over_limit(reference, scores, facts)
-        prefer_held_out("probability", odds(scores))
+        chances = odds(scores)
+        for name, site in reference.sites.items():
+            if site.probability and SITE in facts:
+                chances = np.where(facts[SITE] == name, site.probability(scores), chances)
+        prefer_held_out("probability", chances)
     if reference.adjustment is not None:
         results["z_adjusted"], results["z_adjusted_limit"] = adjusted_z(
             reference.adjustment, basis.to_numpy(), facts

@@ -28,6 +28,8 @@ from bidsssm.model.stages import (
     Decision,
     DifferentialDecision,
     LinearDecision,
+    NoDecision,
+    NormsReference,
     OutcomeReference,
     Preparation,
     ProfileStage,
@@ -146,7 +148,7 @@ class ModelStages(Record):
     def _stages_fit(self) -> Self:
         stage = self.preparation
         usual = stage.typical if isinstance(stage, ProfileStage) else stage.means
-        arrays = [usual, self.decision.needs]
+        arrays = [usual, self.decision.needs] if self.has_score else [usual]
         for pattern in self.patterns:
             arrays += pattern.arrays
         if any(array.shape != (self.space.size,) for array in arrays):
@@ -154,6 +156,8 @@ class ModelStages(Record):
         if self.acquisition and not self.acquisition.fits(self.space.size):
             raise ValueError("its check of the acquisition does not fit its features")
         if isinstance(self.decision, DifferentialDecision) != (self.reference.kind == "classes"):
+            raise ValueError("its decision does not fit its reference")
+        if self.has_score == isinstance(self.reference, NormsReference):
             raise ValueError("its decision does not fit its reference")
         return self
 
@@ -176,7 +180,7 @@ class ModelStages(Record):
 
     @property
     def has_score(self) -> bool:
-        return True
+        return not isinstance(self.decision, NoDecision)
 
     @property
     def is_pattern(self) -> bool:
@@ -201,7 +205,7 @@ class ModelStages(Record):
             if controls is None:
                 return None
             return controls.sds, (reference.published or controls).sds
-        if not reference.sd:
+        if isinstance(reference, NormsReference) or not reference.sd:
             return None
         left = reference.adjustment.sd / reference.sd if reference.adjustment else 1
         published = reference.published.sd if reference.published else reference.sd
@@ -243,6 +247,7 @@ class FittedModel(ModelStages):
     performance: Performance = Field(default_factory=Performance)
     privacy: Privacy | None = None  # from format 3 on
     cautions: tuple[str, ...] = ()  # repeated in every participant's report
+    weaknesses: tuple[str, ...] = ()  # where it did worse than in its cross-validation; likewise
     checksum: str = Field("", exclude=True)  # of the file that it was read from
     known_scans: KnownScans | None = Field(None, exclude=True)  # private, so never in the file
 

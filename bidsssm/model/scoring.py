@@ -11,7 +11,14 @@ from bidsssm.core.cohort import IS_PROVISIONAL, SITE, Measurements
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.statistics import decide
 from bidsssm.estimators.types import AnyArray, Bools, Floats
-from bidsssm.model.acquisition_check import FLAG_SHIFT, RMS_TO_LIMIT, ScanShift, expression_of
+from bidsssm.model.acquisition_check import (
+    FLAG_SHIFT,
+    RMS_TO_LIMIT,
+    AcquisitionCheck,
+    ScanShift,
+    expression_of,
+    without_deep_losses,
+)
 from bidsssm.model.eligibility import (
     PROVISIONAL,
 )
@@ -86,7 +93,7 @@ def score_with_held_out(
         results.loc[is_withheld, "decision"] = None
     if model.sites.names:
         results["site"] = facts[SITE].to_numpy() if SITE in facts else None
-    if model.acquisition:
+    if model.acquisition and model.has_score:
         results["scanner_shift"] = allowances
     is_declined = np.array([check.is_declined for check in checks])
     results[is_declined] = np.nan
@@ -120,9 +127,17 @@ def _raw(
     for row, values in enumerate(model.prepared(data, facts, range(len(data.rows)))):
         results.append(_raw_results(model, data.rows[row], values))
         if model.acquisition:
-            expression = expression_of(model.patterns, values)
-            shifts.append(model.acquisition.of_scan(values, sites[row], expression))
+            shifts.append(_shift(model, model.acquisition, data.rows[row], values, sites[row]))
     return pd.DataFrame(results), shifts
+
+
+def _shift(
+    model: ModelStages, check: AcquisitionCheck, scan: Floats, values: Floats, site: object
+) -> ScanShift:
+    stage = cast(ProfileStage, model.preparation)
+    usual = model.patterns[0].profile if model.patterns else stage.typical
+    spared = without_deep_losses(stage, scan, values, usual)
+    return check.of_scan(values, spared, site, expression_of(model.patterns, values))
 
 
 def _allowances(model: ModelStages, shifts: list[ScanShift], on_new_scanner: Bools) -> Floats:
@@ -141,6 +156,8 @@ def _results(
     held_out: pd.DataFrame,
     allowances: Floats,
 ) -> pd.DataFrame:
+    if not model.has_score:
+        return raw.drop(columns="score")
     if isinstance(model.decision, DifferentialDecision):
         return _among_classes(model, model.decision, raw, held_out, allowances)
     if isinstance(model.reference, OutcomeReference):

@@ -209,6 +209,19 @@ class DifferentialDecision(Record):
         return np.concatenate([scores, softmax(self.matrix @ scores + self.offsets)])
 
 
+class NoDecision(Record):
+    """Of a normal database, which gives readings and no score."""
+
+    kind: Literal["none"] = "none"
+
+    @property
+    def needs(self) -> Bools:
+        return np.array(True)
+
+    def __call__(self, values: Floats) -> float:
+        return np.nan
+
+
 class Probability(Record):
     """log-odds = slope * score + intercept, under the stated share of cases."""
 
@@ -230,6 +243,7 @@ class SiteReference(Record):
     normal_limit: float
     # Those of the earlier model that this site is from, if it is:
     errors: tuple[float, float] | None = None
+    probability: Probability | None = None
     quantiles: dict[str, tuple[float, ...]] = Field(default_factory=dict)
 
 
@@ -310,6 +324,13 @@ class OutcomeReference(Record):
     slopes: tuple[float, ...] = ()
 
 
+class NormsReference(Record):
+    """Of a normal database. All else that it knows of its controls is in the model's norms."""
+
+    kind: Literal["norms"] = "norms"
+    count: int
+
+
 Preparation: TypeAlias = ProfileStage | MeasureStage
-Decision: TypeAlias = LinearDecision | RadialDecision | DifferentialDecision
-Reference: TypeAlias = ControlReference | ClassReference | OutcomeReference
+Decision: TypeAlias = LinearDecision | RadialDecision | DifferentialDecision | NoDecision
+Reference: TypeAlias = ControlReference | ClassReference | OutcomeReference | NormsReference

@@ -236,9 +236,19 @@ def write_result(
 
 def model_sidecar(model: FittedModel) -> dict[str, Any]:
     """The manifest without its arrays."""
-    whole = ("format_version", "software_version", "name", "method", "variant", "groups")
+    whole = (
+        "format_version",
+        "software_version",
+        "name",
+        "method",
+        "variant",
+        "groups",
+        "meanings",
+    )
     shown: dict[str, Any] = {
-        **dict.fromkeys((*whole, "performance", "origin", "privacy", "cautions"), True),
+        **dict.fromkeys(
+            (*whole, "performance", "origin", "privacy", "cautions", "weaknesses"), True
+        ),
         "reference": {
             "site",
             "count",

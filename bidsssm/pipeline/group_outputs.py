@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from bidsssm.report.pages import (
     group_page,
     methods_text,
 )
-from bidsssm.report.parts import write_sections
+from bidsssm.report.parts import group_file, write_sections
 from bidsssm.report.references import bibtex
 from bidsssm.report.sections.between_analyses import comparison_part
 
@@ -98,9 +99,16 @@ def _compare(workspace: Workspace, seed: int) -> None:
 
 def _draw(workspace: Workspace, name: str, style: FigureStyle, share: int, shares: int) -> None:
     (upstream,) = workspace.upstream
-    report = upstream.load("report") if name == COMPARISON else upstream.load("analysis").report
+    if name == COMPARISON:
+        report = upstream.load("report")
+        names = Names(COMPARISON)
+    else:
+        analysis: FinishedAnalysis = upstream.load("analysis")
+        report = analysis.report
+        names = Names.of(name, analysis.model.recipes, analysis.model.groups)
     drawing = Drawing(style, workspace.results.files / "figures", share, shares)
-    workspace.results.save("chapter", chapter_of(name, report, {}, drawing=drawing))
+    chapter = chapter_of(name, report, {}, drawing=drawing, file_of=partial(group_file, names))
+    workspace.results.save("chapter", chapter)
 
 
 class Published(NamedTuple):

@@ -18,7 +18,6 @@ from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.identifiers import Key
 from bidsssm.model.reading.scans import Comparison
-from bidsssm.outputs.naming import Names
 from bidsssm.outputs.writer import write_deviation, write_person_scores
 from bidsssm.pipeline.memory import DRAWING_GB
 from bidsssm.pipeline.normalised_scans import write_normalised
@@ -97,12 +96,9 @@ def _write_scans(
 
 def _page(root: Path, person: str, results: list[PersonResult]) -> PersonPage:
     """The tables behind it are written too."""
-    page, tables = person_page(person, results)
-    for result in results:
-        names = Names.of(result.model.name, result.model.recipes)
-        session = result.row["session_id"]
-        for table in tables[result.model.name]:
-            write_table(table, root / names.of_person(person, session, "stats", table.key))
+    page, tables = person_page(person, results, links_to_files=True)
+    for table, file in tables.items():
+        write_table(table, root / file)
     return page
 
 

@@ -44,7 +44,7 @@ def _set_aside(cohort: Cohort, failures: dict[int, Reason], inputs: AnalysisInpu
     scans = cohort.scans.copy()
     scans.loc[list(failures), ["counted", "role"]] = False, "prospective"
     sites, scans, siteless = settle_sites(inputs.settings, scans, inputs.site_records)
-    sites = sites.changed(unheeded=cohort.sites.unheeded)
+    sites = sites.changed(unheeded=cohort.sites.unheeded, inherited=cohort.sites.inherited)
     names = scan_names(scans)
     return replace(
         cohort,

@@ -11,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from nibabel.affines import apply_affine
 from PIL import Image
 from scipy import ndimage
@@ -246,8 +247,9 @@ class _Sheet:
             0.84 * self.row_height / self.height,
         )
         bar = self.figure.colorbar(scale, self.figure.add_axes(place))
+        bar.locator = MaxNLocator(4, steps=(1, 2, 3, 5, 10), symmetric=True)
         bar.ax.tick_params(labelsize=6.5, length=2, pad=1)
-        bar.set_label(label, fontsize=7, labelpad=3)
+        bar.set_label(label, fontsize=7, labelpad=4, rotation=90 if len(label) > 1 else 0)
 
 
 def _palette(layer: Layer | None, style: FigureStyle) -> AnyArray:

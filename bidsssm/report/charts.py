@@ -139,10 +139,10 @@ def _colours(panel: Panel) -> dict[Any, str]:
         return {}
     palette = cycle(PALETTE)
     shown = set(_rows(panel)[panel.by])
-    colours = {
-        value: MUTED if value in panel.muted else next(palette)
-        for value in panel.table.frame[panel.by].unique()
-    }
+    values = list(panel.table.frame[panel.by].unique())
+    if set(values) & set(panel.groups):
+        values = list(dict.fromkeys([*panel.groups, *values]))
+    colours = {value: MUTED if value in panel.muted else next(palette) for value in values}
     colours |= panel.colours
     return {value: colour for value, colour in colours.items() if value in shown}
 
@@ -157,6 +157,8 @@ def _series(panel: Panel, frame: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, s
 def _line(axes: Axes, panel: LinePanel, frame: pd.DataFrame) -> None:
     # The first curve is the one that matters most, so it lies on top.
     for part, colour in reversed(list(_series(panel, frame))):
+        if panel.is_sorted:
+            part = part.sort_values(panel.x, kind="stable")
         axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6)
         if panel.band:
             lower, upper = panel.band

@@ -1,10 +1,11 @@
 """What sentences call a model's groups and its pattern."""
 
+from bidsssm.core.cohort import Cohort
 from bidsssm.derivation.settings import EVERYONE
 from bidsssm.model.schema import FittedModel, ModelStages
 
 
-def group_name(model: ModelStages, group: str) -> str:
+def group_name(model: ModelStages | Cohort, group: str) -> str:
     """Its meaning in the table's sidecar or, failing that, its label."""
     if group == EVERYONE:
         return "the cohort"

@@ -3,6 +3,7 @@
 import functools
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,11 +76,17 @@ class Chapter:
     def description(self) -> str:
         if not self.model:
             return "Comparison of the analyses"
-        controls, *cases = self.model["Groups"]
+        meanings = self.model.get("Meanings", {})
+        controls, *cases = (meanings.get(group, group) for group in self.model["Groups"])
         groups = f"{', '.join(cases)} against {controls}" if cases else controls
         groups = self.model["Reference"].get("Column", groups)
         variant = f" ({self.model['Variant']})" if "Variant" in self.model else ""
         return f"{self.model['Method']}{variant}: {groups}"
+
+    def anchors(self, number: int) -> dict[str, str]:
+        """Of its sections by their titles, if it is that chapter of a group report."""
+        places = enumerate(self.sections, start=1)
+        return {each.title: f"a{number}s{place}" for place, each in places if each.title}
 
     def with_figures_of(self, other: "Chapter") -> "Chapter":
         """The same chapter, of which another step has drawn other figures."""
@@ -98,9 +105,17 @@ class Chapter:
 
 
 def chapter_of(
-    name: str, part: ReportPart, model: dict[str, Any], *, drawing: Drawing | None = None
+    name: str,
+    part: ReportPart,
+    model: dict[str, Any],
+    *,
+    drawing: Drawing | None = None,
+    file_of: Callable[[ResultTable], Path | None] = lambda table: None,
 ) -> Chapter:
-    """The part with its tables worded and its figures drawn, the main sections first."""
+    """The part with its tables worded and its figures drawn, the main sections first.
+
+    `file_of` gives where a table is written, from the page's folder and without its ending.
+    """
     import matplotlib  # only the steps that draw pay for it
 
     from bidsssm.report.charts import STYLE
@@ -114,7 +129,8 @@ def chapter_of(
         if isinstance(block, str):
             return {"kind": "text", "text": block}
         if isinstance(block, ResultTable):
-            return _table(block) if block.shown and len(block.shown_frame) else None
+            is_shown = block.shown and len(block.shown_frame)
+            return _table(block, file_of(block)) if is_shown else None
         if isinstance(block, ResultMap):
             return None
         stem = file_stem(name, block.title, stems)
@@ -177,7 +193,7 @@ def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
     return content
 
 
-def _table(table: ResultTable) -> dict[str, Any]:
+def _table(table: ResultTable, file: Path | None) -> dict[str, Any]:
     whole = table.shown_frame
     frame = whole.head(table.shown).dropna(axis=1, how="all")
     columns = [_cells(column, str(name)) for name, column in frame.items()]
@@ -190,6 +206,7 @@ def _table(table: ResultTable) -> dict[str, Any]:
         "rows": list(zip(*columns, strict=True)),
         "more": len(whole) - len(frame),
         "key": table.key,
+        "file": f"{file.as_posix()}.tsv" if file else None,
     }
 
 
@@ -234,13 +251,21 @@ def _templates() -> Environment:
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    templates.filters["prose"] = _prose
+    templates.filters |= {"prose": _prose, "with_doi_link": _with_doi_link}
     return templates
 
 
-def _prose(text: str) -> Markup:
-    """Escaped, with a setting's name in backticks set as code."""
-    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(text))))
+def _prose(text: str, anchors: dict[str, str] | None = None) -> Markup:
+    """Escaped, with a setting in backticks set as code, and a quoted section's title as a link."""
+    html = re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(text)))
+    for title, anchor in (anchors or {}).items():
+        html = html.replace(f"“{escape(title)}”", f'<a href="#{anchor}">“{escape(title)}”</a>')
+    return Markup(html)
+
+
+def _with_doi_link(reference: str) -> Markup:
+    paper, _, doi = reference.rpartition("doi:")
+    return Markup('{}<a href="https://doi.org/{}">doi:{}</a>').format(paper, doi, doi)
 
 
 def citations_of(chapters: list[Chapter]) -> list[str]:

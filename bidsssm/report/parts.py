@@ -61,6 +61,7 @@ class _Axes:
     where: dict[str, object] = field(default_factory=dict)  # only the rows with these values
     by: str | None = None  # the column whose values each get a colour
     muted: tuple[str, ...] = ()  # values of `by` that are grey
+    groups: tuple[str, ...] = ()  # values of `by` that have the same colour in every figure
     colours: dict[str, str] = field(default_factory=dict)  # of values that have their own
 
 
@@ -69,6 +70,7 @@ class LinePanel(_Axes):
     """y against x, in the table's order."""
 
     band: tuple[str, str] | None = None  # the columns of its lower and upper edge
+    is_sorted: bool = False  # by x first, where the table is in another order
     star: tuple[float, float] | None = None  # a place to mark
     x_lines: dict[str, float] = field(default_factory=dict)
 
@@ -269,6 +271,18 @@ class ReportPart:
         )
 
 
+def with_group_colours(part: ReportPart, groups: tuple[str, ...]) -> ReportPart:
+    """So that patients never take the controls' colour in a figure that has no controls."""
+
+    def coloured(block: Block) -> Block:
+        if not isinstance(block, Chart):
+            return block
+        return replace(block, panels=tuple(replace(each, groups=groups) for each in block.panels))
+
+    sections = [replace(each, blocks=list(map(coloured, each.blocks))) for each in part.sections]
+    return replace(part, sections=sections)
+
+
 def section_of(title: str, blocks: Iterable[Block], *, is_main: bool = False) -> ReportPart:
     """A part with this one section, or an empty part if there are no blocks."""
     section = Section(title, list(blocks), is_main)
@@ -281,11 +295,16 @@ def write_table(table: ResultTable, stem: Path) -> None:
     )
 
 
+def group_file(names: Names, table: ResultTable) -> Path:
+    """Without its ending."""
+    return names.of_group(table.suffix, table.key, table.group)
+
+
 def _write_group_table(table: ResultTable, root: Path, names: Names) -> None:
     if nodes := table.nodes:
-        uri = f"bids::{names.of_group('stats', nodes.key, nodes.group).as_posix()}.tsv"
+        uri = f"bids::{group_file(names, nodes).as_posix()}.tsv"
         table = replace(table, sidecar=table.sidecar | {"NodeFiles": [uri]})
-    write_table(table, root / names.of_group(table.suffix, table.key, table.group))
+    write_table(table, root / group_file(names, table))
 
 
 def _write_map(statmap: ResultMap, canvas: Canvas, root: Path, names: Names) -> None:

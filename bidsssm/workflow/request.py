@@ -17,6 +17,7 @@ class StudyFlags:
     features: dict[str, Any] = field(default_factory=dict)
     seed: int | None = None
     realign: bool = True
+    norms: bool = False
 
 
 @dataclass(frozen=True)

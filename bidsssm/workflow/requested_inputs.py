@@ -15,7 +15,7 @@ from bidsssm.inputs.readers.dataset import Dataset, read_dataset
 from bidsssm.inputs.readers.dataset_roots import find_roots
 from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import Chosen, ScanTable
-from bidsssm.methods.registry import METHOD_FOR_A_NUMBER, METHOD_FOR_GROUPS
+from bidsssm.methods.registry import METHOD_FOR_A_NUMBER, METHOD_FOR_CONTROLS, METHOD_FOR_GROUPS
 from bidsssm.model.schema import FORMAT_VERSION
 from bidsssm.outputs.naming import as_label
 from bidsssm.outputs.writer import DESCRIPTION
@@ -43,7 +43,10 @@ def study_of(request: Request) -> Study:
 def _study_of_flags(flags: StudyFlags) -> dict[str, Any]:
     features = {"kind": "voxels", "select": {"suffix": "pet"}, **flags.features}
     content = {"features": {_FLAG_FEATURES: features}}
-    if flags.analysis:
+    if flags.norms:
+        analysis = {"method": METHOD_FOR_CONTROLS, **flags.analysis}
+        content["analyses"] = {flags.name or METHOD_FOR_CONTROLS: analysis}
+    elif flags.analysis:
         outcome = flags.analysis.get("outcome")
         subject = outcome or "".join(flags.analysis.get("case", ()))
         name = flags.name or f"{as_label(subject)[:60]}RP"

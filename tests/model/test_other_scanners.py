@@ -317,6 +317,7 @@ def test_the_report_says_when_shrinkage_is_clearly_better(simulator, default):
         {"age_at_scan": 25},
         {"age_months": 96},
         {"PET_age": 25},
+        {"age": 72, "age_unit": "Months"},
         {"Age [a]": 25},
         {"current_age": 25, "age_at_onset": 65},
         {"age_at_imaging": 25, "age_baseline": 65},
@@ -559,3 +560,19 @@ def test_a_scanner_that_had_to_be_pooled_gives_provisional_verdicts(home, visito
     scores = scores_of(model, visitors[0][:2], scanner=["A", "B"])
     assert scores["provisional"].tolist() == [False, True]
     assert scores["site"].tolist() == ["A", "small sites"]
+
+
+def test_an_earlier_site_keeps_its_probabilities(simulator, home, tmp_path):
+    images, facts = home
+    keys = PD | QUICK | FOLDS | {"method": "discriminant"}
+    original = model_of(images, facts.assign(scanner="A"), **keys).model
+    original.save(tmp_path / "model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "model.zip", "control": "HC"}
+    controls, local = people(simulator, 10, Scanner(gradient=0.1), seed=2, groups=("HC",))
+    both = model_of(controls, local.assign(scanner="B"), group_column="group", **keys).model
+    scans = [image_of(simulator, 5, {"PD": each}) for each in np.linspace(0, 5, 8)]
+    before, after = (scores_of(each, scans, scanner="A") for each in (original, both))
+    compared = ["verdict", "z", "probability"]
+    pd.testing.assert_frame_equal(after[compared], before[compared], atol=1e-6)
+    at_b = scores_of(both, scans, scanner="B")
+    assert (at_b["probability"] - before["probability"]).abs().max() > 0.01

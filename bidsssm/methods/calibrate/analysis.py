@@ -25,6 +25,7 @@ from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
 from bidsssm.methods.calibrate.robust_scoring import made_robust
 from bidsssm.methods.calibrate.settings import CalibrateSettings
 from bidsssm.model.checks import DECLINE_COVERAGE
+from bidsssm.model.norms import ScannerSpread
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import PUBLISHED_HELD_OUT
@@ -95,6 +96,8 @@ class CalibratePlan:
         if isinstance(origin, FittedModel) and origin.acquisition:
             self.acquisition = origin.acquisition.subset(kept)
 
+        self.scanner_spread = _scanner_spread(origin, kept)
+
         prepared = map(self.stage, self.data.rows)
         scores = np.array([[self.pattern(row), self.pattern.published(row)] for row in prepared])
         self.fair_scores, self.published_scores = (scores - optimism.fillna(0).to_numpy()).T
@@ -160,7 +163,7 @@ class CalibratePlan:
             validation=validation,
             details=details,
             scanner_changes=self.changes,
-            cautions=self.origin.cautions if isinstance(self.origin, FittedModel) else (),
+            cautions=_cautions(self.origin),
         )
         return build_model(fit, self.settings, self.context)
 
@@ -201,9 +204,25 @@ class CalibratePlan:
             ages=model.ages.get("") if model else None,
             case_quantiles=case_quantiles(model) if model else (),
             acquisition=self.acquisition,
+            scanner_spread=self.scanner_spread,
             held_out=held_out[self.is_reused | self.cohort.familiar],
             with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),
         )
+
+
+def _scanner_spread(origin: FittedModel | LegacyPattern, kept: Bools) -> ScannerSpread | None:
+    norms = origin.norms if isinstance(origin, FittedModel) else None
+    if norms is None or norms.reference is not None:  # it is of the origin's own scaling
+        return None
+    spread = norms.limits.scanner if norms.limits else None
+    return spread and spread.changed(columns=spread.columns[kept])
+
+
+def _cautions(origin: FittedModel | LegacyPattern) -> tuple[str, ...]:
+    if isinstance(origin, LegacyPattern):
+        return ()
+    of_its_cohort = (f"Before calibration: {text}" for text in origin.weaknesses)
+    return (*origin.cautions, *of_its_cohort)
 
 
 def _takes_signed_values(origin: FittedModel | LegacyPattern) -> bool:

@@ -87,6 +87,7 @@ def _references(model: ModelStages, *, published: bool = False) -> dict[str, Sit
         return {
             name: site.changed(
                 errors=site.errors or controls.errors,
+                probability=site.probability or controls.probability,
                 quantiles=site.quantiles or controls.quantiles,
             )
             for name, site in controls.sites.items()

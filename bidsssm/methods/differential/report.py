@@ -204,7 +204,7 @@ def _in_words(model: FittedModel, classes: pd.DataFrame) -> list[str]:
     right = cast(Discrimination, model.performance.held_out).accuracy
     unsure = np.average(classes[INDETERMINATE], weights=classes["scans"])
     summary = [
-        f"Held-out decisions were right for {right:.0%} of scans, wrong for "
+        f"In cross-validation, decisions were right for {right:.0%} of scans, wrong for "
         f"{max(0, 1 - right - unsure):.0%} and indeterminate for {unsure:.0%}."
     ]
     new = model.performance.prospective

@@ -138,7 +138,16 @@ def _curves_chart(frame: pd.DataFrame) -> list[Block]:
         band = ("lower", "upper") if y == "r2_absolute" else None
         return tuple(
             LinePanel(
-                table, x, y, x_label, "r²", by="pc", where={"graph": name}, title=name, band=band
+                table,
+                x,
+                y,
+                x_label,
+                "r²",
+                by="pc",
+                where={"graph": name},
+                title=name,
+                band=band,
+                is_sorted=True,
             )
             for name in frame["graph"].unique()
         )

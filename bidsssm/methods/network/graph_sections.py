@@ -48,7 +48,7 @@ def graphs_part(
         "Whole-brain graphs of the two groups. p is two-sided, from permuting the groups after "
         "taking out each one's mean, and is not corrected for the number of measures."
     )
-    compared = details.group_tests
+    compared = _with_reported_measures(details.group_tests, everything)
     if any(graph.measures.is_star for graph in graphs if not graph.key) and len(compared):
         compared = compared[compared["measure"] != "small_worldness"]
     blocks: list[Block] = [
@@ -84,6 +84,17 @@ def graphs_part(
         Section("Hubs", _hubs(graphs, disease, details)),
     ]
     return ReportPart(warnings=warnings, sections=sections)
+
+
+def _with_reported_measures(tests: pd.DataFrame, graphs: list[GraphTables]) -> pd.DataFrame:
+    """The permutations estimate each measure more roughly, and a report must give one value."""
+    if tests.empty:
+        return tests
+    whole = {graph.label: graph.measures for graph in graphs if not graph.key}
+    cases, controls = (
+        [getattr(whole[label], name) for name in tests["measure"]] for label in (1, 0)
+    )
+    return tests.assign(cases=cases, controls=controls)
 
 
 def _structure_views(graph: GraphTables) -> list[GraphView]:

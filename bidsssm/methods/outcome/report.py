@@ -53,8 +53,11 @@ def _summary(model: FittedModel, settings: OutcomeSettings) -> list[str]:
     if model.sites.confounded:
         return []
     chosen = joined(f"{key} = {' or '.join(values)}" for key, values in settings.derive_on.items())
-    others = f"In the people outside {chosen}" if chosen else "In other people"
-    sets = {"Held out": model.performance.held_out, others: model.performance.prospective}
+    others = f"In the people outside {chosen}" if chosen else "In the validation cohort"
+    sets = {
+        "In cross-validation": model.performance.held_out,
+        others: model.performance.prospective,
+    }
     summary = []
     for who, figures in sets.items():
         if isinstance(figures, Prediction):
@@ -67,7 +70,8 @@ def _summary(model: FittedModel, settings: OutcomeSettings) -> list[str]:
 
 
 def _agreement(figures: Prediction, name: str) -> str:
-    """The others' mean always correlates negatively with the person who is left out."""
-    if figures.q2 <= 0 and figures.r <= 0:
-        return "are no better than guessing the mean"
-    return f"correlate with {name} at r = {with_interval(figures.r, figures.r_interval)}"
+    """Predictions that are all too high can correlate well, so r is given only beside Q²."""
+    if figures.q2 <= 0:
+        return f"are no better than guessing the mean (Q² = {figures.q2:z.2f})"
+    correlation = with_interval(figures.r, figures.r_interval)
+    return f"have a Q² of {figures.q2:.2f}, correlate with {name} at r = {correlation}"

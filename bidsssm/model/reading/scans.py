@@ -1,6 +1,6 @@
 """The readings of scans that have been checked, and the columns that they add to the scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -105,10 +105,11 @@ def compare_scans(
     *,
     scores: pd.DataFrame,
     held_out: pd.DataFrame,
+    rows: Sequence[int] | None = None,
 ) -> Iterator[Comparison]:
-    """For each row of `data`. `scores` has their checks, and `held_out` the model's own scans."""
+    """For these rows, or all. `scores` has their checks, and `held_out` the model's own scans."""
     norms = model.norms
-    rows = range(len(data.rows))
+    rows = range(len(data.rows)) if rows is None else rows
     if norms is None:
         return (Comparison(why_not=reason("no_norms")) for _ in rows)
     controls = _among_the_controls(norms, held_out, facts)

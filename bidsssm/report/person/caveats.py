@@ -25,7 +25,7 @@ def no_verdict(result: PersonResult) -> str:
 def warnings_of(result: PersonResult) -> list[str]:
     model = result.model
     row = result.row
-    warnings = list(filter(None, [standing(model), *model.cautions]))
+    warnings = list(filter(None, [standing(model), *model.weaknesses, *model.cautions]))
     if row["status"] == "flagged" and row.get("reason_codes") not in OF_THE_MODEL:
         warnings.insert(0, f"{result.subject} is flagged: {row['reason']}.")
     if row["role"] == "derivation" and row["status"] == "scored" and not row["is_held_out"]:

@@ -26,14 +26,14 @@ def diagnosis(result: PersonResult, decision: DifferentialDecision) -> Answer:
     decided = row["decision"]
     names = [group_name(model, group) for group in model.groups]
     scores = _patterns_z(result)
-    if pd.isna(decided):
-        return Answer([no_verdict(result), *scores], "no verdict")
     if result.is_unexplained:
         sentence = (
             f"{result.subject} is like none of the classes of {model.name} ({joined(names)}), so "
             "that model gives no diagnosis."
         )
         return Answer([sentence, *scores], LIKE_NONE, is_positive=True)
+    if pd.isna(decided):
+        return Answer([no_verdict(result), *scores], "no verdict")
     chances = joined(
         f"{name} {chance_text(row[f'probability_{group}'])}"
         for name, group in zip(names, model.groups, strict=True)

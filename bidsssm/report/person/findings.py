@@ -39,7 +39,7 @@ def _place_text(places: tuple[Region, ...], side: str) -> str:
     forms = {BOTH: "the {} on both sides", LEFT: "the left {}", RIGHT: "the right {}"}
     parts = [forms.get(its_side, "the {}").format(_listed(n)) for its_side, n in by_side.items()]
     if len(places) > _MOST_PLACES:
-        parts.append("elsewhere")
+        parts.append("other regions")
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 

@@ -1,6 +1,8 @@
 """The three answers at the top of a page: is the scan abnormal, is the pattern expressed, and does
 the pattern explain what is seen?"""
 
+import pandas as pd
+
 from bidsssm.model.stages import DifferentialDecision
 from bidsssm.report.group_names import pattern_name
 from bidsssm.report.parts import ResultTable
@@ -109,11 +111,7 @@ def _of_several(results: list[PersonResult], answers: list[Answer]) -> list[str]
 
 def _explanations(results: list[PersonResult]) -> list[str]:
     """Of the models that found the scan abnormal, and whose patterns can be held against that."""
-    judged = [
-        each
-        for each in results
-        if each.is_abnormal and (each.verdict or isinstance(each.row.get("decision"), str))
-    ]
+    judged = [each for each in results if each.is_abnormal and pd.notna(each.row["unexplained"])]
     explaining = [each for each in judged if not each.is_unexplained]
     if explaining:
         return [_share_explained(max(explaining, key=lambda each: each.row["explained"]))]

@@ -1,5 +1,6 @@
 """Putting a person's page together from the results of one or more models."""
 
+from pathlib import Path
 from typing import cast
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pandas as pd
 from bidsssm.core.cohort import shown_facts
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.model.stages import DifferentialDecision
+from bidsssm.outputs.naming import Names
 from bidsssm.report.pages import PersonPage, chapter_of
 from bidsssm.report.parts import (
     Block,
@@ -211,9 +213,9 @@ def impression_of(results: list[PersonResult]) -> ReportPart:
 
 
 def person_page(
-    person: str, results: list[PersonResult]
-) -> tuple[PersonPage, dict[str, list[ResultTable]]]:
-    """Also gives each model's tables, to be written."""
+    person: str, results: list[PersonResult], *, links_to_files: bool
+) -> tuple[PersonPage, dict[ResultTable, Path]]:
+    """Also gives each model's tables, with where they belong in the output folder."""
     lead = _lead(results)
     results = sorted(results, key=lambda result: result is not lead)
     answers = list(map(answer_of, results))
@@ -226,13 +228,16 @@ def person_page(
     tables = {}
     for result, table in zip(results, measures, strict=True):
         details = _details(result)
-        tables[result.model.name] = _tables(result, table, details)
+        names = Names.of(result.model.name, result.model.recipes)
+        for each in _tables(result, table, details):
+            tables[each] = names.of_person(person, result.row["session_id"], "stats", each.key)
         if result is not lead and result.reading and result.is_abnormal:
             details = [findings_table(result.reading), *details]
         elif result is not lead and (shown := _without_a_reading(result, table)):
             details = [shown, *details]
         sections.append(Section(f"More on {result.model.name}", details))
-    chapter = chapter_of(person, impression_of(results) + ReportPart(sections=sections), {})
+    part = impression_of(results) + ReportPart(sections=sections)
+    chapter = chapter_of(person, part, {}, file_of=(tables if links_to_files else {}).get)
     return PersonPage(person, _facts(results), chapter), tables
 
 

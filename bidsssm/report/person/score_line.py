@@ -48,7 +48,7 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
         results.append(f"score {row['score']:.3g}" if "score" in row else "no decision")
     result = "; ".join(filter(None, [", ".join(results), _reading_text(model, row)]))
     doubt = f"; flagged: {row['reason']}" if row["status"] == "flagged" else ""
-    if model.found is None and not model.sites.confounded:
+    if model.has_score and model.found is None and not model.sites.confounded:
         doubt += "; the model is untested"
     return f"{who}, {model.name}: {result}{doubt}"
 

@@ -75,7 +75,7 @@ def _origin(result: PersonResult) -> str:
     if model.origin:
         name += f", which is calibrated from {model.origin.name},"
     if not isinstance(reference, ControlReference):
-        source = f" at “{model.site}”" if model.site else ""
+        source = f" from the people of “{model.site}”" if model.site else ""
         return f"{name} was derived{source}{_ages(model, '')}."
     site = result.row.get("site", "")
     at_site = reference.sites.get(site)

@@ -7,7 +7,7 @@ from bidsssm.report.sections.performance_tables import (
     performance_table,
     roc_panel,
 )
-from bidsssm.report.wording import counted
+from bidsssm.report.wording import counted, joined
 
 
 def comparison_part(comparison: Comparison) -> ReportPart:
@@ -36,8 +36,20 @@ def comparison_part(comparison: Comparison) -> ReportPart:
     return (
         section_of("", blocks[:2], is_main=True)
         + section_of("Paired differences and similarity", blocks[2:])
-        + ReportPart(warnings=warnings)
+        + ReportPart(warnings=warnings, methods=_methods(comparison))
     )
+
+
+def _methods(comparison: Comparison) -> list[str]:
+    methods = [
+        f"{joined(contest.assessments)} were compared on identical cross-validation folds. The "
+        "interval and p of each difference in AUC came from repeating both validations in the same "
+        "bootstrap resamples of participants, with no correction for the number of pairs."
+        for contest in comparison.contests
+    ]
+    if len(comparison.similarity):
+        methods.append("Patterns and scores were correlated between analyses.")
+    return methods
 
 
 def _on_identical_folds(contest: Contest, key: str) -> list[Block]:

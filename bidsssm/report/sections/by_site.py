@@ -51,10 +51,11 @@ def sites_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> Repor
         summary = _in_words(result.sites)
     correction = result.fit.correction
     harmonised_by = settings.harmonise if correction and correction.sites else "none"
-    methods = (
-        f"The scans came from {len(cohort.sites.known)} sites, by which folds were stratified. "
-        f"{_HOW[harmonised_by]}"
-    )
+    methods = f"The scans came from {len(cohort.sites.known)} sites"
+    if result.model.has_score:
+        methods += f", by which folds were stratified. {_HOW[harmonised_by]}"
+    else:
+        methods += "."
     return ReportPart(summary=summary, methods=[methods]) + section_of(
         "Sites", blocks, is_main=True
     )

@@ -1,6 +1,7 @@
 """What every analysis tells: who was included, what was used, and whose scans are in doubt."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,20 +16,31 @@ from bidsssm.derivation.selection import (
     Selection,
     VoxelSelection,
 )
-from bidsssm.derivation.settings import AnalysisSettings, Masked
+from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Masked
 from bidsssm.model.scoring import OF_THE_MODEL
-from bidsssm.report.parts import Block, ReportPart, ResultTable, ScanViews, Section
+from bidsssm.report.group_names import group_name
+from bidsssm.report.parts import (
+    Block,
+    ReportPart,
+    ResultTable,
+    ScanViews,
+    Section,
+    with_group_colours,
+)
 from bidsssm.report.sections.alignment_table import alignment_part
 from bidsssm.report.sections.by_site import sites_part
+from bidsssm.report.sections.by_subgroup import subgroups_part
 from bidsssm.report.sections.covariate_tables import associations_part, sessions_part
 from bidsssm.report.sections.headline import calibration_part, influence_part
 from bidsssm.report.sections.other_scanners import other_scanners_part
 from bidsssm.report.sections.pattern import differences_part
 from bidsssm.report.sections.privacy_notes import privacy_part
+from bidsssm.report.sections.readings import readings_part
 from bidsssm.report.sections.recipe_wording import recipe_text
 from bidsssm.report.sections.selected_features import mask_part, measures_part, regions_part
 from bidsssm.report.wording import counted, joined, so_many
 
+_CHECKS = "Scan checks"
 _SMALL_GROUP = 10
 _MOST_VIEWS = 120
 
@@ -50,8 +62,11 @@ def framed(
         + _family_part(result.cohort)
         + ReportPart(methods=selection.methods + particular.methods)
         + findings
+        + ReportPart(summary=list(result.model.weaknesses))
+        + subgroups_part(result)
         + replace(particular, methods=[])
         + differences_part(result)
+        + readings_part(result)
         + other_scanners_part(result, settings)
         + sites_part(result, settings)
         + calibration_part(result)
@@ -62,6 +77,7 @@ def framed(
         + (sessions_part(result) if compares_sessions else ReportPart())
         + _quality(result)
     )
+    whole = with_group_colours(whole, result.cohort.groups)
     return ReportPart(warnings=list(result.model.cautions)) + whole
 
 
@@ -140,7 +156,8 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
         }
         for name in dict.fromkeys([*cohort.groups, *groups])
     )
-    blocks: list[Block] = [ResultTable("included", "Scans", "By group and role.", counts)]
+    key = "".join(f" {group} is {meaning}." for group, meaning in cohort.meanings.items())
+    blocks: list[Block] = [ResultTable("included", "Scans", f"By group and role.{key}", counts)]
     warnings = [*copy_warnings(cohort), *cohort.notes]
     if cohort.left_out:
         frame = pd.DataFrame(cohort.left_out.items(), columns=["who", "why"]).astype(str)
@@ -152,16 +169,24 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
     sizes = counts["derivation"][: len(cohort.groups)]
     if 0 < sizes.min() < _SMALL_GROUP:
         warnings.append(f"A group has only {sizes.min()} scans, so every figure here is uncertain.")
-    who = joined(map(so_many, sizes, cohort.groups)).removesuffix(" people")
+    who = joined(map(partial(_group_size, cohort), sizes, cohort.groups))
     others = int((~cohort.deriving).sum())
     further = f"; {counted(others, 'further scan')} had no part in it" if others else ""
     people = len(set(cohort.participants[cohort.deriving]))
     visits = f" of {people:,} people" if people < cohort.deriving.sum() else ""
     methods = [
-        f"The analysis was based on {who} scans{visits}{further}.",
-        *(recipe_text(recipe, first=at == 0) for at, recipe in enumerate(cohort.recipes)),
+        f"The analysis was based on {who}{visits}{further}.",
+        *(
+            recipe_text(recipe, first=at == 0)
+            for at, recipe in enumerate(cohort.candidates or cohort.recipes)
+        ),
     ]
     return ReportPart([], warnings, [Section("Who was included", blocks)], methods)
+
+
+def _group_size(cohort: Cohort, size: int, group: str) -> str:
+    scans = counted(size, "scan")
+    return scans if group == EVERYONE else f"{scans} of {group_name(cohort, group)}"
 
 
 def selection_part(
@@ -191,11 +216,22 @@ def _quality(result: AnalysisResult[Any]) -> ReportPart:
         which = names[(scores["status"] == status).to_numpy()]
         if len(which):
             warnings.append(
-                f"{counted(len(which), 'scan')} {outcome}: {listing(which, 6)}. The scores table "
-                "says why."
+                f"{counted(len(which), 'scan')} {outcome}: {listing(which, 6)}. The report gives "
+                f"the reasons under “{_CHECKS}”."
             )
-    sections = [_checks_section(scores, result.fit.data)] if result.model.is_pattern else []
+    sections = []
+    if result.model.is_pattern:
+        sections.append(_checks_section(scores, result.fit.data))
+    elif warnings:
+        sections.append(_reasons_section(scores))
     return ReportPart(warnings=warnings, sections=sections) + alignment_part(result)
+
+
+def _reasons_section(scores: pd.DataFrame) -> Section:
+    doubted = scores[scores["status"] != "scored"]
+    frame = doubted[["status", "reason"]].set_axis(pd.Index(scan_names(doubted), name="scan"))
+    table = ResultTable("checks", "Flagged and declined", "", frame.reset_index(), len(frame))
+    return Section(_CHECKS, [table])
 
 
 def _checks_section(scores: pd.DataFrame, data: Measurements) -> Section:
@@ -227,4 +263,4 @@ def _checks_section(scores: pd.DataFrame, data: Measurements) -> Section:
         blocks.append(
             ScanViews("Contact sheet", caption, views, names[: len(shown)], doubtful, data.canvas)
         )
-    return Section("Scan checks", blocks)
+    return Section(_CHECKS, blocks)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import scan_names
+from bidsssm.core.cohort import Cohort, scan_names
 from bidsssm.core.errors import listing
 from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.associations import Balance, long_format
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role, TwoGroupSettings
 from bidsssm.model.schema import Discrimination
+from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -24,7 +25,7 @@ from bidsssm.report.parts import (
     section_of,
 )
 from bidsssm.report.sections.performance_tables import performance_table
-from bidsssm.report.wording import joined, p_text, so_many, with_interval
+from bidsssm.report.wording import joined, p_text, with_interval
 from bidsssm.validation.permutation import SIGNIFICANCE
 
 
@@ -38,31 +39,29 @@ def associations_part(
 def _group_text(balance: Balance, group: dict[str, float]) -> str:
     """The cases or the controls: their counts by category, or their mean and SD."""
     if np.isnan(balance.difference):
-        return listing(so_many(int(count), category) for category, count in group.items())
+        return joined(
+            f"{count} coded {category}" if category[:1].isdigit() else f"{count} {category}"
+            for category, count in group.items()
+        )
     scale = max(balance.cases["sd"], balance.controls["sd"], abs(balance.difference) / 2)
     decimals = max(1, -int(np.floor(np.log10(scale / 3))))
     return f"{group['mean']:.{decimals}f} ± {group['sd']:.{decimals}f}"
 
 
-def _gap_text(difference: float) -> str:
-    if np.isnan(difference):
-        return "is distributed differently"
-    return f"is {abs(difference):.3g} {'higher' if difference > 0 else 'lower'} on average"
-
-
-def _balance(balances: list[Balance], control: str) -> tuple[list[Block], list[str]]:
+def _balance(balances: list[Balance], cohort: Cohort) -> tuple[list[Block], list[str]]:
     rows = []
     warnings = []
+    control_name = group_name(cohort, cohort.groups[0])
     for balance in balances:
         cases = _group_text(balance, balance.cases)
         controls = _group_text(balance, balance.controls)
         rows.append(vars(balance) | {"cases": cases, "controls": controls})
         if balance.p < SIGNIFICANCE:
             warnings.append(
-                f"The groups are not matched: {balance.covariate} {_gap_text(balance.difference)} "
-                f"in {balance.group} ({cases}) than in {control} ({controls}; "
-                f"{p_text(balance.p)}). Part of what separates them may be {balance.covariate} and "
-                "not the disease."
+                f"The groups are not matched for {balance.covariate}: {cases} in "
+                f"{group_name(cohort, balance.group)}, against {controls} in {control_name} "
+                f"({p_text(balance.p)}). Part of what separates them may be {balance.covariate} "
+                "and not the disease."
             )
     description = (
         "The derivation's groups: mean ± SD with a t-test, paired in a paired design, or counts "
@@ -75,7 +74,7 @@ def _balance(balances: list[Balance], control: str) -> tuple[list[Block], list[s
 def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
     adjustment = result.model.adjustment
     scores = result.scores
-    blocks, warnings = _balance(result.associations.balance, result.model.groups[0])
+    blocks, warnings = _balance(result.associations.balance, result.cohort)
     if adjustment is None:
         advice = " Set `covariates` to get adjusted z-scores." if can_adjust else ""
         return ReportPart(warnings=[warning + advice for warning in warnings]) + section_of(
@@ -91,7 +90,7 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
     if rows := result.associations.covariates:
         description = (
             "A cross-validated logistic regression on the covariates alone, and the z-score before "
-            "adjustment, called at its normal limit."
+            "adjustment, called at its upper limit of normal."
         )
         blocks.append(
             performance_table("covariates", "Covariates against the score", description, rows)
@@ -203,7 +202,7 @@ def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
     caption = "One line a person. All scans of a derivation participant are held out together."
     blocks: list[Block] = [
         Chart("z from session to session", caption, (panel,)),
-        ResultTable("change", "Each person's change", "Later z less the first z.", pairs, shown=0),
+        ResultTable("change", "Each person's change", "Later z minus the first z.", pairs, shown=0),
     ]
     if retest.empty:
         return section_of("Repeated sessions", blocks)

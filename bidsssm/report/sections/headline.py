@@ -10,6 +10,7 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.stability import SIMILAR_PATTERN
 from bidsssm.model.schema import Change, Discrimination, Figures, FittedModel, Prediction
 from bidsssm.model.stages import OutcomeReference
+from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import Block, Chart, PointPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, permutation_text, with_interval
 from bidsssm.validation.cross_validation import MOST_RESAMPLED
@@ -35,14 +36,22 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
 
 
 def claim_of(model: FittedModel) -> str:
-    """Completes "a pattern that ..."."""
+    """Completes "the pattern ..."."""
     if isinstance(model.reference, OutcomeReference):
         return f"predicts {model.reference.column}"
     if len(model.groups) == 1:
         return "rises over the visits"
-    if len(model.groups) > 2:
-        return f"tells {joined(model.groups)} apart"
-    return f"tells {model.groups[1]} from {model.groups[0]}"
+    controls, *cases = (group_name(model, group) for group in model.groups)
+    if len(cases) > 1:
+        return f"separates {joined([*cases, controls])} from each other"
+    return f"separates {cases[0]} from {controls}"
+
+
+def _is_reversed(model: FittedModel) -> bool:
+    """Only an existing pattern can be. Cross-validated noise is often below 0.5 too."""
+    figures = model.performance.held_out
+    is_below_chance = isinstance(figures, Discrimination) and figures.auc_interval[1] < 0.5
+    return is_below_chance and model.origin is not None
 
 
 def standing(model: FittedModel) -> str | None:
@@ -52,12 +61,17 @@ def standing(model: FittedModel) -> str | None:
             f"{model.name} gives no verdict: in its derivation, the groups could not be told from "
             f"their {joined(model.sites.told_by)}."
         )
+    if model.found is False and _is_reversed(model):
+        return (
+            f"{model.name} gives no verdict: the patients score lower than the controls, so the "
+            "pattern's sign looks reversed. Check that, and which group is `case`."
+        )
     if model.found is False:
         return (
             f"{model.name} gives no verdict: it did not pass its permutation test, so its scores "
             "may be noise."
         )
-    if model.found is None:
+    if model.found is None and model.has_score:
         return f"{model.name} is untested: it records no valid permutation test."
     return None
 
@@ -76,7 +90,8 @@ def headline(result: AnalysisResult[Any]) -> ReportPart:
         return ReportPart(summary=[sentence])
     if held_out is None:
         return ReportPart()
-    figure = f"a held-out {figure_text(held_out, is_adjusted=bool(model.covariates))}"
+    kind = "local" if model.origin else "cross-validated"
+    figure = f"a {kind} {figure_text(held_out, is_adjusted=bool(model.covariates))}"
     if result.sites and result.sites.q2:
         figure += f", which is {result.sites.q2.within_sites:z.2f} within sites,"
     if test is None or test.found is None:
@@ -92,9 +107,10 @@ def headline(result: AnalysisResult[Any]) -> ReportPart:
         return ReportPart(
             summary=[f"These few patients neither confirm nor refute {model.name}, with {figure}."]
         )
-    sentence = (
-        f"{'A' if test.found else 'No'} pattern was found that {claim_of(model)}, with {figure}."
-    )
+    subject = "The pattern" if model.is_pattern else "The model"
+    if not test.found:
+        subject = "No pattern was found that"
+    sentence = f"{subject} {claim_of(model)}, with {figure}."
     return ReportPart(summary=[sentence], warnings=list(filter(None, [standing(model)])))
 
 

@@ -35,7 +35,7 @@ def other_scanners_part(result: AnalysisResult[Any], settings: AnalysisSettings)
         )
         part += ReportPart(warnings=[idle])
     check = model.acquisition
-    if check is None:
+    if check is None or not model.has_score:
         return part
     part += section_of("Other scanners", [_table(model, check, is_robust=is_robust)])
     if model.found is False or model.sites.confounded:

@@ -15,6 +15,8 @@ from bidsssm.derivation.settings import CvSettings
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
 from bidsssm.model.schema import Discrimination, Figures, FittedModel
+from bidsssm.model.verdicts import leading_z
+from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -28,6 +30,7 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.sections.headline import figure_text, headline, testing_part
 from bidsssm.report.wording import (
+    counted,
     difference_text,
     joined,
     p_text,
@@ -38,8 +41,8 @@ from bidsssm.report.wording import (
 from bidsssm.validation.performance import APPARENT
 
 SETS = (
-    "Held-out: {how}. Prospective: other people, scored by the saved model. Apparent: the "
-    "derivation scans in sample, which tends to flatter."
+    "Held-out: {how}. Prospective: the validation cohort, scored by the saved model. Apparent: "
+    "the derivation scans in sample, which is optimistic."
 )
 
 
@@ -150,12 +153,12 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
             z = (reference.cutoff - reference.mean) / reference.sd
             description += (
                 f" Sensitivity and specificity are at {cutoff_name} (z = {z:.2f} in the saved "
-                "model), and then at the normal limit."
+                "model), and then at the upper limit of normal."
             )
         elif reference.sd:
             description += (
                 " Scores are referred to the controls' sites and covariates, and called at the "
-                "normal limit."
+                "upper limit of normal."
             )
         rows = {name: assessment.summary for name, assessment in assessments.items()}
         blocks.append(performance_table("performance", "Performance", description, rows))
@@ -186,6 +189,22 @@ def _at_the_limit(figures: Discrimination) -> str:
     )
 
 
+def _as_counted(model: FittedModel, figures: Discrimination) -> Discrimination:
+    """With the shares that a reader of the scores table would count."""
+    counts = model.controls.above_limit
+    if len(counts) < 2 or not model.controls.held_out:
+        return figures
+    controls, cases = (above / size for above, size in map(counts.__getitem__, model.groups))
+    return figures.changed(sensitivity_at_limit=cases, specificity_at_limit=1 - controls)
+
+
+def _new_figure(model: FittedModel, figures: Discrimination) -> str:
+    if figures.within_person:
+        return f"there is a {figure_text(figures)}"
+    kind = "adjusted AUC" if model.covariates else "AUC"
+    return f"the {kind} is {with_interval(figures.auc, figures.auc_interval)}"
+
+
 def _summary(result: AnalysisResult[Any]) -> list[str]:
     model = result.model
     cohort = result.cohort
@@ -201,20 +220,19 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
         and model.found is not False
     ):
         summary.append(
-            "At the normal limit, by which a person's report judges, held-out "
-            f"{_at_the_limit(held_out)}."
+            f"At the upper limit of normal, {'' if model.origin else 'cross-validated '}"
+            f"{_at_the_limit(_as_counted(model, held_out))}."
         )
     others = unseen(cohort, scores) & scores["z"].notna().to_numpy()
     if isinstance(new, Discrimination):
         summary.append(
-            f"In {joined(map(so_many, (new.cases, new.controls), model.groups[::-1]))} scans of "
-            "other people, which played no part in it, there is "
-            f"{'a' if new.within_person else 'an'} "
-            f"{figure_text(new, is_adjusted=bool(model.covariates))}; at the limit, "
-            f"{_at_the_limit(new)}."
+            f"In the validation cohort ({counted(new.cases, 'patient')}, "
+            f"{counted(new.controls, 'control')}), {_new_figure(model, new)}. At the upper limit "
+            f"of normal, {_at_the_limit(new)}."
         )
     elif others.any():
-        above = (scores["z"] > scores["normal_limit"]).to_numpy()
+        z, limit = leading_z(model, scores)
+        above = (z > limit).to_numpy()
         counts = []
         for label, name in enumerate(cohort.groups):
             members = others & (cohort.labels == label)
@@ -229,10 +247,13 @@ def _methods(model: FittedModel) -> list[str]:
     reference = model.controls
     if reference.sd:
         limit = "for each site" if reference.sites else f"z = {reference.normal_limit:.2f}"
+        if reference.adjustment:
+            names = joined(name.strip() for name in reference.adjustment.levels)
+            limit = f"for each person's {names}"
         methods.append(
             f"z-scores refer to the {'held-out ' if reference.held_out else ''}scores of the "
-            f"{reference.count} {model.groups[0]} scans, and the limit is their one-sided 95% "
-            f"prediction limit, {limit}."
+            f"{reference.count} scans of {group_name(model, model.groups[0])}, and the "
+            f"{limit_name(model)} is their one-sided 95% prediction limit, {limit}."
         )
     if reference.probability is not None:
         methods.append(
@@ -280,7 +301,7 @@ def differences_table(key: str, differences: Mapping[tuple[str, str], Estimate])
         columns=["first", "second", "auc_difference", "lower", "upper", "p"],
     )
     description = (
-        "The first AUC less the second. The 95% interval and p come from repeating both "
+        "The first AUC minus the second. The 95% interval and p come from repeating both "
         "validations in the same resamples of participants, "
         "and are not corrected for the number of pairs."
     )

@@ -59,7 +59,7 @@ def _features_text(recipe: Recipe) -> str:
         case FreeSurferRecipe():
             return f"regional {recipe.measure} from FreeSurfer [@Fischl2012]"
         case TableRecipe():
-            columns = f" ({listing(recipe.columns, 4)})" if recipe.columns else ""
+            columns = f" ({listing(recipe.columns, 8)})" if recipe.columns else ""
             return f"tabulated measures{columns}"
 
 
@@ -67,9 +67,9 @@ def _smoothing_text(recipe: ImageRecipe) -> str:
     if recipe.smooth_fwhm:
         return f"They were given Gaussian smoothing to {recipe.total_fwhm:g} mm FWHM."
     if None in recipe.prior_fwhm:
-        return "They were not smoothed here, and their own smoothing is not recorded."
+        return "They were analysed at the smoothness that they came with, which is not recorded."
     if not any(recipe.prior_fwhm):
-        return "They were not smoothed."
+        return "Their sidecars record no smoothing, and no fixed smoothing was added."
     widths = joined(f"{fwhm:g}" for fwhm in recipe.prior_fwhm)
     return f"They had been smoothed to {widths} mm FWHM."
 
