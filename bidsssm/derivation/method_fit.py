@@ -15,7 +15,6 @@ from bidsssm.derivation.stability import Influence
 from bidsssm.estimators.family_wise import FamilyWise
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
-from bidsssm.model.norms import ScannerSpread
 from bidsssm.model.schema import ModelStages, Origin, Privacy
 from bidsssm.model.stages import (
     ClassReference,
@@ -25,6 +24,7 @@ from bidsssm.model.stages import (
     Preparation,
     Probability,
 )
+from bidsssm.model.stored_norms import ScannerSpread
 from bidsssm.validation.cross_validation import CvResult
 from bidsssm.validation.targets import Target
 

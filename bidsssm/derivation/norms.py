@@ -22,10 +22,10 @@ from bidsssm.model.covariates import (
     instruments,
 )
 from bidsssm.model.deviation import Deviation, Scale, deviation_of
-from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import FEWEST_PEOPLE, rests_on_few, rounded
 from bidsssm.model.reading.anatomy import anatomy_of
 from bidsssm.model.stages import Preparation, ProfileStage
+from bidsssm.model.stored_norms import Norms
 
 _FEWEST_DEGREES = 6
 FEWEST_FOR_NORMS = _FEWEST_DEGREES + 1

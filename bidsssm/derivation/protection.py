@@ -17,7 +17,6 @@ from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.gram import combine_rows
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.exposure import PATTERN_FIELDS, Sources, person_shares
-from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import FEWEST_PEOPLE, SHARE_LIMIT, rests_on_few
 from bidsssm.model.stages import (
     Decision,
@@ -27,6 +26,7 @@ from bidsssm.model.stages import (
     Preparation,
     Reference,
 )
+from bidsssm.model.stored_norms import Norms
 
 # A margin for what the weights leave out, such as the logarithm and ComBat's shrinkage.
 _WORKING_LIMIT = 0.9 * SHARE_LIMIT

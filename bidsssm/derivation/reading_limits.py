@@ -10,16 +10,16 @@ from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.deviation import Deviation
-from bidsssm.model.norms import Norms, ReadingLimits, ScannerSpread, Statistic, Usual
 from bidsssm.model.privacy import rounded
 from bidsssm.model.reading.anatomy import Anatomy
-from bidsssm.model.reading.statistics import (
+from bidsssm.model.reading.scan_statistics import (
     CLUSTERS,
     MOST_SDS,
     SIGNIFICANT,
     ScanStatistics,
     strength_of,
 )
+from bidsssm.model.stored_norms import Norms, ReadingLimits, ScannerSpread, Statistic, Usual
 
 _MAD_TO_SD = 1.4826
 _WINSORISED_VARIANCE = 0.9776  # of a standard normal value, at `MOST_SDS`

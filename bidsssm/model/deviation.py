@@ -12,7 +12,7 @@ from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.covariates import covariate_matrix
-from bidsssm.model.norms import Norms
+from bidsssm.model.stored_norms import Norms
 
 # Disease lowers far more than it raises, so a scan's level is that of its best-preserved part.
 LEVEL_PERCENTILE = 75

@@ -19,7 +19,6 @@ from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
-from bidsssm.model.norms import Norms
 from bidsssm.model.privacy import SHARE_LIMIT
 from bidsssm.model.stages import (
     Adjustment,
@@ -35,6 +34,7 @@ from bidsssm.model.stages import (
     ProfileStage,
     Reference,
 )
+from bidsssm.model.stored_norms import Norms
 
 FORMAT_VERSION = 3
 NAME_PATTERN = r"^[0-9a-zA-Z+]{1,64}$"

@@ -22,7 +22,7 @@ from bidsssm.model.acquisition_check import (
 from bidsssm.model.eligibility import (
     PROVISIONAL,
 )
-from bidsssm.model.reading.scans import WIDENED, compare_scans, reading_columns
+from bidsssm.model.reading.comparisons import WIDENED, compare_scans, reading_columns
 from bidsssm.model.reading.widening import are_widened
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import against_controls, against_outcome

@@ -327,7 +327,7 @@ class OutcomeReference(Record):
 class NormsReference(Record):
     """Of a normal database. All else that it knows of its controls is in the model's norms."""
 
-    kind: Literal["norms"] = "norms"
+    kind: Literal["database"] = "database"
     count: int
 
 

@@ -17,7 +17,7 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.dates import certain, read_dates
 from bidsssm.inputs.features.feature_set import uris_by_scan
 from bidsssm.inputs.identifiers import Key
-from bidsssm.model.reading.scans import Comparison
+from bidsssm.model.reading.comparisons import Comparison
 from bidsssm.outputs.writer import write_deviation, write_person_scores
 from bidsssm.pipeline.memory import DRAWING_GB
 from bidsssm.pipeline.normalised_scans import write_normalised

@@ -11,7 +11,7 @@ from bidsssm.core.errors import listing
 from bidsssm.core.reasons import reason
 from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
-from bidsssm.model.reading.scans import Comparison, compare_scans
+from bidsssm.model.reading.comparisons import Comparison, compare_scans
 from bidsssm.model.recognition import recognise
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, score_scans

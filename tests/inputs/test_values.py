@@ -156,7 +156,7 @@ def test_no_real_measurement_is_a_code_in_its_table_or_on_its_own(real_data, tmp
         [coded.numbers(name) for name in coded.columns if "-9999" in "".join(coded.cells(name))]
 
 
-@pytest.mark.parametrize("column", ["hospital", "site"])
+@pytest.mark.parametrize("column", ["ward", "site"])
 def test_a_coded_covariate_is_categories(volumes, tmp_path, column):
     data = write_tables(tmp_path / "d", FACTS | {column: np.arange(60) // 2 % 3 + 1}, t=volumes)
     if column != "site":  # a usual name needs no sidecar

@@ -10,8 +10,9 @@ from PIL import Image
 
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.core.spaces import Canvas, Grid, preview
-from bidsssm.report.brains import draw_brain_map, draw_scan_views
+from bidsssm.report.brains import draw_brain_map
 from bidsssm.report.parts import BrainMap, Layer, ResultMap, ScanViews
+from bidsssm.report.scan_pictures import draw_scan_views
 from tests.helpers import derive, group_scores, run, sidecar
 
 

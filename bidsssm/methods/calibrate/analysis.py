@@ -25,13 +25,13 @@ from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
 from bidsssm.methods.calibrate.robust_scoring import made_robust
 from bidsssm.methods.calibrate.settings import CalibrateSettings
 from bidsssm.model.checks import DECLINE_COVERAGE
-from bidsssm.model.norms import ScannerSpread
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import PUBLISHED_HELD_OUT
 from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
+from bidsssm.model.stored_norms import ScannerSpread
 from bidsssm.model.verdicts import case_quantiles
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.change import two_groups

@@ -4,7 +4,7 @@ from typing import cast
 
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.methods.norms.settings import NormsSettings
-from bidsssm.model.norms import Norms
+from bidsssm.model.stored_norms import Norms
 from bidsssm.report.parts import ReportPart
 from bidsssm.report.sections.common import framed
 from bidsssm.report.wording import joined

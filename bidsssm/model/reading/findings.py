@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
-from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.norms import ReadingLimits, Statistic
 from bidsssm.model.reading.anatomy import Anatomy, Region
-from bidsssm.model.reading.statistics import (
+from bidsssm.model.reading.scan_statistics import (
     HIGHER,
     LOWER,
     SIGNIFICANT,
     ScanStatistics,
     strength_of,
 )
+from bidsssm.model.stored_norms import ReadingLimits, Statistic
 
 _MOST_DESCRIBED = 3  # deviations, where none is significant
 _MOST_TRIED = 12
@@ -59,6 +58,7 @@ class _Extent(NamedTuple):
     direction: int
     columns: Bools
     asymmetry_percent: float | None = None
+    structure: str | None = None  # the lobe or region, in a model that has no clusters
 
 
 def deviations_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Finding]:
@@ -67,8 +67,7 @@ def deviations_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Fin
     significant = [each for each in candidates if limits.p(each.strength) < SIGNIFICANT]
     extents: list[_Extent] = []
     for candidate in significant or candidates[:_MOST_TRIED]:
-        extent = _extent(statistics, candidate)
-        extents = _merged(extents, extent, statistics.anatomy, pools=bool(significant))
+        extents = _merged(extents, _extent(statistics, candidate, limits), pools=bool(significant))
     kept = extents if significant else extents[:_MOST_DESCRIBED]
     return [_described(statistics, extent, limits) for extent in kept]
 
@@ -82,7 +81,7 @@ def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_
                 yield _Candidate(strength, statistic, number)
 
 
-def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
+def _extent(statistics: ScanStatistics, candidate: _Candidate, limits: ReadingLimits) -> _Extent:
     _, statistic, number = candidate
     anatomy = statistics.anatomy
     if statistic in (Statistic.LOW_CLUSTER, Statistic.HIGH_CLUSTER):
@@ -94,7 +93,10 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     if statistic == Statistic.ASYMMETRY:
         region, direction, asymmetry = _deviating_side(statistics, number)
     columns = (anatomy.region_of == region) & ~np.isnan(statistics.deviation.t)
-    cluster = _cluster_in(statistics, columns, direction)
+    if not statistics.clusters:
+        name, _, lobe = anatomy.regions[region]
+        return _Extent(candidate, direction, columns, asymmetry, lobe or name)
+    cluster = _cluster_in(statistics, columns, direction, limits)
     if cluster is None:
         return _Extent(candidate, direction, columns, asymmetry)
     return _Extent(candidate, direction, cluster)
@@ -112,33 +114,36 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int, fl
     return lower, LOWER, float(100 * (ratios[lower] / ratios[higher] - 1))
 
 
-def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
+def _cluster_in(
+    statistics: ScanStatistics, region: Bools, direction: int, limits: ReadingLimits
+) -> Bools | None:
     """The cluster that shows the true extent of a region's change, if there is one."""
-    if not statistics.clusters:
-        return None
     clusters = statistics.clusters[direction]
     overlaps = np.bincount(clusters[region], minlength=2)[1:]
     if overlaps.max() < _SAME_PLACE * region.sum():
         return None
-    return np.asarray(clusters == overlaps.argmax() + 1)
+    number = int(overlaps.argmax())
+    cluster = np.asarray(clusters == number + 1)
+    statistic = Statistic.LOW_CLUSTER if direction == LOWER else Statistic.HIGH_CLUSTER
+    strength = strength_of(statistic, statistics.values[statistic][number], limits.usual)
+    # A deep, small lesion can touch a wide and harmless field, which would dilute its size.
+    is_its_own = limits.p(strength) < SIGNIFICANT or 2 * overlaps[number] >= cluster.sum()
+    return cluster if is_its_own else cluster & region
 
 
-def _merged(
-    extents: list[_Extent], new: _Extent, anatomy: Anatomy, *, pools: bool
-) -> list[_Extent]:
+def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Extent]:
     """One place is one finding, with the strength of the first test that found it.
 
-    Regions have no clusters to join them, so if it `pools`, all that change one way are one.
+    Regions have no clusters to join them, so if it `pools`, those of one lobe are one.
     """
-    is_pooled = pools and not isinstance(anatomy.space, VoxelSpace)
     for at, earlier in enumerate(extents):
         if earlier.direction != new.direction:
             continue
         shared = (earlier.columns & new.columns).sum()
         if shared > new.columns.sum() / 2:
             return extents
-        if is_pooled and earlier.asymmetry_percent is None and new.asymmetry_percent is None:
-            pooled = earlier._replace(columns=earlier.columns | new.columns)
+        if pools and new.structure and new.structure == earlier.structure:
+            pooled = earlier._replace(columns=earlier.columns | new.columns, asymmetry_percent=None)
             return [*extents[:at], pooled, *extents[at + 1 :]]
     # A region that was listed by itself keeps its voxels, so that none counts twice.
     for earlier in extents:

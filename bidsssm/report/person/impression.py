@@ -8,7 +8,11 @@ from bidsssm.report.group_names import pattern_name
 from bidsssm.report.parts import ResultTable
 from bidsssm.report.person.caveats import declined_sentence
 from bidsssm.report.person.diagnosis import diagnosis
-from bidsssm.report.person.findings import abnormal_sentences, quantity_of, unremarkable_sentences
+from bidsssm.report.person.findings_text import (
+    abnormal_sentences,
+    quantity_of,
+    unremarkable_sentences,
+)
 from bidsssm.report.person.follow_up import change_sentence
 from bidsssm.report.person.measures import is_beyond, measures_sentence
 from bidsssm.report.person.pattern_score import expression

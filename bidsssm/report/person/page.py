@@ -21,7 +21,7 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.person.caveats import shared_warnings
 from bidsssm.report.person.diagnosis import classes_chart
-from bidsssm.report.person.findings import findings_table, regions_table
+from bidsssm.report.person.findings_text import findings_table, regions_table
 from bidsssm.report.person.follow_up import change_sentence, sessions_table, trajectory
 from bidsssm.report.person.impression import answer_of, impression
 from bidsssm.report.person.measures import deviation_table, is_beyond, measures_blocks

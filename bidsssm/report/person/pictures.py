@@ -13,7 +13,7 @@ from bidsssm.model.deviation import Deviation
 from bidsssm.model.reading.findings import Finding
 from bidsssm.model.registration_qc import fitted_sets
 from bidsssm.report.parts import Block, BrainMap, Layer, ResultMap, ScanStack, ScanViews
-from bidsssm.report.person.findings import quantity_of
+from bidsssm.report.person.findings_text import quantity_of
 from bidsssm.report.person.result import PersonResult
 
 _FAINT_T = 2

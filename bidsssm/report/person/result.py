@@ -8,7 +8,7 @@ import pandas as pd
 from bidsssm.core.cohort import Measurements
 from bidsssm.estimators.types import Floats
 from bidsssm.model.eligibility import PROVISIONAL
-from bidsssm.model.reading.scans import Comparison, Reading
+from bidsssm.model.reading.comparisons import Comparison, Reading
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.status import is_true
 from bidsssm.model.verdicts import leading_interval

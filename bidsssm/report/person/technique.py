@@ -3,12 +3,12 @@
 import numpy as np
 
 from bidsssm.model.deviation import LEVEL_PERCENTILE
-from bidsssm.model.norms import Norms
-from bidsssm.model.reading.scans import Reading
+from bidsssm.model.reading.comparisons import Reading
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import ControlReference
+from bidsssm.model.stored_norms import Norms
 from bidsssm.report.group_names import group_name
-from bidsssm.report.person.findings import quantity_of
+from bidsssm.report.person.findings_text import quantity_of
 from bidsssm.report.person.result import PersonResult
 from bidsssm.report.sections.headline import figure_text
 from bidsssm.report.wording import capitalised, joined

@@ -9,12 +9,12 @@ from bidsssm.core.cohort import scan_names
 from bidsssm.core.errors import listing
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.build_model import AnalysisResult
-from bidsssm.model.norms import Norms
-from bidsssm.model.reading.scans import compare_scans
-from bidsssm.model.reading.statistics import CLUSTER_P
+from bidsssm.model.reading.comparisons import compare_scans
+from bidsssm.model.reading.scan_statistics import CLUSTER_P
 from bidsssm.model.recognition import recognise
+from bidsssm.model.stored_norms import Norms
 from bidsssm.report.parts import Block, ReportPart, ResultTable, Section
-from bidsssm.report.person.findings import findings_frame
+from bidsssm.report.person.findings_text import findings_frame
 from bidsssm.report.person.technique import scaling_text
 from bidsssm.report.wording import counted, joined
 

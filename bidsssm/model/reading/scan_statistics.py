@@ -9,8 +9,8 @@ from scipy.special import ndtri, stdtr, stdtrit
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.types import Floats, Ints
 from bidsssm.model.deviation import Deviation
-from bidsssm.model.norms import ScannerSpread, Statistic, Usual
 from bidsssm.model.reading.anatomy import Anatomy
+from bidsssm.model.stored_norms import ScannerSpread, Statistic, Usual
 
 CLUSTER_P = 0.005  # one-sided, of the voxels that form a cluster
 LOWER = -1

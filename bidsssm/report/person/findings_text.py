@@ -7,12 +7,12 @@ import pandas as pd
 
 from bidsssm.core.features import FileRecipe
 from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
-from bidsssm.model.norms import ReadingLimits
 from bidsssm.model.reading.anatomy import Region
+from bidsssm.model.reading.comparisons import Reading
 from bidsssm.model.reading.findings import Finding
-from bidsssm.model.reading.scans import Reading
-from bidsssm.model.reading.statistics import LOWER
+from bidsssm.model.reading.scan_statistics import LOWER
 from bidsssm.model.schema import FittedModel
+from bidsssm.model.stored_norms import ReadingLimits
 from bidsssm.report.parts import ResultTable
 from bidsssm.report.wording import capitalised, joined, signed
 

@@ -16,13 +16,13 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
-from bidsssm.model.norms import Norms, ReadingLimits
 from bidsssm.model.reading.anatomy import Anatomy, anatomy_of
 from bidsssm.model.reading.findings import Finding, deviations_in
-from bidsssm.model.reading.statistics import ScanStatistics
+from bidsssm.model.reading.scan_statistics import ScanStatistics
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ProfileStage
 from bidsssm.model.status import codes_of, is_true
+from bidsssm.model.stored_norms import Norms, ReadingLimits
 
 WIDENED = "reading_widened"
 # A scan with one of these has a map, but the controls cannot say whether that is abnormal.
