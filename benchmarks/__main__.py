@@ -20,7 +20,7 @@ MODULES = (
     "scanners",
     "robust_accuracy",
     "robust_speed",
-    "deviation",
+    "readings",
     "ssm_speed",
     "previous_release",
     "graphical_lasso",

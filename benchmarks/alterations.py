@@ -91,29 +91,27 @@ def accidents(scan: Array, grid: Grid, rng: np.random.Generator) -> Iterator[tup
 
 
 @cache
-def _territories(grid: Grid) -> dict[str, Array]:
-    """How much of each voxel lies in each territory, at the scans' resolution."""
+def territory(grid: Grid, parcels: tuple[str, ...], sides: tuple[str, ...]) -> Array:
+    """How much of each voxel lies in the cerebral parcels whose names start and end so."""
     atlas = aal95()
     to_atlas = np.linalg.inv(atlas.affine) @ grid.matrix
     labels = ndimage.affine_transform(atlas.labels, to_atlas, output_shape=grid.shape, order=0)
     # White matter joins its nearest region, or the blur would dilute the loss in the cortex.
     _, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
     region_of_voxel = labels[tuple(nearest)] - 1
-    cerebral = [name for name in atlas.regions if not name.startswith(HINDBRAIN)]
-    members = {
-        "both-frontal-lobes": [name for name in cerebral if name.startswith(FRONTAL_LOBE)],
-        "left-hemisphere": [name for name in cerebral if name.endswith("_L")],
-        "right-hemisphere": [name for name in cerebral if name.endswith("_R")],
-    }
-    return {
-        territory: _blurred(
-            np.isin(atlas.regions, regions)[region_of_voxel], grid, ORIGINAL_SMOOTHING_MM
-        )
-        for territory, regions in members.items()
-    }
+    is_member = [
+        name.startswith(parcels) and name.endswith(sides) and not name.startswith(HINDBRAIN)
+        for name in atlas.regions
+    ]
+    return _blurred(np.array(is_member)[region_of_voxel], grid, ORIGINAL_SMOOTHING_MM)
 
 
 def diseases(scan: Array, grid: Grid) -> Iterator[tuple[str, Array]]:
     """The scan with each planted loss, and where that is."""
-    for territory, share in _territories(grid).items():
-        yield territory, scan * (1 - PLANTED_LOSS * share)
+    territories = {
+        "both-frontal-lobes": territory(grid, FRONTAL_LOBE, ("_L", "_R")),
+        "left-hemisphere": territory(grid, ("",), ("_L",)),
+        "right-hemisphere": territory(grid, ("",), ("_R",)),
+    }
+    for name, share in territories.items():
+        yield name, scan * (1 - PLANTED_LOSS * share)

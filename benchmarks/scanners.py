@@ -69,7 +69,7 @@ def run(dataset: Path, out: Path, level: str, *flags: str | Path) -> pd.DataFram
     # A run that declines every scan has not failed, whatever its exit code.
     if not (out / "scores.tsv").exists():
         raise RuntimeError(finished.stderr)
-    text_columns = dict.fromkeys(("provisional", "reason_codes", "verdict"), str)
+    text_columns = dict.fromkeys(("provisional", "reason_codes", "verdict", "abnormal"), str)
     scores = pd.read_csv(out / "scores.tsv", sep="\t", dtype=text_columns)
     if "reason_codes" not in scores:  # the table leaves it out when no scan has a reason
         scores["reason_codes"] = ""
@@ -206,6 +206,19 @@ def scanner_figures(scores: pd.DataFrame) -> list[Measurement]:
     ]
 
 
+def _abnormal_rows(validation: pd.DataFrame, controls: pd.DataFrame) -> Iterator[Measurement]:
+    """Of the scans that have a reading."""
+
+    def share(scores: pd.DataFrame) -> float:
+        return float((scores["abnormal"].dropna() == "true").mean())
+
+    for who, scores in (("The 17", validation[validation["is_control"]]), ("All 50", controls)):
+        what = f"{who} controls, `abnormal`"
+        yield Measurement(what, f"{share(scores):.1%}", "at most 10%", share(scores) <= 0.1)
+    patients = share(validation[~validation["is_control"]])
+    yield Measurement("The 13 patients, `abnormal`", f"{patients:.1%}")
+
+
 def scanner_tables(judge: Judge, scanners: Sequence[Scanner]) -> list[list[Measurement]]:
     """All the scanners pooled, and then each."""
     scores = {scanner.name: judge.on_scanner(scanner) for scanner in scanners}
@@ -223,6 +236,7 @@ def scanner_tables(judge: Judge, scanners: Sequence[Scanner]) -> list[list[Measu
         Measurement(
             "All 50 controls, provisionally `above`", f"{above:.1%}", "at most 8%", above <= 0.08
         ),
+        *_abnormal_rows(pooled, controls),
     ]
     return [scanner_figures(pooled) + of_controls, each]
 

@@ -74,7 +74,7 @@ class Reading:
     @property
     def impression(self) -> str:
         """The sentences that the page opens with, and then its warnings, a line each."""
-        part = impression_of([self._result])
+        part = impression_of(self._result)
         return "\n".join([*part.summary, *part.warnings])
 
     @cached_property

@@ -100,8 +100,10 @@ def _mixtures(fit: MethodFit[Any]) -> list[Mixture]:
 def _sources(fit: MethodFit[Any], mixtures: list[Mixture]) -> Sources:
     builder = SourceBuilder(fit.cohort, len(patterns_of(fit.decision)))
     made = fit.ingredients
-    learnt_from = fit.cohort.deriving if made else fit.cohort.references
-    if not made and learnt_from.sum() < FEWEST_PEOPLE:  # then a calibration keeps its origin's
+    learnt_from = fit.cohort.references if fit.inheritance else fit.cohort.deriving
+    if (
+        fit.inheritance and learnt_from.sum() < FEWEST_PEOPLE
+    ):  # then a calibration keeps its origin's
         learnt_from = np.zeros_like(learnt_from)
     return (
         builder.of_scans(fit.data, fit.preparation, learnt_from)
@@ -286,7 +288,7 @@ def _culprits(
     exposed = cohort.participants == (shares - allowed).idxmax()
     if (exposed & controls).any():
         return exposed
-    if (exposed & cohort.references).any():  # left out already, and needs company
+    if (exposed & cohort.deriving & (cohort.labels == 0)).any():  # left out, and needs company
         return cohort.participants == shares[cohort.participants[controls]].idxmax()
     neighbours = _sites(cohort).isin(_sites(cohort)[exposed]).to_numpy()
     return neighbours if (neighbours & controls).any() else controls

@@ -99,7 +99,14 @@ def unheeded(
     if settings.site_column:
         others = set(map(header_key, _usual_columns(settings, facts)))
         return tuple(sorted(others - {header_key(settings.site_column)}))
-    columns = [settings.group_column or "", *patients_only(settings, scans, keys, facts)]
+    # Only "site" can mean something else, and only where the derivation's patients show that.
+    is_deriving = (scans["role"] == "derivation").to_numpy()
+    of_onset = [
+        column
+        for column in patients_only(settings, scans, keys, facts)
+        if header_key(column) == "site" and facts.text(column, keys)[is_deriving].notna().any()
+    ]
+    columns = [settings.group_column or "", *of_onset]
     return tuple(sorted(set(map(header_key, columns)) & set(SITE_HEADERS)))
 
 

@@ -40,7 +40,7 @@ def test_a_derivation_equals_the_commands_in_the_order_given(result, facts, deri
     )
     np.testing.assert_allclose(result.pattern.get_fdata(), statmap(derived, "weight"), atol=1e-6)
     assert result.performance.held_out.auc > 0.9
-    assert "A pattern was found" in repr(result)
+    assert "The pattern separates PD from HC" in repr(result)
     assert "<iframe" in result._repr_html_() and "held-out" in result.model._repr_html_()
 
 

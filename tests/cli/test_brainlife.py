@@ -55,7 +55,7 @@ def test_a_group_task_gives_the_scores_of_the_command(cohort, derived, tmp_path)
     out, messages = run_task(tmp_path, config)
     columns = ["group", "role", "score", "score_held_out", "z"]
     pd.testing.assert_frame_equal(group_scores(out)[columns], group_scores(derived)[columns])
-    assert any(kind == "info" and "held-out AUC" in text for kind, text in messages)
+    assert any(kind == "info" and "cross-validated AUC" in text for kind, text in messages)
     assert messages[-1][0] == "success"
 
 

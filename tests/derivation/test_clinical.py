@@ -133,7 +133,7 @@ def test_a_covariate_that_explains_the_groups_has_their_auc_and_adjusts_it_away(
         lambda t: t.assign(age=(60 + 4 * (z + noise)).round(1), same=1),
     )
     assert (
-        "not matched: age"
+        "not matched for age"
         in derive(dataset, tmp_path / "out", PDRP=DERIVING | {"covariates": "age"}).text
     )
     auc = stats(tmp_path / "out", "covariates").set_index("set")["auc"]

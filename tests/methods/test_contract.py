@@ -85,7 +85,10 @@ def models(out, tmp_path_factory):
 
 
 def test_every_method_is_covered_and_its_outputs_are_valid_bids(out):
-    assert {settings["method"] for settings in ANALYSES.values()} == set(method_names()) - {"trend"}
+    assert {settings["method"] for settings in ANALYSES.values()} == set(method_names()) - {
+        "trend",
+        "norms",
+    }
     assert validator_errors(out) == []
     for path in (*out.rglob("*.nii.gz"), *out.rglob("*desc-*.tsv"), *out.rglob("*.zip")):
         assert path.with_name(path.name.partition(".")[0] + ".json").exists()

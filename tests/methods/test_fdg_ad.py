@@ -152,7 +152,7 @@ def test_the_halves_sum_to_the_whole_and_each_separates_the_groups(default, data
 
 
 def test_the_age_gap_is_plain_even_when_nobody_asked(default, study):
-    assert "The groups are not matched: age is 9.88 higher" in (default / "group.html").read_text()
+    assert "not matched for age: 72.2 ± 8.0 in AD" in (default / "group.html").read_text()
     table = stats(study, "covariates", "shrunk").set_index("set")
     assert 0.75 < table.at["covariates alone", "auc"] < aucs(study, "shrunk")["HeldOut"]
 

@@ -576,3 +576,14 @@ def test_an_earlier_site_keeps_its_probabilities(simulator, home, tmp_path):
     pd.testing.assert_frame_equal(after[compared], before[compared], atol=1e-6)
     at_b = scores_of(both, scans, scanner="B")
     assert (at_b["probability"] - before["probability"]).abs().max() > 0.01
+
+
+@pytest.mark.parametrize(("column", "is_provisional"), [("scanner", True), ("site", False)])
+def test_a_column_that_only_patients_filled_in_is_still_heeded_unless_it_may_be_the_onset(
+    home, visitors, column, is_provisional
+):
+    images, facts = home
+    filled = np.where(facts["group"] == "PD", "bulbar", None)
+    model = model_of(images, facts.assign(**{column: filled}), **PD, **QUICK).model
+    scores = scores_of(model, visitors[0][:1], **{column: "other"})
+    assert scores["provisional"].item() == is_provisional

@@ -48,16 +48,11 @@ def test_the_page_gives_the_tables_verdict_with_the_held_out_counts(pages, deriv
     assert {"above", "within"} <= set(scores["verdict"])
     for person, row in scores.iterrows():
         text = words(pages / f"{person}.html")
-        leads = {
-            "above": "is above the",
-            "within": "is within the",
-            "inconclusive": "does not tell",
-        }
-        assert [name for name, lead in leads.items() if f"This scan {lead}" in text] == [
-            row["verdict"]
-        ]
+        assert ("PDRP is raised" in text) == (row["z"] > row["normal_limit"])
+        assert ("PDRP is not raised" in text) == (row["band"] == "low")
+        assert ("Abnormal scan." in text) == row["abnormal"]
         assert f"z = {row['z']:z.2f}" in text and "Tracer FDG" in text and "Age " in text
-        assert f"{above if row['z'] > row['normal_limit'] else 14 - above} of 14 PD" in text
+        assert f"{above if row['z'] > row['normal_limit'] else 14 - above} of 14 patients" in text
 
 
 def test_the_map_is_written_and_the_page_loads_nothing(pages):
@@ -66,7 +61,7 @@ def test_the_map_is_written_and_the_page_loads_nothing(pages):
     regions = read_tsv(next(pages.glob("sub-033/pet/*_stat-deviation_desc-PDRP_stats.tsv")))
     assert ((regions["direction"] == "lower") == (regions["change"] < 0))[:10].all()
     page = (pages / "sub-033.html").read_text()
-    assert page.count('class="slices') == 3 and not re.search(r'(src|href)="(?!data:|#)', page)
+    assert page.count('class="slices') == 3 and not re.search(r'src="(?!data:)|<script', page)
     assert validator_errors(pages) == []
 
 

@@ -29,12 +29,10 @@ def pages(cohort, derived, tmp_path_factory):
 
 def test_a_report_loads_nothing_and_says_once_that_it_is_for_research(pages):
     for page in pages:
-        targets = re.findall(r'(?:src|href)="([^"]*)"', page)
-        assert (
-            all(target.startswith(("data:image/", "#")) for target in targets)
-            and "<script" not in page
-        )
-        assert {t[1:] for t in targets if t[0] == "#"} <= set(re.findall(r'id="([^"]*)"', page))
+        targets = re.findall(r'src="([^"]*)"', page)
+        assert all(target.startswith("data:image/") for target in targets)
+        assert "<script" not in page and "<link" not in page
+        assert set(re.findall(r'href="#([^"]*)"', page)) <= set(re.findall(r'id="([^"]*)"', page))
         assert page.count("research use") == 1
         for svg in (decoded(target) for target in targets if "svg" in target[:20]):
             assert ElementTree.fromstring(svg).tag.endswith("svg")
@@ -45,16 +43,16 @@ def test_the_words_agree_with_the_tables(pages, derived):
     held_out = sidecar(derived)["Performance"]["HeldOut"]
     row = group_scores(derived).loc["sub-033"]
     assert (
-        "held-out AUC of {:.2f} ({:.2f} to {:.2f})".format(
+        "cross-validated AUC of {:.2f} ({:.2f} to {:.2f})".format(
             held_out["AUC"], *held_out["AUCInterval"]
         )
         in group
     )
     assert (
-        f"above the normal limit for PDRP: z = {row.z:.2f} (95% interval {row.z_lower:.2f} to "
+        f"The pattern PDRP is raised: z = {row.z:.2f} (95% interval {row.z_lower:.2f} to "
         f"{row.z_upper:.2f})" in person
     )
-    assert "14 HC of “Simulated Parkinson" in person
+    assert "14 controls (HC) of “Simulated Parkinson" in person
 
 
 def test_the_methods_paragraph_is_true_to_the_settings(cohort, pages, tmp_path):

@@ -21,6 +21,7 @@ from bidsssm.model.stored_norms import ReadingLimits, Statistic
 _MOST_DESCRIBED = 3  # deviations, where none is significant
 _MOST_TRIED = 12
 _SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the same finding
+_CONTOUR = 0.4  # of the deepest change in a cluster, as PET lesions are commonly outlined
 _INVOLVED = 0.3  # of a region, for a finding to be named after it
 _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named too
 _OTHER_SIDE = 0.15  # of a finding, from which it is on both sides
@@ -67,7 +68,7 @@ def deviations_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Fin
     significant = [each for each in candidates if limits.p(each.strength) < SIGNIFICANT]
     extents: list[_Extent] = []
     for candidate in significant or candidates[:_MOST_TRIED]:
-        extents = _merged(extents, _extent(statistics, candidate, limits), pools=bool(significant))
+        extents = _merged(extents, _extent(statistics, candidate), pools=bool(significant))
     kept = extents if significant else extents[:_MOST_DESCRIBED]
     return [_described(statistics, extent, limits) for extent in kept]
 
@@ -81,12 +82,12 @@ def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_
                 yield _Candidate(strength, statistic, number)
 
 
-def _extent(statistics: ScanStatistics, candidate: _Candidate, limits: ReadingLimits) -> _Extent:
+def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     _, statistic, number = candidate
     anatomy = statistics.anatomy
     if statistic in (Statistic.LOW_CLUSTER, Statistic.HIGH_CLUSTER):
         direction = LOWER if statistic == Statistic.LOW_CLUSTER else HIGHER
-        return _Extent(candidate, direction, statistics.clusters[direction] == number + 1)
+        return _Extent(candidate, direction, _core(statistics, direction, number))
     region = number
     asymmetry = None
     direction = HIGHER if statistic == Statistic.HIGH_REGION else LOWER
@@ -96,7 +97,7 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate, limits: ReadingLi
     if not statistics.clusters:
         name, _, lobe = anatomy.regions[region]
         return _Extent(candidate, direction, columns, asymmetry, lobe or name)
-    cluster = _cluster_in(statistics, columns, direction, limits)
+    cluster = _cluster_in(statistics, columns, direction)
     if cluster is None:
         return _Extent(candidate, direction, columns, asymmetry)
     return _Extent(candidate, direction, cluster)
@@ -114,21 +115,22 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int, fl
     return lower, LOWER, float(100 * (ratios[lower] / ratios[higher] - 1))
 
 
-def _cluster_in(
-    statistics: ScanStatistics, region: Bools, direction: int, limits: ReadingLimits
-) -> Bools | None:
+def _core(statistics: ScanStatistics, direction: int, number: int) -> Bools:
+    """A deep, small lesion can touch a wide and harmless field, which would dilute its size."""
+    cluster = statistics.clusters[direction] == number + 1
+    change = np.nan_to_num(direction * statistics.deviation.change)
+    return np.asarray(cluster & (change >= _CONTOUR * np.percentile(change[cluster], 95)))
+
+
+def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
     """The cluster that shows the true extent of a region's change, if there is one."""
     clusters = statistics.clusters[direction]
     overlaps = np.bincount(clusters[region], minlength=2)[1:]
-    if overlaps.max() < _SAME_PLACE * region.sum():
+    least = _SAME_PLACE * region.sum()
+    if overlaps.max() < least:
         return None
-    number = int(overlaps.argmax())
-    cluster = np.asarray(clusters == number + 1)
-    statistic = Statistic.LOW_CLUSTER if direction == LOWER else Statistic.HIGH_CLUSTER
-    strength = strength_of(statistic, statistics.values[statistic][number], limits.usual)
-    # A deep, small lesion can touch a wide and harmless field, which would dilute its size.
-    is_its_own = limits.p(strength) < SIGNIFICANT or 2 * overlaps[number] >= cluster.sum()
-    return cluster if is_its_own else cluster & region
+    core = _core(statistics, direction, int(overlaps.argmax()))
+    return core if (core & region).sum() >= least else None
 
 
 def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Extent]:

@@ -55,14 +55,13 @@ def _why_provisional(result: PersonResult) -> str:
     )
 
 
-def impression(
-    results: list[PersonResult], answers: list[Answer], measures: ResultTable | None
-) -> list[str]:
+def impression(results: list[PersonResult], measures: ResultTable | None) -> list[str]:
     """The first result's reading is the page's, and `measures` is that model's table.
 
     Whatever points to disease comes first, so that no abnormal scan opens as if it were normal.
     """
     lead = results[0]
+    answers = list(map(answer_of, results))
     of_the_scan = _of_the_scan(results, measures)
     of_the_scores = answers[0].sentences[:1] if len(results) == 1 else _of_several(results, answers)
     is_beyond_range = lead.reading is None and measures is not None and is_beyond(measures)
@@ -85,8 +84,7 @@ def _of_the_scan(results: list[PersonResult], measures: ResultTable | None) -> l
         return []
     if lead.reading is None:
         why = f"There is no reading of the scan, because {lead.comparison.why_not}."
-        has_measures = measures is not None and len(measures.frame) > 0
-        return [measures_sentence(model, measures), why] if measures and has_measures else [why]
+        return [measures_sentence(model, measures), why] if measures else [why]
     if not lead.is_abnormal:
         return unremarkable_sentences(lead.reading, quantity_of(model))
     sentences = abnormal_sentences(lead.reading, quantity_of(model))

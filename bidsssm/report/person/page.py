@@ -1,7 +1,7 @@
 """Putting a person's page together from the results of one or more models."""
 
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import pandas as pd
 
@@ -28,7 +28,7 @@ from bidsssm.report.person.measures import deviation_table, is_beyond, measures_
 from bidsssm.report.person.pattern_score import contributions_chart, further_figures
 from bidsssm.report.person.pictures import alignment_picture, pictures
 from bidsssm.report.person.profile import profile_rows
-from bidsssm.report.person.result import Answer, PersonResult
+from bidsssm.report.person.result import PersonResult
 from bidsssm.report.person.technique import model_text, reading_text
 from bidsssm.report.wording import joined
 
@@ -103,12 +103,26 @@ def _score_charts(results: list[PersonResult]) -> list[Block]:
     return charts
 
 
-def _deviation_table(result: PersonResult) -> ResultTable | None:
+class _Tables(NamedTuple):
+    """Of one model's comparison with its controls."""
+
+    deviation: ResultTable | None
+    findings: ResultTable | None
+    regions: ResultTable | None
+    measures: ResultTable | None  # `deviation`, where it stands in for a reading
+
+
+def _tables_of(result: PersonResult) -> _Tables:
     deviation = result.comparison.deviation
     if deviation is None or result.scan is None:
-        return None
+        return _Tables(None, None, None, None)
     data, _ = result.scan
-    return deviation_table(result.model, deviation, data)
+    table = deviation_table(result.model, deviation, data)
+    if reading := result.reading:
+        return _Tables(table, findings_table(reading), regions_table(reading), None)
+    # Where this person alone has no reading, single values would mislead for the same reason.
+    stands_in = deviation.norms.limits is None and len(table.frame) > 0
+    return _Tables(table, None, None, table if stands_in else None)
 
 
 def _scan_cell(result: PersonResult, measures: ResultTable | None) -> str:
@@ -122,21 +136,21 @@ def _scan_cell(result: PersonResult, measures: ResultTable | None) -> str:
     return "abnormal, not explained by this model" if result.is_unexplained else "abnormal"
 
 
-def _overview(
-    results: list[PersonResult], answers: list[Answer], measures: list[ResultTable | None]
-) -> ResultTable:
+def _overview(results: list[PersonResult], tables: list[_Tables]) -> ResultTable:
     rows = [
-        (result.model.name, answer.brief, _scan_cell(result, table), result.row["status"])
-        for result, answer, table in zip(results, answers, measures, strict=True)
+        (each.model.name, answer_of(each).brief, _scan_cell(each, its.measures), each.row["status"])
+        for each, its in zip(results, tables, strict=True)
     ]
     frame = pd.DataFrame(rows, columns=["model", "score", "scan", "checks"])
     frame["checks"] = frame["checks"].replace("scored", "passed")
     return ResultTable("", "Models", "Each has its own controls.", frame, len(frame))
 
 
-def _score_text(result: PersonResult, answer: Answer, *, is_alone: bool) -> str:
+def _score_text(result: PersonResult, *, is_alone: bool) -> str:
     """One model alone has its result in the impression."""
-    sentences = [*answer.sentences[is_alone:], *further_figures(result)]
+    if result.is_declined or not result.model.has_score:
+        return ""
+    sentences = [*answer_of(result).sentences[is_alone:], *further_figures(result)]
     if is_alone:
         return " ".join(sentences)
     change = change_sentence(result.model, result.sessions) if result.ordered else None
@@ -153,35 +167,23 @@ def _details(result: PersonResult) -> list[Block]:
     return list(filter(None, blocks))
 
 
-def _of_the_scan(lead: PersonResult, measures: ResultTable | None) -> list[Section]:
-    findings: list[Block] = []
-    regions: list[Block] = []
+def _of_the_scan(lead: PersonResult, tables: _Tables) -> list[Section]:
+    findings: list[Block] = list(filter(None, [tables.findings, tables.measures]))
     deviation = lead.comparison.deviation
-    if lead.reading:
-        findings = [findings_table(lead.reading)]
-        regions = [regions_table(lead.reading)]
-    elif deviation and measures and len(measures.frame):
-        is_of_voxels = isinstance(lead.model.space, VoxelSpace)
-        findings = [measures] if is_of_voxels else measures_blocks(deviation, measures)
+    if deviation and tables.measures and not isinstance(lead.model.space, VoxelSpace):
+        findings = measures_blocks(deviation, tables.measures)
     return [
         Section("Findings", findings, is_main=True),
         Section("Pictures", pictures(lead), is_main=True),
-        Section("Regional values", regions, is_main=True),
+        Section("Regional values", [tables.regions] if tables.regions else [], is_main=True),
     ]
 
 
-def _of_the_scores(
-    results: list[PersonResult], answers: list[Answer], measures: list[ResultTable | None]
-) -> Section:
+def _of_the_scores(results: list[PersonResult], tables: list[_Tables]) -> Section:
     is_alone = len(results) == 1
-    blocks: list[Block] = [] if is_alone else [_overview(results, answers, measures)]
+    blocks: list[Block] = [] if is_alone else [_overview(results, tables)]
     blocks += _score_charts(results)
-    blocks += [
-        text
-        for result, answer in zip(results, answers, strict=True)
-        if result.model.has_score and not result.is_declined
-        if (text := _score_text(result, answer, is_alone=is_alone))
-    ]
+    blocks += filter(None, (_score_text(result, is_alone=is_alone) for result in results))
     return Section("Pattern scores", blocks, is_main=True)
 
 
@@ -192,24 +194,28 @@ def _technique(results: list[PersonResult]) -> Section:
     return Section("Technique", blocks + alignment_picture(lead), is_main=True)
 
 
-def _tables(
-    result: PersonResult, measures: ResultTable | None, details: list[Block]
-) -> list[ResultTable]:
-    """Those that are written for one model."""
-    tables = [measures, ranges_table([result])]
-    tables += cast(list[ResultTable], stored_parts([Section("", details)]))
-    written = [table for table in tables if table and len(table.frame)]
-    if result.reading:  # a table with no row says that there is no finding
-        written += [findings_table(result.reading), regions_table(result.reading)]
-    return written
+def _files(
+    person: str, result: PersonResult, tables: _Tables, details: list[Block]
+) -> dict[ResultTable, Path]:
+    """The tables that are written for one model, and where."""
+    others = [tables.deviation, ranges_table([result])]
+    others += cast(list[ResultTable], stored_parts([Section("", details)]))
+    written = [table for table in others if table and len(table.frame)]
+    # A table of findings with no row says that there is none.
+    written += filter(None, (tables.findings, tables.regions))
+    names = Names.of(result.model.name, result.model.recipes)
+    session = result.row["session_id"]
+    return {table: names.of_person(person, session, "stats", table.key) for table in written}
 
 
-def impression_of(results: list[PersonResult]) -> ReportPart:
-    """With the warnings under it. The first result leads."""
-    lead = results[0]
-    measures = None if lead.reading else _without_a_reading(lead, _deviation_table(lead))
-    summary = impression(results, list(map(answer_of, results)), measures)
+def _opening(results: list[PersonResult], lead: _Tables) -> ReportPart:
+    summary = impression(results, lead.measures)
     return ReportPart(summary, [text for text in shared_warnings(results) if text not in summary])
+
+
+def impression_of(result: PersonResult) -> ReportPart:
+    """Of one model, with the warnings under it."""
+    return _opening([result], _tables_of(result))
 
 
 def person_page(
@@ -218,30 +224,19 @@ def person_page(
     """Also gives each model's tables, with where they belong in the output folder."""
     lead = _lead(results)
     results = sorted(results, key=lambda result: result is not lead)
-    answers = list(map(answer_of, results))
-    measures = list(map(_deviation_table, results))
+    tables = list(map(_tables_of, results))
     sections = [
-        *_of_the_scan(lead, _without_a_reading(lead, measures[0])),
-        _of_the_scores(results, answers, list(map(_without_a_reading, results, measures))),
+        *_of_the_scan(lead, tables[0]),
+        _of_the_scores(results, tables),
         _technique(results),
     ]
-    tables = {}
-    for result, table in zip(results, measures, strict=True):
+    files: dict[ResultTable, Path] = {}
+    for result, its in zip(results, tables, strict=True):
         details = _details(result)
-        names = Names.of(result.model.name, result.model.recipes)
-        for each in _tables(result, table, details):
-            tables[each] = names.of_person(person, result.row["session_id"], "stats", each.key)
-        if result is not lead and result.reading and result.is_abnormal:
-            details = [findings_table(result.reading), *details]
-        elif result is not lead and (shown := _without_a_reading(result, table)):
-            details = [shown, *details]
+        files |= _files(person, result, its, details)
+        if result is not lead:
+            details = [*filter(None, (its.findings, its.measures)), *details]
         sections.append(Section(f"More on {result.model.name}", details))
-    part = impression_of(results) + ReportPart(sections=sections)
-    chapter = chapter_of(person, part, {}, file_of=(tables if links_to_files else {}).get)
-    return PersonPage(person, _facts(results), chapter), tables
-
-
-def _without_a_reading(result: PersonResult, measures: ResultTable | None) -> ResultTable | None:
-    """The table stands in for the reading of a model that can give none, and of no other."""
-    norms = result.model.norms
-    return measures if norms and norms.limits is None else None
+    part = _opening(results, tables[0]) + ReportPart(sections=sections)
+    chapter = chapter_of(person, part, {}, file_of=(files if links_to_files else {}).get)
+    return PersonPage(person, _facts(results), chapter), files
