@@ -13,9 +13,9 @@ from bidsssm.model.deviation import Deviation
 from bidsssm.model.privacy import rounded
 from bidsssm.model.reading.anatomy import Anatomy
 from bidsssm.model.reading.scan_statistics import (
-    CLUSTERS,
     MOST_SDS,
     SIGNIFICANT,
+    STANDARDISED,
     ScanStatistics,
     strength_of,
 )
@@ -45,7 +45,7 @@ def reading_limits(
     strengths = np.array([_strength_among_others(statistics, at) for at in range(len(controls))])
     limits = ReadingLimits(
         contrast_sds=sds,
-        usual=_usual_masses(statistics),
+        usual=_usual_statistics(statistics),
         largest=_usual(strengths),
         count=len(controls),
     )
@@ -53,13 +53,13 @@ def reading_limits(
     return limits.changed(outstanding=sorted(outstanding)), np.array(largest_t)
 
 
-def _usual_masses(statistics: Sequence[Largest]) -> dict[Statistic, Usual]:
-    names = [name for name in CLUSTERS if name in statistics[0]]
+def _usual_statistics(statistics: Sequence[Largest]) -> dict[Statistic, Usual]:
+    names = [name for name in STANDARDISED if name in statistics[0]]
     return {name: _usual(np.array([each[name] for each in statistics])) for name in names}
 
 
 def _strength_among_others(statistics: Sequence[Largest], at: int) -> float:
-    usual = _usual_masses([*statistics[:at], *statistics[at + 1 :]])
+    usual = _usual_statistics([*statistics[:at], *statistics[at + 1 :]])
     return max(strength_of(name, value, usual) for name, value in statistics[at].items())
 
 

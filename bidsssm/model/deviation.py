@@ -64,14 +64,18 @@ class Deviation:
     @cached_property
     def t(self) -> Floats:
         """(p,) NaN where nothing can be said."""
+        return self.residual / self.sd
+
+    @cached_property
+    def sd(self) -> Floats:
         limits = self.norms.limits
         added = limits.scanner.columns if limits and limits.scanner else 0
-        return self.standardised(self.residual, self.norms.sd, added)
+        return self.prediction_sd(self.residual, self.norms.sd, added)
 
-    def standardised(
+    def prediction_sd(
         self, residual: Floats, sd: Floats, of_scanners: Floats | float, most_sds: float = np.inf
     ) -> Floats:
-        """t = r / (s sqrt(1 + leverage)), where no control counted for over `most_sds` in s."""
+        """s sqrt(1 + leverage), where no control counted for over `most_sds` in s."""
         variance = np.where(sd > 0, sd, np.nan) ** 2
         if self.is_among:
             its_square = np.minimum(residual**2 / (1 + self.leverage), most_sds**2 * variance)
@@ -80,7 +84,7 @@ class Deviation:
         variance = variance * (1 + self.leverage)
         if self.is_widened:
             variance = variance + of_scanners**2
-        return residual / np.sqrt(variance)
+        return np.sqrt(variance)
 
     @cached_property
     def observed(self) -> Floats:

@@ -14,9 +14,12 @@ class Statistic(StrEnum):
 
     LOW_CLUSTER = "low cluster"
     HIGH_CLUSTER = "high cluster"
+    LOW_PEAK = "low peak"
+    HIGH_PEAK = "high peak"
     LOW_REGION = "low region"
     HIGH_REGION = "high region"
     ASYMMETRY = "asymmetry"
+    LOW_REFERENCE = "low reference"
 
 
 class Usual(Record):
@@ -40,7 +43,7 @@ class ReadingLimits(Record):
     """Each statistic is put on one scale of strength, and the largest of them is tested."""
 
     contrast_sds: dict[str, float]  # of each region's mean and of each asymmetry
-    usual: dict[Statistic, Usual]  # of the mass of clusters
+    usual: dict[Statistic, Usual]  # of the statistics that have no normal scores
     largest: Usual  # of the strengths
     count: int  # of the controls behind those
     # The strengths of the controls who had a finding, each rounded up to a whole number.

@@ -292,3 +292,45 @@ def test_a_model_of_too_few_controls_says_so(simulator):
 def test_noise_does_not_split_one_loss_into_many_findings(simulator, norms):
     loss = ndimage.binary_dilation(parcels(simulator, PARIETAL, "_R"))
     assert len(norms.model.read(person(simulator, 5, loss=loss), **STATED).findings) <= 2
+
+
+@pytest.mark.parametrize("centre", [(0, -50, 30), (0, 30, 35)])
+def test_a_loss_across_the_midline_is_on_both_sides(simulator, norms, centre):
+    voxels = np.moveaxis(np.indices(simulator.grid.shape), 0, -1)
+    points = nib.affines.apply_affine(simulator.grid.matrix, voxels)
+    loss = np.linalg.norm(points - centre, axis=-1) < 22
+    for seed in range(3):
+        reading = norms.model.read(person(simulator, seed, loss=loss, factor=0.55), **STATED)
+        assert reading.findings.at[0, "side"] == "both"
+        assert "on both sides" in reading.impression.splitlines()[0]
+
+
+@pytest.mark.parametrize("kind", ["voxels", "regions"])
+def test_a_finding_gives_the_change_on_the_other_side(simulator, controls, kind):
+    model = bidsssm.derive(*controls, method="norms", kind=kind, **STATED).model
+    scan = person(simulator, 1, loss=parcels(simulator, "Insula", "_L"), factor=0.6)
+    assert "on the other side" not in model.read(scan, **STATED).impression
+    values = np.where(parcels(simulator, "Insula", "_R"), 0.65, 1) * scan.get_fdata()
+    first = model.read(image_of(simulator, values), **STATED).impression.splitlines()[0]
+    assert "on the other side" in first or "on both sides" in first
+
+
+@pytest.mark.parametrize(
+    ("reference", "starts", "sides", "side"),
+    [
+        ("robust", "", "_L", "left"),
+        ("cerebellum", "Cerebellum", "_R", "right"),
+        ("cerebellum", ("Cerebellum", "Vermis"), "", "both"),
+        ("pons", ("Cerebellum", "Vermis", "Pons"), "", "both"),
+    ],
+)
+def test_a_loss_in_what_a_scan_is_scaled_by_is_no_increase_elsewhere(
+    simulator, controls, reference, starts, sides, side
+):
+    model = bidsssm.derive(*controls, method="norms", reading_reference=reference, **STATED).model
+    for seed in range(3):
+        reading = model.read(
+            person(simulator, seed, loss=parcels(simulator, starts, sides)), **STATED
+        )
+        assert reading.findings.at[0, "side"] == side
+        assert (reading.findings["change_percent"] < 0).all()

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from bidsssm.core.features import BaseRecipe
 from bidsssm.core.sides import LEFT, NO_SIDE, RIGHT, side_of
-from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace
+from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace, nearest_voxels
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.images.atlases import atlas_of
 from bidsssm.model.reading.lobes import LOBAR_REGIONS, MIDLINE, REGION_OF_PARCEL
@@ -73,6 +74,21 @@ class Anatomy:
         means = self.means(values)
         left, right = self.pairs
         return np.concatenate([means, means[left] - means[right]])
+
+    def mirrored(self, columns: Bools) -> Bools:
+        """(p,) the same places on the other side. It takes an atlas to tell the midline."""
+        space = self.space
+        if isinstance(space, MeasureSpace):
+            named = list(map(side_of, space.names))
+            sided = np.flatnonzero(columns & (self.side != 0))
+            wanted = {(named[at][0], -self.side[at]) for at in sided}
+            return np.array([(name, _SIGNS[side]) in wanted for name, side in named])
+        volume = np.zeros(space.mask.shape, dtype=bool)
+        if self.regions:
+            points = space.grid.millimetres(np.argwhere(space.mask)[columns]) * (-1, 1, 1)
+            coordinates = apply_affine(np.linalg.inv(space.grid.matrix), points)
+            volume[nearest_voxels(space.grid, coordinates.T)[0]] = True
+        return np.asarray(volume[space.mask])
 
     def clusters(self, is_beyond: Bools) -> Ints:
         """(p,) numbers from 1 for the voxels that touch, and 0 for the rest."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.reading.anatomy import Anatomy, Region
 from bidsssm.model.reading.scan_statistics import (
+    CLUSTERS,
     HIGHER,
     LOWER,
     SIGNIFICANT,
@@ -24,7 +25,8 @@ _SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the sa
 _CONTOUR = 0.4  # of the deepest change in a cluster, as PET lesions are commonly outlined
 _INVOLVED = 0.3  # of a region, for a finding to be named after it
 _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named too
-_OTHER_SIDE = 0.15  # of a finding, from which it is on both sides
+_OTHER_SIDE = 0.15  # of a finding, from which it may be on both sides
+_SYMMETRIC = 0.3  # and from which it is
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Finding:
     p: float  # corrected for everything that a reading tests
     # From the same region on the other side, if it was found as an asymmetry.
     asymmetry_percent: float | None = None
+    other_side_percent: float | None = None  # the change in the same place there
+
+    @property
+    def is_of_reference(self) -> bool:
+        """Then its change is against the rest of the brain."""
+        return self.statistic == Statistic.LOW_REFERENCE
 
     @property
     def is_significant(self) -> bool:
@@ -85,9 +93,10 @@ def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_
 def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     _, statistic, number = candidate
     anatomy = statistics.anatomy
-    if statistic in (Statistic.LOW_CLUSTER, Statistic.HIGH_CLUSTER):
-        direction = LOWER if statistic == Statistic.LOW_CLUSTER else HIGHER
+    if direction := CLUSTERS.get(statistic, 0):
         return _Extent(candidate, direction, _core(statistics, direction, number))
+    if statistic == Statistic.LOW_REFERENCE:
+        return _Extent(candidate, LOWER, _lowest_of_the_reference(statistics))
     region = number
     asymmetry = None
     direction = HIGHER if statistic == Statistic.HIGH_REGION else LOWER
@@ -103,14 +112,22 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     return _Extent(candidate, direction, cluster)
 
 
+def _lowest_of_the_reference(statistics: ScanStatistics) -> Bools:
+    deviation = statistics.deviation
+    loss = 1 - (1 + deviation.change / 100) / statistics.rest_ratio
+    seen = cast(Bools, deviation.norms.reference) & ~np.isnan(loss)
+    deepest = np.percentile(loss[seen], 95) if seen.any() else 0
+    return np.asarray(seen & (loss >= _CONTOUR * deepest))
+
+
 def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int, float]:
     """The region that makes a pair asymmetric, its direction, and its difference in percent."""
     left, right = statistics.anatomy.pairs[:, pair].tolist()
     lower, higher = (left, right) if statistics.asymmetry_t[pair] < 0 else (right, left)
-    t = statistics.region_t
     ratios = 1 + statistics.region_change / 100
     # A loss is far likelier, so the higher side is blamed only if it is itself unusual.
-    if t[higher] > max(-t[lower], statistics.cluster_threshold):
+    lower_t = statistics.region_t[lower]
+    if statistics.region_rise_t[higher] > max(-2 * lower_t, statistics.cluster_threshold):
         return higher, HIGHER, float(100 * (ratios[higher] / ratios[lower] - 1))
     return lower, LOWER, float(100 * (ratios[lower] / ratios[higher] - 1))
 
@@ -159,24 +176,35 @@ def _described(statistics: ScanStatistics, extent: _Extent, limits: ReadingLimit
     deviation = statistics.deviation
     columns = extent.columns
     ml = anatomy.ml[columns]
-    ratio = ml @ deviation.observed[columns] / (ml @ deviation.expected[columns])
-    t = np.where(columns, extent.direction * deviation.t, -np.inf)
+    is_of_reference = extent.candidate.statistic == Statistic.LOW_REFERENCE
+    against = statistics.rest_ratio if is_of_reference else 1
+    t = np.where(columns, np.nan_to_num(statistics.t_towards[extent.direction]), -np.inf)
     side, places = _located(anatomy, columns, np.where(columns, t.clip(0.1), 0) * anatomy.ml)
     peak_percent = extent.direction * np.nanmax(extent.direction * deviation.change[columns])
+    opposite = anatomy.mirrored(columns) & ~np.isnan(deviation.change) & (side != BOTH)
+    is_opposite_seen = anatomy.ml @ opposite >= ml.sum() / 2
     return Finding(
         side=side,
         places=places,
         direction=extent.direction,
         columns=columns,
         ml=float(ml.sum()),
-        change_percent=float(100 * (ratio - 1)),
-        peak_percent=float(peak_percent),
+        change_percent=_change_in(statistics, columns, against),
+        peak_percent=float((100 + peak_percent) / against - 100),
         peak=int(t.argmax()),
         statistic=extent.candidate.statistic,
         strength=extent.candidate.strength,
         p=limits.p(extent.candidate.strength),
         asymmetry_percent=extent.asymmetry_percent,
+        other_side_percent=_change_in(statistics, opposite, against) if is_opposite_seen else None,
     )
+
+
+def _change_in(statistics: ScanStatistics, columns: Bools, against: float) -> float:
+    deviation = statistics.deviation
+    ml = statistics.anatomy.ml[columns]
+    ratio = ml @ deviation.observed[columns] / (ml @ deviation.expected[columns])
+    return float(100 * (ratio / against - 1))
 
 
 def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tuple[Region, ...]]:
@@ -187,6 +215,11 @@ def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tu
         is_involved = shares == shares.max()
     involved = [at for at in np.argsort(-shares, kind="stable").tolist() if is_involved[at]]
     side = _side_of(anatomy, weights, [anatomy.regions[at] for at in involved], covered[involved])
+    if side == BOTH:
+        # Two sides that are much alike may fall on either side of what is named.
+        for pair in anatomy.pairs.T:
+            if is_involved[pair].sum() == 1 and shares[pair].min() >= shares[pair].max() / 2:
+                involved += pair[~is_involved[pair]].tolist()
     regions = [anatomy.regions[at] for at in involved]
     regions = [region for region in regions if side == BOTH or region.side in (side, NO_SIDE)]
     return side, _as_places(regions)
@@ -197,6 +230,8 @@ def _side_of(anatomy: Anatomy, weights: Floats, involved: list[Region], covered:
     on_right = weights[anatomy.side > 0].sum()
     main, other = (LEFT, RIGHT) if on_left > on_right else (RIGHT, LEFT)
     sides = [region.side for region in involved]
+    if min(on_left, on_right) >= _SYMMETRIC * (on_left + on_right):
+        return BOTH
     if min(on_left, on_right) >= _OTHER_SIDE * (on_left + on_right):
         # The blur of a medial lesion crosses the midline, and names no region there.
         return main if main in sides and other not in sides else BOTH

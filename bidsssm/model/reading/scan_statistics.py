@@ -17,22 +17,39 @@ LOWER = -1
 HIGHER = 1
 SIGNIFICANT = 0.05
 MOST_SDS = 2.5  # that one control counts for, in the SD of a region
-CLUSTERS = (Statistic.LOW_CLUSTER, Statistic.HIGH_CLUSTER)
+# The statistics of clusters, each with its direction. A peak finds a lesion that is small and deep.
+CLUSTERS = {
+    Statistic.LOW_CLUSTER: LOWER,
+    Statistic.HIGH_CLUSTER: HIGHER,
+    Statistic.LOW_PEAK: LOWER,
+    Statistic.HIGH_PEAK: HIGHER,
+}
+# These have no normal scores, and are standardised by the controls' own. Masses have long tails.
+STANDARDISED = {
+    Statistic.LOW_CLUSTER: 0.6,
+    Statistic.HIGH_CLUSTER: 0.6,
+    Statistic.LOW_PEAK: 1,
+    Statistic.HIGH_PEAK: 1,
+    Statistic.LOW_REFERENCE: 1,
+}
 # What puts each statistic on one scale, and so shares the test's level among them. Degeneration
 # lowers uptake, so an increase gets the least.
 _OFFSETS = {
-    Statistic.LOW_CLUSTER: 0.5,
-    Statistic.HIGH_CLUSTER: -0.5,
+    Statistic.LOW_CLUSTER: 1,
+    Statistic.HIGH_CLUSTER: 0.5,
+    Statistic.LOW_PEAK: 0.5,
+    Statistic.HIGH_PEAK: 0.5,
     Statistic.LOW_REGION: 0,
     Statistic.HIGH_REGION: -0.5,
-    Statistic.ASYMMETRY: -0.25,
+    Statistic.ASYMMETRY: 0,
+    Statistic.LOW_REFERENCE: 0.5,
 }
 
 
 def strength_of(statistic: Statistic, value: float, usual: dict[Statistic, Usual]) -> float:
-    """Regions have normal scores already. The mass of clusters depends on the scans' smoothness."""
-    standard = usual[statistic].standard(value) if statistic in CLUSTERS else value
-    return float(standard + _OFFSETS[statistic])
+    if statistic in STANDARDISED:
+        value = STANDARDISED[statistic] * usual[statistic].standard(value)
+    return float(value + _OFFSETS[statistic])
 
 
 @dataclass(frozen=True)
@@ -45,12 +62,49 @@ class ScanStatistics:
     @cached_property
     def contrast_t(self) -> Floats:
         """(k + m,) of each region, and then of each pair's left less its right."""
+        return self._contrasts / self._contrast_sd
+
+    @cached_property
+    def _contrasts(self) -> Floats:
+        return self.anatomy.contrasts(self.deviation.residual)
+
+    @cached_property
+    def _contrast_sd(self) -> Floats:
         names = self.anatomy.contrast_names
         sds = np.array([self.contrast_sds.get(name, 0) for name in names])
         of_scanners = self.scanner.contrasts if self.scanner else {}
         added = np.array([of_scanners.get(name, 0) for name in names])
-        contrasts = self.anatomy.contrasts(self.deviation.residual)
-        return self.deviation.standardised(contrasts, sds, added, MOST_SDS)
+        return self.deviation.prediction_sd(self._contrasts, sds, added, MOST_SDS)
+
+    @cached_property
+    def rest_ratio(self) -> float:
+        """Of the brain that is not reduced, to what the controls predict.
+
+        A loss in what a scan is scaled by lifts all the rest, and that is no increase.
+        """
+        deviation = self.deviation
+        if deviation.norms.profile is None:
+            return 1
+        some = slice(None, None, 1 + len(deviation.t) // 20_000)
+        changes = deviation.change[some][deviation.t[some] > -self.cluster_threshold]
+        return float(1 + np.nanmedian(changes) / 100) if np.isfinite(changes).any() else 1
+
+    @cached_property
+    def _rise(self) -> Floats:
+        """(p,) the residual, less what the rest of the brain shares."""
+        deviation = self.deviation
+        lift = max(self.rest_ratio, 1)
+        shared = np.log(lift) if deviation.norms.is_log else (lift - 1) * deviation.expected
+        return deviation.residual - shared
+
+    @cached_property
+    def t_towards(self) -> dict[int, Floats]:
+        """(p,) in each direction, how far each column has gone that way."""
+        return {LOWER: -self.deviation.t, HIGHER: self._rise / self.deviation.sd}
+
+    @cached_property
+    def region_rise_t(self) -> Floats:
+        return self.anatomy.means(self._rise) / self._contrast_sd[: len(self.anatomy.regions)]
 
     @property
     def region_t(self) -> Floats:
@@ -76,10 +130,9 @@ class ScanStatistics:
         """In each direction, every voxel's cluster. Regions have none."""
         if not isinstance(self.anatomy.space, VoxelSpace):
             return {}
-        t = self.deviation.t
         return {
-            direction: self.anatomy.clusters(direction * t > self.cluster_threshold)
-            for direction in (LOWER, HIGHER)
+            direction: self.anatomy.clusters(t > self.cluster_threshold)
+            for direction, t in self.t_towards.items()
         }
 
     @cached_property
@@ -89,12 +142,16 @@ class ScanStatistics:
         if self.clusters:
             values[Statistic.LOW_CLUSTER] = self._masses(LOWER)
             values[Statistic.HIGH_CLUSTER] = self._masses(HIGHER)
+            values[Statistic.LOW_PEAK] = self._peaks(LOWER)
+            values[Statistic.HIGH_PEAK] = self._peaks(HIGHER)
         elif self.anatomy.regions:
-            values[Statistic.HIGH_REGION] = self._normal(self.region_t)
+            values[Statistic.HIGH_REGION] = self._normal(self.region_rise_t)
         if self.anatomy.regions:
             values[Statistic.LOW_REGION] = self._normal(-self.region_t)
         if len(self.asymmetry_t):
             values[Statistic.ASYMMETRY] = self._normal(np.abs(self.asymmetry_t))
+        if self.deviation.norms.reference is not None:
+            values[Statistic.LOW_REFERENCE] = np.array([100 * self.rest_ratio])
         return values
 
     @property
@@ -103,8 +160,15 @@ class ScanStatistics:
 
     def _masses(self, direction: int) -> Floats:
         """As cube roots, which are not so skewed."""
-        weights = np.nan_to_num(direction * self.deviation.t) * self.anatomy.ml
+        weights = np.nan_to_num(self.t_towards[direction]) * self.anatomy.ml
         return np.cbrt(np.bincount(self.clusters[direction], weights)[1:])
+
+    def _peaks(self, direction: int) -> Floats:
+        clusters = self.clusters[direction]
+        inside = clusters > 0
+        peaks = np.zeros(clusters.max())
+        np.maximum.at(peaks, clusters[inside] - 1, self.t_towards[direction][inside])
+        return self._normal(peaks)
 
     def _normal(self, t: Floats) -> Floats:
         return -ndtri(stdtr(self.deviation.degrees, -t).clip(1e-300))

@@ -19,6 +19,7 @@ from bidsssm.report.wording import capitalised, joined, signed
 FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent", "found_as")
 _MOST_PLACES = 4
 _MOST_WORDED = 3
+_NOTABLE_PERCENT = 10
 _QUANTITIES = {"pet": "uptake", "cbf": "perfusion", "asl": "perfusion", "probseg": "tissue volume"}
 _OUTSIDE_THE_ATLAS = "brain, outside the named regions"
 
@@ -64,10 +65,18 @@ def _change_text(finding: Finding, quantity: str) -> str:
         difference = f"{abs(finding.asymmetry_percent):.0f}% {'lower' if is_lower else 'higher'}"
         return f"{quantity} in {place} is {difference} than on the other side"
     size = f"by {abs(finding.change_percent):.0f}%"
-    if abs(finding.peak_percent - finding.change_percent) >= 5:
+    if abs(finding.peak_percent - finding.change_percent) >= _NOTABLE_PERCENT / 2:
         size += f" on average and by up to {abs(finding.peak_percent):.0f}%"
-    change = "reduced" if is_lower else "increased"
-    return f"{quantity} is {change} in {place}, {size} ({_ml_text(finding.ml)})"
+    size += f" ({_ml_text(finding.ml)})"
+    if finding.is_of_reference:
+        return (
+            f"{quantity} is reduced in {place}, {size}, against the rest of the brain. That is in "
+            "the reference region, so all other figures and the pictures are too high"
+        )
+    opposite = finding.direction * (finding.other_side_percent or 0)
+    if opposite >= max(abs(finding.change_percent) / 2, _NOTABLE_PERCENT):
+        size += f", and by {opposite:.0f}% on the other side"
+    return f"{quantity} is {'reduced' if is_lower else 'increased'} in {place}, {size}"
 
 
 def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
@@ -145,7 +154,7 @@ def findings_table(reading: Reading) -> ResultTable:
             "volume": _ml_text(each.ml),
             "mean change": signed(each.change_percent, "%"),
             "largest change": signed(each.peak_percent, "%"),
-            "against the other side": signed(each.asymmetry_percent, "%"),
+            "change on the other side": signed(each.other_side_percent, "%"),
             "p": "< 0.001" if each.p < 0.001 else f"{each.p:.3f}",
         }
         for number, each in enumerate(reading.deviations, start=1)
