@@ -19,7 +19,8 @@ MODEL = "ManufacturersModelName"
 INSTITUTION = "InstitutionName"
 SCANNER_KEYS = (INSTITUTION, MAKER, MODEL, *_RECONSTRUCTION_KEYS)
 _PLACE = re.compile(
-    r"(study[\W_]*)?(site|centre|center|institution|hospital)[\W_]*(id|name|code|number|no)?",
+    r"((study|imaging|scan|pet|acquisition)[\W_]*)?(site|centre|center|institution|hospital)"
+    r"[\W_]*(id|name|code|number|no)?",
     re.IGNORECASE,
 )
 # As the makers write their names in DICOM, and as converters shorten them.

@@ -50,7 +50,10 @@ def acquisition_check(fit: MethodFit[Any], stages: ModelStages) -> AcquisitionCh
         return None
     if changes is None:
         inherited = fit.inheritance.acquisition if fit.inheritance else None
-        return inherited and inherited.changed(usual=_usual(inherited, fit, stages).usual)
+        if inherited is None or sds is None:
+            return None
+        local = inherited.scaled(*(1 / rounded(sd.item(), 3) for sd in sds))
+        return local.changed(usual=_usual(local, fit, stages).usual)
     by_pattern = (
         [
             _reach(changes, pattern, sd, published_sd)

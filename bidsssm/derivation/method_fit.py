@@ -49,7 +49,7 @@ class Inheritance:
     privacy: Privacy | None  # of the origin's file, whose arrays are in this one too
     ages: Range | None  # of the origin's controls
     case_quantiles: tuple[float, ...]  # of its patients' z
-    acquisition: AcquisitionCheck | None  # the origin's, in the local columns
+    acquisition: AcquisitionCheck | None  # the origin's, in the local columns and in raw scores
     scanner_spread: ScannerSpread | None  # of the origin's readings, in the local columns
     held_out: pd.DataFrame  # results by row, also of the scans that the origin has seen
     with_its_sites: Callable[[ModelStages], ModelStages]  # adds those that the origin knew

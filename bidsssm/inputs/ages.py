@@ -21,7 +21,8 @@ _OF_THE_SCAN = "scan|pet|mri|imaging|visit|exam|study|session|acquisition|inject
 _OF_THE_PERSON = "patients?|subjects?|participants?|current|the|at|of|time|in"
 _ROUGH = "baseline|bl|entry|enrol+ment|inclusion|screening|range|interview"
 _WORDS = f"(?:{_OF_THE_SCAN}|{_OF_THE_PERSON}|{_ROUGH})*"
-_HEADER = re.compile(f"{_WORDS}age{_WORDS}(?P<unit>years?|yrs?|y|a|months|weeks|days|)")
+_AGE_WORD = "(?:age|âge|alter|edad|idade|età|leeftijd)"
+_HEADER = re.compile(f"{_WORDS}{_AGE_WORD}{_WORDS}(?P<unit>years?|yrs?|y|a|months|weeks|days|)")
 _PER_YEAR = {
     **dict.fromkeys(("", "+", "a", "y", "yo", "yr", "yrs", "year", "years"), 1),
     **dict.fromkeys(("m", "mo", "month", "months"), 12),

@@ -111,6 +111,14 @@ class AcquisitionCheck(Record):
         plainest = np.where(shifts >= shifts.max() / 2, sds, 0).argmax()
         return ScanShift(float(shifts.max()), self.effects[plainest], float(sds.max()))
 
+    def scaled(self, used: float, published: float) -> Self:
+        """For controls whose SDs are so many times smaller, so that each z moves that much more."""
+        shifts = {
+            effect: Shift(used=used * shift.used, published=published * shift.published)
+            for effect, shift in self.shifts.items()
+        }
+        return self.changed(shifts=shifts, reach=tuple(used * each for each in self.reach))
+
     def subset(self, kept: Bools) -> Self:
         """For some of the model's columns."""
         stays = kept[self.columns]

@@ -137,7 +137,17 @@ def _shift(
     stage = cast(ProfileStage, model.preparation)
     usual = model.patterns[0].profile if model.patterns else stage.typical
     spared = without_deep_losses(stage, scan, values, usual)
-    return check.of_scan(values, spared, site, expression_of(model.patterns, values))
+    shift = check.of_scan(values, spared, site, expression_of(model.patterns, values))
+    return shift._replace(z=shift.z * _narrowness(model, site))
+
+
+def _narrowness(model: ModelStages, site: object) -> float:
+    """How much further z moves at a site whose controls vary less than all of them do."""
+    controls = model.reference
+    if not isinstance(controls, ControlReference) or controls.adjustment or not controls.sd:
+        return 1
+    local = controls.sites.get(str(site))
+    return controls.sd / local.sd if local else 1
 
 
 def _allowances(model: ModelStages, shifts: list[ScanShift], on_new_scanner: Bools) -> Floats:

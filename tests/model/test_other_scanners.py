@@ -587,3 +587,26 @@ def test_a_column_that_only_patients_filled_in_is_still_heeded_unless_it_may_be_
     model = model_of(images, facts.assign(**{column: filled}), **PD, **QUICK).model
     scores = scores_of(model, visitors[0][:1], **{column: "other"})
     assert scores["provisional"].item() == is_provisional
+
+
+def test_a_calibration_measures_shifts_in_its_own_controls_sd(simulator, default, tmp_path):
+    default.model.save(tmp_path / "PDRP_model.zip")
+    images, facts = people(simulator, 16, seed=2, groups=("HC",))
+    before = scores_of(default.model, images, scanner="Other")
+    ordered = before["z"].sort_values()
+    last = ordered.rolling(6).std().argmin()
+    alike = ordered.index[last - 5 : last + 1]
+    keys = {"method": "calibrate", "model": tmp_path / "PDRP_model.zip", "control": "HC"}
+    local_facts = facts.loc[alike].assign(scanner="Vision")
+    local = model_of([images[at] for at in alike], local_facts, group_column="group", **keys).model
+    local.save(tmp_path / "local_model.zip")
+    after = scores_of(local, images, scanner="Other")
+    others = before.index.difference(alike)
+    growth = after["z"][others].std() / before["z"][others].std()
+    assert growth > 1.25
+    shifts = [
+        read_model(tmp_path / name).acquisition.shift.used
+        for name in ("PDRP_model.zip", "local_model.zip")
+    ]
+    assert shifts[1] == pytest.approx(growth * shifts[0], rel=0.05)
+    assert before["provisional"].all() and after["verdict"][others].isna().all()

@@ -15,7 +15,7 @@ from bidsssm.core.features import (
     TableRecipe,
     VoxelFeatures,
 )
-from bidsssm.core.sites import SCANNER_KEYS
+from bidsssm.core.sites import MODEL, SCANNER_KEYS
 from bidsssm.inputs.features.column_roles import OtherRoles
 from bidsssm.inputs.features.compatibility import files_for_recipe
 from bidsssm.inputs.features.curve_source import CurveSource
@@ -203,6 +203,8 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
             stated = {
                 name: _spelt(file.sidecar.get(name)) for name in (*SCANNER_KEYS, "TracerName")
             }
+            # As DICOM spells it, and so some who write their own sidecars.
+            stated[MODEL] = stated[MODEL] or _spelt(file.sidecar.get("ManufacturerModelName"))
             stated["TracerName"] = stated["TracerName"] or file.entities.get("tracer", "")
             for name, text in stated.items():
                 if text not in ("", "n/a"):

@@ -42,14 +42,13 @@ _MOST_SHOWN = 5
 # However these are coded, their numbers are names.
 SITE_HEADERS = (
     *(
-        f"{word}{ending}"
-        for word in ("site", "scanner", "centre", "center")
+        f"{beginning}{word}{ending}"
+        for beginning in ("", "study", "imaging", "scan", "pet", "acquisition")
+        for word in ("site", "scanner", "centre", "center", "hospital", "institution")
         for ending in ("", "id", "name", "code", "number", "no")
     ),
-    *("hospital", "hospitalname", "institution", "studysite", "studycentre", "studycenter"),
     "scannertype",
     "scannermodel",
-    "petscanner",
 )
 _KEY_COLUMNS = {header_key("participant_id"): 0, header_key("session_id"): 1}
 

@@ -24,6 +24,7 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
 from bidsssm.methods.calibrate.robust_scoring import made_robust
 from bidsssm.methods.calibrate.settings import CalibrateSettings
+from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.checks import DECLINE_COVERAGE
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.recognition import recognise
@@ -92,10 +93,7 @@ class CalibratePlan:
         if self.may_overlap or self.is_reused.any() or is_in_sample.any():
             self.pattern = _centred_locally(self.pattern, self.stage, cohort, self.data)
 
-        self.acquisition = None
-        if isinstance(origin, FittedModel) and origin.acquisition:
-            self.acquisition = origin.acquisition.subset(kept)
-
+        self.acquisition = _acquisition(origin, kept)
         self.scanner_spread = _scanner_spread(origin, kept)
 
         prepared = map(self.stage, self.data.rows)
@@ -208,6 +206,14 @@ class CalibratePlan:
             held_out=held_out[self.is_reused | self.cohort.familiar],
             with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),
         )
+
+
+def _acquisition(origin: FittedModel | LegacyPattern, kept: Bools) -> AcquisitionCheck | None:
+    """In raw scores, since the local controls have another SD."""
+    if not (isinstance(origin, FittedModel) and origin.acquisition and origin.score_sds):
+        return None
+    used, published = origin.score_sds
+    return origin.acquisition.subset(kept).scaled(used.item(), published.item())
 
 
 def _scanner_spread(origin: FittedModel | LegacyPattern, kept: Bools) -> ScannerSpread | None:
