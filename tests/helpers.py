@@ -1,5 +1,6 @@
 """Running the command in this process, and reading and editing datasets."""
 
+import base64
 import contextlib
 import io
 import json
@@ -30,12 +31,10 @@ class Run:
 
 def run(*arguments, expect=0, command=main, draws=False):
     """Figures take most of a small run's time, so they are drawn only if the test asks."""
-    text, undrawn = (
-        io.StringIO(),
-        mock.patch(
-            "bidsssm.report.pages._picture", lambda *_: {"kind": "figure", "uri": "", "inches": 1}
-        ),
-    )
+    text = io.StringIO()
+    blank = b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="3"/>'
+    figure = {"kind": "figure", "uri": f"data:,{base64.b64encode(blank).decode()}", "inches": 1}
+    undrawn = mock.patch("bidsssm.report.pages._picture", lambda *_: dict(figure))
     with (
         contextlib.redirect_stdout(text),
         contextlib.redirect_stderr(text),

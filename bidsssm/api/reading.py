@@ -16,8 +16,8 @@ from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.spaces import Canvas, VoxelSpace
 from bidsssm.model.deviation import Deviation, by_region
 from bidsssm.outputs.writer import write_bytes
+from bidsssm.report.findings_text import findings_frame, regions_frame
 from bidsssm.report.pages import in_a_frame, participant_page
-from bidsssm.report.person.findings_text import findings_frame, regions_frame
 from bidsssm.report.person.page import impression_of, person_page
 from bidsssm.report.person.result import PersonResult
 

@@ -281,7 +281,7 @@ def _find(
         model = model.changed(recipes=tuple(map(_from_columns, model.recipes)))
         table, keys = read_measures(images, facts)
     elif isinstance(model.recipes[0], TemplateRecipe) and len(model.used_recipes) == 1:
-        table, keys = read_scans(images, facts, stated)
+        table, keys = read_scans(images, facts, stated, [model])
     else:
         cause = "is not a model of images in a template space"
         remedy = "Give a DataFrame of its measures, or a BIDS dataset."

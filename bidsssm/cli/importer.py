@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
         from bidsssm.workflow.importing import SOURCES_TABLE, import_scans
 
-        scans, warnings = import_scans(table, target, settings)
+        scans, notes, warnings = import_scans(
+            table, target, settings, names_people=sys.stdout.isatty()
+        )
+        for note in notes:
+            print(note)
         for warning in warnings:
             print(f"Warning: {warning}")
         people = len({scan.participant_id for scan in scans})
@@ -40,10 +45,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def build_parser() -> Parser:
     parser = Parser(
         prog="bidsssm-import",
-        description="Copy images or DICOM folders, and a table of them, into a BIDS dataset.",
+        description="Copy a table's images, or the scans of a DICOM export, into a BIDS dataset.",
     )
     add = parser.add_argument
-    add("table", metavar="SCANS_TABLE", type=Path, help="CSV, TSV or xlsx, a row for each image")
+    add(
+        "table",
+        metavar="SCANS_TABLE",
+        type=Path,
+        help="CSV, TSV or xlsx with a row for each image, or a DICOM export",
+    )
     add("target", metavar="DATASET_DIR", type=Path, help="a new or empty folder")
     add(
         "--space",
@@ -79,6 +89,13 @@ def add_image_options(parser: Parser) -> None:
         choices=("radiological", "neurological"),
         help="how files that do not record left and right are stored: with the patient's right "
         "first (radiological, SPM's default) or the left first",
+    )
+    add(
+        "--series",
+        metavar="NUMBER_OR_TEXT",
+        nargs="+",
+        default=(),
+        help="the DICOM series to take, by its number or description, where a study has several",
     )
     add(
         "--same-person",

@@ -54,7 +54,7 @@ def _gigabytes(text: str) -> float:
     return float(amount[1]) * {"": 2**-10, "M": 2**-10, "G": 1, "T": 2**10}[amount[2]]
 
 
-def _count(text: str) -> int:
+def count_of(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
     return int(text)
@@ -213,7 +213,7 @@ def _add_run_options(parser: Parser) -> None:
         "processes to use (default: every core that is allowed)",
         "--n-cpus",
         "--nthreads",
-        type=_count,
+        type=count_of,
         metavar="N",
     )
     option(
@@ -221,7 +221,7 @@ def _add_run_options(parser: Parser) -> None:
     )
     option("--mem-gb", argparse.SUPPRESS, type=lambda text: _gigabytes(f"{text}G"))
     # NiPreps' job scripts pass these. Each step has one thread, and nothing is ever tracked.
-    option("--omp-nthreads", argparse.SUPPRESS, type=_count)
+    option("--omp-nthreads", argparse.SUPPRESS, type=count_of)
     option("--notrack", argparse.SUPPRESS, action="store_true")
     option("--stop-on-first-crash", argparse.SUPPRESS, action="store_true")
     option("--work-dir", "keep the cache here, for reruns", "-w", type=Path, metavar="DIR")

@@ -1,4 +1,4 @@
-"""The `bidsssm-score` command: from a scanner's file to the patient's page."""
+"""The `bidsssm-score` command: from an archive's export to the patient's report."""
 
 import argparse
 import gc
@@ -9,7 +9,7 @@ from pathlib import Path
 from bidsssm import __version__
 from bidsssm.cli.console import ConsoleProgress, Parser, guarded
 from bidsssm.cli.importer import add_image_options, label
-from bidsssm.cli.main import pair
+from bidsssm.cli.main import count_of, pair
 from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
 from bidsssm.workflow.request import ClinicRequest, Visit
 
@@ -21,7 +21,13 @@ def build_parser() -> Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("scans", metavar="SCAN", type=Path, nargs="+", help="an image file or a DICOM folder")
+    add(
+        "scans",
+        metavar="EXPORT",
+        type=Path,
+        nargs="+",
+        help="an image, or DICOM as a file, a folder, a DICOMDIR or a zip",
+    )
     add(
         "--model",
         metavar="PATH",
@@ -70,6 +76,12 @@ def build_parser() -> Parser:
         nargs=2,
         help="minutes of a dynamic scan to average, if the model does not say",
     )
+    add(
+        "--identify",
+        action="store_true",
+        help="put the patient's name and number on the report, and write it as DICOM too",
+    )
+    add("--nprocs", metavar="N", type=count_of, help="processes to use (default: every core)")
     add_image_options(parser)
     add("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
@@ -103,6 +115,7 @@ def parse_request(argv: Sequence[str]) -> ClinicRequest:
         tracer=args.tracer,
         smoothed_fwhm=args.smoothed_fwhm,
         orientation=args.orientation,
+        series=args.series,
     )
     return ClinicRequest(
         visits=visits,
@@ -112,6 +125,9 @@ def parse_request(argv: Sequence[str]) -> ClinicRequest:
         window=args.window,
         is_one_person=is_one_person,
         is_vouched_for=args.same_person,
+        identifies=args.identify,
+        names_people=sys.stdout.isatty(),
+        nprocs=args.nprocs,
     )
 
 

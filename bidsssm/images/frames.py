@@ -17,6 +17,8 @@ _SAME_START_SECONDS = 60
 _OTHER_PHASE = 2.0  # the ratio of two scans' times after the injection
 _LEAST_SEEN = 0.4  # of a value's signal, for the frames that have it to stand in for the others
 _SAME_SPAN_MINUTES = 0.1
+_FLOW_MINUTES = 15  # frames that centre on an earlier time mostly show blood flow
+_DICOM_READERS = ("dcm2niix", "bidsssm")
 
 
 class Frames(NamedTuple):
@@ -92,10 +94,28 @@ def stated_window(
     """The minutes after the injection that a static scan averages, if its sidecar says."""
     try:
         count = np.size(sidecar.get(FRAME_KEYS[0], []))
+        if count == 1 and lacks_injection(sidecar):
+            return None
         frames = sidecar_frames(sidecar, count, where)
         return (frames.on_clock_of(recipe) if recipe else frames.from_injection()).span
     except InputError:
         return None
+
+
+def lacks_injection(sidecar: dict[str, Any]) -> bool:
+    """Whether its times count from the start of the scan, which may be any time after that."""
+    return "InjectionStart" not in sidecar and sidecar.get("ConversionSoftware") in _DICOM_READERS
+
+
+def minutes_covered(sidecar: dict[str, Any]) -> Frames | None:
+    """Counted from the injection, of a sidecar that is known to be in order."""
+    if "InjectionStart" not in sidecar:
+        return None
+    return sidecar_frames(sidecar, len(sidecar[FRAME_KEYS[0]]), Path()).from_injection()
+
+
+def is_early(window: Window) -> bool:
+    return sum(window) / 2 < _FLOW_MINUTES
 
 
 def is_other_phase(window: Window, usual: Window) -> bool:

@@ -86,3 +86,8 @@ def scan_key(name: str) -> Key:
     session = parts["session"] or ""
     session_id = "" if "-" in session else bids_id("ses", session)
     return bids_id("sub", parts["person"]), session_id
+
+
+def neutral_label(voxel_digest: str) -> str:
+    """A DICOM export's names say who the patient is, so their label is of their voxels."""
+    return f"sub-scan{voxel_digest[:8]}"

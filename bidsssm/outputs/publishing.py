@@ -25,6 +25,8 @@ GROUP = "group"
 LEDGERS = "logs/written"
 UNFINISHED = "UNFINISHED.txt"
 _UNFINISHED_TEXT = b"A group run stopped while it put its results here. Run it again.\n"
+# Copies of a page, which may have the patient's name and so are never archived.
+_TO_FILE = (".pdf", ".dcm")
 _ACCOUNT_OF_A_RUN = ("group.html", "code/study.toml")
 
 
@@ -61,7 +63,7 @@ def _staged_files(staged: Path) -> tuple[dict[str, str], list[str]]:
 
 
 def _person(name: str) -> str:
-    return name.partition("/")[0].removesuffix(".html")
+    return name.partition("/")[0].partition(".")[0]
 
 
 def _of_model(name: str, models: Collection[str]) -> bool:
@@ -132,7 +134,7 @@ def _without(ledger: Ledger, models: Collection[str]) -> Ledger:
         return ledger
     files = {}
     for name, digest in ledger.files.items():
-        is_report_or_scan = name.endswith((".html", "_pet.nii.gz", "_pet.json"))
+        is_report_or_scan = name.endswith((".html", *_TO_FILE, "_pet.nii.gz", "_pet.json"))
         if not (is_report_or_scan or _of_model(name, models)):
             files[name] = digest
     return Ledger(
@@ -180,6 +182,8 @@ def _still_valid(
     files = {}
     for name, digest in kept.files.items():
         folder = Path(name).parent
+        if name.endswith(_TO_FILE):  # it is of the page that is now replaced
+            continue
         if folder not in outdated and not _of_model(name, rescored[folder]):
             files[name] = digest
     return Ledger(files=files, models=kept.models)
@@ -244,6 +248,7 @@ def _all_files(ledgers: Mapping[str, Ledger]) -> dict[str, str]:
 def _precious(old: list[str], wanted: Collection[str]) -> list[str]:
     """The old files that nothing replaces, and any model with the account of its run."""
     precious = [name for name in old if name not in wanted or name.endswith("_model.zip")]
+    precious = [name for name in precious if not name.endswith(_TO_FILE)]
     if any(name.endswith("_model.zip") for name in precious):
         precious += [name for name in old if name in _ACCOUNT_OF_A_RUN]
     return precious

@@ -104,6 +104,8 @@ _NOT_IN_BIDS = (
     "*_relmat.*",
     "*_model.*",
     "*.html",
+    "*.pdf",
+    "*.dcm",
     "figures",
     "scores.*",
     "group",

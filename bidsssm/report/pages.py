@@ -301,6 +301,7 @@ def methods_text(chapters: list[Chapter]) -> str:
 @dataclass(frozen=True)
 class PersonPage:
     person: str
+    session: str  # of the scan that it shows
     facts: dict[str, str]
     chapter: Chapter  # its summary is the impression
 

@@ -23,7 +23,7 @@ from bidsssm.workflow.task_file import failure_of, killed, write_task
 def describe_steps(wanted: Sequence[Step], plugin: Plugin, progress: Progress) -> None:
     """For a dry run."""
     steps = in_order(wanted)
-    steps = [*reading_steps(steps, ScanStore()), *steps]
+    steps = [*reading_steps(steps, ScanStore(), plugin.processes), *steps]
     lines = [f"{step.label} (up to {needed_gb(step):g} GB)" for step in steps]
     progress.say("\n  ".join(["Steps:", *lines]))
     if steps:
@@ -46,7 +46,8 @@ class NipypeExecutor:
     def run(self, steps: Sequence[Step], *, meanwhile: Callable[[], None] | None = None) -> None:
         """With several workers, this process does `meanwhile` once the last step has started."""
         lacking = in_order(steps, skip=lambda step: self.results(step).is_whole)
-        reading = reading_steps(lacking, scan_store(self.job.work), os.urandom(8).hex())
+        store = scan_store(self.job.work)
+        reading = reading_steps(lacking, store, self.plugin.processes, os.urandom(8).hex())
         to_run = [*reading, *lacking]
         plugin = fitted(self.plugin, to_run) if to_run else self.plugin
         names_to_run = {step.name for step in to_run}

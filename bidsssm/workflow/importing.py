@@ -11,6 +11,7 @@ import pandas as pd
 from bidsssm import __version__
 from bidsssm.core.errors import ExitCode, Problems, listing
 from bidsssm.core.features import long_names
+from bidsssm.inputs.dicom.export_files import is_export
 from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
@@ -20,6 +21,7 @@ from bidsssm.inputs.loose.import_settings import ImportSettings
 from bidsssm.inputs.loose.listed_facts import SortedFacts, sort_facts
 from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
 from bidsssm.inputs.loose.scan_list import ListedScan, ScanList, read_scan_list
+from bidsssm.inputs.readers.exports import list_of_export, one_series_each
 from bidsssm.inputs.scan_dates import dates_a_pet_scan
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.outputs.writer import write_json, write_tsv
@@ -38,13 +40,21 @@ identifier and file of each scan.
 
 class Imported(NamedTuple):
     scans: list[ListedScan]
+    notes: list[str]  # of what was chosen in DICOM exports
     warnings: list[str]
 
 
-def import_scans(table: Path, target: Path, settings: ImportSettings) -> Imported:
-    listed = read_scan_list(
-        table, settings.participant_column, settings.session_column, settings.image_column
-    )
+def import_scans(
+    table: Path, target: Path, settings: ImportSettings, *, names_people: bool = False
+) -> Imported:
+    """`table` may be a DICOM export. It `names_people` in its notes only for a terminal."""
+    sources = None
+    if is_export(table):
+        listed, sources, notes = list_of_export(table, settings, names_people=names_people)
+    else:
+        columns = (settings.participant_column, settings.session_column, settings.image_column)
+        listed = read_scan_list(table, *columns)
+        notes = []
     problems = Problems()
     with staged_dataset(target, append=settings.append) as root:
         with problems.collect():
@@ -52,7 +62,10 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
         with problems.collect():
             _file_names(listed, settings)
         with problems.collect():
-            images = open_images([scan.image for scan in listed.scans], settings, root.parent)
+            paths = [scan.image for scan in listed.scans]
+            images = open_images(
+                sources or one_series_each(paths, settings, say=notes.append), settings
+            )
         problems.raise_any()
         pairs = zip(listed.scans, images, strict=True)
         listed = replace(
@@ -69,7 +82,7 @@ def import_scans(table: Path, target: Path, settings: ImportSettings) -> Importe
         _write_images(root, listed.scans, images, names, settings)
         _write_facts(root, listed.scans, _with_header_facts(facts, listed.scans, images))
         _write_description(root, target.resolve().name, listed.scans, names)
-    return Imported(listed.scans, _header_warnings(listed, images))
+    return Imported(listed.scans, notes, _header_warnings(listed, images))
 
 
 def _header_warnings(listed: ScanList, images: list[LooseImage]) -> list[str]:
@@ -155,7 +168,8 @@ def _file_names(listed: ScanList, settings: ImportSettings) -> list[str]:
         names.append(_file_name(scan, settings))
         lines_of_name[" ".join([*owner, label.upper()]).strip()].append(line)
         source = scan.image.resolve()
-        lines_of_image[re.sub(r"\.hdr$", ".img", str(source))].append(line)
+        if scan.image != path:  # or it is one of the studies of an export
+            lines_of_image[re.sub(r"\.hdr$", ".img", str(source))].append(line)
         for cause in _contradictions(scan, settings):
             problems.add(scan.image, cause, "Correct the option, or the list.", ExitCode.USAGE)
         if settings.tracer and scan.tracer and scan.tracer.casefold() != settings.tracer.casefold():
@@ -252,8 +266,8 @@ def _source_row(scan: ListedScan, file: str) -> dict[str, str]:
         "session_id": scan.session_id,
     }
     row |= {f"source_{role}": cell for role, cell in scan.as_written.items()}
-    if scan.image.is_dir():  # it is often named after the patient
-        row["source_image"] = "a DICOM folder"
+    if is_export(scan.image):  # it is often named after the patient
+        row["source_image"] = "a DICOM folder" if scan.image.is_dir() else "a DICOM export"
     return row
 
 

@@ -12,12 +12,16 @@ _SCANS_PER_STEP = 24
 _FEWEST_SHARED = 9  # scans; for fewer, a second worker takes longer to start than it saves
 
 
-def reading_steps(steps: Sequence[Step], store: ScanStore, attempt: str = "") -> list[Step]:
+def reading_steps(
+    steps: Sequence[Step], store: ScanStore, processes: int, attempt: str = ""
+) -> list[Step]:
     """`attempt` keeps these steps themselves out of the cache."""
     lacking = {job.digest: job for step in steps for job in step.scans if not store.has(job)}
     jobs = list(lacking.values())
     n_batches = math.ceil(len(jobs) / _SCANS_PER_STEP)
-    if len(jobs) >= _FEWEST_SHARED and n_batches % 2:
+    if jobs and _verb(jobs[0]) == "Normalise":  # which takes seconds for each scan
+        n_batches = min(len(jobs), processes * math.ceil(n_batches / processes))
+    elif len(jobs) >= _FEWEST_SHARED and n_batches % 2:
         n_batches += 1  # so that two workers finish together
     reading = []
     for number in range(n_batches):

@@ -63,7 +63,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Visit:
-    """A scan, with whatever the user has said of it."""
+    """A scan or an export, with whatever the user has said of it."""
 
     path: Path
     person: str
@@ -82,3 +82,6 @@ class ClinicRequest:
     window: list[float] | None
     is_one_person: bool
     is_vouched_for: bool  # to be one person, whatever the DICOM headers say
+    identifies: bool = False  # the patient, in the reports
+    names_people: bool = False  # on the screen, which only a terminal may
+    nprocs: int | None = None

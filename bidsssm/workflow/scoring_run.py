@@ -1,5 +1,6 @@
 """Scoring into an output folder, which other jobs may be adding to at the same time."""
 
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from bidsssm.pipeline.run_record import RunRecord
 from bidsssm.pipeline.score import Batch, score, scoring_steps
 from bidsssm.pipeline.steps import Executor, Step
 from bidsssm.report.log_lines import LogLine, as_text, warning_line
-from bidsssm.report.pages import participant_page
+from bidsssm.report.pages import PersonPage, participant_page
 from bidsssm.workflow.earlier_results import (
     check_models,
     check_people,
@@ -25,11 +26,15 @@ from bidsssm.workflow.executor import NipypeExecutor, describe_steps
 from bidsssm.workflow.plugin_choice import Plugin
 from bidsssm.workflow.progress import Progress
 
-_PEOPLE_PER_STEP = 6
+_MOST_PEOPLE_PER_STEP = 6
 
 
 def outcome_lines(outcomes: Sequence[ScanOutcome]) -> list[LogLine]:
     return [LogLine(line, is_warning=status != "scored") for line, status in outcomes]
+
+
+def as_html(page: PersonPage, date: str) -> dict[str, bytes]:
+    return {"html": participant_page(page, date).encode()}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,20 @@ class ScoringRun:
     record: RunRecord
     plugin: Plugin
     progress: Progress
+    # The files of a page by their endings. This runs outside the steps, whose arguments are stored.
+    documents: Callable[[PersonPage, str], dict[str, bytes]] = as_html
+
+    def check(self) -> None:
+        """Refuse at once what does not belong with the results in the output folder."""
+        self._page_steps([])
+
+    @property
+    def _people_per_step(self) -> int:
+        """So that all processes get as many."""
+        count = len({person for scans in self.by_model for person in scans.people})
+        processes = self.plugin.processes if self.plugin.is_local else 1
+        turns = math.ceil(count / processes / _MOST_PEOPLE_PER_STEP)
+        return math.ceil(count / processes / turns)
 
     def describe(self) -> None:
         """For a dry run."""
@@ -47,7 +66,7 @@ class ScoringRun:
             self.progress.say(f"{scans.model.name} scores: {names}")
             for key, qc in scans.refused.items():
                 self.progress.say(f"  Declined: {' '.join(key).strip()}: {qc.text}")
-        batches = scoring_steps(self.by_model, _PEOPLE_PER_STEP)
+        batches = scoring_steps(self.by_model, self._people_per_step)
         describe_steps(self._page_steps(batches), self.plugin, self.progress)
 
     def run(
@@ -65,7 +84,9 @@ class ScoringRun:
                     return self._page_steps(batches)
 
             while True:
-                batches, pages = score(self.by_model, executor, _PEOPLE_PER_STEP, then=pages_of)
+                batches, pages = score(
+                    self.by_model, executor, self._people_per_step, then=pages_of
+                )
                 outcomes = self._stage(job, executor, pages)
                 with job.publishing():
                     if before_publishing:
@@ -112,8 +133,9 @@ class ScoringRun:
             results = executor.results(step)
             job.stage(results.files)
             for page in results.load("pages"):
-                html = participant_page(page, self.record.provenance()["Date"])
-                write_bytes(html.encode(), job.staged / f"{page.person}.html")
+                documents = self.documents(page, self.record.provenance()["Date"])
+                for ending, content in documents.items():
+                    write_bytes(content, job.staged / f"{page.person}.{ending}")
             outcomes += results.load("outcomes")
         return sorted(outcomes)
 

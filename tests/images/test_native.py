@@ -7,6 +7,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -202,7 +203,7 @@ def assert_anonymous(folder):
 @pytest.mark.parametrize(
     ("tags", "words"),
     [
-        ({"Modality": "CT"}, "modality CT"),
+        ({"Modality": "CT"}, "holds no PET scan, only: CT series 3"),
         ({"SeriesDescription": "Brain NAC"}, "not corrected for attenuation"),
         ({"CorrectedImage": ["DECY"]}, "not corrected for attenuation"),
         ({"SeriesNumber": 4}, "several series"),
@@ -212,7 +213,8 @@ def assert_anonymous(folder):
 def test_a_wrong_dicom_folder_is_refused(out, native, tmp_path, tags, words):
     folder = write_series(tmp_path / "scan", *native, **{k: v for k, v in tags.items() if v})
     if "SeriesNumber" in tags:
-        write_series(folder, *native)
+        study = pydicom.dcmread(next(folder.iterdir())).StudyInstanceUID
+        write_series(folder, *native, StudyInstanceUID=study)
     if "InstanceNumber" in tags:
         next(folder.glob("*-30.dcm")).unlink()
     assert words in clinic(out, tmp_path / "out", folder, expect=65).text

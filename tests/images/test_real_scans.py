@@ -9,7 +9,7 @@ from bidsssm.core.spaces import Grid
 from bidsssm.demo.scans import as_scanned
 from bidsssm.images.nifti import read_volume
 from bidsssm.images.normalisation import blurred
-from bidsssm.inputs.loose.dicom import converted
+from bidsssm.inputs.dicom.studies import people_in
 from tests.helpers import AD_FLAGS, DERIVATION, run, scan_of
 
 pytestmark = pytest.mark.slow
@@ -31,9 +31,9 @@ def normalised(real_data):
 
 
 @pytest.fixture(scope="module")
-def phantom(real_data, tmp_path_factory):
-    series = converted(real_data / "hoffman-dicom", tmp_path_factory.mktemp("phantom"))
-    image = nib.as_closest_canonical(nib.load(series.image))
+def phantom(real_data):
+    ((study,),) = people_in(real_data / "hoffman-dicom")
+    image = nib.as_closest_canonical(study.series[0].image())
     volume = image.get_fdata(dtype="f4").mean(axis=3)
     return volume, Grid.of(volume.shape, image.affine)
 

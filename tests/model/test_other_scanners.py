@@ -610,3 +610,40 @@ def test_a_calibration_measures_shifts_in_its_own_controls_sd(simulator, default
     ]
     assert shifts[1] == pytest.approx(growth * shifts[0], rel=0.05)
     assert before["provisional"].all() and after["verdict"][others].isna().all()
+
+
+def described(people, folder, **sidecar):
+    images, facts = people
+    folder.mkdir()
+    paths = [folder / f"{name}.nii" for name in facts["participant_id"]]
+    for image, path in zip(images, paths, strict=True):
+        save(image, path)
+        path.with_suffix(".json").write_text(json.dumps(sidecar))
+    return paths, facts.assign(site=folder.name)
+
+
+def test_a_calibration_holds_no_site_to_the_protocol_of_another(simulator, home, tmp_path):
+    late = {"InjectionStart": 0, "FrameTimesStart": [1800], "FrameDuration": [900]}
+    origin = model_of(*described(home, tmp_path / "A", **late, PVCMethod="none"), **PD, **QUICK)
+    origin.model.save(tmp_path / "PDRP_model.zip")
+    keys = {"method": "calibrate", "model": tmp_path / "PDRP_model.zip", "control": "HC"}
+    controls = people(simulator, 8, seed=2, groups=("HC",))
+
+    def calibrated(site, **sidecar):
+        scans = described(controls, tmp_path / site, **sidecar)
+        model_of(*scans, group_column="group", **keys).model.save(tmp_path / "local_model.zip")
+        return read_model(tmp_path / "local_model.zip")
+
+    with pytest.raises(bidsssm.InputError, match="another phase of uptake"):
+        calibrated("B", **late | {"FrameTimesStart": [0]})
+    assert calibrated("C", **late, PVCMethod="MG").controls.sites == {}
+    untimed = calibrated("D", PVCMethod="none")
+    assert untimed.controls.sites.keys() == {"A", "D"}
+    assert untimed.recipes[0].static_window == (30, 45)
+
+
+@pytest.mark.parametrize("recorded", ["[15O]H2O", "FET", "UCB-J", "MK6240", "oxygen-15"])
+def test_a_sidecars_tracer_is_not_overruled(default, visitors, tmp_path, recorded):
+    paths, _ = described(visitors, tmp_path / "A", TracerName=recorded)
+    with pytest.raises(bidsssm.InputError, match="by its header"):
+        scores_of(default.model, paths[:1])

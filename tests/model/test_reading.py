@@ -334,3 +334,13 @@ def test_a_loss_in_what_a_scan_is_scaled_by_is_no_increase_elsewhere(
         )
         assert reading.findings.at[0, "side"] == side
         assert (reading.findings["change_percent"] < 0).all()
+
+
+def test_a_change_in_what_a_scan_is_scaled_by_is_offered_as_the_cause(simulator, controls, norms):
+    spared = parcels(simulator, ("Cerebellum", "Vermis", "Putamen", "Thalamus"), "")
+    diffuse = norms.model.read(person(simulator, 1, loss=~spared), **STATED)
+    assert "relatively increased" in diffuse.impression
+    assert "a widespread loss has spared" in diffuse.impression
+    model = bidsssm.derive(*controls, method="norms", reading_reference="pons", **STATED).model
+    hot = person(simulator, 1, loss=parcels(simulator, "Pons", ""), factor=1.5)
+    assert "against the pons, so an increase there" in model.read(hot, **STATED).impression

@@ -1,6 +1,5 @@
 """Two people, two models or two jobs end in a refusal or in a whole result."""
 
-import errno
 import itertools
 import shutil
 from datetime import datetime
@@ -14,7 +13,6 @@ from bidsssm.cli import importer, score
 from bidsssm.core.errors import InputError
 from bidsssm.images.normalisation import SPACE
 from bidsssm.inputs.identity import StatedPerson, check_identities
-from bidsssm.inputs.loose import dicom
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.workflow import staging
 from bidsssm.workflow.executor import NipypeExecutor
@@ -168,34 +166,16 @@ def test_a_kill_at_any_point_of_an_append_is_undone_by_the_next_import(derived, 
     assert last > 10
 
 
-def test_a_full_temporary_folder_is_named(derived, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(dicom, "_run_dcm2niix", full)
-    options = ("--model", derived, "--output-dir", "out")
-    assert "TMPDIR" in run(small_series("export"), *options, command=score.main, expect=73).text
-
-
 def small_series(name, **tags):
     volume = np.random.default_rng(0).uniform(0, 9000, (8, 8, 6))
     return write_series(Path(name), volume, np.diag([4.0, 4, 4, 1]), **tags)
 
 
-def test_no_identifier_is_on_the_disk_even_while_a_series_is_converted(monkeypatch):
-    elsewhere = dict.fromkeys(("SeriesDescription", "ImageComments", "ProtocolName"), "Quixote")
-    small_series("export", **elsewhere)
-    convert, seen = dicom._run_dcm2niix, []
-
-    def watched(copies, into):
-        succeeded = convert(copies, into)
-        seen.extend(filter(None, files(into.parent).values()))
-        return succeeded
-
-    monkeypatch.setattr(dicom, "_run_dcm2niix", watched)
+def test_no_identifier_reaches_an_imported_dataset():
+    of_free_text = ("SeriesDescription", "ImageComments", "ProtocolName", "ReconstructionMethod")
+    small_series("export", **dict.fromkeys(of_free_text, "Quixote"))
     add("subject,image\nA,export\n", space="native")
-    assert len(seen) == 6 + 2  # the copies, the image and its sidecar
-    written = b"".join([*seen, *filter(None, files("data").values())])
+    written = b"".join(filter(None, files("data").values()))
     for secret in ("Quixote", IDENTITY["PatientID"], "19530412", "1953-04-12"):
         assert secret.encode() not in written
 

@@ -6,7 +6,7 @@ from bidsssm.core.errors import Problems
 from bidsssm.core.features import FileRecipe, ImageRecipe, TemplateRecipe, VoxelRecipe
 from bidsssm.core.reasons import QcResult, Reason, declined, reason
 from bidsssm.core.words import words_of
-from bidsssm.images.frames import Window, is_other_phase, stated_window
+from bidsssm.images.frames import Window, is_early, is_other_phase, stated_window
 from bidsssm.images.nifti import read_header
 from bidsssm.inputs.features.common_kind import TECHNIQUE, entities_of, is_defining, units_of
 from bidsssm.inputs.features.file_choice import (
@@ -19,11 +19,10 @@ from bidsssm.inputs.features.file_choice import (
 )
 from bidsssm.inputs.features.sidecar_keys import DEFINING_KEYS, description_of
 from bidsssm.inputs.features.smoothness import Smoothness
-from bidsssm.inputs.features.tracers import KNOWN_TRACERS, tracer_key, tracer_of
+from bidsssm.inputs.features.tracers import KNOWN_TRACERS, OF_BLOOD_FLOW, tracer_key, tracer_of
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 
-_FLOW_MINUTES = 15  # frames that centre on an earlier time mostly show blood flow
 # What a sidecar's AttenuationCorrection, or the label of a reconstruction, says of its lack.
 _UNCORRECTED = {
     *("none", "no", "false", "nac", "noac", "nonac", "uncorrected", "notcorrected"),
@@ -138,24 +137,20 @@ def _early_minutes(file: ScanFile, recipe: FileRecipe) -> Window | None:
     if "InjectionStart" not in file.sidecar:
         return None
     window = recipe.window or stated_window(file.sidecar, file.path)
-    if window is None or not _is_early(window):
+    if window is None or not is_early(window):
         return None
     if recipe.static_window:
-        is_alike = _is_early(recipe.static_window) or not is_other_phase(
+        is_alike = is_early(recipe.static_window) or not is_other_phase(
             window, recipe.static_window
         )
         return None if is_alike else window
     return window if recipe.untimed or not recipe.window else None
 
 
-def _is_early(window: Window) -> bool:
-    return sum(window) / 2 < _FLOW_MINUTES
-
-
 def _is_of_late_uptake(file: ScanFile, recipe: FileRecipe) -> bool:
     """The tracers that we know are all read late. Another may be one of flow, as water is."""
     tracer = recipe.tracer or tracer_of(file) or ""
-    return bool(recipe.static_window) or tracer_key(tracer) in KNOWN_TRACERS
+    return bool(recipe.static_window) or tracer_key(tracer) in KNOWN_TRACERS - OF_BLOOD_FLOW
 
 
 def doubts_about(file: ScanFile, recipe: FileRecipe) -> list[Reason]:

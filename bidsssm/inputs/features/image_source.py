@@ -30,6 +30,7 @@ from bidsssm.images.frames import (
     Window,
     chosen_window,
     is_other_phase,
+    lacks_injection,
     sidecar_frames,
     stated_window,
 )
@@ -255,6 +256,8 @@ class ImageSource:
         is_untimed = not stated_window(file.sidecar, file.path)
         if recipe.window and key not in self.frames and is_untimed:
             doubts.append(reason("window_assumed"))
+        if key in self.frames and lacks_injection(file.sidecar):
+            doubts.append(_doubt_of_minutes(file, self.frames[key], recipe))
         if not is_normalised_for(file, recipe):
             doubts.append(self.smoothness[key].doubt(recipe))
         doubts.append(self.headers[key].doubt)
@@ -263,6 +266,9 @@ class ImageSource:
 
 def _counts_whole(file: ScanFile, frames: Frames, recipe: ImageRecipe) -> bool:
     """Clinics' uptake times vary, so all frames of a late scan count, as a static one would."""
+    if recipe.window and lacks_injection(file.sidecar):
+        # It is as long as the window, and so is taken for it, as a static image would be.
+        return bool(np.isclose(np.ptp(frames.span), np.ptp(recipe.window), rtol=0.1))
     if recipe.window or not is_normalised_for(file, recipe):
         return False
     usual = recipe.static_window
@@ -272,6 +278,13 @@ def _counts_whole(file: ScanFile, frames: Frames, recipe: ImageRecipe) -> bool:
     if not is_untimed and not is_late:
         return False
     return not (usual and frames.on_clock_of(recipe).covers(usual))
+
+
+def _doubt_of_minutes(file: ScanFile, frames: Frames, recipe: ImageRecipe) -> Reason | None:
+    """Of a dynamic scan that does not say when the injection was."""
+    if not _counts_whole(file, frames, recipe):
+        return reason("injection_assumed")
+    return reason("frames_assumed") if recipe.window and recipe.window[0] > 0 else None
 
 
 def _smoothing_notes(

@@ -1,6 +1,7 @@
 """Find the source of a set of features, from a study's settings or from a model's recipe."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import (
@@ -200,16 +201,19 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
     described: dict[Key, dict[str, str]] = {key: {} for key in keys}
     for source in sources:
         for key, file in _files_behind(source, keys).items():
-            stated = {
-                name: _spelt(file.sidecar.get(name)) for name in (*SCANNER_KEYS, "TracerName")
-            }
-            # As DICOM spells it, and so some who write their own sidecars.
-            stated[MODEL] = stated[MODEL] or _spelt(file.sidecar.get("ManufacturerModelName"))
-            stated["TracerName"] = stated["TracerName"] or file.entities.get("tracer", "")
-            for name, text in stated.items():
-                if text not in ("", "n/a"):
-                    described[key].setdefault(name, text)
+            stated = scanner_in(file.sidecar)
+            tracer = _spelt(file.sidecar.get("TracerName")) or file.entities.get("tracer", "")
+            if tracer not in ("", "n/a"):
+                stated["TracerName"] = tracer
+            described[key] = stated | described[key]
     return [described[key] for key in keys]
+
+
+def scanner_in(sidecar: dict[str, Any]) -> dict[str, str]:
+    stated = {name: _spelt(sidecar.get(name)) for name in SCANNER_KEYS}
+    # As DICOM spells it, and so some who write their own sidecars.
+    stated[MODEL] = stated[MODEL] or _spelt(sidecar.get("ManufacturerModelName"))
+    return {name: text for name, text in stated.items() if text not in ("", "n/a")}
 
 
 def _spelt(value: object) -> str:

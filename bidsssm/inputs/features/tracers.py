@@ -7,7 +7,7 @@ from bidsssm.inputs.scan_table import ScanFile
 
 _ISOTOPES = "18f|f18|11c|c11|15o|o15|123i|99mtc"
 _TRACERS = {
-    "fdg": "fdg|2?(fluoro|flu)2?deoxyd?glucose|2deoxy2(18f)?fluorod?glucose",
+    "fdg": "2?(18f)?(fdg|(fluoro?|flu)2?des?oxyd?glu[ck]ose)|2deoxy2(18f)?fluorod?glucose",
     "florbetapir": "florbetapir|av45|fbp|amyvid",
     "florbetaben": "florbetaben|fbb|av1|neuraceq",
     "flutemetamol": "flutemetamol|fmm|flute|vizamyl",
@@ -15,8 +15,37 @@ _TRACERS = {
     "pib": "pib|pittsburghcompoundb",
     "fdopa": "fdopa|fluorol?dopa",
     "fpcit": "fpcit|ioflupane|datscan",
+    "fet": "fet|fluoroethyll?tyrosine",
+    "flt": "flt|fluorol?thymidine",
+    "mk6240": "mk6240|florquinitau",
+    "pi2620": "pi2620",
+    "nav4694": "nav4694|azd4694|flutafuranol",
+    "fallypride": "fallypride",
+    "ucbj": "ucbj",
+    "raclopride": "raclopride",
+    "methionine": "l?methionine",
+    "pk11195": "r?pk11195",
+    "water": "water|h2o|h215o",
 }
 KNOWN_TRACERS = frozenset(_TRACERS)
+OF_BLOOD_FLOW = frozenset({"water"})
+# In seconds. A header that names no tracer may still say which of these it is labelled with.
+HALF_LIVES = {
+    "fluorine-18": 6586,
+    "carbon-11": 1222,
+    "nitrogen-13": 598,
+    "oxygen-15": 122,
+    "gallium-68": 4063,
+    "rubidium-82": 75,
+    "copper-64": 45_720,
+    "zirconium-89": 282_300,
+    "iodine-124": 360_800,
+    "germanium-68": 23_410_000,
+}
+_NOT_OF_FLUORINE = {
+    **dict.fromkeys(("pib", "ucbj", "raclopride", "methionine", "pk11195"), "carbon-11"),
+    "water": "oxygen-15",
+}
 
 
 def tracer_of(file: ScanFile) -> str | None:
@@ -27,6 +56,9 @@ def tracer_of(file: ScanFile) -> str | None:
 def are_different_tracers(first: str, second: str) -> bool:
     """A name that we do not know may be another name for either."""
     keys = {tracer_key(first), tracer_key(second)}
+    isotopes = keys & set(map(tracer_key, HALF_LIVES))
+    if isotopes and (known := keys & KNOWN_TRACERS):
+        return tracer_key(_NOT_OF_FLUORINE.get(known.pop(), "fluorine-18")) not in isotopes
     return len(keys) > 1 and keys <= KNOWN_TRACERS
 
 

@@ -6,23 +6,31 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nibabel as nib
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
-from numpy.typing import NDArray
 from scipy.io.matlab import MatReadError, whosmat
 
-from bidsssm.core.errors import ExitCode, Problems, listing, refusal, require_file
+from bidsssm.core.errors import Problems, listing, refusal, require_file
+from bidsssm.estimators.types import Floats
 from bidsssm.images.frames import sidecar_frames
 from bidsssm.images.nifti import check_geometry, data_offset, reading
+from bidsssm.inputs.dicom.name_and_number import Identity
 from bidsssm.inputs.files import read_json, with_ending
-from bidsssm.inputs.loose.dicom import ACQUISITION_KEYS, converted
 from bidsssm.inputs.loose.import_settings import Stated
-from bidsssm.inputs.loose.marks import Identity
+
+if TYPE_CHECKING:  # pydicom is slow to import
+    from bidsssm.inputs.dicom.series import Series
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
+# Every other key of a sidecar is dropped, since a name or a number can be anywhere in it.
+_ACQUISITION_KEYS = (
+    *("Manufacturer", "ManufacturersModelName", "ConversionSoftware", "AttenuationCorrection"),
+    *("ReconMethodName", "ReconFilterSize", "ReconMethodParameterValues", "SmoothingFWHM"),
+    *("TracerName", "Units", "FrameTimesStart", "FrameDuration", "InjectionStart"),
+)
 
 
 # SPM's codes for the other signedness: the standard code of that size, and the true type.
@@ -32,8 +40,8 @@ _SPM_TYPES = {130: (2, "i1"), 132: (4, "u2"), 136: (8, "u4")}
 @dataclass(frozen=True)
 class LooseImage:
     path: Path
-    image: Any
-    affine: NDArray[np.float64]
+    image: Any  # of nibabel, or a DICOM series
+    affine: Floats
     records_sides: bool
     sidecar: dict[str, Any] = field(default_factory=dict)  # of a native scan
     facts: dict[str, str] = field(default_factory=dict)  # from a DICOM header
@@ -47,10 +55,12 @@ class LooseImage:
 
     def voxel_digest(self) -> str:
         """It stands for the scan in the outputs, where a file's name could say who it is of."""
-        return hashlib.sha256(np.asarray(self.as_nifti().dataobj).tobytes()).hexdigest()[:16]
+        return digest_of(self.as_nifti())
 
     def as_nifti(self) -> nib.Nifti1Image:
         """The stored numbers and their scale factors, so that nothing is rounded."""
+        if self.identity:
+            return _in_millimetres(self.image.image())
         proxy = self.image.dataobj
         scaling = (float(proxy.slope), float(proxy.inter))
         fits_header = all(float(np.float32(factor)) == factor for factor in scaling)
@@ -62,30 +72,36 @@ class LooseImage:
         voxels = voxels.reshape(proxy.shape[:dimensions])
         nifti = nib.Nifti1Image(voxels, self.affine, dtype=voxels.dtype)
         nifti.header.set_slope_inter(*(scaling if fits_header else (1, 0)))
-        nifti.header.set_xyzt_units("mm")
-        nifti.set_qform(self.affine, code="aligned")
+        nifti = _in_millimetres(nifti)
         if isinstance(self.image, nib.Nifti1Pair) and self.image.header["qform_code"]:
             nifti.header.set_qform(*self.image.get_qform(coded=True))  # it may contradict the sform
         return nifti
 
 
+def _in_millimetres(nifti: nib.Nifti1Image) -> nib.Nifti1Image:
+    nifti.header.set_xyzt_units("mm")
+    nifti.header.set_qform(nifti.affine, code="aligned")
+    return nifti
+
+
+def digest_of(nifti: nib.Nifti1Image) -> str:
+    return hashlib.sha256(np.ascontiguousarray(nifti.dataobj).data).hexdigest()[:16]
+
+
 def open_images(
-    paths: Sequence[Path], stated: Stated, scratch: Path, *, may_inherit: bool = False
+    sources: Sequence["Path | Series"], stated: Stated, *, may_inherit: bool = False
 ) -> list[LooseImage]:
-    """Check the headers alone. A DICOM folder is converted into `scratch`.
+    """Check the headers alone.
 
     If they `may_inherit` sidecars from a dataset, their frame times are left to be checked later.
     """
     images = []
     problems = Problems()
-    for path in paths:
+    for source in sources:
         with problems.collect():
-            if path.is_dir():
-                image = _open_dicom(path, stated, scratch)
-            else:
-                image = _open_file(path, stated)
+            image = _open_file(source, stated) if isinstance(source, Path) else _open_series(source)
             if _frame_count(image) > 1 and not may_inherit:
-                sidecar_frames(image.sidecar, _frame_count(image), path)
+                sidecar_frames(image.sidecar, _frame_count(image), image.path)
             images.append(image)
     unsided = [image.path for image in images if not image.records_sides]
     if unsided and stated.orientation is None:
@@ -99,20 +115,20 @@ def open_images(
 
 
 def _frame_count(loose: LooseImage) -> int:
+    if loose.identity:
+        return len(loose.image.stack.slices[0])
     return max(loose.image.shape[3:], default=1)
 
 
-def _open_dicom(folder: Path, stated: Stated, scratch: Path) -> LooseImage:
-    if stated.space and not stated.is_native:
-        cause = "is a folder, and a scanner's DICOM is in native space"
-        raise refusal(folder, cause, "Give --space native.", ExitCode.USAGE)
-    series = converted(folder, scratch)
-    return replace(
-        _open_image(series.image, stated.orientation),
-        path=folder,
+def _open_series(series: "Series") -> LooseImage:
+    return LooseImage(
+        series.files.path,
+        series,
+        series.stack.within_the_limit().affine,
+        records_sides=True,
         sidecar=series.sidecar,
         facts=series.facts,
-        identity=series.identity,
+        identity=series.patient.identity,
     )
 
 
@@ -121,17 +137,22 @@ def _open_file(path: Path, stated: Stated) -> LooseImage:
     beside = sidecar_beside(path)
     if not stated.is_native and _frame_count(image) == 1:
         return image
-    return replace(image, sidecar={key: beside[key] for key in ACQUISITION_KEYS if key in beside})
+    return replace(image, sidecar={key: beside[key] for key in _ACQUISITION_KEYS if key in beside})
 
 
 def sidecar_beside(path: Path) -> dict[str, Any]:
-    return read_json(with_ending(path, ".json")) if path.name.endswith((".nii", ".nii.gz")) else {}
+    if not path.name.endswith((".nii", ".nii.gz")):
+        return {}
+    sidecar = read_json(with_ending(path, ".json"))
+    if "Radiopharmaceutical" in sidecar:  # as dcm2niix used to call it
+        sidecar.setdefault("TracerName", sidecar["Radiopharmaceutical"])
+    return sidecar
 
 
 def _open_image(path: Path, orientation: str | None) -> LooseImage:
     require_file(path)
     if not path.name.lower().endswith(IMAGE_ENDINGS):
-        remedy = "Name a .nii or .nii.gz file, or either half of an .img/.hdr pair."
+        remedy = "Name a .nii or .nii.gz file, either half of an .img/.hdr pair, or DICOM."
         raise refusal(path, "is not a NIfTI or Analyze image", remedy)
     other = _other_half(path)
     if other is not None and not Path(f"{other}.gz").exists():

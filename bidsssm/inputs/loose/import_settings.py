@@ -1,5 +1,6 @@
 """What the user states about loose scans. Light to import, since the command line needs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 # The BIDS entities of each kind of image, as its usual pipeline names it.
@@ -27,6 +28,7 @@ class Stated:
     tracer: str | None = None
     smoothed_fwhm: float | None = None
     orientation: str | None = None
+    series: Sequence[str] = ()  # of a DICOM study, by their numbers or descriptions
 
     @property
     def is_native(self) -> bool:

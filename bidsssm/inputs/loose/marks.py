@@ -9,11 +9,11 @@ import re
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bidsssm.core.errors import Problems, listing, refusal
+from bidsssm.inputs.dicom.name_and_number import Identity
 from bidsssm.inputs.files import read_json
 from bidsssm.model.file import PRIVATE
 from bidsssm.outputs.writer import write_json
@@ -21,22 +21,13 @@ from bidsssm.outputs.writer import write_json
 _HEX_DIGITS = 3
 
 
-@dataclass(frozen=True)
-class Identity:
-    """From a DICOM header. It stays in memory."""
-
-    number: str = field(repr=False)
-    name: str = field(repr=False)
-
-    def marks(self, salt: str) -> dict[str, str]:
-        # Archives differ in the zeros before a number, and in the order and case of a name.
-        name = " ".join(sorted(self.name.casefold().replace("^", " ").replace(",", " ").split()))
-        stated = {"Number": self.number.strip().casefold().lstrip("0"), "Name": name}
-        return {
-            part: hashlib.sha256(f"{salt}{text}".encode()).hexdigest()[:_HEX_DIGITS]
-            for part, text in stated.items()
-            if text
-        }
+def _marks(identity: Identity, salt: str) -> dict[str, str]:
+    stated = {"Number": identity.plain_number, "Name": identity.plain_name}
+    return {
+        part: hashlib.sha256(f"{salt}{text}".encode()).hexdigest()[:_HEX_DIGITS]
+        for part, text in stated.items()
+        if text
+    }
 
 
 class LabelledScan(NamedTuple):
@@ -86,7 +77,7 @@ def checked_marks(
     salt = earlier.get("Salt") or secrets.token_hex(16)
     known: list[dict[str, str]] = list(earlier.get("Marks", []))
     for path, identity in scans:
-        marks = identity.marks(salt)
+        marks = _marks(identity, salt)
         comparable = [other for other in known if other.keys() & marks.keys()]
         is_known = any(other.items() & marks.items() for other in comparable)
         if comparable and not is_known and not is_vouched_for:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
+from bidsssm.inputs.dicom.export_files import is_export
 from bidsssm.inputs.identifiers import (
     PARTICIPANT_HEADERS,
     SESSION_HEADERS,
@@ -76,14 +77,14 @@ def read_scan_list(
 def _image_column(table: Table) -> str:
     names = [name for name in table.columns if _names_images(table, name)]
     if not names:
-        names = [name for name in table.columns if _names_folders(table, name)]
+        names = [name for name in table.columns if _names_exports(table, name)]
     if len(names) > 1:  # folders are often named after the participants
         names = [
             name for name in names if header_key(name) not in map(header_key, PARTICIPANT_HEADERS)
         ]
     if len(names) != 1:
         cause = (
-            "needs one column of .nii, .nii.gz, .img or .hdr files or DICOM folders, but has: "
+            "needs one column of .nii, .nii.gz, .img or .hdr files or DICOM exports, but has: "
             f"{listing(names)}"
         )
         remedy = "Write each image's path with its ending, or choose a column with --image-column."
@@ -95,9 +96,9 @@ def _names_images(table: Table, column: str) -> bool:
     return any(_file_name(cell).lower().endswith(IMAGE_ENDINGS) for cell in table.cells(column))
 
 
-def _names_folders(table: Table, column: str) -> bool:
+def _names_exports(table: Table, column: str) -> bool:
     return any(
-        _image_path(table.path.parent, cell).is_dir() for cell in table.cells(column) if cell
+        is_export(_image_path(table.path.parent, cell)) for cell in table.cells(column) if cell
     )
 
 

@@ -17,6 +17,7 @@ from bidsssm.inputs.identifiers import (
     loose_form,
 )
 from bidsssm.inputs.loose.import_settings import Stated
+from bidsssm.inputs.readers.exports import one_series_each, open_exports
 from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans, table_of_scans
 from bidsssm.inputs.readers.pairing import paired
 from bidsssm.inputs.readers.row_order import (
@@ -35,6 +36,7 @@ from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.frame_table import FrameTable
 from bidsssm.inputs.tables.keyed import KeyedTable, column_that_names
 from bidsssm.inputs.tables.layout import header_key
+from bidsssm.model.schema import FittedModel
 
 MEASURES = "measures"  # the name of the caller's frame among the tables of measures
 
@@ -73,15 +75,22 @@ def read_measures(measures: "pd.DataFrame | pd.Series[Any]", facts: object) -> G
     return Given(table, keys)
 
 
-def read_scans(images: object, facts: object, stated: Stated) -> Given:
+def read_scans(
+    images: object, facts: object, stated: Stated, models: Sequence[FittedModel] = ()
+) -> Given:
     """`images` is one scan, or several. A Series or a mapping of them has their identifiers."""
     if isinstance(images, Mapping):
         images = _as_series(images)
-    scans = open_scans(_sources(images), stated)
+    sources = _sources(images)
+    if facts is None and not isinstance(images, pd.Series):
+        scans, of_exports = open_exports(sources, stated, models)
+    else:  # then each stands for one scan
+        scans = open_scans(one_series_each(sources, stated, models), stated)
+        of_exports = [None] * len(scans)
     has_index = isinstance(images, pd.Series)
     index = images.index if isinstance(images, pd.Series) else pd.RangeIndex(len(scans))
     listed = _with_index_as_columns(pd.DataFrame(index=index))
-    scan_keys = _keys_of_scans(scans, listed, facts)
+    scan_keys = of_exports if any(of_exports) else _keys_of_scans(scans, listed, facts)
     if isinstance(images, Set) and facts is not None and not all(scan_keys):
         cause = "is a set, which has no order that the facts could follow"
         remedy = "Give a list, or a dictionary by participant_id."

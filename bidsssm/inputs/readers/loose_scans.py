@@ -1,14 +1,11 @@
-"""Scans that lie in no dataset, as a table of scans: files, DICOM folders and nibabel images."""
+"""Scans that lie in no dataset, as a table of scans: files, DICOM series and nibabel images."""
 
 import hashlib
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from errno import EDQUOT, EFBIG, ENOSPC
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nibabel as nib
 import numpy as np
@@ -16,19 +13,22 @@ from nibabel.spatialimages import SpatialImage
 
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.images.nifti import ImageFile, LoadedImage
+from bidsssm.inputs.dicom.name_and_number import Identity
 from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
 from bidsssm.inputs.files import entities_in_name
-from bidsssm.inputs.identifiers import Key, bids_id
+from bidsssm.inputs.identifiers import Key, bids_id, neutral_label
 from bidsssm.inputs.identity import SEX_HEADERS, header_warnings
-from bidsssm.inputs.loose.images import LooseImage, open_images, sidecar_beside
+from bidsssm.inputs.loose.images import LooseImage, digest_of, open_images, sidecar_beside
 from bidsssm.inputs.loose.import_settings import IMAGE_SUFFIXES, Stated
-from bidsssm.inputs.loose.marks import Identity
 from bidsssm.inputs.readers.dataset_files import files_in_datasets
 from bidsssm.inputs.readers.listed_tracers import with_listed_tracers
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 from bidsssm.inputs.tables.facts import Facts
+
+if TYPE_CHECKING:  # pydicom is slow to import
+    from bidsssm.inputs.dicom.series import Series
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class LooseScan:
     def is_dicom(self) -> bool:
         return self.identity is not None
 
+    def label(self) -> str:
+        """For a person whom nothing else may name."""
+        return neutral_label(self.voxel_digest())
+
     @property
     def named(self) -> dict[str, str]:
         """The entities of its file's name, if that starts as one of BIDS does."""
@@ -60,20 +64,21 @@ class LooseScan:
         return (person, bids_id("ses", self.named.get("session", ""))) if person else None
 
 
-def open_scans(sources: Sequence[Path | SpatialImage], stated: Stated) -> list[LooseScan]:
+def open_scans(
+    sources: Sequence["Path | SpatialImage | Series"], stated: Stated
+) -> list[LooseScan]:
     """A NIfTI file stays where it is. Any other format is converted, and held in memory."""
-    paths = [source for source in sources if isinstance(source, Path)]
-    has_dicom = any(path.is_dir() for path in paths)
-    opened = {}
+    stored = [source for source in sources if not isinstance(source, SpatialImage)]
+    opened = []
     problems = Problems()
-    with _scratch_folder() if has_dicom else nullcontext(Path()) as scratch:
-        images = open_images(paths, stated, scratch, may_inherit=True)
-        for path, image in zip(paths, images, strict=True):
-            with problems.collect():
-                opened[path] = _from_file(image)
+    for image in open_images(stored, stated, may_inherit=True):
+        with problems.collect():
+            opened.append(_from_file(image))
     problems.raise_any()
+    in_turn = iter(opened)
     scans = [
-        opened[source] if isinstance(source, Path) else _from_memory(source) for source in sources
+        _from_memory(source) if isinstance(source, SpatialImage) else next(in_turn)
+        for source in sources
     ]
     in_datasets = files_in_datasets(scan.path for scan in scans if scan.path and scan.named)
     for number, scan in enumerate(scans):
@@ -82,26 +87,16 @@ def open_scans(sources: Sequence[Path | SpatialImage], stated: Stated) -> list[L
     return scans
 
 
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="bidsssm-") as folder:
-            yield Path(folder)
-    except OSError as error:
-        if error.errno not in (ENOSPC, EDQUOT, EFBIG):
-            raise
-        cause = f"has no room for a temporary copy of the scans ({error.strerror})"
-        remedy = "Free some space there, or set the variable TMPDIR to a folder that has more."
-        raise refusal(tempfile.gettempdir(), cause, remedy, ExitCode.CANNOT_WRITE) from None
-
-
 def _from_file(loose: LooseImage) -> LooseScan:
     sidecar = loose.sidecar if loose.identity else sidecar_beside(loose.path)
     if loose.is_plain_nifti:
         return LooseScan(loose.path, loose.path.absolute(), sidecar, loose.voxel_digest)
-    # Through its bytes, so that the voxels are scaled just as those of a file are.
-    image = nib.Nifti1Image.from_bytes(loose.as_nifti().to_bytes())
-    digest = partial(str, loose.voxel_digest())
+    image = loose.as_nifti()
+    digest = partial(str, digest_of(image))
+    if (
+        not loose.identity
+    ):  # through its bytes, so that the voxels are scaled as those of a file are
+        image = nib.Nifti1Image.from_bytes(image.to_bytes())
     return LooseScan(loose.path, image, sidecar, digest, loose.facts, loose.identity)
 
 

@@ -3,9 +3,12 @@
 import numpy as np
 
 from bidsssm.core.cohort import SITE
-from bidsssm.core.features import TemplateRecipe
+from bidsssm.core.features import FileRecipe, Recipe, TemplateRecipe
 from bidsssm.core.sites import Site, SiteMatch, Sites
 from bidsssm.core.spaces import positions
+from bidsssm.images.frames import is_other_phase
+from bidsssm.inputs.features.common_kind import is_defining
+from bidsssm.inputs.features.sidecar_keys import DEFINING_KEYS
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.eligibility import ANY_AGE
 from bidsssm.model.schema import FittedModel, LegacyPattern, ModelStages
@@ -21,6 +24,8 @@ def with_earlier_sites(
     if not isinstance(origin, FittedModel) or coverage < _SAME_PATTERN:
         return local
     if _aligns_by_components(origin) or local.covariates or origin.covariates:
+        return local
+    if not _take_the_same_scans(origin.recipes[0], local.recipes[0]):
         return local
     kept = [site for site in origin.sites.known if _is_another(site, local.sites)]
     if not (local.sites.known and kept and origin.controls.sd and local.controls.sd):
@@ -52,6 +57,23 @@ def with_earlier_sites(
         norms=norms,
         reference=local.controls.changed(sites=references, published=published),
     )
+
+
+def _take_the_same_scans(original: Recipe, local: Recipe) -> bool:
+    """A model has one rule for what it scores, and that must suit the controls of all its sites."""
+    if not (isinstance(original, FileRecipe) and isinstance(local, FileRecipe)):
+        return True
+    before = original.window or original.static_window
+    now = local.window or local.static_window
+    if before and now and is_other_phase(now, before):
+        return False
+    return _kind(original) == _kind(local)
+
+
+def _kind(recipe: FileRecipe) -> dict[str, str]:
+    suffix = recipe.entities["suffix"]
+    named = {name: label for name, label in recipe.entities.items() if is_defining(name, suffix)}
+    return named | {key: text for key, text in recipe.described.items() if key in DEFINING_KEYS}
 
 
 def _is_another(site: Site, local: Sites) -> bool:

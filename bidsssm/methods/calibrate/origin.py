@@ -19,9 +19,10 @@ from bidsssm.core.features import (
     VoxelRecipe,
 )
 from bidsssm.core.spaces import VoxelSpace
+from bidsssm.images.frames import Window, is_early, is_other_phase
 from bidsssm.images.nifti import read_volume
 from bidsssm.images.preparation import resample
-from bidsssm.inputs.features.tracers import tracer_key
+from bidsssm.inputs.features.tracers import KNOWN_TRACERS, OF_BLOOD_FLOW, tracer_key
 from bidsssm.inputs.masks_and_atlases import read_mask
 from bidsssm.methods.calibrate.settings import CalibrateSettings
 from bidsssm.model.file import find_models, read_model
@@ -94,6 +95,18 @@ def _check_same_kind(original: FileRecipe, local: FileRecipe, path: Path) -> Non
         cause = f"is of minutes {start:g} to {end:g}, and the features average others"
         remedy = f"Give the features `window` = [{start:g}, {end:g}]."
         raise refusal(path, cause, remedy, ExitCode.USAGE)
+    minutes = local.window or local.static_window
+    if minutes and _is_of_another_phase(original, minutes):
+        start, end = minutes
+        cause = f"is of another phase of uptake than these scans' minutes {start:g} to {end:g}"
+        raise refusal(path, cause, "Give scans of its minutes, or derive a pattern of these.")
+
+
+def _is_of_another_phase(original: FileRecipe, minutes: Window) -> bool:
+    if usual := original.window or original.static_window:
+        return is_early(minutes) != is_early(usual) and is_other_phase(minutes, usual)
+    is_read_late = tracer_key(original.tracer or "") in KNOWN_TRACERS - OF_BLOOD_FLOW
+    return is_read_late and is_early(minutes)
 
 
 def _for_local_files(original: FileRecipe, local: FileRecipe) -> FileRecipe:
@@ -106,8 +119,9 @@ def _for_local_files(original: FileRecipe, local: FileRecipe) -> FileRecipe:
         "datatype",
         "space",
         "units",
-        "static_window",
     ]
+    if local.static_window:
+        names.append("static_window")
     if local.tracer:
         names.append("tracer")
     if local.window and not original.window:

@@ -4,15 +4,15 @@ the pattern explain what is seen?"""
 import pandas as pd
 
 from bidsssm.model.stages import DifferentialDecision
-from bidsssm.report.group_names import pattern_name
-from bidsssm.report.parts import ResultTable
-from bidsssm.report.person.caveats import declined_sentence
-from bidsssm.report.person.diagnosis import diagnosis
-from bidsssm.report.person.findings_text import (
+from bidsssm.report.findings_text import (
     abnormal_sentences,
     quantity_of,
     unremarkable_sentences,
 )
+from bidsssm.report.group_names import pattern_name
+from bidsssm.report.parts import ResultTable
+from bidsssm.report.person.caveats import declined_sentence
+from bidsssm.report.person.diagnosis import diagnosis
 from bidsssm.report.person.follow_up import change_sentence
 from bidsssm.report.person.measures import is_beyond, measures_sentence
 from bidsssm.report.person.pattern_score import expression

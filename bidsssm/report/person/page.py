@@ -9,6 +9,7 @@ from bidsssm.core.cohort import shown_facts
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.model.stages import DifferentialDecision
 from bidsssm.outputs.naming import Names
+from bidsssm.report.findings_text import findings_table, regions_table
 from bidsssm.report.pages import PersonPage, chapter_of
 from bidsssm.report.parts import (
     Block,
@@ -21,7 +22,6 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.person.caveats import shared_warnings
 from bidsssm.report.person.diagnosis import classes_chart
-from bidsssm.report.person.findings_text import findings_table, regions_table
 from bidsssm.report.person.follow_up import change_sentence, sessions_table, trajectory
 from bidsssm.report.person.impression import answer_of, impression
 from bidsssm.report.person.measures import deviation_table, is_beyond, measures_blocks
@@ -239,4 +239,4 @@ def person_page(
         sections.append(Section(f"More on {result.model.name}", details))
     part = _opening(results, tables[0]) + ReportPart(sections=sections)
     chapter = chapter_of(person, part, {}, file_of=(files if links_to_files else {}).get)
-    return PersonPage(person, _facts(results), chapter), files
+    return PersonPage(person, lead.row["session_id"], _facts(results), chapter), files

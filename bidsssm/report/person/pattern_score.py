@@ -31,14 +31,9 @@ def expression(result: PersonResult) -> Answer:
         return Answer([sentence], "no verdict")
     if result.verdict is None:
         return Answer([no_verdict(result), f"For the record, {_z_text(result)}."], "no verdict")
-    is_raised = result.z.value > result.z.limit
-    word = "raised" if is_raised else "not raised"
-    if result.band == BORDERLINE and not is_raised:
-        word = BORDERLINE
+    word = {HIGH: "raised", LOW: "not raised"}.get(result.band or "", BORDERLINE)
     lead = f"{capitalised(pattern_name(result.model))} is {word}: {_z_text(result)}."
     sentences = [" ".join([lead, *_qualifications(result)]), *_in_validation(result)]
-    if result.band == BORDERLINE and is_raised:
-        word = "raised, borderline"
     return Answer(sentences, f"{word}, z = {result.z.value:z.2f}", result.band != LOW)
 
 
@@ -57,7 +52,7 @@ def _qualifications(result: PersonResult) -> list[str]:
     is_inconclusive = result.verdict == INCONCLUSIVE
     sentences = []
     if result.band == BORDERLINE and result.z.value > result.z.limit:
-        sentences.append("This is borderline.")
+        sentences.append("The score is above the limit, but its interval is not wholly so.")
     if is_inconclusive and hangs_on_the_scanner(model, result.row):
         sentences.append("It is inconclusive, since the scanner could have changed the result.")
     elif is_inconclusive and result.band == LOW:

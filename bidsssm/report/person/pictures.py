@@ -12,8 +12,8 @@ from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.deviation import Deviation
 from bidsssm.model.reading.findings import Finding
 from bidsssm.model.registration_qc import fitted_sets
+from bidsssm.report.findings_text import quantity_of
 from bidsssm.report.parts import Block, BrainMap, Layer, ResultMap, ScanStack, ScanViews
-from bidsssm.report.person.findings_text import quantity_of
 from bidsssm.report.person.result import PersonResult
 
 _FAINT_T = 2

@@ -2,31 +2,17 @@
 
 import numpy as np
 
-from bidsssm.model.deviation import LEVEL_PERCENTILE
 from bidsssm.model.reading.comparisons import Reading
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import ControlReference
-from bidsssm.model.stored_norms import Norms
+from bidsssm.report.findings_text import scaling_text
 from bidsssm.report.group_names import group_name
-from bidsssm.report.person.findings_text import quantity_of
 from bidsssm.report.person.result import PersonResult
 from bidsssm.report.sections.headline import figure_text
-from bidsssm.report.wording import capitalised, joined
+from bidsssm.report.wording import joined
 
 _CHECKSUM_DIGITS = 16
 _LEAST_UNSEEN = 0.01
-
-
-def scaling_text(model: FittedModel, norms: Norms) -> str:
-    quantity = capitalised(quantity_of(model))
-    if norms.profile is None:
-        return f"{quantity} is compared in the scans' own units."
-    if norms.reference_name:
-        return f"{quantity} is scaled to the reference region ({norms.reference_name})."
-    return (
-        f"{quantity} is scaled to the best-preserved regions (the {LEVEL_PERCENTILE}th percentile "
-        "of its ratio to the controls' mean), so a uniform change is not seen."
-    )
 
 
 def reading_text(result: PersonResult, reading: Reading) -> str:

@@ -13,9 +13,8 @@ from bidsssm.model.reading.comparisons import compare_scans
 from bidsssm.model.reading.scan_statistics import CLUSTER_P
 from bidsssm.model.recognition import recognise
 from bidsssm.model.stored_norms import Norms
+from bidsssm.report.findings_text import findings_frame, scaling_text
 from bidsssm.report.parts import Block, ReportPart, ResultTable, Section
-from bidsssm.report.person.findings_text import findings_frame
-from bidsssm.report.person.technique import scaling_text
 from bidsssm.report.wording import counted, joined
 
 _TITLE = "Readings"

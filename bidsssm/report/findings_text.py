@@ -7,12 +7,13 @@ import pandas as pd
 
 from bidsssm.core.features import FileRecipe
 from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
+from bidsssm.model.deviation import LEVEL_PERCENTILE
 from bidsssm.model.reading.anatomy import Region
 from bidsssm.model.reading.comparisons import Reading
 from bidsssm.model.reading.findings import Finding
-from bidsssm.model.reading.scan_statistics import LOWER
+from bidsssm.model.reading.scan_statistics import HIGHER, LOWER
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.stored_norms import ReadingLimits
+from bidsssm.model.stored_norms import Norms, ReadingLimits
 from bidsssm.report.parts import ResultTable
 from bidsssm.report.wording import capitalised, joined, signed
 
@@ -20,6 +21,8 @@ FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent"
 _MOST_PLACES = 4
 _MOST_WORDED = 3
 _NOTABLE_PERCENT = 10
+_LEAST_SPARED_ML = 10
+_WIDESPREAD = 0.15  # of the brain
 _QUANTITIES = {"pet": "uptake", "cbf": "perfusion", "asl": "perfusion", "probseg": "tissue volume"}
 _OUTSIDE_THE_ATLAS = "brain, outside the named regions"
 
@@ -28,6 +31,18 @@ def quantity_of(model: FittedModel) -> str:
     recipe = model.recipes[0]
     suffix = recipe.entities.get("suffix", "") if isinstance(recipe, FileRecipe) else ""
     return _QUANTITIES.get(suffix, "the signal")
+
+
+def scaling_text(model: FittedModel, norms: Norms) -> str:
+    quantity = capitalised(quantity_of(model))
+    if norms.profile is None:
+        return f"{quantity} is compared in the scans' own units."
+    if norms.reference_name:
+        return f"{quantity} is scaled to the reference region ({norms.reference_name})."
+    return (
+        f"{quantity} is scaled to the best-preserved regions (the {LEVEL_PERCENTILE}th percentile "
+        "of its ratio to the controls' mean), so a uniform change is not seen."
+    )
 
 
 def _place_text(places: tuple[Region, ...], side: str) -> str:
@@ -76,7 +91,7 @@ def _change_text(finding: Finding, quantity: str) -> str:
     opposite = finding.direction * (finding.other_side_percent or 0)
     if opposite >= max(abs(finding.change_percent) / 2, _NOTABLE_PERCENT):
         size += f", and by {opposite:.0f}% on the other side"
-    return f"{quantity} is {'reduced' if is_lower else 'increased'} in {place}, {size}"
+    return f"{quantity} is {'reduced' if is_lower else 'relatively increased'} in {place}, {size}"
 
 
 def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
@@ -88,7 +103,25 @@ def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
     if (further := len(reading.findings) - _MOST_WORDED) > 0:
         sentences[-1] += f" The table of findings has {further} more."
     sentences[0] += f" {_among_controls(strongest, reading.limits)}"
-    return sentences
+    return sentences + _how_relative(reading, quantity)
+
+
+def _how_relative(reading: Reading, quantity: str) -> list[str]:
+    """A change in what a scan is scaled by shows as the opposite change in all the rest."""
+    norms = reading.statistics.deviation.norms
+    if norms.profile is None:
+        return []
+    scaled_by = f"the {norms.reference_name}" if norms.reference_name else "the rest of the brain"
+    against = f"{capitalised(quantity)} is measured against {scaled_by}"
+    volumes = {LOWER: 0.0, HIGHER: 0.0}
+    for finding in reading.findings:
+        volumes[finding.direction] += finding.ml
+    if volumes[HIGHER] >= _LEAST_SPARED_ML:
+        return [f"{against}, so an increase may be a part that a widespread loss has spared."]
+    is_widespread = volumes[LOWER] >= _WIDESPREAD * reading.statistics.anatomy.ml.sum()
+    if norms.reference_name and is_widespread:
+        return [f"{against}, so an increase there would look the same. Check that in the scan."]
+    return []
 
 
 def _among_controls(finding: Finding, limits: ReadingLimits) -> str:

@@ -1,0 +1,98 @@
+"""Whom a study is of. This stays in memory, unless a report is to be filed under their name."""
+
+import re
+from dataclasses import dataclass, field
+
+from pydicom import Dataset
+
+from bidsssm.inputs.ages import years_of
+from bidsssm.inputs.dicom.name_and_number import Identity
+from bidsssm.inputs.dicom.tag_values import date_in, text_of
+
+# What an archive files a document under.
+FILING_TAGS = (
+    *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+    *("ReferringPhysicianName", "StudyDescription"),
+)
+# What anonymisers write for everyone alike.
+_NOBODY = re.compile(
+    r"(anon\w*?|unknown|none|null|na|removed|deidentified|patient|subject|test|id|x+|no(name|id))?"
+    r"(patient|subject|id)?(0*|9{3,}|123456?7?8?9?)"
+)
+_SHORTEST_TELLING = 3
+
+
+@dataclass(frozen=True)
+class PatientRecord:
+    filing: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def of(cls, tags: Dataset) -> "PatientRecord":
+        return cls({keyword: text_of(tags, keyword) for keyword in FILING_TAGS})
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.filing["PatientID"], self.filing["PatientName"])
+
+    @property
+    def name(self) -> str:
+        """As in "Family, Given", in each script that it is recorded in."""
+        spellings = []
+        for written in self.filing["PatientName"].split("="):
+            family, *others = written.split("^")
+            spellings.append(", ".join(filter(None, [family, " ".join(filter(None, others))])))
+        return " / ".join(filter(None, spellings))
+
+    @property
+    def heading(self) -> dict[str, str]:
+        """For the top of a report."""
+        born = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", self.filing["PatientBirthDate"])
+        stated = {
+            "Name": self.name,
+            "Patient ID": self.filing["PatientID"],
+            "Born": born,
+            "Accession number": self.filing["AccessionNumber"],
+        }
+        return {label: text for label, text in stated.items() if text}
+
+    def is_the_person_of(self, other: "PatientRecord") -> bool:
+        """By a real number, and by a name or a birth date, where nothing contradicts that."""
+        ours, theirs = self.filing, other.filing
+        number = re.sub(r"[\W_]", "", ours["PatientID"].casefold())
+        if _NOBODY.fullmatch(number) or self.identity.plain_number != other.identity.plain_number:
+            return False
+        for keyword in ("IssuerOfPatientID", "PatientBirthDate", "PatientSex"):
+            if ours[keyword] and theirs[keyword] and ours[keyword] != theirs[keyword]:
+                return False
+        has_one_birth_date = bool(ours["PatientBirthDate"] and theirs["PatientBirthDate"])
+        return has_one_birth_date or self.identity.plain_name == other.identity.plain_name
+
+    def is_named_in(self, text: str) -> bool:
+        """Staff type names and numbers into any free text."""
+        telling = ("PatientName", "PatientID", "PatientBirthDate", "AccessionNumber")
+        words = re.findall(r"[^\W_]+", " ".join(self.filing[each] for each in telling).casefold())
+        return any(
+            word in text.casefold()
+            for word in words
+            if len(word) >= _SHORTEST_TELLING or not word.isascii()
+        )
+
+
+def scan_date(tags: Dataset) -> str:
+    return date_in(tags, "AcquisitionDate", "AcquisitionDateTime", "SeriesDate", "StudyDate")
+
+
+def facts_of(tags: Dataset) -> dict[str, str]:
+    """The date of the scan, the age in years and the sex, where the header has them."""
+    facts = {}
+    if date := scan_date(tags):
+        facts["scan_date"] = date
+    written = text_of(tags, "PatientAge")
+    if age := re.fullmatch(r"0*([1-9]\d*)Y?", written):
+        facts["age"] = age[1]
+    elif (years := years_of(written)) > 0:  # an infant's, in months or less
+        facts["age"] = f"{years:.2g}"
+    if (sex := text_of(tags, "PatientSex")) in ("F", "M"):
+        facts["sex"] = sex
+    return facts

@@ -1,0 +1,211 @@
+"""One series of an export: what it is, and its image."""
+
+import io
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+from bidsssm.core.errors import refusal
+from bidsssm.core.words import words_of
+from bidsssm.estimators.types import AnyArray
+from bidsssm.images.nifti import MOST_FRAMES, MOST_VOXELS_PER_AXIS
+from bidsssm.inputs.dicom.export_files import ExportFiles, Member
+from bidsssm.inputs.dicom.frame_times import in_time_order, timing
+from bidsssm.inputs.dicom.patient_record import PatientRecord, facts_of
+from bidsssm.inputs.dicom.planes import Plane
+from bidsssm.inputs.dicom.protocol_tags import half_life, protocol_of
+from bidsssm.inputs.dicom.stacking import EXPORT_AGAIN, Stack, stacked
+from bidsssm.inputs.dicom.tag_values import number_of, text_of, values_of
+
+MOST_SERIES_GB = 4
+UNCORRECTED = "not corrected for attenuation"
+_PET_CLASSES = (
+    uid.PositronEmissionTomographyImageStorage,
+    uid.EnhancedPETImageStorage,
+    uid.LegacyConvertedEnhancedPETImageStorage,
+)
+_WORDS_FOR_UNCORRECTED = {"nac", "noac", "nonac", "uncorr", "uncorrected"}
+_PHRASES_FOR_UNCORRECTED = {("no", "ac"), ("non", "ac"), ("no", "attenuation")}
+_PROJECTIONS = {"REPROJECTION", "MIP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
+_PIXEL_TAGS = [
+    *("SamplesPerPixel", "PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns"),
+    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
+    *("PixelData", "FloatPixelData", "DoubleFloatPixelData"),
+]
+
+
+def is_pet_volume(tags: Dataset) -> bool:
+    """Screen captures and reports of a PET study have its modality too."""
+    return text_of(tags, "SOPClassUID") in _PET_CLASSES and text_of(tags, "Modality") in ("PT", "")
+
+
+@dataclass(eq=False)
+class Series:
+    files: ExportFiles
+    tags: Dataset = field(repr=False)  # of its first file
+    planes: list[Plane] = field(default_factory=list, repr=False)  # of PET alone
+    study_place: str = ""  # in an export that has several
+
+    @cached_property
+    def patient(self) -> PatientRecord:
+        return PatientRecord.of(self.tags)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return facts_of(self.tags)
+
+    @property
+    def number(self) -> str:
+        return text_of(self.tags, "SeriesNumber")
+
+    @property
+    def description(self) -> str:
+        return text_of(self.tags, "SeriesDescription")
+
+    @property
+    def title(self) -> str:
+        """With nothing that says who the person is."""
+        modality = text_of(self.tags, "Modality").replace("PT", "PET")
+        is_shown = self.description and not self.patient.is_named_in(self.description)
+        parts = [modality, "series", self.number, f"“{self.description}”" if is_shown else ""]
+        return "".join(filter(str.isprintable, " ".join(filter(None, parts))))
+
+    @property
+    def where(self) -> str:
+        return ", ".join(filter(None, [str(self.files.path), self.study_place, self.title]))
+
+    @cached_property
+    def unfitness(self) -> str | None:
+        """Why it could never be scored."""
+        tags = self.tags
+        kinds = {*values_of(tags, "SeriesType"), *values_of(tags, "ImageType")}
+        if not is_pet_volume(tags):
+            return "a picture or a document" if text_of(tags, "Modality") == "PT" else "not PET"
+        if kinds & _PROJECTIONS or (number_of(tags, "SamplesPerPixel") or 1) > 1:
+            return "a projection or a picture"
+        if text_of(tags, "Units") == "1CM" or text_of(tags, "CountsSource") == "TRANSMISSION":
+            return "a map of attenuation"
+        if self._is_uncorrected():
+            return UNCORRECTED
+        if "GATED" in kinds:
+            return "gated"
+        if text_of(tags, "LossyImageCompression") == "01":
+            return "compressed with loss"
+        return None
+
+    def _is_uncorrected(self) -> bool:
+        """By the list of corrections, or by the words that name the series."""
+        corrections = values_of(self.tags, "CorrectedImage")
+        if text_of(self.tags, "AttenuationCorrected") == "NO":
+            return True
+        if corrections and "ATTN" not in corrections:
+            return True
+        for keyword in ("SeriesDescription", "AttenuationCorrectionMethod"):
+            words = words_of(text_of(self.tags, keyword))
+            if _WORDS_FOR_UNCORRECTED & set(words) or _PHRASES_FOR_UNCORRECTED & set(
+                pairwise(words)
+            ):
+                return True
+        return False
+
+    @cached_property
+    def stack(self) -> Stack:
+        stack = in_time_order(stacked(self.planes, self.where), self.where)
+        counts = {"NumberOfSlices": len(stack.slices), "NumberOfTimeSlices": len(stack.slices[0])}
+        # A workstation that reslices or sums a series leaves the counts as they were.
+        if "DERIVED" in values_of(self.tags, "ImageType"):
+            return stack
+        for noun, (keyword, count) in zip(("slices", "frames"), counts.items(), strict=True):
+            if noun == "frames" and "DYNAMIC" not in values_of(self.tags, "SeriesType"):
+                continue
+            if count < (stated := number_of(self.tags, keyword) or 0):
+                cause = f"has missing {noun}: {count} of its {stated:g} are there"
+                raise refusal(self.where, cause, EXPORT_AGAIN)
+        return stack
+
+    @cached_property
+    def protocol(self) -> dict[str, Any]:
+        return protocol_of(self.tags, self.patient)
+
+    @cached_property
+    def sidecar(self) -> dict[str, Any]:
+        return self.protocol | timing(self.stack, self.tags, self.where)
+
+    @property
+    def gigabytes(self) -> float:
+        """Of its image, at most."""
+        return 4 * sum(plane.shape[0] * plane.shape[1] for plane in self.planes) / 2**30
+
+    def image(self) -> nib.Nifti1Image:
+        stack = self.stack.within_the_limit()
+        rows, columns = self.planes[0].shape
+        shape = (columns, rows, len(stack.slices), len(stack.slices[0]))
+        self._check_size(shape)
+        by_file: dict[Member, list[tuple[Plane, int, int]]] = {}
+        for place, planes in enumerate(stack.slices):
+            for frame, plane in enumerate(planes):
+                by_file.setdefault(plane.member, []).append((plane, place, frame))
+        voxels = np.empty(shape, dtype=np.float32, order="F")
+        decay = self._decay_factors(shape[3])
+        for member, placed in by_file.items():
+            pixels = self._pixels(member, max(plane.number for plane, _, _ in placed) + 1)
+            for plane, place, frame in placed:
+                if plane.scale is None:
+                    raise refusal(self.where, "has slices without their scale", EXPORT_AGAIN)
+                slope, intercept = np.array(plane.scale, dtype=np.float32) * decay[frame]
+                voxels[:, :, place, frame] = pixels[plane.number, ::-1].T * slope + intercept
+        return nib.Nifti1Image(voxels[..., 0] if shape[3] == 1 else voxels, stack.affine)
+
+    def _check_size(self, shape: tuple[int, ...]) -> None:
+        size = " × ".join(map(str, shape))
+        if max(shape[:3]) > MOST_VOXELS_PER_AXIS or shape[3] > MOST_FRAMES:
+            cause = f"has {size} voxels, above the limit of {MOST_VOXELS_PER_AXIS} on an axis"
+            raise refusal(self.where, cause, "Reconstruct it on a smaller matrix.")
+        if 4 * np.prod(shape, dtype=float) > MOST_SERIES_GB * 2**30:
+            cause = f"has {size} voxels, above the limit of {MOST_SERIES_GB} GB"
+            raise refusal(self.where, cause, "Give a static reconstruction of the late frames.")
+
+    def _decay_factors(self, count: int) -> AnyArray:
+        """For frames that the scanner has not corrected to one moment."""
+        stated = {text_of(self.tags, keyword) for keyword in ("DecayCorrection", "DecayCorrected")}
+        seconds = half_life(self.tags)
+        if count == 1 or not seconds or stated.isdisjoint({"NONE", "NO"}):
+            return np.ones(count, dtype=np.float32)
+        middles = np.add(
+            self.sidecar["FrameTimesStart"], np.divide(self.sidecar["FrameDuration"], 2)
+        )
+        return np.asarray(2 ** (middles / seconds), dtype=np.float32)
+
+    def _pixels(self, member: Member, count: int) -> AnyArray:
+        """(slices, rows, columns) as they are stored, of which there must be `count`."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # pydicom's would quote the header
+                content = io.BytesIO(self.files.read(member))
+                file = pydicom.dcmread(content, force=True, specific_tags=_PIXEL_TAGS)
+                if "TransferSyntaxUID" not in file.file_meta:
+                    file.file_meta = _meta_of_an_old_file(file)
+                pixels = file.pixel_array.reshape(-1, *self.planes[0].shape)
+            _ = pixels[count - 1]
+        except MemoryError:
+            raise
+        except Exception:  # each codec fails in a way of its own
+            cause = "has a slice that is cut short, damaged, or compressed in an unknown way"
+            raise refusal(self.where, cause, "Export the series again, uncompressed.") from None
+        return pixels
+
+
+def _meta_of_an_old_file(file: Dataset) -> FileMetaDataset:
+    _, is_little_endian = file.original_encoding
+    meta = FileMetaDataset()
+    meta.TransferSyntaxUID = (
+        uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
+    )
+    return meta

@@ -1,0 +1,182 @@
+"""An export is sorted into people and studies, and each study's series is chosen by one rule."""
+
+import io
+import shutil
+import zipfile
+from datetime import datetime
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom.fileset import FileSet
+
+from bidsssm.core.errors import InputError
+from bidsssm.inputs.dicom import export_files
+from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
+from bidsssm.inputs.loose.series_choice import only_choice, read_export
+from tests.dicom import AS_CT, AS_NAC, IDENTITY, write_series, write_study
+
+VOLUME = np.random.default_rng(0).uniform(1, 9000, (8, 8, 8))
+AFFINE = np.diag([4.0, 4, 4, 1])
+LATER = datetime(2025, 4, 6, 9)
+ONE_STUDY = {"StudyInstanceUID": "1.2.3"}
+
+
+def stated(**options):
+    return Stated(entities=IMAGE_KINDS["pet"], space="native", **options)
+
+
+def zipped(folder):
+    return folder.parent / shutil.make_archive(folder, "zip", folder)
+
+
+def as_nested_zip(folder):
+    outer = folder.parent / "outer"
+    outer.mkdir()
+    zipped(folder).rename(outer / "study.ZIP")
+    return zipped(outer)
+
+
+def as_disc(folder):
+    files = FileSet()
+    for path in sorted(folder.rglob("*.dcm")):
+        image = pydicom.dcmread(path)
+        image.StudyID = "1"
+        files.add(image)
+    disc = folder.parent / "disc"
+    files.write(disc)
+    write_series(disc / "someone else's", VOLUME, AFFINE, PatientID="Z9")
+    (disc / "PT000000").rename(disc / "pt000000")
+    return disc / "DICOMDIR"
+
+
+@pytest.mark.parametrize("packed", [lambda folder: folder, zipped, as_nested_zip, as_disc])
+def test_a_study_is_the_same_in_any_wrapping(tmp_path, packed):
+    folder = write_study(tmp_path / "study", VOLUME, AFFINE)
+    (folder / "viewer.exe").write_bytes(b"MZ" + bytes(5000))
+    choice = only_choice(packed(folder), stated())
+    np.testing.assert_allclose(choice.series.image().get_fdata()[:, ::-1], VOLUME, atol=0.2)
+    assert sorted(choice.passed_over) == [
+        "CT series 2 “CT head” (not PET)",
+        "PET series 4 “Brain NAC” (not corrected for attenuation)",
+        "PET series 500 “Fused” (a picture or a document)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second", "counts"),
+    [
+        ({}, [2]),
+        ({"PatientName": "Toboso^Dulcinea"}, [2]),
+        ({"PatientID": "Z1"}, [1, 1]),
+        ({"PatientBirthDate": "19530413"}, [1, 1]),
+        ({"PatientSex": "M"}, [1, 1]),
+        ({"PatientName": "Panza^Teresa", "PatientBirthDate": ""}, [1, 1]),
+    ],
+)
+def test_studies_are_one_persons_only_if_nothing_speaks_against_it(tmp_path, second, counts):
+    write_series(tmp_path / "a", VOLUME, AFFINE, begun=LATER, **second)
+    write_series(tmp_path / "b", VOLUME, AFFINE)
+    people = read_export(tmp_path, stated()).people
+    assert list(map(len, people)) == counts
+    assert people[-1][0].session == "20240305"
+
+
+@pytest.mark.parametrize("number", ["", "ANON", "Anonymous", "000000", "anonymized", "123456"])
+def test_people_whom_an_anonymiser_named_alike_stay_apart(tmp_path, number):
+    for begun in (LATER, LATER.replace(year=2026)):
+        write_series(tmp_path, VOLUME, AFFINE, begun=begun, PatientID=number, PatientName="Anon")
+    assert list(map(len, read_export(tmp_path, stated()).people)) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("lesser", "why"),
+    [
+        ({"drug": {"Radiopharmaceutical": "Amyvid"}}, "another tracer"),
+        ({"SeriesDescription": "PET WB"}, "not of the brain alone"),
+        ({"affine": np.diag([4.0, 4, 80, 1])}, "not of the brain alone"),
+        ({"injected": 0}, "other minutes"),
+        ({"ImageType": ["DERIVED", "PRIMARY"]}, "derived"),
+    ],
+)
+def test_the_fitter_series_is_chosen(tmp_path, lesser, why):
+    usual = ONE_STUDY | {"affine": AFFINE, "injected": 1800}
+    write_series(tmp_path / "a", VOLUME, **usual | lesser, SeriesNumber=8)
+    write_series(tmp_path / "b", VOLUME, **usual)
+    choice = only_choice(tmp_path, stated(tracer="FDG"))
+    assert choice.series.number == "3" and why in choice.passed_over[0]
+    assert only_choice(tmp_path, stated(tracer="FDG", series=["8"])).series.number == "8"
+
+
+def test_equal_series_are_left_to_the_user(tmp_path):
+    write_series(tmp_path, VOLUME, AFFINE, **ONE_STUDY)
+    write_series(tmp_path, VOLUME, AFFINE, **ONE_STUDY, SeriesNumber=5, SeriesDescription="Sharp")
+    with pytest.raises(InputError, match=r"(?s)equally fit.*--series"):
+        only_choice(tmp_path, stated())
+    assert only_choice(tmp_path, stated(series=["sharp"])).series.number == "5"
+    with pytest.raises(InputError, match="has no corrected PET series 6"):
+        only_choice(tmp_path, stated(series=["6"]))
+
+
+def test_no_lesser_series_stands_in_for_a_damaged_one(tmp_path):
+    write_series(tmp_path / "body", VOLUME, AFFINE, **ONE_STUDY, SeriesDescription="PET WB")
+    next(write_series(tmp_path / "head", VOLUME, AFFINE, **ONE_STUDY).glob("*-3.dcm")).unlink()
+    with pytest.raises(InputError, match="missing slices"):
+        only_choice(tmp_path, stated())
+
+
+def test_only_a_study_whose_pet_cannot_be_used_is_a_problem(tmp_path):
+    write_series(tmp_path / "1", VOLUME, AFFINE)
+    write_series(tmp_path / "2", VOLUME, AFFINE, begun=LATER, drug={"Radiopharmaceutical": "PiB"})
+    write_series(tmp_path / "3", VOLUME, AFFINE, **AS_CT, PatientID="Z1")
+    write_series(tmp_path / "4", VOLUME, AFFINE, **AS_NAC, PatientID="Z2")
+    export = read_export(tmp_path, stated(tracer="FDG"))
+    assert len(export.choices) == 1 and len(export.passed_over) == 2
+    (problem,) = export.problems.gathered
+    assert "person 3 of 3" in problem.where and "not corrected" in problem.cause
+
+
+def test_a_description_that_names_the_patient_is_not_shown(tmp_path):
+    write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=f"AC {IDENTITY['PatientID']}")
+    assert only_choice(tmp_path, stated()).series.title == "PET series 3"
+
+
+def zip_of(name, content, method=zipfile.ZIP_DEFLATED):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", method) as archive:
+        archive.writestr(name, content)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "words"),
+    [
+        (lambda whole: whole[:-200], "is a damaged or incomplete zip"),
+        (lambda whole: zip_of("a.zip", whole[:-200]), "holds a damaged"),
+        (lambda whole: zip_of("a.zip", zip_of("b.zip", whole)), "nested more than 2 deep"),
+        (lambda _: zip_of("slice", bytes(2**26 + 1)), "times larger when unpacked"),
+    ],
+)
+def test_a_bad_zip_is_refused(tmp_path, spoilt, words):
+    path = zipped(write_series(tmp_path / "study", VOLUME, AFFINE))
+    path.write_bytes(spoilt(path.read_bytes()))
+    with pytest.raises(InputError, match=words):
+        read_export(path, stated())
+
+
+def test_a_zip_of_too_many_files_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(export_files, "MOST_FILES", 5)
+    with pytest.raises(InputError, match="more than 5 files"):
+        read_export(zipped(write_series(tmp_path / "study", VOLUME, AFFINE)), stated())
+
+
+def test_a_changed_byte_in_a_zips_pixels_is_noticed(tmp_path):
+    folder = write_series(tmp_path / "study", np.tile(VOLUME, (20, 20, 1)), AFFINE)
+    with zipfile.ZipFile(tmp_path / "study.zip", "w") as archive:
+        for path in folder.iterdir():
+            archive.write(path, path.name)
+    content = bytearray((tmp_path / "study.zip").read_bytes())
+    content[40_000] ^= 0xFF
+    (tmp_path / "study.zip").write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        only_choice(tmp_path / "study.zip", stated()).series.image()
