@@ -10,6 +10,11 @@ ENV PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     LANG=C.UTF-8
 
+# Fonts for patients' names in any script, in the PDF.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fonts-noto-core fonts-droid-fallback fonts-nanum \
+    && rm -r /var/lib/apt/lists/*
+
 COPY requirements.txt /usr/src/bidsssm/
 RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --no-deps --requirement /usr/src/bidsssm/requirements.txt \

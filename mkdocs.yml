@@ -23,7 +23,7 @@ plugins:
 nav:
   - index.md
   - Learn: [tutorial.md, examples.md, patient.md, scanvp.md, glossary.md]
-  - Your data: [import.md, pipelines.md, inputs.md, tables.md, alignment.md, scanners.md, sites.md]
+  - Your data: [exports.md, import.md, pipelines.md, inputs.md, tables.md, alignment.md, scanners.md, sites.md]
   - Reference: [study-file.md, outputs.md, python.md, api.md]
   - Evidence: [validation.md, methods.md, papers.md, benchmarks.md]
   - Running it: [containers.md, clusters.md, platforms.md]

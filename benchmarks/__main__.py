@@ -21,6 +21,7 @@ MODULES = (
     "robust_accuracy",
     "robust_speed",
     "readings",
+    "exports",
     "ssm_speed",
     "previous_release",
     "graphical_lasso",

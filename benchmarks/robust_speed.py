@@ -21,14 +21,14 @@ from benchmarks.scanners import CONTRAST, original, source
 from bidsssm.core.spaces import Grid
 
 RUNS = 5
-_COMMAND = (
+COMMAND = (
     "import sys; sys.path.insert(0, sys.argv.pop(1))\n"
     "from bidsssm.cli.{} import main; sys.exit(main())"
 )
 
 
 def _seconds(code: Path, module: str, *arguments: object) -> float:
-    return cost_of(sys.executable, "-c", _COMMAND.format(module), code, *arguments).seconds
+    return cost_of(sys.executable, "-c", COMMAND.format(module), code, *arguments).seconds
 
 
 def _one_run(code: Path, out: Path, scans: dict[str, Path]) -> list[float]:

@@ -9,11 +9,11 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import NamedTuple
 
-from bidsssm.cli import brainlife_config, importer
-from bidsssm.cli.console import guarded
+from bidsssm.cli import brainlife_config, importer, score
+from bidsssm.cli.console import ConsoleProgress, guarded
 from bidsssm.cli.main import parse_request, run
 from bidsssm.outputs.writer import write_tsv
-from bidsssm.report.log_lines import LogLine
+from bidsssm.report.log_lines import LogLine, warning_line
 
 OUTPUT = Path("output")
 PRODUCT = Path("product.json")
@@ -48,6 +48,8 @@ def main() -> int:
 
 def _import_and_run() -> list[LogLine]:
     config = brainlife_config.read_config()
+    if "export" in config:
+        return _score_export(brainlife_config.scoring_arguments(config))
     # Here and not in /tmp, which is small in a container.
     with tempfile.TemporaryDirectory(prefix="inputs-", dir=".") as scratch:
         # The folder's name becomes the dataset's, by which reports refer to its controls.
@@ -60,6 +62,21 @@ def _import_and_run() -> list[LogLine]:
             sys.exit(code)
         arguments = [str(dataset), str(OUTPUT), *brainlife_config.level_and_options(config)]
         return run(parse_request(arguments))
+
+
+def _score_export(arguments: list[str]) -> list[LogLine]:
+    """Brainlife keeps no output of a task that fails, so a study that was left out is a warning."""
+    from bidsssm.workflow.clinic import scored_visits
+
+    with ConsoleProgress() as progress:
+        request = score.parse_request([*arguments, "--output-dir", str(OUTPUT)])
+        lines, left_out = scored_visits(request, progress)
+    for problem in left_out.gathered:
+        text = str(problem)
+        for number, visit in enumerate(request.visits, start=1):  # its name may be the patient's
+            text = text.replace(str(visit.path), f"export {number}")
+        lines.append(warning_line(f"Not scored: {text}"))
+    return lines
 
 
 def _findings(log_lines: list[LogLine]) -> list[_Message]:
@@ -76,7 +93,7 @@ def _findings(log_lines: list[LogLine]) -> list[_Message]:
             shown.add(index)
     rest = len(lines) - len(shown)
     ending = f" {rest} more lines are in {log}." if rest else ""
-    done = _Message("success", f"The HTML reports are in {OUTPUT}/.{ending}")
+    done = _Message("success", f"The reports are in {OUTPUT}/.{ending}")
     return [*(lines[index] for index in sorted(shown)), done]
 
 

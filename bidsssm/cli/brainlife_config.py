@@ -25,8 +25,10 @@ _OF_RUN = (
 )
 _FILES = ("model", "tables")
 # Brainlife's forms have no lists, so these are typed with commas.
-_LISTS = ("case", "control", "derive_on", "covariates", "exclude")
-_KEYS = ("images", "site", *_OF_IMPORT, *_OF_RUN, *_FILES, *_LISTS)
+_LISTS = ("case", "control", "derive_on", "covariates", "exclude", "reading_reference")
+_OF_AN_EXPORT = ("model", "series", "tracer", "smoothed_fwhm", "nprocs")
+_SWITCHES = ("norms",)
+_KEYS = ("images", "export", "series", "site", *_SWITCHES, *_OF_IMPORT, *_OF_RUN, *_FILES, *_LISTS)
 
 Config = dict[str, Any]
 
@@ -77,6 +79,7 @@ def import_options(config: Config) -> list[str]:
 def level_and_options(config: Config) -> list[str]:
     words = ["participant" if "model" in config else "group"]
     words += [f"{_flag(key)}={config[key]}" for key in _OF_RUN if key in config]
+    words += [_flag(key) for key in _SWITCHES if config.get(key) is True]
     for key in (*_FILES, *_LISTS):
         if key not in config:
             continue
@@ -85,6 +88,18 @@ def level_and_options(config: Config) -> list[str]:
         words += [_flag(key), *(str(value).strip() for value in values)]
     if "kind" in config and not {"model", "study"} & config.keys():
         words += ["--select", f"suffix={IMAGE_KINDS[config['kind']]['suffix']}"]
+    return words
+
+
+def scoring_arguments(config: Config) -> list[str]:
+    """Those of `bidsssm-score`, for a task that has a DICOM `export`."""
+    if "model" not in config or config.keys() & {"images", "tables"}:
+        remedy = "Give it a `model`, and neither `images` nor `tables`."
+        raise refusal(CONFIG, "has an `export`, which can only be scored", remedy, ExitCode.USAGE)
+    words = [str(Path(path).absolute()) for path in _items(config["export"])]
+    for key in _OF_AN_EXPORT:
+        if key in config:
+            words += [_flag(key), *map(str, _items(config[key]))]
     return words
 
 

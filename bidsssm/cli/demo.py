@@ -46,7 +46,7 @@ def _run_studies(folder: Path, nprocs: str | None) -> None:
 
 
 def _score_patient(folder: Path) -> None:
-    argv = [str(folder / "patient.nii.gz")]
+    argv = [str(folder / "export.zip"), "--id", "patient"]
     argv += ["--model", str(folder / "results-native")]
     argv += ["--output-dir", str(folder / "results-patient")]
     print(f"\n$ {shlex.join(['bidsssm-score', *argv])}", flush=True)

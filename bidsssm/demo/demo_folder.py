@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.demo.dicom_export import export_zip
 from bidsssm.demo.scans import Scanner, Simulator, as_scanned
 from bidsssm.demo.simulated_cohort import write_cohort, write_visits
 from bidsssm.images.nifti import nifti_bytes
@@ -82,6 +83,7 @@ def _write_patient(folder: Path, simulator: Simulator) -> None:
     scan, grid = as_scanned(normalised, simulator.grid, rng)
     write_bytes(nifti_bytes(scan, grid), folder / "patient.nii.gz")
     write_json({"TracerName": "FDG"}, folder / "patient.json")
+    write_bytes(export_zip(scan, grid), folder / "export.zip")
 
 
 def _only_ours(folder: Path) -> bool:

@@ -10,6 +10,7 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.outputs.encapsulated_pdf import encapsulated
 from bidsssm.pipeline.person_outputs import ScanOutcome
 from bidsssm.pipeline.run_record import RunRecord
+from bidsssm.report.log_lines import LogLine
 from bidsssm.report.pages import PersonPage
 from bidsssm.report.pdf import participant_pdf
 from bidsssm.workflow.clinic_inputs import GivenScan, given_scans
@@ -20,10 +21,18 @@ from bidsssm.workflow.plugin_choice import choose_plugin
 from bidsssm.workflow.progress import Progress
 from bidsssm.workflow.request import ClinicRequest, Resources, StudyFlags
 from bidsssm.workflow.requested_inputs import participant_job_name
-from bidsssm.workflow.scoring_run import ScoringRun, as_html
+from bidsssm.workflow.scoring_run import ScoringRun, as_html, outcome_lines
 
 
 def score_visits(request: ClinicRequest, progress: Progress) -> None:
+    _, left_out = scored_visits(request, progress)
+    if left_out.gathered:
+        progress.say("\nThe reports above are complete. The studies below have none.")
+    left_out.raise_any()
+
+
+def scored_visits(request: ClinicRequest, progress: Progress) -> tuple[list[LogLine], Problems]:
+    """A line for each result, and what kept any study from having one, if some others have."""
     record = RunRecord("bidsssm-score", request.output_dir)  # its arguments may name the patient
     progress.say("Finding and checking the inputs")
     record.check_destinations()
@@ -34,13 +43,12 @@ def score_visits(request: ClinicRequest, progress: Progress) -> None:
         progress.say(line)
     clinic = _Clinic(request, models, record, progress, given.unread)
     outcomes = [outcome for turn in given.in_turns() for outcome in clinic.score(turn)]
-    if outcomes and given.unread.gathered:
-        progress.say("\nThe reports above are complete. The studies below have none.")
-    given.unread.raise_any()
     if all(outcome.status == "declined" for outcome in outcomes):
+        given.unread.raise_any()
         paths = listing(visit.path for visit in request.visits)
         remedy = "The reason is above, and in the report."
         raise refusal(paths, "was declined, and has no score", remedy)
+    return outcome_lines(outcomes), given.unread
 
 
 @dataclass(frozen=True)

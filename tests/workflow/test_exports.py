@@ -26,6 +26,7 @@ from bidsssm.demo.scans import Simulator, as_scanned
 from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.report import pdf
 from bidsssm.workflow import clinic_inputs, scoring_run
+from tests.cli.test_brainlife import run_task
 from tests.dicom import IDENTITY, as_enhanced, saved, slices_of, write_series, write_study
 from tests.helpers import derive, read_tsv, run, validator_errors
 
@@ -297,3 +298,11 @@ def test_z_is_that_of_the_nifti(
     model = bidsssm.load_model(models)
     expected = model.score(nifti, space="native", tracer="FDG")["z"].item()
     assert model.score(export)["z"].item() == pytest.approx(expected, abs=0.05)
+
+
+def test_brainlife_scores_an_export_and_names_what_it_left_out(models, day, tmp_path):
+    out, messages = run_task(tmp_path, {"export": str(day), "model": str(models), "nprocs": 1})
+    assert len(list(out.glob("sub-*.pdf"))) == 2
+    (warning,) = (text for kind, text in messages if kind == "warning")
+    assert "person 2 of 3" in warning and "missing slices" in warning
+    assert traces_in(out) == [] and "Quixote" not in str(messages)
