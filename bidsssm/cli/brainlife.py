@@ -74,7 +74,7 @@ def _score_export(arguments: list[str]) -> list[LogLine]:
     for problem in left_out.gathered:
         text = str(problem)
         for number, visit in enumerate(request.visits, start=1):  # its name may be the patient's
-            text = text.replace(str(visit.path), f"export {number}")
+            text = re.sub(f"{re.escape(str(visit.path))}(/[^:]*)?", f"export {number}", text)
         lines.append(warning_line(f"Not scored: {text}"))
     return lines
 

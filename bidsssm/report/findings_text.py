@@ -22,6 +22,7 @@ _MOST_PLACES = 4
 _MOST_WORDED = 3
 _NOTABLE_PERCENT = 10
 _LEAST_SPARED_ML = 10
+_PART_OF_REFERENCE = 0.1
 _WIDESPREAD = 0.15  # of the brain
 _QUANTITIES = {"pet": "uptake", "cbf": "perfusion", "asl": "perfusion", "probseg": "tissue volume"}
 _OUTSIDE_THE_ATLAS = "brain, outside the named regions"
@@ -78,16 +79,14 @@ def _change_text(finding: Finding, quantity: str) -> str:
     is_lower = finding.direction == LOWER
     if finding.asymmetry_percent is not None:
         difference = f"{abs(finding.asymmetry_percent):.0f}% {'lower' if is_lower else 'higher'}"
-        return f"{quantity} in {place} is {difference} than on the other side"
+        doubt = "" if is_lower else ", and either side may be the abnormal one"
+        return f"{quantity} in {place} is {difference} than on the other side{doubt}"
     size = f"by {abs(finding.change_percent):.0f}%"
     if abs(finding.peak_percent - finding.change_percent) >= _NOTABLE_PERCENT / 2:
         size += f" on average and by up to {abs(finding.peak_percent):.0f}%"
     size += f" ({_ml_text(finding.ml)})"
     if finding.is_of_reference:
-        return (
-            f"{quantity} is reduced in {place}, {size}, against the rest of the brain. That is in "
-            "the reference region, so all other figures and the pictures are too high"
-        )
+        return f"{quantity} is reduced in {place}, {size}, against the rest of the brain"
     opposite = finding.direction * (finding.other_side_percent or 0)
     if opposite >= max(abs(finding.change_percent) / 2, _NOTABLE_PERCENT):
         size += f", and by {opposite:.0f}% on the other side"
@@ -115,13 +114,24 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
     against = f"{capitalised(quantity)} is measured against {scaled_by}"
     volumes = {LOWER: 0.0, HIGHER: 0.0}
     for finding in reading.findings:
-        volumes[finding.direction] += finding.ml
+        if finding.direction == LOWER or finding.asymmetry_percent is None:
+            volumes[finding.direction] += finding.ml
+        if finding.direction == LOWER and _is_in_the_reference(finding, norms):
+            return [f"{against}, where it is reduced, so the other figures are too high."]
     if volumes[HIGHER] >= _LEAST_SPARED_ML:
         return [f"{against}, so an increase may be a part that a widespread loss has spared."]
     is_widespread = volumes[LOWER] >= _WIDESPREAD * reading.statistics.anatomy.ml.sum()
     if norms.reference_name and is_widespread:
         return [f"{against}, so an increase there would look the same. Check that in the scan."]
     return []
+
+
+def _is_in_the_reference(finding: Finding, norms: Norms) -> bool:
+    if norms.reference is None:
+        return False
+    return finding.is_of_reference or bool(
+        finding.columns[norms.reference].mean() >= _PART_OF_REFERENCE
+    )
 
 
 def _among_controls(finding: Finding, limits: ReadingLimits) -> str:

@@ -82,7 +82,7 @@ def test_studies_are_one_persons_only_if_nothing_speaks_against_it(tmp_path, sec
     assert people[-1][0].session == "20240305"
 
 
-@pytest.mark.parametrize("number", ["", "ANON", "Anonymous", "000000", "anonymized", "123456"])
+@pytest.mark.parametrize("number", ["", "ANON", "Anonymous", "000000", "REDACTED", "123456"])
 def test_people_whom_an_anonymiser_named_alike_stay_apart(tmp_path, number):
     for begun in (LATER, LATER.replace(year=2026)):
         write_series(tmp_path, VOLUME, AFFINE, begun=begun, PatientID=number, PatientName="Anon")
@@ -162,6 +162,13 @@ def test_a_bad_zip_is_refused(tmp_path, spoilt, words):
     path.write_bytes(spoilt(path.read_bytes()))
     with pytest.raises(InputError, match=words):
         read_export(path, stated())
+
+
+def test_a_damaged_zip_does_not_keep_the_others_from_being_read(tmp_path):
+    whole = zipped(write_series(tmp_path / "first", VOLUME, AFFINE))
+    (tmp_path / "second.zip").write_bytes(whole.read_bytes()[:-200])
+    export = read_export(tmp_path, stated())
+    assert len(export.choices) == 1 and "second.zip" in export.problems.gathered[0].where
 
 
 def test_a_zip_of_too_many_files_is_refused(tmp_path, monkeypatch):

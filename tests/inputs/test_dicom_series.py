@@ -193,6 +193,8 @@ def coded(meaning):
         ({"Radiopharmaceutical": "2-[18F]FDG"}, "FDG"),
         ({"Radiopharmaceutical": "FDG -- fluorodeoxyglucose"}, "FDG"),
         ({"Radiopharmaceutical": "FDG for Quixote"}, "FDG"),
+        ({"Radiopharmaceutical": "Fluorodésoxyglucose"}, "FDG"),
+        ({"Radiopharmaceutical": "Fluorodesossiglucosio (18F)"}, "FDG"),
         ({"Radiopharmaceutical": "Solution"}, None),
         ({"Radiopharmaceutical": "SynVesT-1"}, "SynVesT-1"),
         ({"RadiopharmaceuticalCodeSequence": coded("Florbetapir F^18^")}, "FLORBETAPIR"),
@@ -215,6 +217,19 @@ def test_frames_without_decay_correction_are_brought_to_one_moment(tmp_path):
     decayed = volume[..., None] * 2 ** (-np.array([300, 900]) / 6586.2)
     folder = write_series(tmp_path, decayed, AFFINE, frames=frames, DecayCorrection="NONE")
     assert_same_scan(series_in(folder).image(), np.stack([volume, volume], -1), AFFINE)
+
+
+def test_so_are_bed_positions(tmp_path):
+    decayed = noise() * 2 ** (-np.repeat([300, 900], 3) / 6586.2)
+    slices = slices_of(decayed, AFFINE, DecayCorrection="NONE")
+    for each in slices[3:]:
+        each.AcquisitionTime = "102500"
+    assert_same_scan(series_in(saved(tmp_path, slices)).image(), noise(), AFFINE)
+
+
+def test_a_tracer_in_the_description_prevails_over_the_default(tmp_path):
+    folder = write_series(tmp_path, noise(), AFFINE, SeriesDescription="Brain Florbetaben")
+    assert series_in(folder).sidecar["TracerName"] == "FLORBETABEN"
 
 
 @pytest.mark.parametrize("rise", [3, -3])

@@ -334,6 +334,7 @@ def test_a_loss_in_what_a_scan_is_scaled_by_is_no_increase_elsewhere(
         )
         assert reading.findings.at[0, "side"] == side
         assert (reading.findings["change_percent"] < 0).all()
+        assert ("are too high" in reading.impression) == (reference != "robust")
 
 
 def test_a_change_in_what_a_scan_is_scaled_by_is_offered_as_the_cause(simulator, controls, norms):
@@ -344,3 +345,15 @@ def test_a_change_in_what_a_scan_is_scaled_by_is_offered_as_the_cause(simulator,
     model = bidsssm.derive(*controls, method="norms", reading_reference="pons", **STATED).model
     hot = person(simulator, 1, loss=parcels(simulator, "Pons", ""), factor=1.5)
     assert "against the pons, so an increase there" in model.read(hot, **STATED).impression
+
+
+@pytest.mark.parametrize("factor", [0.8, 0.85, 0.9])
+def test_no_finding_is_far_larger_than_the_regions_that_name_it(simulator, norms, factor):
+    ml = simulator.grid.voxel_mm.prod() / 1000
+    small = {"insula": "Insula", "thalamus": "Thalamus", "caudate": "Caudate"}
+    small["medial temporal cortex"] = ("Hippocampus", "ParaHippocampal", "Amygdala")
+    scan = person(simulator, 2, loss=parcels(simulator, "", "_L"), factor=factor)
+    findings = norms.model.read(scan, **STATED).findings
+    assert len(findings)
+    for finding in findings[findings["region"].isin(small)].itertuples():
+        assert finding.ml < 3 * ml * parcels(simulator, small[finding.region], "_L").sum()

@@ -306,3 +306,10 @@ def test_brainlife_scores_an_export_and_names_what_it_left_out(models, day, tmp_
     (warning,) = (text for kind, text in messages if kind == "warning")
     assert "person 2 of 3" in warning and "missing slices" in warning
     assert traces_in(out) == [] and "Quixote" not in str(messages)
+
+
+def test_a_report_of_an_earlier_study_says_so(models, scans, tmp_path):
+    later = write_series(tmp_path / "a", *scans[1], begun=datetime(2025, 3, 5), PatientAge="071Y")
+    for export in (later, write_series(tmp_path / "b", *scans[0])):
+        clinic(models, tmp_path / "out", export, "--id", "P1")
+    assert "earlier scan, and not of the latest" in text_of(tmp_path / "out/sub-P1.pdf")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from bidsssm.core.errors import InputError, refusal
+from bidsssm.core.errors import InputError, Problems, refusal
 
 DEEPEST_ZIP = 2  # a zip of zips
 MOST_FILES = 1_000_000
@@ -56,6 +56,9 @@ class Member(NamedTuple):
 @dataclass
 class ExportFiles:
     path: Path
+    damaged: Problems = field(
+        default_factory=Problems
+    )  # zips, which keep no others from being read
     _open_zips: dict[Member, zipfile.ZipFile] = field(default_factory=dict)
     _count: int = 0
     _bytes: int = 0
@@ -91,7 +94,11 @@ class ExportFiles:
         if len(member.inside) == DEEPEST_ZIP:
             cause = f"holds zips that are nested more than {DEEPEST_ZIP} deep"
             raise refusal(member.file, cause, _UNPACK)
-        entries = self._zip(member).filelist
+        try:
+            entries = self._zip(member).filelist
+        except InputError as error:
+            self.damaged.extend(error)
+            return
         self._check_sizes(member.file, entries)
         for number, entry in sorted(enumerate(entries), key=lambda each: each[1].filename):
             inner = Member(member.file, (*member.inside, number))

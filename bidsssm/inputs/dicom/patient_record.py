@@ -15,11 +15,8 @@ FILING_TAGS = (
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
     *("ReferringPhysicianName", "StudyDescription"),
 )
-# What anonymisers write for everyone alike.
-_NOBODY = re.compile(
-    r"(anon\w*?|unknown|none|null|na|removed|deidentified|patient|subject|test|id|x+|no(name|id))?"
-    r"(patient|subject|id)?(0*|9{3,}|123456?7?8?9?)"
-)
+# What anonymisers write for everyone alike: a word, or digits that number nobody.
+_NOBODY = re.compile(r"\D*(0*|9{3,}|1{4,}|12345?6?7?8?9?0?)")
 _SHORTEST_TELLING = 3
 
 

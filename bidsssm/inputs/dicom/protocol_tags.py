@@ -97,8 +97,10 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
         _known_in(name) or ("another tracer" if patient.is_named_in(name) else name)
         for name in names
     ]
-    names = names or [_known_in(text_of(tags, "SeriesDescription"))]
-    name = max(names, key=lambda each: (each != "FDG", tracer_key(each) in KNOWN_TRACERS))
+    names += filter(None, [_known_in(text_of(tags, "SeriesDescription"))])
+    name = max(
+        names, default="", key=lambda each: (each != "FDG", tracer_key(each) in KNOWN_TRACERS)
+    )
     isotope = _isotope(tags, dose)
     if isotope and isotope != "fluorine-18" and (not name or are_different_tracers(name, isotope)):
         return isotope

@@ -23,7 +23,7 @@ from bidsssm.inputs.dicom.patient_record import PatientRecord, facts_of
 from bidsssm.inputs.dicom.planes import Plane
 from bidsssm.inputs.dicom.protocol_tags import half_life, protocol_of
 from bidsssm.inputs.dicom.stacking import EXPORT_AGAIN, Stack, stacked
-from bidsssm.inputs.dicom.tag_values import number_of, text_of, values_of
+from bidsssm.inputs.dicom.tag_values import number_of, seconds_after, text_of, values_of
 
 MOST_SERIES_GB = 4
 UNCORRECTED = "not corrected for attenuation"
@@ -154,14 +154,16 @@ class Series:
             for frame, plane in enumerate(planes):
                 by_file.setdefault(plane.member, []).append((plane, place, frame))
         voxels = np.empty(shape, dtype=np.float32, order="F")
-        decay = self._decay_factors(shape[3])
         for member, placed in by_file.items():
             pixels = self._pixels(member, max(plane.number for plane, _, _ in placed) + 1)
             for plane, place, frame in placed:
                 if plane.scale is None:
                     raise refusal(self.where, "has slices without their scale", EXPORT_AGAIN)
-                slope, intercept = np.array(plane.scale, dtype=np.float32) * decay[frame]
-                voxels[:, :, place, frame] = pixels[plane.number, ::-1].T * slope + intercept
+                slope, intercept = np.array(plane.scale, dtype=np.float32)
+                decay = self._decay_factor(plane, frame)
+                voxels[:, :, place, frame] = (
+                    pixels[plane.number, ::-1].T * (decay * slope) + decay * intercept
+                )
         return nib.Nifti1Image(voxels[..., 0] if shape[3] == 1 else voxels, stack.affine)
 
     def _check_size(self, shape: tuple[int, ...]) -> None:
@@ -173,16 +175,21 @@ class Series:
             cause = f"has {size} voxels, above the limit of {MOST_SERIES_GB} GB"
             raise refusal(self.where, cause, "Give a static reconstruction of the late frames.")
 
-    def _decay_factors(self, count: int) -> AnyArray:
-        """For frames that the scanner has not corrected to one moment."""
+    @cached_property
+    def _uncorrected_half_life(self) -> float | None:
+        """None if the scanner has corrected the whole series to one moment."""
         stated = {text_of(self.tags, keyword) for keyword in ("DecayCorrection", "DecayCorrected")}
-        seconds = half_life(self.tags)
-        if count == 1 or not seconds or stated.isdisjoint({"NONE", "NO"}):
-            return np.ones(count, dtype=np.float32)
-        middles = np.add(
-            self.sidecar["FrameTimesStart"], np.divide(self.sidecar["FrameDuration"], 2)
-        )
-        return np.asarray(2 ** (middles / seconds), dtype=np.float32)
+        return None if stated.isdisjoint({"NONE", "NO"}) else half_life(self.tags)
+
+    def _decay_factor(self, plane: Plane, frame: int) -> float:
+        """Frames and bed positions were acquired one after another."""
+        if not self._uncorrected_half_life:
+            return 1
+        first = self.stack.slices[0][frame]
+        start = self.sidecar.get("FrameTimesStart", [0])[frame]
+        if plane.start is not None and first.start is not None:
+            start += seconds_after(plane.start, first.start)
+        return float(2 ** ((start + (plane.seconds or 0) / 2) / self._uncorrected_half_life))
 
     def _pixels(self, member: Member, count: int) -> AnyArray:
         """(slices, rows, columns) as they are stored, of which there must be `count`."""

@@ -110,6 +110,7 @@ def _series_in(files: ExportFiles) -> list[Series]:
                     series.planes.append(plane)
             _keep_series_tags(series, tags)
     if not by_key:
+        files.damaged.raise_any()
         cause = "is damaged or cannot be read" if damaged else "holds no DICOM image"
         remedy = (
             "Give a DICOM export, or the path of a NIfTI file. ECAT and Interfile do not record "

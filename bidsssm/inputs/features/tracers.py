@@ -7,7 +7,9 @@ from bidsssm.inputs.scan_table import ScanFile
 
 _ISOTOPES = "18f|f18|11c|c11|15o|o15|123i|99mtc"
 _TRACERS = {
-    "fdg": "2?(18f)?(fdg|(fluoro?|flu)2?des?oxyd?glu[ck]ose)|2deoxy2(18f)?fluorod?glucose",
+    "fdg": (
+        "2?(18f)?(fdg|flu(oro?)?2?de?s?o(x|ss)[iy]d?glu[ck]os(e|a|io))|2deoxy2(18f)?fluorod?glucose"
+    ),
     "florbetapir": "florbetapir|av45|fbp|amyvid",
     "florbetaben": "florbetaben|fbb|av1|neuraceq",
     "flutemetamol": "flutemetamol|fmm|flute|vizamyl",

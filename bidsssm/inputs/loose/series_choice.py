@@ -72,6 +72,7 @@ def read_export(path: Path, stated: Stated, models: Sequence[FittedModel] = ()) 
     people = people_in(path)
     every_series = [each for studies in people for study in studies for each in study.series]
     if not any(each.planes for each in every_series):
+        every_series[0].files.damaged.raise_any()
         titles = listing(dict.fromkeys(each.title for each in every_series))
         raise refusal(path, f"holds no PET scan, only: {titles}", "Export the PET series too.")
     rule = _Rule(stated, models)
@@ -82,6 +83,7 @@ def read_export(path: Path, stated: Stated, models: Sequence[FittedModel] = ()) 
         raise refusal(path, cause, f"It has: {titles}.", ExitCode.USAGE)
     with_pet = [any(each.planes for study in its for each in study.series) for its in people]
     export = Export(count_of_people=sum(with_pet))
+    export.problems.gathered += every_series[0].files.damaged.gathered
     for studies in people:
         if chosen := _of_person(studies, rule, export):
             export.people.append(chosen)

@@ -22,9 +22,11 @@ from bidsssm.model.stored_norms import ReadingLimits, Statistic
 _MOST_DESCRIBED = 3  # deviations, where none is significant
 _MOST_TRIED = 12
 _SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the same finding
+_REACHES = 0.05
 _CONTOUR = 0.4  # of the deepest change in a cluster, as PET lesions are commonly outlined
 _INVOLVED = 0.3  # of a region, for a finding to be named after it
 _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named too
+_NAMED = 0.6  # of a finding, at least, lies in the regions that name it
 _OTHER_SIDE = 0.15  # of a finding, from which it may be on both sides
 _SYMMETRIC = 0.3  # and from which it is
 
@@ -66,7 +68,7 @@ class _Extent(NamedTuple):
     candidate: _Candidate
     direction: int
     columns: Bools
-    asymmetry_percent: float | None = None
+    is_asymmetry: bool = False  # that is all that is significant of it
     structure: str | None = None  # the lobe or region, in a model that has no clusters
 
 
@@ -98,18 +100,19 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     if statistic == Statistic.LOW_REFERENCE:
         return _Extent(candidate, LOWER, _lowest_of_the_reference(statistics))
     region = number
-    asymmetry = None
+    is_asymmetry = statistic == Statistic.ASYMMETRY
     direction = HIGHER if statistic == Statistic.HIGH_REGION else LOWER
-    if statistic == Statistic.ASYMMETRY:
-        region, direction, asymmetry = _deviating_side(statistics, number)
+    if is_asymmetry:
+        region, direction = _deviating_side(statistics, number)
     columns = (anatomy.region_of == region) & ~np.isnan(statistics.deviation.t)
     if not statistics.clusters:
         name, _, lobe = anatomy.regions[region]
-        return _Extent(candidate, direction, columns, asymmetry, lobe or name)
+        return _Extent(candidate, direction, columns, is_asymmetry, lobe or name)
     cluster = _cluster_in(statistics, columns, direction)
     if cluster is None:
-        return _Extent(candidate, direction, columns, asymmetry)
-    return _Extent(candidate, direction, cluster)
+        return _Extent(candidate, direction, columns, is_asymmetry)
+    # The higher side may be this person's usual level, so the loss opposite is not ruled out.
+    return _Extent(candidate, direction, cluster, is_asymmetry and direction == HIGHER)
 
 
 def _lowest_of_the_reference(statistics: ScanStatistics) -> Bools:
@@ -120,16 +123,15 @@ def _lowest_of_the_reference(statistics: ScanStatistics) -> Bools:
     return np.asarray(seen & (loss >= _CONTOUR * deepest))
 
 
-def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int, float]:
-    """The region that makes a pair asymmetric, its direction, and its difference in percent."""
+def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int]:
+    """The region that makes a pair asymmetric, and its direction."""
     left, right = statistics.anatomy.pairs[:, pair].tolist()
     lower, higher = (left, right) if statistics.asymmetry_t[pair] < 0 else (right, left)
-    ratios = 1 + statistics.region_change / 100
     # A loss is far likelier, so the higher side is blamed only if it is itself unusual.
     lower_t = statistics.region_t[lower]
     if statistics.region_rise_t[higher] > max(-2 * lower_t, statistics.cluster_threshold):
-        return higher, HIGHER, float(100 * (ratios[higher] / ratios[lower] - 1))
-    return lower, LOWER, float(100 * (ratios[lower] / ratios[higher] - 1))
+        return higher, HIGHER
+    return lower, LOWER
 
 
 def _core(statistics: ScanStatistics, direction: int, number: int) -> Bools:
@@ -159,10 +161,11 @@ def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Exten
         if earlier.direction != new.direction:
             continue
         shared = (earlier.columns & new.columns).sum()
-        if shared > new.columns.sum() / 2:
+        # A lesion that reaches into a region makes that asymmetric, and leaves the rest as it was.
+        if shared > new.columns.sum() * (_REACHES if new.is_asymmetry else 0.5):
             return extents
         if pools and new.structure and new.structure == earlier.structure:
-            pooled = earlier._replace(columns=earlier.columns | new.columns, asymmetry_percent=None)
+            pooled = earlier._replace(columns=earlier.columns | new.columns, is_asymmetry=False)
             return [*extents[:at], pooled, *extents[at + 1 :]]
     # A region that was listed by itself keeps its voxels, so that none counts twice.
     for earlier in extents:
@@ -183,20 +186,25 @@ def _described(statistics: ScanStatistics, extent: _Extent, limits: ReadingLimit
     peak_percent = extent.direction * np.nanmax(extent.direction * deviation.change[columns])
     opposite = anatomy.mirrored(columns) & ~np.isnan(deviation.change) & (side != BOTH)
     is_opposite_seen = anatomy.ml @ opposite >= ml.sum() / 2
+    change = _change_in(statistics, columns, against)
+    other_side = _change_in(statistics, opposite, against) if is_opposite_seen else None
+    asymmetry = None
+    if extent.is_asymmetry and other_side is not None:
+        asymmetry = 100 * ((100 + change) / (100 + other_side) - 1)
     return Finding(
         side=side,
         places=places,
         direction=extent.direction,
         columns=columns,
         ml=float(ml.sum()),
-        change_percent=_change_in(statistics, columns, against),
+        change_percent=change,
         peak_percent=float((100 + peak_percent) / against - 100),
         peak=int(t.argmax()),
         statistic=extent.candidate.statistic,
         strength=extent.candidate.strength,
         p=limits.p(extent.candidate.strength),
-        asymmetry_percent=extent.asymmetry_percent,
-        other_side_percent=_change_in(statistics, opposite, against) if is_opposite_seen else None,
+        asymmetry_percent=asymmetry,
+        other_side_percent=other_side,
     )
 
 
@@ -213,7 +221,13 @@ def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tu
     is_involved = (covered >= _INVOLVED) | (shares >= _MAIN_PART)
     if not is_involved.any() and shares.sum() >= _MAIN_PART:
         is_involved = shares == shares.max()
-    involved = [at for at in np.argsort(-shares, kind="stable").tolist() if is_involved[at]]
+    by_share = np.argsort(-shares, kind="stable").tolist()
+    # A wide, thin finding covers no region well, and must not be named after one small part.
+    for at in by_share:
+        if not is_involved.any() or shares @ is_involved >= _NAMED * shares.sum():
+            break
+        is_involved[at] = True
+    involved = [at for at in by_share if is_involved[at]]
     side = _side_of(anatomy, weights, [anatomy.regions[at] for at in involved], covered[involved])
     if side == BOTH:
         # Two sides that are much alike may fall on either side of what is named.

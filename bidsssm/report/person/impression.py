@@ -71,6 +71,9 @@ def impression(results: list[PersonResult], measures: ResultTable | None) -> lis
     else:
         sentences = [*of_the_scores, *of_the_scan]
     sentences += _explanations(results)
+    last = lead.sessions["session_id"].iloc[-1]
+    if lead.ordered and last != lead.row["session_id"]:
+        sentences[0] = f"This is of an earlier scan, and not of the latest ({last}). {sentences[0]}"
     change = change_sentence(lead.model, lead.sessions) if lead.ordered else None
     if change:
         sentences.append(change if len(results) == 1 else f"{lead.model.name}: {change}")
