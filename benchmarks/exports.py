@@ -5,8 +5,10 @@ CT of 100 slices of 512 by 512. Version 0.2 (commit `340c333`) cannot read such 
 timed with what its user had to do first: unpack the zip, and convert each person's folder with
 dcm2niix, which leaves the PET to be picked by its name. It writes no PDF. Both run on both cores,
 each with its own default model. Memory is the most that all of a run's processes held together.
+The figures of 20 people are medians of three runs in turn.
 """
 
+import contextlib
 import io
 import os
 import subprocess
@@ -15,6 +17,7 @@ import tempfile
 import time
 import zipfile
 from pathlib import Path
+from statistics import median
 
 import dcm2niix
 import nibabel as nib
@@ -23,7 +26,7 @@ import psutil
 import pydicom
 
 from benchmarks.alignment import native
-from benchmarks.commands import Cost
+from benchmarks.commands import Cost, median_cost
 from benchmarks.measurement import Measurement
 from benchmarks.previous_release import time_ratio, versions_of
 from benchmarks.robust_speed import COMMAND
@@ -32,6 +35,7 @@ from bidsssm.core.spaces import Grid
 from bidsssm.demo.dicom_export import export_zip
 
 PEOPLE = 20
+_RUNS = 3
 _CT_SLICES = 100
 
 
@@ -76,24 +80,32 @@ def _run(code: Path, module: str, *arguments: object) -> Cost:
             most = max(most, sum(each.memory_full_info().pss for each in family))
         except psutil.Error:  # one of them has just ended
             continue
-        time.sleep(0.5)
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(0.5)
     assert process.returncode == os.EX_OK
     return Cost(time.perf_counter() - start, most / 2**30)
 
 
-def _as_before(code: Path, export: Path, model: Path, scratch: Path) -> float:
-    start = time.perf_counter()
-    with zipfile.ZipFile(export) as archive:
-        archive.extractall(scratch / "unpacked")
-    for person in sorted((scratch / "unpacked").iterdir()):
-        options = ("-g", "i", "-f", f"{person.name}_%s", "-o", scratch)
-        subprocess.run([dcm2niix.bin, *options, person], check=True, capture_output=True)
-    scans = sorted(scratch.glob("P*_3.nii"))
-    # Its reader takes dcm2niix's frame times for the first minutes after the injection.
-    for scan in scans:
-        scan.with_suffix(".json").unlink()
-    _run(code, "score", *scans, "--model", model, "--output-dir", scratch / "pages")
-    return time.perf_counter() - start
+def _as_now(code: Path, export: Path, model: Path, people: int) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        cost = _run(code, "score", export, "--model", model, "--output-dir", out)
+        assert len(list(Path(out).glob("*.pdf"))) == people
+    return cost
+
+
+def _as_before(code: Path, export: Path, model: Path) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        start = time.perf_counter()
+        with zipfile.ZipFile(export) as archive:
+            archive.extractall(scratch / "unpacked")
+        for person in sorted((scratch / "unpacked").iterdir()):
+            # With no sidecar, whose frame times that version would take for the first minutes.
+            options = ("-g", "i", "-b", "n", "-f", f"{person.name}_%s", "-o", scratch)
+            subprocess.run([dcm2niix.bin, *options, person], check=True, capture_output=True)
+        scans = sorted(scratch.glob("P*_3.nii"))
+        _run(code, "score", *scans, "--model", model, "--output-dir", scratch / "pages")
+        return time.perf_counter() - start
 
 
 def measure() -> list[Measurement]:
@@ -103,16 +115,17 @@ def measure() -> list[Measurement]:
         for code, model in ((old, "old-model"), (new, "model")):
             flags = [*CONTRAST, "--derive-on", "cohort=derivation"]
             _run(code, "main", source(), scratch / model, "group", *flags)
-        costs = {}
-        for count in (PEOPLE // 10, PEOPLE):
-            export = _write_export(scratch / f"{count}.zip", count)
-            out = scratch / f"reports-{count}"
-            costs[count] = _run(
-                new, "score", export, "--model", scratch / "model", "--output-dir", out
+        small, large = (_write_export(scratch / f"{n}.zip", n) for n in (PEOPLE // 10, PEOPLE))
+        few = _as_now(new, small, scratch / "model", PEOPLE // 10)
+        runs = [
+            (
+                _as_before(old, large, scratch / "old-model"),
+                _as_now(new, large, scratch / "model", PEOPLE),
             )
-            assert len(list(out.glob("*.pdf"))) == count
-        before = _as_before(old, export, scratch / "old-model", scratch)
-    few, many = costs.values()
+            for _ in range(_RUNS)
+        ]
+    before = median(seconds for seconds, _ in runs)
+    many = median_cost([cost for _, cost in runs])
     return [
         time_ratio(f"{PEOPLE} people, against version 0.2", before, many.seconds, 0.5),
         Measurement("Their memory", f"{many.gigabytes:.2f} GB", "under 3 GB", many.gigabytes < 3),

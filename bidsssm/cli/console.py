@@ -1,6 +1,8 @@
 """What a command shows: its progress, and a message with an exit code in place of a traceback."""
 
 import argparse
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -26,6 +28,7 @@ class Parser(argparse.ArgumentParser):
 
 def guarded(work: Callable[[], object]) -> int:
     """Run a command's work and return its exit code."""
+    atexit.register(gc.freeze)  # or Python spends half a second on tidying what is about to go
     received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:

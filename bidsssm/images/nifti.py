@@ -56,6 +56,9 @@ class LoadedImage:
     def __str__(self) -> str:
         return self.name
 
+    def without_voxels(self) -> "LoadedImage":
+        return LoadedImage(self.name, None, self.stamp)
+
 
 ImageFile: TypeAlias = Path | LoadedImage
 

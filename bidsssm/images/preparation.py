@@ -256,6 +256,11 @@ class ScanJob:
         """Up to the steps that depend on the cohort."""
         return replace(self, steps=self.steps[:1], inspections=())
 
+    def once_prepared(self) -> "ScanJob":
+        """Enough to find its result, and small enough to be handed from step to step."""
+        image = self.image
+        return self if isinstance(image, Path) else replace(self, image=image.without_voxels())
+
     def run(self, store: "ScanStore") -> Scan:
         """The prepared scan. It goes on from the first step's result, if the store has that."""
         if len(self.steps) > 2 and store.has(self.first):

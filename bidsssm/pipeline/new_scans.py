@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -55,6 +55,13 @@ class NewScans:
     @property
     def jobs(self) -> list[ScanJob]:
         return [job for features in self.sets for job in features.jobs]
+
+    def once_prepared(self) -> "NewScans":
+        sets = [
+            replace(each, images=[job and job.once_prepared() for job in each.images])
+            for each in self.sets
+        ]
+        return replace(self, sets=sets)
 
     def of(self, people: Collection[str]) -> "NewScans":
         rows = [row for row, key in enumerate(self.keys) if key[0] in people]

@@ -65,7 +65,7 @@ def scoring_steps(by_model: Sequence[NewScans], people_per_step: int | None) -> 
         step = Step(
             f"Score {span(people)} with {listing((part.model.name for part in parts), 3)}",
             _score,
-            (parts,),
+            ([part.once_prepared() for part in parts],),
             scans=tuple(job for part in parts for job in part.jobs),
             memory_gb=sum(scoring_gb(part.model.recipes, len(part.keys)) for part in parts),
         )

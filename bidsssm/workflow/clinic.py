@@ -17,7 +17,7 @@ from bidsssm.workflow.clinic_inputs import GivenScan, given_scans
 from bidsssm.workflow.clinic_labels import PlacedScan, check_places, placed_scans, table_of
 from bidsssm.workflow.earlier_results import check_models
 from bidsssm.workflow.model_choice import read_models, scans_by_model
-from bidsssm.workflow.plugin_choice import choose_plugin
+from bidsssm.workflow.plugin_choice import Plugin, choose_plugin
 from bidsssm.workflow.progress import Progress
 from bidsssm.workflow.request import ClinicRequest, Resources, StudyFlags
 from bidsssm.workflow.requested_inputs import participant_job_name
@@ -38,10 +38,11 @@ def scored_visits(request: ClinicRequest, progress: Progress) -> tuple[list[LogL
     record.check_destinations()
     models = read_models(request.models, StudyFlags(features={"window": request.window}))
     check_models(request.output_dir, models, {})
-    given = given_scans(request, models)
+    plugin = choose_plugin(Resources(nprocs=request.nprocs))
+    given = given_scans(request, models, plugin.processes)
     for line in given.passed_over:
         progress.say(line)
-    clinic = _Clinic(request, models, record, progress, given.unread)
+    clinic = _Clinic(request, models, record, plugin, progress, given.unread)
     outcomes = [outcome for turn in given.in_turns() for outcome in clinic.score(turn)]
     if all(outcome.status == "declined" for outcome in outcomes):
         given.unread.raise_any()
@@ -56,6 +57,7 @@ class _Clinic:
     request: ClinicRequest
     models: list[FittedModel]
     record: RunRecord
+    plugin: Plugin
     progress: Progress
     left_out: Problems  # of DICOM studies, none of which stops the others
 
@@ -97,9 +99,8 @@ class _Clinic:
         by_model, warnings = scans_by_model(
             table_of(scans, request), self.models, are_from_a_folder=are_from_a_folder
         )
-        plugin = choose_plugin(Resources(nprocs=request.nprocs))
         documents = partial(_documents, scans if request.identifies else [])
-        scoring = ScoringRun(by_model, warnings, self.record, plugin, self.progress, documents)
+        scoring = ScoringRun(by_model, warnings, self.record, self.plugin, self.progress, documents)
         scoring.check()
         return scoring
 

@@ -56,7 +56,9 @@ class GivenScans:
             yield turn
 
 
-def given_scans(request: ClinicRequest, models: Sequence[FittedModel]) -> GivenScans:
+def given_scans(
+    request: ClinicRequest, models: Sequence[FittedModel], processes: int
+) -> GivenScans:
     if not request.is_one_person:
         paths = [visit.path for visit in request.visits]
         check_labels(paths, [visit.person for visit in request.visits], "--id")
@@ -73,7 +75,7 @@ def given_scans(request: ClinicRequest, models: Sequence[FittedModel]) -> GivenS
         from bidsssm.inputs.loose.series_choice import read_export
 
         with given.unread.collect():
-            export = read_export(visit.path, request.stated, models)
+            export = read_export(visit.path, request.stated, models, processes)
             _check_what_is_said(visit, export, is_one_person=request.is_one_person)
             for place, studies in enumerate(export.people):
                 given.scans += [GivenScan(visit, number, (owner, place), each) for each in studies]

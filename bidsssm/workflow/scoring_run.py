@@ -2,10 +2,11 @@
 
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bidsssm.estimators.threads import in_threads, using_threads
 from bidsssm.outputs.job_folder import Job, open_job
 from bidsssm.outputs.publishing import GROUP, publish_people, read_ledger
 from bidsssm.outputs.writer import write_bytes
@@ -128,16 +129,21 @@ class ScoringRun:
 
     def _stage(self, job: Job, executor: Executor, pages: Sequence[Step]) -> list[ScanOutcome]:
         """One batch's figures are in memory at a time."""
-        outcomes = []
-        for step in pages:
-            results = executor.results(step)
-            job.stage(results.files)
-            for page in results.load("pages"):
-                documents = self.documents(page, self.record.provenance()["Date"])
-                for ending, content in documents.items():
-                    write_bytes(content, job.staged / f"{page.person}.{ending}")
-            outcomes += results.load("outcomes")
-        return sorted(outcomes)
+        date = self.record.provenance()["Date"]
+        results = list(map(executor.results, pages))
+
+        def write(page: PersonPage) -> None:
+            for ending, content in self.documents(page, date).items():
+                write_bytes(content, job.staged / f"{page.person}.{ending}")
+
+        def staged_pages() -> Iterator[PersonPage]:
+            for of_batch in results:
+                job.stage(of_batch.files)
+                yield from of_batch.load("pages")
+
+        with using_threads(self.plugin.processes if self.plugin.is_local else 1):
+            list(in_threads(write, staged_pages()))
+        return sorted(outcome for of_batch in results for outcome in of_batch.load("outcomes"))
 
     def _publish(self, job: Job, outcomes: list[ScanOutcome]) -> list[str]:
         self.record.stage(job, outcome_lines(outcomes))

@@ -28,7 +28,8 @@ def write_task(step: Step, work: Path, task: Path) -> None:
         shutil.rmtree(results.folder)
     results.folder.parent.mkdir(exist_ok=True)
     upstream = [StoredResults.of(needed, work) for needed in step.upstream]
-    alone = replace(step, needs=(), helpers=())
+    scans = tuple(job.once_prepared() for job in step.scans)
+    alone = replace(step, needs=(), helpers=(), scans=scans)
     task.write_bytes(pickle.dumps((alone, upstream, scan_store(work), results)))
 
 

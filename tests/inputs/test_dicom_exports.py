@@ -11,7 +11,7 @@ import pytest
 from pydicom.fileset import FileSet
 
 from bidsssm.core.errors import InputError
-from bidsssm.inputs.dicom import export_files
+from bidsssm.inputs.dicom import export_files, headers
 from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
 from bidsssm.inputs.loose.series_choice import only_choice, read_export
 from tests.dicom import AS_CT, AS_NAC, IDENTITY, write_series, write_study
@@ -187,3 +187,12 @@ def test_a_changed_byte_in_a_zips_pixels_is_noticed(tmp_path):
     (tmp_path / "study.zip").write_bytes(content)
     with pytest.raises(InputError, match="damaged"):
         only_choice(tmp_path / "study.zip", stated()).series.image()
+
+
+def test_processes_that_share_the_headers_find_the_same(tmp_path, monkeypatch):
+    name = {"SpecificCharacterSet": "ISO_IR 144", "PatientName": "Иванова^Мария"}
+    export = zipped(write_study(tmp_path / "study", VOLUME, AFFINE, **name))
+    monkeypatch.setattr(headers, "_FILES_A_PROCESS", 1)
+    alone, shared = (read_export(export, stated(), processes=count).choices[0] for count in (1, 3))
+    assert shared.passed_over == alone.passed_over and shared.series.planes == alone.series.planes
+    assert shared.series.patient.name == "Иванова, Мария"

@@ -16,7 +16,7 @@ DEEPEST_ZIP = 2  # a zip of zips
 MOST_FILES = 1_000_000
 MOST_ZIP_GB = 200
 MOST_FILE_GB = 2  # of one file in a zip, which is held in memory
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 _GB = 2**30
 _SMALL_BYTES = 2**26
 _MOST_PACKING = 300  # no larger file of scans shrinks so many times
@@ -134,7 +134,7 @@ class ExportFiles:
             archive = zipfile.ZipFile(
                 io.BytesIO(self.read(member)) if member.inside else member.file
             )
-        except (*ZIP_ERRORS, NotImplementedError, ValueError):
+        except (*_ZIP_ERRORS, NotImplementedError, ValueError):
             cause = f"{'holds' if member.inside else 'is'} a damaged or incomplete zip"
             raise refusal(member.file, cause, "Copy or export it again.") from None
         # A zip within a zip is in memory, so only the outer one stays open beside it.

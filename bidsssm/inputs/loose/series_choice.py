@@ -65,11 +65,13 @@ class Export:
         return [choice for person in self.people for choice in person]
 
 
-def read_export(path: Path, stated: Stated, models: Sequence[FittedModel] = ()) -> Export:
+def read_export(
+    path: Path, stated: Stated, models: Sequence[FittedModel] = (), processes: int = 1
+) -> Export:
     if stated.space and not stated.is_native:
         cause = "is read as DICOM, and a scanner's DICOM is in native space"
         raise refusal(path, cause, "Give --space native.", ExitCode.USAGE)
-    people = people_in(path)
+    people = people_in(path, processes)
     every_series = [each for studies in people for study in studies for each in study.series]
     if not any(each.planes for each in every_series):
         every_series[0].files.damaged.raise_any()
