@@ -31,8 +31,8 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.model.covariates import covariate_matrix
 from bidsssm.model.deviation import deviation_of
 from bidsssm.model.reading.anatomy import anatomy_of
-from bidsssm.model.reading.findings import deviations_in
-from bidsssm.model.reading.scan_statistics import ScanStatistics
+from bidsssm.model.reading.findings import described, extents_in
+from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.stages import ProfileStage, Transform
 
 DRAWS = 30
@@ -72,7 +72,8 @@ class Database:
         deviation = deviation_of(self.norms, scan, design, is_among=False)
         limits = self.norms.limits
         statistics = ScanStatistics(deviation, self.anatomy, limits.contrast_sds)
-        return deviations_in(statistics, limits)[0], deviation.beyond.any()
+        strongest = described(statistics, extents_in(statistics, limits)[0], limits)
+        return strongest, deviation.beyond.any()
 
 
 def share_row(what, shares, low=0.0, high=1.0):
@@ -95,7 +96,7 @@ def simulated(recipe) -> Iterator[Measurement]:
             controls, new = np.split(rng.permutation(len(rows))[: size + 20], [size])
             database = Database(rows[controls], space, recipe, facts.iloc[controls])
             results += [database.read(rows[at], facts.iloc[[at]]) for at in new]
-        abnormal = [finding.is_significant for finding, _ in results]
+        abnormal = [finding.p < SIGNIFICANT for finding, _ in results]
         yield share_row(
             f"Simulated cohorts of {size}: new controls `abnormal`", abnormal, 0.03, 0.07
         )
@@ -114,7 +115,7 @@ def prepared(model, scans):
 def is_the_loss(finding, side, place):
     names = " ".join(each.name for each in finding.places[:1])
     is_there = any(word in names for word in np.atleast_1d(place))
-    return finding.is_significant and finding.direction < 0 and finding.side == side and is_there
+    return finding.p < SIGNIFICANT and finding.direction < 0 and finding.side == side and is_there
 
 
 def real(result, scans, is_ill) -> Iterator[Measurement]:
@@ -136,8 +137,8 @@ def real(result, scans, is_ill) -> Iterator[Measurement]:
         for name, (_, _, side, place, _) in LOSSES.items():
             findings = [database.read(scan, no_facts[:1])[0] for scan in planted[name][0][others]]
             leading[name] += [is_the_loss(finding, side, place) for finding in findings]
-    yield share_row("Patients `abnormal`", [each.is_significant for each in patients], low=0.55)
-    abnormal = [finding.is_significant for finding, _ in controls]
+    yield share_row("Patients `abnormal`", [each.p < SIGNIFICANT for each in patients], low=0.55)
+    abnormal = [finding.p < SIGNIFICANT for finding, _ in controls]
     yield share_row("Other controls `abnormal`", abnormal, high=0.08)
     beyond = [is_beyond for _, is_beyond in controls]
     yield share_row("The same, with any voxel beyond the map's threshold", beyond, 0.02, 0.08)

@@ -64,10 +64,13 @@ class Anatomy:
 
     def means(self, values: Floats) -> Floats:
         """(k,) by volume. NaN for a region that has too few values."""
-        is_seen = ~np.isnan(values)
-        seen_ml = self.totals(self.ml * is_seen)
+        unseen = np.flatnonzero(np.isnan(values))
+        unseen_ml = np.bincount(self.region_of[unseen], self.ml[unseen], len(self.regions) + 1)
+        seen_ml = self.region_ml - unseen_ml[:-1]
         seen_ml = np.where(seen_ml >= _LEAST_SEEN * self.region_ml, seen_ml, np.nan)
-        return self.totals(np.where(is_seen, values, 0) * self.ml) / seen_ml
+        weighted = values * self.ml
+        weighted[unseen] = 0
+        return self.totals(weighted) / seen_ml
 
     def contrasts(self, values: Floats) -> Floats:
         """(k + m,) each region's mean, and then each pair's left mean less its right one."""
@@ -85,19 +88,31 @@ class Anatomy:
             return np.array([(name, _SIGNS[side]) in wanted for name, side in named])
         volume = np.zeros(space.mask.shape, dtype=bool)
         if self.regions:
-            points = space.grid.millimetres(np.argwhere(space.mask)[columns]) * (-1, 1, 1)
+            points = space.grid.millimetres(self._voxels[columns]) * (-1, 1, 1)
             coordinates = apply_affine(np.linalg.inv(space.grid.matrix), points)
             volume[nearest_voxels(space.grid, coordinates.T)[0]] = True
         return np.asarray(volume[space.mask])
 
+    @cached_property
+    def _voxels(self) -> Ints:
+        assert isinstance(self.space, VoxelSpace)
+        return np.argwhere(self.space.mask)
+
     def clusters(self, is_beyond: Bools) -> Ints:
         """(p,) numbers from 1 for the voxels that touch, and 0 for the rest."""
         assert isinstance(self.space, VoxelSpace)
-        mask = self._cropped_mask
-        volume = np.zeros(mask.shape, dtype=bool)
-        volume[mask] = is_beyond
+        beyond = np.flatnonzero(is_beyond)
+        places = self._places[beyond]
+        volume = np.zeros(self._cropped_mask.shape, dtype=bool)
+        volume.reshape(-1)[places] = True
         labels, _ = ndimage.label(volume)
-        return np.asarray(labels[mask])
+        numbers = np.zeros(len(is_beyond), dtype=labels.dtype)
+        numbers[beyond] = labels.reshape(-1)[places]
+        return numbers
+
+    @cached_property
+    def _places(self) -> Ints:
+        return np.flatnonzero(self._cropped_mask)
 
     @cached_property
     def _cropped_mask(self) -> Bools:

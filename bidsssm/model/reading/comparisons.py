@@ -17,8 +17,8 @@ from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.reading.anatomy import Anatomy, anatomy_of
-from bidsssm.model.reading.findings import Finding, deviations_in
-from bidsssm.model.reading.scan_statistics import ScanStatistics
+from bidsssm.model.reading.findings import Extent, Finding, described, extents_in, strongest_p
+from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ProfileStage
 from bidsssm.model.status import codes_of, is_true
@@ -43,15 +43,23 @@ class Reading:
     @cached_property
     def deviations(self) -> list[Finding]:
         """The findings, the strongest first, or else the largest deviations."""
-        return deviations_in(self.statistics, self.limits)
+        return [described(self.statistics, extent, self.limits) for extent in self._extents]
+
+    @cached_property
+    def _extents(self) -> list[Extent]:
+        return extents_in(self.statistics, self.limits)
 
     @property
     def findings(self) -> list[Finding]:
-        return [each for each in self.deviations if each.is_significant]
+        return self.deviations if self.is_abnormal else []
+
+    @cached_property
+    def p(self) -> float:
+        return strongest_p(self.statistics, self.limits)
 
     @property
-    def p(self) -> float:
-        return self.deviations[0].p if self.deviations else 1
+    def is_abnormal(self) -> bool:
+        return self.p < SIGNIFICANT and bool(self._extents)
 
     @property
     def is_widened(self) -> bool:
@@ -62,12 +70,13 @@ class Reading:
         deviation = replace(self.statistics.deviation, is_widened=False)
         return replace(self, statistics=replace(self.statistics, deviation=deviation))
 
-    def explained(self, findings: list[Finding]) -> float:
-        """The share of the change in these findings that the patterns account for."""
-        if not (findings and self.patterns):
+    @property
+    def explained(self) -> float:
+        """The share of the change in the findings that the patterns account for."""
+        if not (self.is_abnormal and self.patterns):
             return np.nan
         observed, fitted = self._with_patterns
-        weights = sum(each.direction * each.columns for each in findings) * self._ml
+        weights = sum(each.direction * each.columns for each in self._extents) * self._ml
         return float(np.clip(weights @ fitted / max(weights @ observed, 1e-12), 0, 1))
 
     @property
@@ -186,7 +195,7 @@ def reading_columns(comparisons: Iterator[Comparison]) -> pd.DataFrame:
         reading = comparison.reading
         if reading is None:
             return None, np.nan, np.nan
-        return bool(reading.findings), reading.p, reading.explained(reading.findings)
+        return reading.is_abnormal, reading.p, reading.explained
 
     rows = list(in_threads(row_of, comparisons))
     frame = pd.DataFrame(rows, columns=["abnormal", "abnormal_p", "explained"])

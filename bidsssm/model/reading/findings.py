@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -53,10 +54,6 @@ class Finding:
         """Then its change is against the rest of the brain."""
         return self.statistic == Statistic.LOW_REFERENCE
 
-    @property
-    def is_significant(self) -> bool:
-        return self.p < SIGNIFICANT
-
 
 class _Candidate(NamedTuple):
     strength: float
@@ -64,7 +61,9 @@ class _Candidate(NamedTuple):
     number: int  # of the cluster, region or pair
 
 
-class _Extent(NamedTuple):
+class Extent(NamedTuple):
+    """Where a deviation is, before it is named and measured."""
+
     candidate: _Candidate
     direction: int
     columns: Bools
@@ -72,15 +71,20 @@ class _Extent(NamedTuple):
     structure: str | None = None  # the lobe or region, in a model that has no clusters
 
 
-def deviations_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Finding]:
+def strongest_p(statistics: ScanStatistics, limits: ReadingLimits) -> float:
+    largest = [(name, value) for name, value in statistics.largest.items() if value > 0]
+    strengths = [strength_of(name, value, limits.usual) for name, value in largest]
+    return limits.p(max(strengths)) if strengths else 1
+
+
+def extents_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Extent]:
     """The significant ones, the strongest first. If there is none, the few largest."""
     candidates = sorted(_candidates(statistics, limits), reverse=True)
-    significant = [each for each in candidates if limits.p(each.strength) < SIGNIFICANT]
-    extents: list[_Extent] = []
+    significant = list(takewhile(lambda each: limits.p(each.strength) < SIGNIFICANT, candidates))
+    extents: list[Extent] = []
     for candidate in significant or candidates[:_MOST_TRIED]:
         extents = _merged(extents, _extent(statistics, candidate), pools=bool(significant))
-    kept = extents if significant else extents[:_MOST_DESCRIBED]
-    return [_described(statistics, extent, limits) for extent in kept]
+    return extents if significant else extents[:_MOST_DESCRIBED]
 
 
 def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_Candidate]:
@@ -92,13 +96,13 @@ def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_
                 yield _Candidate(strength, statistic, number)
 
 
-def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
+def _extent(statistics: ScanStatistics, candidate: _Candidate) -> Extent:
     _, statistic, number = candidate
     anatomy = statistics.anatomy
     if direction := CLUSTERS.get(statistic, 0):
-        return _Extent(candidate, direction, _core(statistics, direction, number))
+        return Extent(candidate, direction, _core(statistics, direction, number))
     if statistic == Statistic.LOW_REFERENCE:
-        return _Extent(candidate, LOWER, _lowest_of_the_reference(statistics))
+        return Extent(candidate, LOWER, _lowest_of_the_reference(statistics))
     region = number
     is_asymmetry = statistic == Statistic.ASYMMETRY
     direction = HIGHER if statistic == Statistic.HIGH_REGION else LOWER
@@ -107,12 +111,12 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> _Extent:
     columns = (anatomy.region_of == region) & ~np.isnan(statistics.deviation.t)
     if not statistics.clusters:
         name, _, lobe = anatomy.regions[region]
-        return _Extent(candidate, direction, columns, is_asymmetry, lobe or name)
+        return Extent(candidate, direction, columns, is_asymmetry, lobe or name)
     cluster = _cluster_in(statistics, columns, direction)
     if cluster is None:
-        return _Extent(candidate, direction, columns, is_asymmetry)
+        return Extent(candidate, direction, columns, is_asymmetry)
     # The higher side may be this person's usual level, so the loss opposite is not ruled out.
-    return _Extent(candidate, direction, cluster, is_asymmetry and direction == HIGHER)
+    return Extent(candidate, direction, cluster, is_asymmetry and direction == HIGHER)
 
 
 def _lowest_of_the_reference(statistics: ScanStatistics) -> Bools:
@@ -137,22 +141,23 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int]:
 def _core(statistics: ScanStatistics, direction: int, number: int) -> Bools:
     """A deep, small lesion can touch a wide and harmless field, which would dilute its size."""
     cluster = statistics.clusters[direction] == number + 1
-    change = np.nan_to_num(direction * statistics.deviation.change)
-    return np.asarray(cluster & (change >= _CONTOUR * np.percentile(change[cluster], 95)))
+    change = np.nan_to_num(direction * statistics.deviation.change[cluster])
+    cluster[cluster] = change >= _CONTOUR * np.percentile(change, 95)
+    return np.asarray(cluster)
 
 
 def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
     """The cluster that shows the true extent of a region's change, if there is one."""
     clusters = statistics.clusters[direction]
     overlaps = np.bincount(clusters[region], minlength=2)[1:]
-    least = _SAME_PLACE * region.sum()
+    least = _SAME_PLACE * np.count_nonzero(region)
     if overlaps.max() < least:
         return None
     core = _core(statistics, direction, int(overlaps.argmax()))
-    return core if (core & region).sum() >= least else None
+    return core if np.count_nonzero(core & region) >= least else None
 
 
-def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Extent]:
+def _merged(extents: list[Extent], new: Extent, *, pools: bool) -> list[Extent]:
     """One place is one finding, with the strength of the first test that found it.
 
     Regions have no clusters to join them, so if it `pools`, those of one lobe are one.
@@ -160,9 +165,9 @@ def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Exten
     for at, earlier in enumerate(extents):
         if earlier.direction != new.direction:
             continue
-        shared = (earlier.columns & new.columns).sum()
+        shared = np.count_nonzero(earlier.columns & new.columns)
         # A lesion that reaches into a region makes that asymmetric, and leaves the rest as it was.
-        if shared > new.columns.sum() * (_REACHES if new.is_asymmetry else 0.5):
+        if shared > np.count_nonzero(new.columns) * (_REACHES if new.is_asymmetry else 0.5):
             return extents
         if pools and new.structure and new.structure == earlier.structure:
             pooled = earlier._replace(columns=earlier.columns | new.columns, is_asymmetry=False)
@@ -174,7 +179,7 @@ def _merged(extents: list[_Extent], new: _Extent, *, pools: bool) -> list[_Exten
     return [*extents, new] if new.columns.any() else extents
 
 
-def _described(statistics: ScanStatistics, extent: _Extent, limits: ReadingLimits) -> Finding:
+def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits) -> Finding:
     anatomy = statistics.anatomy
     deviation = statistics.deviation
     columns = extent.columns

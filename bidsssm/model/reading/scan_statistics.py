@@ -140,10 +140,12 @@ class ScanStatistics:
         """Of each cluster, region or pair. Larger is more unusual."""
         values = {}
         if self.clusters:
-            values[Statistic.LOW_CLUSTER] = self._masses(LOWER)
-            values[Statistic.HIGH_CLUSTER] = self._masses(HIGHER)
-            values[Statistic.LOW_PEAK] = self._peaks(LOWER)
-            values[Statistic.HIGH_PEAK] = self._peaks(HIGHER)
+            low_masses, low_peaks = self._masses_and_peaks(LOWER)
+            high_masses, high_peaks = self._masses_and_peaks(HIGHER)
+            values[Statistic.LOW_CLUSTER] = low_masses
+            values[Statistic.HIGH_CLUSTER] = high_masses
+            values[Statistic.LOW_PEAK] = low_peaks
+            values[Statistic.HIGH_PEAK] = high_peaks
         elif self.anatomy.regions:
             values[Statistic.HIGH_REGION] = self._normal(self.region_rise_t)
         if self.anatomy.regions:
@@ -158,17 +160,15 @@ class ScanStatistics:
     def largest(self) -> dict[Statistic, float]:
         return {name: float(np.nanmax(each, initial=0)) for name, each in self.values.items()}
 
-    def _masses(self, direction: int) -> Floats:
-        """As cube roots, which are not so skewed."""
-        weights = np.nan_to_num(self.t_towards[direction]) * self.anatomy.ml
-        return np.cbrt(np.bincount(self.clusters[direction], weights)[1:])
-
-    def _peaks(self, direction: int) -> Floats:
-        clusters = self.clusters[direction]
-        inside = clusters > 0
-        peaks = np.zeros(clusters.max())
-        np.maximum.at(peaks, clusters[inside] - 1, self.t_towards[direction][inside])
-        return self._normal(peaks)
+    def _masses_and_peaks(self, direction: int) -> tuple[Floats, Floats]:
+        """The masses as cube roots, which are not so skewed."""
+        inside = np.flatnonzero(self.clusters[direction])
+        cluster = self.clusters[direction][inside] - 1
+        t = self.t_towards[direction][inside]
+        masses = np.bincount(cluster, t * self.anatomy.ml[inside])
+        peaks = np.zeros(len(masses))
+        np.maximum.at(peaks, cluster, t)
+        return np.cbrt(masses), self._normal(peaks)
 
     def _normal(self, t: Floats) -> Floats:
         return -ndtri(stdtr(self.deviation.degrees, -t).clip(1e-300))
