@@ -116,13 +116,21 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
     for finding in reading.findings:
         if finding.direction == LOWER or finding.asymmetry_percent is None:
             volumes[finding.direction] += finding.ml
-        if finding.direction == LOWER and _is_in_the_reference(finding, norms):
+    if any(_is_in_the_reference(finding, norms) for finding in reading.findings):
+        # The rest of the brain tells which part of the reference is the abnormal one.
+        if reading.statistics.rest_ratio > 1:
             return [f"{against}, where it is reduced, so the other figures are too high."]
+        return [
+            f"{against}, where it is uneven. If a part of that is increased, all figures are too "
+            "low, and a reduction may not be real."
+        ]
     if volumes[HIGHER] >= _LEAST_SPARED_ML:
         return [f"{against}, so an increase may be a part that a widespread loss has spared."]
     is_widespread = volumes[LOWER] >= _WIDESPREAD * reading.statistics.anatomy.ml.sum()
     if norms.reference_name and is_widespread:
         return [f"{against}, so an increase there would look the same. Check that in the scan."]
+    if is_widespread and reading.findings[0].side != BOTH:
+        return [f"{against}, so an increase of the whole other side would look the same."]
     return []
 
 

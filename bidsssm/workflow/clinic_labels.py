@@ -97,13 +97,19 @@ def table_of(scans: list[PlacedScan], request: ClinicRequest) -> ScanTable:
     # A shell lists ses-10 before ses-2, so names that show their order overrule the given one.
     if _are_named_visits([placed.scan for placed in scans]) and Timeline().knows(keys):
         is_in_given_order = False
+    order = [session for _, session in keys] if is_in_given_order else []
+    # Their dates cannot order two studies of one day, and their sessions do.
+    days = [(placed.key[0], placed.scan.facts.get("scan_date")) for placed in scans]
+    are_studies = all(placed.given.choice and not placed.visit.session for placed in scans)
+    if are_studies and not request.is_one_person and len(set(days)) < len(days):
+        order = sorted({session for _, session in keys if session})
     return table_of_scans(
         [placed.scan for placed in scans],
         keys,
         uris=[placed.uri for placed in scans],
         facts=Facts([keyed_frame("--fact", pd.DataFrame(rows, index=range(len(rows))), keys)]),
         stated=request.stated,
-        session_order=tuple(session for _, session in keys) if is_in_given_order else (),
+        session_order=tuple(order),
     )
 
 

@@ -196,3 +196,10 @@ def test_processes_that_share_the_headers_find_the_same(tmp_path, monkeypatch):
     alone, shared = (read_export(export, stated(), processes=count).choices[0] for count in (1, 3))
     assert shared.passed_over == alone.passed_over and shared.series.planes == alone.series.planes
     assert shared.series.patient.name == "Иванова, Мария"
+
+
+@pytest.mark.parametrize("description", ["Brain No CTAC", "Gehirn unkorrigiert", "non-AC"])
+def test_a_description_can_show_a_series_to_be_uncorrected(tmp_path, description):
+    write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=description, CorrectedImage=None)
+    with pytest.raises(InputError, match="not corrected for attenuation"):
+        only_choice(tmp_path, stated())

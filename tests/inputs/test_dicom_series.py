@@ -221,7 +221,7 @@ def test_frames_without_decay_correction_are_brought_to_one_moment(tmp_path):
 
 def test_so_are_bed_positions(tmp_path):
     decayed = noise() * 2 ** (-np.repeat([300, 900], 3) / 6586.2)
-    slices = slices_of(decayed, AFFINE, DecayCorrection="NONE")
+    slices = slices_of(decayed, AFFINE, DecayCorrection="NONE", drug={"RadionuclideHalfLife": None})
     for each in slices[3:]:
         each.AcquisitionTime = "102500"
     assert_same_scan(series_in(saved(tmp_path, slices)).image(), noise(), AFFINE)
@@ -257,6 +257,7 @@ def test_a_whole_body_keeps_its_head_and_the_heads_time(tmp_path, rise):
         ({"PixelData": bytes(100)}, "cut short"),
         ({"LossyImageCompression": "01"}, "compressed with loss"),
         ({"SeriesType": ["WHOLE BODY", "REPROJECTION"]}, "a projection"),
+        ({"Units": "MLMINML"}, "a parametric map"),
         ({"CorrectedImage": ["DECY"]}, "not corrected for attenuation"),
     ],
 )

@@ -357,3 +357,19 @@ def test_no_finding_is_far_larger_than_the_regions_that_name_it(simulator, norms
     assert len(findings)
     for finding in findings[findings["region"].isin(small)].itertuples():
         assert finding.ml < 3 * ml * parcels(simulator, small[finding.region], "_L").sum()
+
+
+def test_an_increase_that_sets_the_scale_is_offered_as_the_cause(simulator, controls, norms):
+    one_side = person(simulator, 1, loss=parcels(simulator, "", "_R"), factor=1.3)
+    assert "whole other side would look the same" in norms.model.read(one_side, **STATED).impression
+    keys = {"method": "norms", "reading_reference": "cerebellum"}
+    model = bidsssm.derive(*controls, **keys, **STATED).model
+    hot = person(simulator, 1, loss=parcels(simulator, "Cerebellum", "_L"), factor=1.4)
+    assert "all figures are too low" in model.read(hot, **STATED).impression
+
+
+def test_a_normal_database_says_when_it_extrapolates(simulator, controls):
+    model = bidsssm.derive(*controls, method="norms", covariates=["age"], **STATED).model
+    for age, is_said in ((70, False), (83, True)):
+        impression = model.read(person(simulator, 1), {"age": age}, **STATED).impression
+        assert ("an extrapolation" in impression) == is_said

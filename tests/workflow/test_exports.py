@@ -313,3 +313,11 @@ def test_a_report_of_an_earlier_study_says_so(models, scans, tmp_path):
     for export in (later, write_series(tmp_path / "b", *scans[0])):
         clinic(models, tmp_path / "out", export, "--id", "P1")
     assert "earlier scan, and not of the latest" in text_of(tmp_path / "out/sub-P1.pdf")
+
+
+def test_of_two_studies_on_one_day_the_later_is_filed(models, scans, tmp_path):
+    for hour, scan in ((14, scans[0]), (10, scans[1])):
+        tags = {"begun": datetime(2024, 3, 5, hour), "AccessionNumber": f"A{hour}"}
+        write_series(tmp_path / "export", *scan, **tags)
+    clinic(models, tmp_path / "out", tmp_path / "export", "--id", "P1", "--identify")
+    assert pydicom.dcmread(tmp_path / "out/sub-P1.dcm").AccessionNumber == "A14"

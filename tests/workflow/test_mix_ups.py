@@ -186,6 +186,7 @@ def test_no_identifier_reaches_an_imported_dataset():
         ({"PatientName": "Panza^Teresa", "PatientID": "Z1"}, (), 65),
         ({"PatientName": "Panza^Teresa", "PatientID": "Z1"}, ("--same-person",), 0),
         ({"PatientName": "Toboso^Dulcinea"}, (), 0),
+        ({"PatientName": "Panza^Teresa", "PatientBirthDate": "19530811"}, (), 65),
         ({"PatientName": "DULCINEA QUIXOTE", "PatientID": "Z1"}, (), 0),
     ],
 )

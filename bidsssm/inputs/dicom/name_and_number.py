@@ -1,4 +1,4 @@
-"""A patient's name and hospital number."""
+"""A patient's name, hospital number and birth date."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,7 @@ class Identity:
 
     number: str = field(repr=False)
     name: str = field(repr=False)
+    born: str = field(default="", repr=False)
 
     @property
     def plain_number(self) -> str:

@@ -30,7 +30,9 @@ class PatientRecord:
 
     @property
     def identity(self) -> Identity:
-        return Identity(self.filing["PatientID"], self.filing["PatientName"])
+        born = self.filing["PatientBirthDate"]
+        is_real = not born.endswith("0101")  # which stands for a date that is unknown or hidden
+        return Identity(self.filing["PatientID"], self.filing["PatientName"], born * is_real)
 
     @property
     def name(self) -> str:
@@ -62,7 +64,7 @@ class PatientRecord:
         for keyword in ("IssuerOfPatientID", "PatientBirthDate", "PatientSex"):
             if ours[keyword] and theirs[keyword] and ours[keyword] != theirs[keyword]:
                 return False
-        has_one_birth_date = bool(ours["PatientBirthDate"] and theirs["PatientBirthDate"])
+        has_one_birth_date = bool(self.identity.born and other.identity.born)
         return has_one_birth_date or self.identity.plain_name == other.identity.plain_name
 
     def is_named_in(self, text: str) -> bool:

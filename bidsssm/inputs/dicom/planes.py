@@ -47,7 +47,7 @@ def planes_of(tags: Dataset, member: Member) -> Iterator[Plane]:
         position=numbers_of(tags, "ImagePositionPatient", 3) if is_one else None,
         orientation=numbers_of(tags, "ImageOrientationPatient", 6),
         spacing=numbers_of(tags, "PixelSpacing", 2),
-        scale=_rescaling(tags) or _of_floats(tags),
+        scale=_first_scale(_rescaling(tags), _real_world(tags)) or _of_floats(tags),
         start=clock_time(tags, "AcquisitionTime") or clock_time(tags, "AcquisitionDateTime"),
         seconds=_in_seconds(number_of(tags, "ActualFrameDuration")),
         reference=_in_seconds(number_of(tags, "FrameReferenceTime")),
@@ -82,12 +82,19 @@ def _enhanced(tags: Dataset, groups: Dataset, plane: Plane) -> Plane:
 
 
 def _enhanced_scale(*groups: Dataset) -> tuple[float, float] | None:
-    """Makers put the scale in either of two places, and may leave the other at 1."""
     scales = []
     for each in groups:
         scales.append(_rescaling(first_item(each, "PixelValueTransformationSequence")))
-        mapping = first_item(each, "RealWorldValueMappingSequence")
-        scales.append(_rescaling(mapping, "RealWorldValue"))
+        scales.append(_real_world(each))
+    return _first_scale(*scales)
+
+
+def _real_world(tags: Dataset) -> tuple[float, float] | None:
+    return _rescaling(first_item(tags, "RealWorldValueMappingSequence"), "RealWorldValue")
+
+
+def _first_scale(*scales: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Makers put the scale in either of two places, and may leave the other at 1."""
     stated = list(filter(None, scales))
     return next((scale for scale in stated if scale != _UNSCALED), _UNSCALED if stated else None)
 

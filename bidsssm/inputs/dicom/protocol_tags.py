@@ -12,6 +12,7 @@ from bidsssm.inputs.features.tracers import (
     HALF_LIVES,
     KNOWN_TRACERS,
     are_different_tracers,
+    isotope_of,
     tracer_key,
 )
 
@@ -80,9 +81,9 @@ def _filter_mm(kernel: str) -> float | None:
     return float(width[1]) if width else None
 
 
-def half_life(tags: Dataset) -> float | None:
+def half_life(tags: Dataset, tracer: str) -> float:
     dose = first_item(tags, "RadiopharmaceuticalInformationSequence")
-    return number_of(dose, "RadionuclideHalfLife")
+    return HALF_LIVES[_isotope(dose) or isotope_of(tracer)]
 
 
 def _tracer(tags: Dataset, patient: PatientRecord) -> str:
@@ -101,7 +102,7 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
     name = max(
         names, default="", key=lambda each: (each != "FDG", tracer_key(each) in KNOWN_TRACERS)
     )
-    isotope = _isotope(tags, dose)
+    isotope = _isotope(dose)
     if isotope and isotope != "fluorine-18" and (not name or are_different_tracers(name, isotope)):
         return isotope
     return name
@@ -113,8 +114,8 @@ def _known_in(text: str) -> str:
     return keys.pop().upper() if len(keys) == 1 else ""
 
 
-def _isotope(tags: Dataset, dose: Dataset) -> str:
-    seconds = half_life(tags) or 0
+def _isotope(dose: Dataset) -> str:
+    seconds = number_of(dose, "RadionuclideHalfLife") or 0
     for isotope, usual in HALF_LIVES.items():
         if abs(seconds - usual) < _SAME_HALF_LIFE * usual:
             return isotope

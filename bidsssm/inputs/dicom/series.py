@@ -4,7 +4,7 @@ import io
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import nibabel as nib
@@ -32,8 +32,11 @@ _PET_CLASSES = (
     uid.EnhancedPETImageStorage,
     uid.LegacyConvertedEnhancedPETImageStorage,
 )
-_WORDS_FOR_UNCORRECTED = {"nac", "noac", "nonac", "uncorr", "uncorrected"}
-_PHRASES_FOR_UNCORRECTED = {("no", "ac"), ("non", "ac"), ("no", "attenuation")}
+_WORDS_FOR_UNCORRECTED = {"nac", "noac", "nonac", "noctac", "uncorr", "uncorrected", "unkorrigiert"}
+_PHRASES_FOR_UNCORRECTED = set(
+    product(("no", "non", "not", "without"), ("ac", "ctac", "mrac", "attn", "attenuation"))
+)
+_PARAMETRIC_UNITS = {"MLMINML", "MLMING", "UMOLMINML", "MGMINML", "1MIN", "MLG", "STDDEV"}
 _PROJECTIONS = {"REPROJECTION", "MIP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
 _PIXEL_TAGS = [
     *("SamplesPerPixel", "PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns"),
@@ -93,6 +96,8 @@ class Series:
             return "a projection or a picture"
         if text_of(tags, "Units") == "1CM" or text_of(tags, "CountsSource") == "TRANSMISSION":
             return "a map of attenuation"
+        if text_of(tags, "Units") in _PARAMETRIC_UNITS:
+            return "a parametric map"
         if self._is_uncorrected():
             return UNCORRECTED
         if "GATED" in kinds:
@@ -179,7 +184,9 @@ class Series:
     def _uncorrected_half_life(self) -> float | None:
         """None if the scanner has corrected the whole series to one moment."""
         stated = {text_of(self.tags, keyword) for keyword in ("DecayCorrection", "DecayCorrected")}
-        return None if stated.isdisjoint({"NONE", "NO"}) else half_life(self.tags)
+        if stated.isdisjoint({"NONE", "NO"}):
+            return None
+        return half_life(self.tags, self.protocol.get("TracerName", ""))
 
     def _decay_factor(self, plane: Plane, frame: int) -> float:
         """Frames and bed positions were acquired one after another."""

@@ -23,6 +23,8 @@ _TRACERS = {
     "pi2620": "pi2620",
     "nav4694": "nav4694|azd4694|flutafuranol",
     "fallypride": "fallypride",
+    "fepe2i": "fepe2i",
+    "psma1007": "psma1007",
     "ucbj": "ucbj",
     "raclopride": "raclopride",
     "methionine": "l?methionine",
@@ -55,12 +57,16 @@ def tracer_of(file: ScanFile) -> str | None:
     return re.sub(r"[^0-9a-zA-Z]", "", str(named)) or None
 
 
+def isotope_of(tracer: str) -> str:
+    return _NOT_OF_FLUORINE.get(tracer_key(tracer), "fluorine-18")
+
+
 def are_different_tracers(first: str, second: str) -> bool:
     """A name that we do not know may be another name for either."""
     keys = {tracer_key(first), tracer_key(second)}
     isotopes = keys & set(map(tracer_key, HALF_LIVES))
     if isotopes and (known := keys & KNOWN_TRACERS):
-        return tracer_key(_NOT_OF_FLUORINE.get(known.pop(), "fluorine-18")) not in isotopes
+        return tracer_key(isotope_of(known.pop())) not in isotopes
     return len(keys) > 1 and keys <= KNOWN_TRACERS
 
 

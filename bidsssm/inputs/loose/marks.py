@@ -76,19 +76,27 @@ def checked_marks(
     earlier = read_json(root / marks_path(person)) if (root / person).is_dir() else {}
     salt = earlier.get("Salt") or secrets.token_hex(16)
     known: list[dict[str, str]] = list(earlier.get("Marks", []))
+    born = earlier.get("Born", "")
     for path, identity in scans:
         marks = _marks(identity, salt)
         comparable = [other for other in known if other.keys() & marks.keys()]
         is_known = any(other.items() & marks.items() for other in comparable)
-        if comparable and not is_known and not is_vouched_for:
+        # Four bits, since the age narrows a birth date down already.
+        its_birth = (
+            identity.born and hashlib.sha256(f"{salt}{identity.born}".encode()).hexdigest()[0]
+        )
+        born = born or its_birth
+        is_other = bool(comparable) and not is_known
+        if (is_other or its_birth not in ("", born)) and not is_vouched_for:
             others = [other for other, _ in scans if other != path]
             compared = f"an earlier scan in {root}" if earlier else listing(others)
-            cause = f"cannot be of {person}: its name and hospital number differ from {compared}"
+            what = "name and hospital number differ" if is_other else "birth date differs"
+            cause = f"cannot be of {person}: its {what} from {compared}"
             remedy = "Check whose it is. If each export has its own pseudonym, add --same-person."
             raise refusal(path, cause, remedy)
         if marks and marks not in known:
             known.append(marks)
-    return {"Salt": salt, "Marks": known}
+    return {"Salt": salt, "Marks": known, "Born": born}
 
 
 def checked_digits(person: str, written: Sequence[str], root: Path) -> list[int]:

@@ -38,12 +38,17 @@ def warnings_of(result: PersonResult) -> list[str]:
 def _extrapolations(result: PersonResult) -> list[str]:
     adjustment = result.model.adjustment
     facts = result.facts
-    if adjustment is None or not result.is_adjusted:
+    if adjustment is not None and result.is_adjusted:
+        ranges = adjustment.ranges
+    elif result.reading and "" in result.model.ages:  # a normal database keeps only their ages
+        of_age = [name for name in result.model.covariates if name.lower() == "age"]
+        ranges = dict.fromkeys(of_age, result.model.ages[""])
+    else:
         return []
     return [
         f"This person's {name} ({facts[name]:g}) is outside the controls' range ({low:g} to "
         f"{high:g}), so the adjustment is an extrapolation."
-        for name, (low, high) in adjustment.ranges.items()
+        for name, (low, high) in ranges.items()
         if name in facts and not low <= facts[name] <= high
     ]
 

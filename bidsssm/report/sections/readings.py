@@ -81,7 +81,7 @@ def _outstanding_table(result: AnalysisResult[Any], rows: list[int]) -> ResultTa
 def _methods(result: AnalysisResult[Any], norms: Norms) -> str:
     tests = ["the mean of each region", "each region's left-right difference"]
     if isinstance(result.model.space, VoxelSpace):
-        clusters = f"the mass of clusters of voxels beyond p = {CLUSTER_P:g}"
+        clusters = f"the mass and the peak of clusters of voxels beyond p = {CLUSTER_P:g}"
         tests = [clusters, *(tests if result.fit.data.atlas else [])]
     allowed = joined(name.strip() for name in norms.levels)
     regressed = f", by a regression on {allowed}" if allowed else ""
