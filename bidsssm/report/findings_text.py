@@ -21,6 +21,7 @@ FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent"
 _MOST_PLACES = 4
 _MOST_WORDED = 3
 _NOTABLE_PERCENT = 10
+_DEEP_PERCENT = 25
 _LEAST_SPARED_ML = 10
 _PART_OF_REFERENCE = 0.1
 _WIDESPREAD = 0.15  # of the brain
@@ -79,8 +80,9 @@ def _change_text(finding: Finding, quantity: str) -> str:
     is_lower = finding.direction == LOWER
     if finding.asymmetry_percent is not None:
         difference = f"{abs(finding.asymmetry_percent):.0f}% {'lower' if is_lower else 'higher'}"
-        doubt = "" if is_lower else ", and either side may be the abnormal one"
-        return f"{quantity} in {place} is {difference} than on the other side{doubt}"
+        doubt = ", and either side may be the abnormal one" if finding.is_side_in_doubt else ""
+        volume = _ml_text(finding.ml)
+        return f"{quantity} in {volume} of {place} is {difference} than on the other side{doubt}"
     size = f"by {abs(finding.change_percent):.0f}%"
     if abs(finding.peak_percent - finding.change_percent) >= _NOTABLE_PERCENT / 2:
         size += f" on average and by up to {abs(finding.peak_percent):.0f}%"
@@ -158,10 +160,14 @@ def unremarkable_sentences(reading: Reading, quantity: str) -> list[str]:
             "significant on the controls' scanner, but another scanner or acquisition can cause it."
         ]
     largest = reading.deviations[0]
-    return [
-        "No part of the scan differs significantly from the controls. The largest deviation is "
-        f"that {_change_text(largest, quantity)}. {_how_common(largest.p)} have one as strong."
-    ]
+    sentence = (
+        "No part of the scan differs significantly from the controls. The most unusual deviation "
+        f"is that {_change_text(largest, quantity)}. {_how_common(largest.p)} have one as strong."
+    )
+    deepest = max(reading.deviations, key=lambda each: abs(each.change_percent))
+    if abs(deepest.change_percent) >= max(_DEEP_PERCENT, 1.5 * abs(largest.change_percent)):
+        sentence += f" The deepest is that {_change_text(deepest, quantity)}."
+    return [sentence]
 
 
 def _how_common(p: float) -> str:
@@ -232,7 +238,9 @@ def regions_frame(reading: Reading) -> pd.DataFrame:
     for region, change, t in measured:
         row = rows.setdefault(region.name, {"region": region.name})
         side = "midline" if region.side == NO_SIDE else region.side
-        row |= {f"{side}_percent": change, f"{side}_t": t}
+        is_the_reference = region.name == statistics.deviation.norms.reference_name
+        is_fixed = is_the_reference and region.side == NO_SIDE  # so it has no SD to speak of
+        row |= {f"{side}_percent": change, f"{side}_t": 0 if is_fixed else t}
     left, _ = anatomy.pairs
     for at, t in zip(left, statistics.asymmetry_t, strict=True):
         rows[anatomy.regions[at].name]["asymmetry_t"] = t

@@ -71,6 +71,7 @@ def test_a_study_is_the_same_in_any_wrapping(tmp_path, packed):
         ({"PatientID": "Z1"}, [1, 1]),
         ({"PatientBirthDate": "19530413"}, [1, 1]),
         ({"PatientSex": "M"}, [1, 1]),
+        ({"PatientName": "Panza^Teresa"}, [1, 1]),
         ({"PatientName": "Panza^Teresa", "PatientBirthDate": ""}, [1, 1]),
     ],
 )
@@ -198,8 +199,17 @@ def test_processes_that_share_the_headers_find_the_same(tmp_path, monkeypatch):
     assert shared.series.patient.name == "Иванова, Мария"
 
 
-@pytest.mark.parametrize("description", ["Brain No CTAC", "Gehirn unkorrigiert", "non-AC"])
+@pytest.mark.parametrize(
+    "description", ["Brain No CTAC", "Gehirn unkorrigiert", "non-AC", "w/o AC"]
+)
 def test_a_description_can_show_a_series_to_be_uncorrected(tmp_path, description):
     write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=description, CorrectedImage=None)
     with pytest.raises(InputError, match="not corrected for attenuation"):
         only_choice(tmp_path, stated())
+
+
+def test_an_anonymisers_one_date_does_not_order_visits_by_the_time_of_day(tmp_path):
+    for hour in (10, 14):
+        write_series(tmp_path, VOLUME, AFFINE, begun=datetime(1900, 1, 1, hour))
+    (problem,) = read_export(tmp_path, stated()).problems.gathered
+    assert "for lack of a real date" in problem.cause

@@ -171,6 +171,7 @@ def test_frames_that_share_one_acquisition_time_are_told_by_their_reference(
         ),
         ({"RadiopharmaceuticalStartDateTime": "20240305000000"}, {}, None),
         ({"RadiopharmaceuticalStartDateTime": "20240305"}, {}, None),
+        ({"RadiopharmaceuticalStartDateTime": "20240305084500+0000"}, {}, None),
     ],
 )
 def test_the_injection_is_found_by_the_clock(tmp_path, drug, tags, injection):
@@ -219,11 +220,12 @@ def test_frames_without_decay_correction_are_brought_to_one_moment(tmp_path):
     assert_same_scan(series_in(folder).image(), np.stack([volume, volume], -1), AFFINE)
 
 
-def test_so_are_bed_positions(tmp_path):
+@pytest.mark.parametrize("later", [("AcquisitionTime", "102500"), ("FrameReferenceTime", 900_000)])
+def test_so_are_bed_positions(tmp_path, later):
     decayed = noise() * 2 ** (-np.repeat([300, 900], 3) / 6586.2)
     slices = slices_of(decayed, AFFINE, DecayCorrection="NONE", drug={"RadionuclideHalfLife": None})
     for each in slices[3:]:
-        each.AcquisitionTime = "102500"
+        setattr(each, *later)
     assert_same_scan(series_in(saved(tmp_path, slices)).image(), noise(), AFFINE)
 
 

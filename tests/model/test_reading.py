@@ -106,7 +106,10 @@ def test_few_new_controls_are_abnormal_and_none_is_called_normal(simulator, norm
     assert (scores["abnormal"] == (scores["abnormal_p"] < 0.05)).all()
     reading = norms.model.read(person(simulator, int(scores["abnormal_p"].argmax())), **STATED)
     assert reading.findings.empty and len(reading.largest_deviations) > 0
-    assert "The largest deviation is" in reading.impression and "normal " not in reading.impression
+    assert (
+        "The most unusual deviation is" in reading.impression
+        and "normal " not in reading.impression
+    )
 
 
 def test_a_regions_t_is_that_of_a_regression_on_its_mean(simulator, controls):
@@ -373,3 +376,17 @@ def test_a_normal_database_says_when_it_extrapolates(simulator, controls):
     for age, is_said in ((70, False), (83, True)):
         impression = model.read(person(simulator, 1), {"age": age}, **STATED).impression
         assert ("an extrapolation" in impression) == is_said
+
+
+def test_a_mild_increase_is_not_plainly_blamed_on_the_other_side(simulator, norms):
+    blamed = []
+    left, right = (parcels(simulator, "Cerebellum", side) for side in ("_L", "_R"))
+    for seed in range(3, 11):
+        values = person(simulator, seed).get_fdata() * (1 + 0.1 * left - 0.06 * right)
+        reading = norms.model.read(image_of(simulator, values), **STATED)
+        first = reading.largest_deviations.iloc[0]
+        regions = reading.regions.set_index("region").loc["cerebellar hemisphere"]
+        is_further = regions["left_percent"] > -regions["right_percent"]
+        if is_further and (first["side"], first["found_as"]) == ("right", "asymmetry"):
+            blamed.append(reading.impression.splitlines()[0])
+    assert blamed and all("either side may be the abnormal one" in each for each in blamed)

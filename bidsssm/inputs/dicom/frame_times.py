@@ -109,7 +109,10 @@ def _injection(tags: Dataset, start: float | None) -> dict[str, float]:
     zone = text_of(tags, "TimezoneOffsetFromUTC")
     least, most = _PLAUSIBLE_SECONDS
     # On some scanners, the older tag has the time at which the dose was measured.
-    for keyword in ("RadiopharmaceuticalStartDateTime", "RadiopharmaceuticalStartTime"):
+    keywords = ["RadiopharmaceuticalStartDateTime", "RadiopharmaceuticalStartTime"]
+    if not zone and text_of(dose, keywords[0]).endswith(("+0000", "-0000")):
+        del keywords[0]  # it is in UTC, and the scan's own zone is unknown
+    for keyword in keywords:
         given = clock_time(dose, keyword, zone)
         if start is not None and given is not None and least < seconds_after(start, given) < most:
             return {"InjectionStart": round(seconds_after(given, start), 3)}

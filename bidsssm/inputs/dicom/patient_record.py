@@ -64,6 +64,9 @@ class PatientRecord:
         for keyword in ("IssuerOfPatientID", "PatientBirthDate", "PatientSex"):
             if ours[keyword] and theirs[keyword] and ours[keyword] != theirs[keyword]:
                 return False
+        names = [set(each.identity.plain_name.split()) for each in (self, other)]
+        if all(names) and names[0].isdisjoint(names[1]):  # a marriage keeps the given name
+            return False
         has_one_birth_date = bool(self.identity.born and other.identity.born)
         return has_one_birth_date or self.identity.plain_name == other.identity.plain_name
 
@@ -88,10 +91,8 @@ def facts_of(tags: Dataset) -> dict[str, str]:
     if date := scan_date(tags):
         facts["scan_date"] = date
     written = text_of(tags, "PatientAge")
-    if age := re.fullmatch(r"0*([1-9]\d*)Y?", written):
-        facts["age"] = age[1]
-    elif (years := years_of(written)) > 0:  # an infant's, in months or less
-        facts["age"] = f"{years:.2g}"
+    if (years := years_of(written)) > 0:  # which is NaN for a placeholder such as 999Y
+        facts["age"] = f"{years:.3g}"
     if (sex := text_of(tags, "PatientSex")) in ("F", "M"):
         facts["sex"] = sex
     return facts

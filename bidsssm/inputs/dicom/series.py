@@ -34,10 +34,10 @@ _PET_CLASSES = (
 )
 _WORDS_FOR_UNCORRECTED = {"nac", "noac", "nonac", "noctac", "uncorr", "uncorrected", "unkorrigiert"}
 _PHRASES_FOR_UNCORRECTED = set(
-    product(("no", "non", "not", "without"), ("ac", "ctac", "mrac", "attn", "attenuation"))
-)
+    product(("no", "non", "not", "without", "o"), ("ac", "ctac", "mrac", "attn", "attenuation"))
+) | {("ac", "off"), ("non", "corrig")}  # "o" is of "w/o"
 _PARAMETRIC_UNITS = {"MLMINML", "MLMING", "UMOLMINML", "MGMINML", "1MIN", "MLG", "STDDEV"}
-_PROJECTIONS = {"REPROJECTION", "MIP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
+_PROJECTIONS = {"REPROJECTION", "MIP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE", "MAXIMUM"}
 _PIXEL_TAGS = [
     *("SamplesPerPixel", "PhotometricInterpretation", "NumberOfFrames", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
@@ -96,13 +96,14 @@ class Series:
             return "a projection or a picture"
         if text_of(tags, "Units") == "1CM" or text_of(tags, "CountsSource") == "TRANSMISSION":
             return "a map of attenuation"
-        if text_of(tags, "Units") in _PARAMETRIC_UNITS:
+        if text_of(tags, "Units") in _PARAMETRIC_UNITS or "QUANTITY" in kinds:
             return "a parametric map"
         if self._is_uncorrected():
             return UNCORRECTED
         if "GATED" in kinds:
             return "gated"
-        if text_of(tags, "LossyImageCompression") == "01":
+        lossy = text_of(tags, "LossyImageCompression")
+        if lossy == "01" or (not lossy and text_of(tags, "LossyImageCompressionMethod")):
             return "compressed with loss"
         return None
 
@@ -194,8 +195,10 @@ class Series:
             return 1
         first = self.stack.slices[0][frame]
         start = self.sidecar.get("FrameTimesStart", [0])[frame]
-        if plane.start is not None and first.start is not None:
+        if plane.start is not None and first.start is not None and plane.start != first.start:
             start += seconds_after(plane.start, first.start)
+        elif plane.reference is not None and first.reference is not None:
+            start += plane.reference - first.reference
         return float(2 ** ((start + (plane.seconds or 0) / 2) / self._uncorrected_half_life))
 
     def _pixels(self, member: Member, count: int) -> AnyArray:

@@ -126,10 +126,14 @@ def _of_person(studies: list[Study], rule: "_Rule", export: Export) -> list[Choi
 
 def _with_session(choice: Choice, earlier: list[Choice]) -> Choice:
     date = choice.study.date
-    if earlier and not (date and earlier[0].study.date):
-        cause = "cannot be put in order with that person's other study, for lack of a date"
+    of_that_day = [each for each in earlier if each.study.date == date]
+    ages = {each.series.facts.get("age") for each in [*of_that_day, choice]}
+    # An anonymiser gives every study one date.
+    is_made_up = bool(of_that_day) and (date.endswith("-01-01") or len(ages - {None}) > 1)
+    if is_made_up or (earlier and not (date and earlier[0].study.date)):
+        cause = "cannot be put in order with that person's other study, for lack of a real date"
         raise refusal(choice.study.where, cause, "Give each study's folder, with --visits.")
-    that_day = sum(each.study.date == date for each in earlier)
+    that_day = len(of_that_day)
     return choice._replace(session=date.replace("-", "") + (f"n{that_day + 1}" if that_day else ""))
 
 

@@ -48,6 +48,7 @@ class Finding:
     # From the same region on the other side, if it was found as an asymmetry.
     asymmetry_percent: float | None = None
     other_side_percent: float | None = None  # the change in the same place there
+    is_side_in_doubt: bool = False
 
     @property
     def is_of_reference(self) -> bool:
@@ -115,8 +116,17 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> Extent:
     cluster = _cluster_in(statistics, columns, direction)
     if cluster is None:
         return Extent(candidate, direction, columns, is_asymmetry)
-    # The higher side may be this person's usual level, so the loss opposite is not ruled out.
-    return Extent(candidate, direction, cluster, is_asymmetry and direction == HIGHER)
+    return Extent(candidate, direction, cluster, _is_side_in_doubt(statistics, candidate))
+
+
+def _is_side_in_doubt(statistics: ScanStatistics, candidate: _Candidate) -> bool:
+    """Of an asymmetry, unless its lower side is further from the controls than its higher one."""
+    if candidate.statistic != Statistic.ASYMMETRY:
+        return False
+    _, direction = _deviating_side(statistics, candidate.number)
+    changes = statistics.region_change[statistics.anatomy.pairs[:, candidate.number]]
+    # A wide loss lifts the rest, which is no reason to doubt it.
+    return direction == HIGHER or bool(changes.mean() > max(0, 100 * (statistics.rest_ratio - 1)))
 
 
 def _lowest_of_the_reference(statistics: ScanStatistics) -> Bools:
@@ -210,6 +220,7 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         p=limits.p(extent.candidate.strength),
         asymmetry_percent=asymmetry,
         other_side_percent=other_side,
+        is_side_in_doubt=_is_side_in_doubt(statistics, extent.candidate),
     )
 
 
