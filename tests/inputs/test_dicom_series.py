@@ -212,11 +212,12 @@ def test_the_tracer_is_read_from_its_name_code_or_isotope(tmp_path, drug, tracer
     assert series_in(folder).sidecar.get("TracerName") == tracer
 
 
-def test_frames_without_decay_correction_are_brought_to_one_moment(tmp_path):
+@pytest.mark.parametrize("tags", [{"DecayCorrection": "NONE"}, {"CorrectedImage": ["ATTN"]}])
+def test_frames_without_decay_correction_are_brought_to_one_moment(tmp_path, tags):
     volume = noise()
     frames = ((0, 600), (600, 600))
     decayed = volume[..., None] * 2 ** (-np.array([300, 900]) / 6586.2)
-    folder = write_series(tmp_path, decayed, AFFINE, frames=frames, DecayCorrection="NONE")
+    folder = write_series(tmp_path, decayed, AFFINE, frames=frames, **tags)
     assert_same_scan(series_in(folder).image(), np.stack([volume, volume], -1), AFFINE)
 
 
@@ -230,7 +231,7 @@ def test_so_are_bed_positions(tmp_path, later):
 
 
 def test_a_tracer_in_the_description_prevails_over_the_default(tmp_path):
-    folder = write_series(tmp_path, noise(), AFFINE, SeriesDescription="Brain Florbetaben")
+    folder = write_series(tmp_path, noise(), AFFINE, SeriesDescription="BrainFlorbetaben")
     assert series_in(folder).sidecar["TracerName"] == "FLORBETABEN"
 
 
@@ -259,6 +260,7 @@ def test_a_whole_body_keeps_its_head_and_the_heads_time(tmp_path, rise):
         ({"PixelData": bytes(100)}, "cut short"),
         ({"LossyImageCompression": "01"}, "compressed with loss"),
         ({"SeriesType": ["WHOLE BODY", "REPROJECTION"]}, "a projection"),
+        ({"InConcatenationTotalNumber": 7}, "6 of its 7 files"),
         ({"Units": "MLMINML"}, "a parametric map"),
         ({"CorrectedImage": ["DECY"]}, "not corrected for attenuation"),
     ],

@@ -110,7 +110,8 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
 
 def _known_in(text: str) -> str:
     """The usual name of the one tracer that a text names, as a whole or in one of its words."""
-    keys = {tracer_key(part) for part in (text, *re.split(r"[\s_,;()/]+", text))} & KNOWN_TRACERS
+    parts = (text, *re.split(r"[\s_,;()/]+", text), *words_of(text))
+    keys = set(map(tracer_key, parts)) & KNOWN_TRACERS
     return keys.pop().upper() if len(keys) == 1 else ""
 
 

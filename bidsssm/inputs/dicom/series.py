@@ -124,6 +124,10 @@ class Series:
 
     @cached_property
     def stack(self) -> Stack:
+        parts = len({plane.member for plane in self.planes})
+        if parts < (in_all := number_of(self.tags, "InConcatenationTotalNumber") or 0):
+            cause = f"has missing slices or frames: {parts} of its {in_all:g} files are there"
+            raise refusal(self.where, cause, EXPORT_AGAIN)
         stack = in_time_order(stacked(self.planes, self.where), self.where)
         counts = {"NumberOfSlices": len(stack.slices), "NumberOfTimeSlices": len(stack.slices[0])}
         # A workstation that reslices or sums a series leaves the counts as they were.
@@ -185,7 +189,9 @@ class Series:
     def _uncorrected_half_life(self) -> float | None:
         """None if the scanner has corrected the whole series to one moment."""
         stated = {text_of(self.tags, keyword) for keyword in ("DecayCorrection", "DecayCorrected")}
-        if stated.isdisjoint({"NONE", "NO"}):
+        corrections = values_of(self.tags, "CorrectedImage")
+        is_left_out = stated == {""} and bool(corrections) and "DECY" not in corrections
+        if stated.isdisjoint({"NONE", "NO"}) and not is_left_out:
             return None
         return half_life(self.tags, self.protocol.get("TracerName", ""))
 

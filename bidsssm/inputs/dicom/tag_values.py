@@ -8,6 +8,7 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 
 DAY_SECONDS = 86_400
+_DATE = re.compile(r"([12]\d{3})[.-]?(0[1-9]|1[0-2])[.-]?(0[1-9]|[12]\d|3[01])")
 _TIME = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d*)?))?")
 _DATE_TIME = re.compile(r"\d{8}(?P<time>[\d.]+)(?P<zone>[+-]\d{4})?")
 
@@ -52,7 +53,7 @@ def first_item(tags: Dataset, keyword: str) -> Dataset:
 def date_in(tags: Dataset, *keywords: str) -> str:
     """As 2024-03-05, from the first of these tags that has one."""
     for keyword in keywords:
-        if date := re.match(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)", text_of(tags, keyword)):
+        if date := _DATE.match(text_of(tags, keyword)):
             return "-".join(date.groups())
     return ""
 

@@ -89,7 +89,8 @@ def checked_marks(
         is_other = bool(comparable) and not is_known
         if (is_other or its_birth not in ("", born)) and not is_vouched_for:
             others = [other for other, _ in scans if other != path]
-            compared = f"an earlier scan in {root}" if earlier else listing(others)
+            compared = listing(others or ["another study of that export"])
+            compared = f"an earlier scan in {root}" if earlier else compared
             what = "name and hospital number differ" if is_other else "birth date differs"
             cause = f"cannot be of {person}: its {what} from {compared}"
             remedy = "Check whose it is. If each export has its own pseudonym, add --same-person."

@@ -21,7 +21,7 @@ _LONGEST_BRAIN_SCAN_MM = 400
 _OF_THE_HEAD = {"brain", "head", "skull", "neuro"}
 _OF_THE_BODY = {
     *("chest", "thorax", "lung", "heart", "cardiac", "abdomen", "liver", "pelvis", "leg", "legs"),
-    *("body", "wholebody", "wb", "torso"),
+    *("body", "wholebody", "wb", "torso", "herz", "coeur", "cuore", "corps"),
 }
 # What a series is passed over for, in the order in which it counts.
 _SHORTCOMINGS = (
