@@ -43,7 +43,8 @@ def scaling_text(model: FittedModel, norms: Norms) -> str:
         return f"{quantity} is scaled to the reference region ({norms.reference_name})."
     return (
         f"{quantity} is scaled to the best-preserved regions (the {LEVEL_PERCENTILE}th percentile "
-        "of its ratio to the controls' mean), so a uniform change is not seen."
+        "of its ratio to the controls' mean), so a uniform change is not seen, and an increase in "
+        "over a quarter of the brain shows as a reduction in the rest."
     )
 
 
@@ -133,6 +134,8 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
         return [f"{against}, so an increase there would look the same. Check that in the scan."]
     if is_widespread and reading.findings[0].side != BOTH:
         return [f"{against}, so an increase of the whole other side would look the same."]
+    if is_widespread:
+        return [f"{against}, so a widespread increase there would look the same."]
     return []
 
 

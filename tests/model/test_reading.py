@@ -365,6 +365,9 @@ def test_no_finding_is_far_larger_than_the_regions_that_name_it(simulator, norms
 def test_an_increase_that_sets_the_scale_is_offered_as_the_cause(simulator, controls, norms):
     one_side = person(simulator, 1, loss=parcels(simulator, "", "_R"), factor=1.3)
     assert "whole other side would look the same" in norms.model.read(one_side, **STATED).impression
+    in_front = parcels(simulator, (*FRONTAL, "Temporal", "Insula", "Cingulum", "Precentral"))
+    raised = norms.model.read(person(simulator, 1, loss=in_front, factor=1.4), **STATED)
+    assert "would look the same" in raised.impression
     keys = {"method": "norms", "reading_reference": "cerebellum"}
     model = bidsssm.derive(*controls, **keys, **STATED).model
     hot = person(simulator, 1, loss=parcels(simulator, "Cerebellum", "_L"), factor=1.4)
