@@ -8,6 +8,7 @@ import pandas as pd
 from bidsssm.core.errors import ExitCode, Problems, refusal, require_file, suggestion
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.loose.import_settings import IMAGE_KINDS
+from bidsssm.methods.registry import METHOD_FOR_CONTROLS
 
 CONFIG = Path("config.json")
 _OF_IMPORT = ("space", "kind", "tracer", "smoothed_fwhm", "orientation")
@@ -27,7 +28,7 @@ _FILES = ("model", "tables")
 # Brainlife's forms have no lists, so these are typed with commas.
 _LISTS = ("case", "control", "derive_on", "covariates", "exclude", "reading_reference")
 _OF_AN_EXPORT = ("model", "series", "tracer", "smoothed_fwhm", "nprocs")
-_SWITCHES = ("norms",)
+_SWITCHES = (METHOD_FOR_CONTROLS,)
 _KEYS = ("images", "export", "series", "site", *_SWITCHES, *_OF_IMPORT, *_OF_RUN, *_FILES, *_LISTS)
 
 Config = dict[str, Any]

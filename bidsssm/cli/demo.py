@@ -36,6 +36,7 @@ def _run_studies(folder: Path, nprocs: str | None) -> None:
         (first, results, "participant", "--model", results, "--participant-label", NEW_PATIENT),
         (folder / "both-sites", folder / "results-both", *groups),
         (second, folder / "results-site2", "group", "--study", calibration),
+        (second, folder / "results-norms", "group", "--norms", "--derive-on", "diagnosis=HC"),
         (folder / "visits", folder / "results-visits", "group", "--study", trend),
     ):
         argv = [str(argument) for argument in arguments]

@@ -105,7 +105,22 @@ def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
     if (further := len(reading.findings) - _MOST_WORDED) > 0:
         sentences[-1] += f" The table of findings has {further} more."
     sentences[0] += f" {_among_controls(strongest, reading.limits)}"
-    return sentences + _how_relative(reading, quantity)
+    return sentences + _also_equivocal(reading, quantity) + _how_relative(reading, quantity)
+
+
+def _also_equivocal(reading: Reading, quantity: str) -> list[str]:
+    """What widened limits leave out. A large lesion can pass for an unusual acquisition."""
+    if not reading.is_widened:
+        return []
+    significant = np.any([finding.columns for finding in reading.findings], axis=0)
+    others = [
+        each for each in reading.unwidened().findings if significant[each.columns].mean() < 0.1
+    ]
+    return [
+        f"Equivocal: {_change_text(each, quantity)}. That would be significant, but the limits "
+        "were widened for another scanner or an unusual scan."
+        for each in others[: _MOST_WORDED - 1]
+    ]
 
 
 def _how_relative(reading: Reading, quantity: str) -> list[str]:

@@ -115,6 +115,7 @@ before = dict(os.environ)
 import bidsssm
 paths = sorted(glob.glob("{cohort}/sub-00*/pet/*.gz"))
 bidsssm.derive(paths, bootstraps=0).model.score(paths[:1])
+os.environ.pop("GDCM_RESOURCES_PATH")  # GDCM sets it for itself, as soon as nibabel is imported
 assert "nipype" not in sys.modules and dict(os.environ) == before
 """
     subprocess.run([sys.executable, "-c", code], check=True, env={"PATH": ""})

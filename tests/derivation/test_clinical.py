@@ -213,7 +213,7 @@ def test_the_participant_report_shows_sessions_scored_earlier(followed, derived,
     (path,) = tmp_path.glob("sub-033/ses-post/pet/*stat-sessions*.tsv")
     sessions = read_tsv(path)
     assert list(sessions["session_id"]) == ["ses-pre", "ses-post"] and sessions["change"][1] > 0.7
-    assert "The scan of ses-post" in (tmp_path / "sub-033.html").read_text()
+    assert "<b>Session</b> post" in (tmp_path / "sub-033.html").read_text()
 
 
 def test_a_paired_design_derives_from_both_scans_of_each_person(followed, tmp_path):

@@ -213,3 +213,22 @@ def test_an_anonymisers_one_date_does_not_order_visits_by_the_time_of_day(tmp_pa
         write_series(tmp_path, VOLUME, AFFINE, begun=datetime(1900, 1, 1, hour))
     (problem,) = read_export(tmp_path, stated()).problems.gathered
     assert "for lack of a real date" in problem.cause
+
+
+@pytest.mark.parametrize("packed", [lambda folder: folder, zipped])
+def test_a_dicomdir_shows_that_a_series_was_not_copied(tmp_path, packed):
+    disc = as_disc(write_study(tmp_path / "study", VOLUME, AFFINE)).parent
+    shutil.rmtree(disc / "someone else's")
+    assert read_export(packed(disc), stated()).problems.gathered == []
+    shutil.rmtree(next(disc.rglob("SE000002")))
+    (problem,) = read_export(packed(disc), stated()).problems.gathered
+    assert "its DICOMDIR lists" in problem.cause
+
+
+def test_a_file_that_ends_within_its_header_is_named(tmp_path):
+    write_series(tmp_path / "a", VOLUME, AFFINE)
+    first, *others = write_series(tmp_path / "b", VOLUME, AFFINE, PatientID="Z1").iterdir()
+    first.write_bytes(first.read_bytes()[:700])
+    for path in others:
+        path.unlink()
+    assert len(read_export(tmp_path, stated()).problems.gathered) == 1

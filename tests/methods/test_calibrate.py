@@ -110,7 +110,7 @@ def test_the_new_model_records_its_origin_and_its_site(site, out, derived, tmp_p
     assert sidecar(out, "controls")["Performance"] == {}
     np.testing.assert_array_equal(statmap(out, "weight", "local"), statmap(derived, "weight"))
     run(site, tmp_path, "participant", "--model", out, "--participant-label", "041")
-    assert "30 HC of “Second site”" in (tmp_path / "sub-041.html").read_text()
+    assert "30 controls (HC) of “Second site”" in (tmp_path / "sub-041.html").read_text()
 
 
 def test_calibration_carries_a_pattern_to_another_mni_variant(site, derived, out, tmp_path):

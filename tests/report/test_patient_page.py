@@ -48,7 +48,8 @@ def test_the_page_gives_the_tables_verdict_with_the_held_out_counts(pages, deriv
     assert {"above", "within"} <= set(scores["verdict"])
     for person, row in scores.iterrows():
         text = words(pages / f"{person}.html")
-        assert ("PDRP is raised" in text) == (row["z"] > row["normal_limit"])
+        assert ("PDRP is raised" in text) == (row["band"] == "high")
+        assert ("PDRP is borderline" in text) == (row["band"] == "borderline")
         assert ("PDRP is not raised" in text) == (row["band"] == "low")
         assert ("Abnormal scan." in text) == row["abnormal"]
         assert f"z = {row['z']:z.2f}" in text and "Tracer FDG" in text and "Age " in text

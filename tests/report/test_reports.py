@@ -49,7 +49,7 @@ def test_the_words_agree_with_the_tables(pages, derived):
         in group
     )
     assert (
-        f"The pattern PDRP is raised: z = {row.z:.2f} (95% interval {row.z_lower:.2f} to "
+        f"The pattern PDRP is borderline: z = {row.z:.2f} (95% interval {row.z_lower:.2f} to "
         f"{row.z_upper:.2f})" in person
     )
     assert "14 controls (HC) of “Simulated Parkinson" in person

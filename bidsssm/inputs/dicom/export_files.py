@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -83,6 +84,24 @@ class ExportFiles:
         with self.open(member) as stream:
             return stream.read()
 
+    def check_listed(self, members: list[Member]) -> None:
+        """The DICOMDIRs of a folder or a zip show whether it was copied whole."""
+        listed = 0
+        for member in members:
+            if self._name(member).upper() == "DICOMDIR":
+                with suppress(Exception):  # it is not needed, so its own damage is no matter
+                    listed += len(_names_in(io.BytesIO(self.read(member))))
+        if listed > len(members):
+            cause = f"has {len(members)} files, and its DICOMDIR lists {listed}"
+            remedy = "Copy it again, or remove the DICOMDIR if the rest is not wanted."
+            self.damaged.add(self.path, cause, remedy)
+
+    def _name(self, member: Member) -> str:
+        """Empty within an inner zip, which would have to be read again."""
+        if len(member.inside) == 1:
+            return Path(self._zip(Member(member.file)).filelist[member.inside[0]].filename).name
+        return "" if member.inside else member.file.name
+
     def _on_disk(self) -> list[Path]:
         if self.path.is_dir():
             return _below(self.path)
@@ -147,14 +166,18 @@ def _below(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, folder.rglob("*")))
 
 
-def _listed_in(dicomdir: Path) -> list[Path]:
-    """A disc's names are in capitals, and some systems show them in lower case."""
+def _names_in(dicomdir: Path | io.BytesIO) -> list[str]:
     import pydicom  # which is slow to import
 
+    records = pydicom.dcmread(dicomdir).DirectoryRecordSequence
+    listed = [record["ReferencedFileID"] for record in records if "ReferencedFileID" in record]
+    return ["/".join(each.value) if each.VM > 1 else str(each.value) for each in listed]
+
+
+def _listed_in(dicomdir: Path) -> list[Path]:
+    """A disc's names are in capitals, and some systems show them in lower case."""
     try:
-        records = pydicom.dcmread(dicomdir).DirectoryRecordSequence
-        listed = [record["ReferencedFileID"] for record in records if "ReferencedFileID" in record]
-        names = ["/".join(each.value) if each.VM > 1 else str(each.value) for each in listed]
+        names = _names_in(dicomdir)
     except Exception:  # a damaged file fails in a way of its own
         raise _unlisted(dicomdir, "is damaged") from None
     folder = dicomdir.parent
@@ -168,4 +191,4 @@ def _listed_in(dicomdir: Path) -> list[Path]:
 
 
 def _unlisted(dicomdir: Path, cause: str) -> InputError:
-    return refusal(dicomdir, cause, "Copy the whole export again, or give its folder instead.")
+    return refusal(dicomdir, cause, "Copy the export again, or remove this and give its folder.")

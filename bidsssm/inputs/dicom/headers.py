@@ -36,7 +36,9 @@ def series_in(export: Path, processes: int) -> list[Series]:
     """In the order of their first files' names."""
     files = ExportFiles(export)
     whole: dict[tuple[str, ...], _Part] = {}
-    for part in _in_processes(export, list(files.members()), processes):
+    members = list(files.members())
+    files.check_listed(members)
+    for part in _in_processes(export, members, processes):
         first = whole.setdefault(tuple(text_of(part.tags, name) for name in _OF_A_SERIES), part)
         first.planes |= part.planes
         # A scan that runs past midnight has the date on which it began.
@@ -105,4 +107,6 @@ def _header(files: ExportFiles, member: Member) -> Dataset | None:
             tags = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
     except Exception:  # whatever else lies in an export fails in a way of its own
         return None
-    return tags if "SOPClassUID" in tags and "SeriesInstanceUID" in tags else None
+    # A PET file that was cut short within its header is kept, so that it is refused by name.
+    is_whole = "SOPClassUID" in tags and "SeriesInstanceUID" in tags
+    return tags if is_whole or is_pet_volume(tags) else None

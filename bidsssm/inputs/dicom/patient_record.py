@@ -57,7 +57,8 @@ class PatientRecord:
 
     def is_the_person_of(self, other: "PatientRecord") -> bool:
         """By a real number, and by a name or a birth date, where nothing contradicts that."""
-        ours, theirs = self.filing, other.filing
+        ours = self.filing
+        theirs = other.filing
         number = re.sub(r"[\W_]", "", ours["PatientID"].casefold())
         if _NOBODY.fullmatch(number) or self.identity.plain_number != other.identity.plain_number:
             return False

@@ -23,7 +23,7 @@ from bidsssm.model.stored_norms import ReadingLimits, Statistic
 _MOST_DESCRIBED = 3  # deviations, where none is significant
 _MOST_TRIED = 12
 _SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the same finding
-_REACHES = 0.05
+_LEAST_LEFT_T = 1
 _CONTOUR = 0.4  # of the deepest change in a cluster, as PET lesions are commonly outlined
 _INVOLVED = 0.3  # of a region, for a finding to be named after it
 _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named too
@@ -84,7 +84,9 @@ def extents_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Extent
     significant = list(takewhile(lambda each: limits.p(each.strength) < SIGNIFICANT, candidates))
     extents: list[Extent] = []
     for candidate in significant or candidates[:_MOST_TRIED]:
-        extents = _merged(extents, _extent(statistics, candidate), pools=bool(significant))
+        extent = _extent(statistics, candidate)
+        if not _is_accounted_for(statistics, extent, extents):
+            extents = _merged(extents, extent, pools=bool(significant))
     return extents if significant else extents[:_MOST_DESCRIBED]
 
 
@@ -167,6 +169,20 @@ def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bo
     return core if np.count_nonzero(core & region) >= least else None
 
 
+def _is_accounted_for(statistics: ScanStatistics, new: Extent, extents: list[Extent]) -> bool:
+    """A lesion that reaches into a region makes it asymmetric, and may leave the rest as it was."""
+    if not new.is_asymmetry:
+        return False
+    left = new.columns.copy()
+    for earlier in extents:
+        if earlier.direction == new.direction:
+            left &= ~earlier.columns
+    if np.array_equal(left, new.columns):
+        return False
+    t = statistics.t_towards[new.direction][left]
+    return not left.any() or bool(np.nanmean(t) < _LEAST_LEFT_T)
+
+
 def _merged(extents: list[Extent], new: Extent, *, pools: bool) -> list[Extent]:
     """One place is one finding, with the strength of the first test that found it.
 
@@ -176,8 +192,7 @@ def _merged(extents: list[Extent], new: Extent, *, pools: bool) -> list[Extent]:
         if earlier.direction != new.direction:
             continue
         shared = np.count_nonzero(earlier.columns & new.columns)
-        # A lesion that reaches into a region makes that asymmetric, and leaves the rest as it was.
-        if shared > np.count_nonzero(new.columns) * (_REACHES if new.is_asymmetry else 0.5):
+        if shared > np.count_nonzero(new.columns) / 2:
             return extents
         if pools and new.structure and new.structure == earlier.structure:
             pooled = earlier._replace(columns=earlier.columns | new.columns, is_asymmetry=False)
