@@ -20,7 +20,7 @@ from bidsssm.report.wording import capitalised, joined, signed
 FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent", "found_as")
 _MOST_PLACES = 4
 _MOST_WORDED = 3
-_NOTABLE_PERCENT = 10
+_NOTABLE_PERCENT = 5
 _DEEP_PERCENT = 25
 _LEAST_SPARED_ML = 10
 _PART_OF_REFERENCE = 0.1
@@ -85,7 +85,7 @@ def _change_text(finding: Finding, quantity: str) -> str:
         volume = _ml_text(finding.ml)
         return f"{quantity} in {volume} of {place} is {difference} than on the other side{doubt}"
     size = f"by {abs(finding.change_percent):.0f}%"
-    if abs(finding.peak_percent - finding.change_percent) >= _NOTABLE_PERCENT / 2:
+    if abs(finding.peak_percent - finding.change_percent) >= _NOTABLE_PERCENT:
         size += f" on average and by up to {abs(finding.peak_percent):.0f}%"
     size += f" ({_ml_text(finding.ml)})"
     if finding.is_of_reference:
