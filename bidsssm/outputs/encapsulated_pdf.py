@@ -4,6 +4,8 @@ import io
 import warnings
 from datetime import datetime
 
+from pydicom import Dataset, FileMetaDataset, uid
+
 from bidsssm import __version__
 
 _TITLE = "Brain pattern analysis (research use only)"
@@ -13,8 +15,6 @@ _MAY_BE_ABSENT = ("IssuerOfPatientID", "StudyDescription")
 
 def encapsulated(pdf: bytes, filing: dict[str, str]) -> bytes:
     """`filing` has the tags of the patient and the study, as the scan has them."""
-    from pydicom import Dataset, FileMetaDataset, uid  # which is slow to import
-
     now = datetime.now()
     of_the_document = {
         "SpecificCharacterSet": "ISO_IR 192",

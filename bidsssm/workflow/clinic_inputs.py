@@ -4,18 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.dicom.export_files import is_export
+from bidsssm.inputs.dicom.series import Series
+from bidsssm.inputs.loose.series_choice import Choice, Export, read_export
 from bidsssm.inputs.readers.row_order import check_labels
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.model.schema import FittedModel
 from bidsssm.workflow.request import ClinicRequest, Visit
-
-if TYPE_CHECKING:  # pydicom is slow to import
-    from bidsssm.inputs.dicom.series import Series
-    from bidsssm.inputs.loose.series_choice import Choice, Export
 
 _GB_AT_A_TIME = 0.4  # of voxels from DICOM, which are held in memory until they are scored
 _PEOPLE_AT_A_TIME = 48
@@ -26,10 +23,10 @@ class GivenScan:
     visit: Visit
     argument: int  # from 1
     person: tuple[int, int]  # the same for one person's scans
-    choice: "Choice | None" = None
+    choice: Choice | None = None
 
     @property
-    def source(self) -> "Path | Series":
+    def source(self) -> Path | Series:
         return self.choice.series if self.choice else self.visit.path
 
     @property
@@ -72,8 +69,6 @@ def given_scans(
                 raise refusal(visit.path, cause, remedy, ExitCode.USAGE)
             given.scans.append(GivenScan(visit, number, (owner, 0)))
             continue
-        from bidsssm.inputs.loose.series_choice import read_export
-
         with given.unread.collect():
             export = read_export(visit.path, request.stated, models, processes)
             _check_what_is_said(visit, export, is_one_person=request.is_one_person)
@@ -87,14 +82,18 @@ def given_scans(
     return given
 
 
-def _check_what_is_said(visit: Visit, export: "Export", *, is_one_person: bool) -> None:
+def _check_what_is_said(visit: Visit, export: Export, *, is_one_person: bool) -> None:
     """What is said of one scan or one person must not fall on an export's others."""
     of_a_visit = [
         f"--fact {name}" for name in visit.facts if header_key(name) in ("age", "scandate")
     ]
-    of_a_visit += ["--session"] * bool(visit.session)
+    if visit.session:
+        of_a_visit.append("--session")
     of_a_person = [f"--fact {name}" for name in visit.facts if header_key(name) == "sex"]
-    of_a_person += ["--id"] * bool(visit.person) + ["--visits"] * is_one_person
+    if visit.person:
+        of_a_person.append("--id")
+    if is_one_person:
+        of_a_person.append("--visits")
     for noun, count, options in (
         ("people", export.count_of_people, of_a_person + of_a_visit),
         ("studies", len(export.choices) + len(export.problems.gathered), of_a_visit),

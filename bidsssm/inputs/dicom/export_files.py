@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import pydicom
+
 from bidsssm.core.errors import InputError, Problems, refusal
 
 DEEPEST_ZIP = 2  # a zip of zips
@@ -167,8 +169,6 @@ def _below(folder: Path) -> list[Path]:
 
 
 def _names_in(dicomdir: Path | io.BytesIO) -> list[str]:
-    import pydicom  # which is slow to import
-
     records = pydicom.dcmread(dicomdir).DirectoryRecordSequence
     listed = [record["ReferencedFileID"] for record in records if "ReferencedFileID" in record]
     return ["/".join(each.value) if each.VM > 1 else str(each.value) for each in listed]

@@ -94,7 +94,7 @@ def _from_references(
 def _abutting(starts: Floats, durations: Floats, where: str) -> list[float]:
     """Times are rounded, so a frame that all but follows the last one does follow it."""
     mended = [0.0]
-    for start, last_duration in zip(starts[1:].tolist(), durations.tolist(), strict=False):
+    for start, last_duration in zip(starts[1:].tolist(), durations[:-1].tolist(), strict=True):
         end = mended[-1] + last_duration
         slack = 1 + _ROUNDING * last_duration
         if start < end - slack:

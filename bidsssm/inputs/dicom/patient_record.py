@@ -31,8 +31,9 @@ class PatientRecord:
     @property
     def identity(self) -> Identity:
         born = self.filing["PatientBirthDate"]
-        is_real = not born.endswith("0101")  # which stands for a date that is unknown or hidden
-        return Identity(self.filing["PatientID"], self.filing["PatientName"], born * is_real)
+        if born.endswith("0101"):  # which stands for a date that is unknown or hidden
+            born = ""
+        return Identity(self.filing["PatientID"], self.filing["PatientName"], born)
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -18,11 +18,9 @@ from bidsssm.estimators.types import Floats
 from bidsssm.images.frames import sidecar_frames
 from bidsssm.images.nifti import check_geometry, data_offset, reading
 from bidsssm.inputs.dicom.name_and_number import Identity
+from bidsssm.inputs.dicom.series import Series
 from bidsssm.inputs.files import read_json, with_ending
 from bidsssm.inputs.loose.import_settings import Stated
-
-if TYPE_CHECKING:  # pydicom is slow to import
-    from bidsssm.inputs.dicom.series import Series
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
 # Every other key of a sidecar is dropped, since a name or a number can be anywhere in it.
@@ -89,7 +87,7 @@ def digest_of(nifti: nib.Nifti1Image) -> str:
 
 
 def open_images(
-    sources: Sequence["Path | Series"], stated: Stated, *, may_inherit: bool = False
+    sources: Sequence[Path | Series], stated: Stated, *, may_inherit: bool = False
 ) -> list[LooseImage]:
     """Check the headers alone.
 
@@ -120,7 +118,7 @@ def _frame_count(loose: LooseImage) -> int:
     return max(loose.image.shape[3:], default=1)
 
 
-def _open_series(series: "Series") -> LooseImage:
+def _open_series(series: Series) -> LooseImage:
     return LooseImage(
         series.files.path,
         series,

@@ -1,28 +1,24 @@
-"""DICOM exports among the scans of an import or of a call from Python.
-
-The modules that read DICOM are imported only when there is some, since pydicom is slow to load.
-"""
+"""DICOM exports among the scans of an import or of a call from Python."""
 
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
 from bidsssm.core.errors import Problems
 from bidsssm.inputs.dicom.export_files import is_export
+from bidsssm.inputs.dicom.series import Series
 from bidsssm.inputs.identifiers import Key, bids_id, neutral_label
 from bidsssm.inputs.loose.images import digest_of
 from bidsssm.inputs.loose.import_settings import Stated
 from bidsssm.inputs.loose.scan_list import ListedScan, ScanList
+from bidsssm.inputs.loose.series_choice import only_choice, read_export
 from bidsssm.inputs.readers.loose_scans import LooseScan, open_scans
 from bidsssm.inputs.tables.frame_table import FrameTable
 from bidsssm.model.schema import FittedModel
-
-if TYPE_CHECKING:
-    from bidsssm.inputs.dicom.series import Series
 
 Source = TypeVar("Source", bound=Path | SpatialImage)
 
@@ -32,14 +28,12 @@ def one_series_each(
     stated: Stated,
     models: Sequence[FittedModel] = (),
     say: Callable[[str], None] = warnings.warn,
-) -> list["Source | Series"]:
+) -> list[Source | Series]:
     """With the chosen series in place of each export, which must have one study."""
     chosen: list[Source | Series] = list(sources)
     problems = Problems()
     for at, source in enumerate(sources):
         if isinstance(source, Path) and is_export(source):
-            from bidsssm.inputs.loose.series_choice import only_choice
-
             with problems.collect():
                 choice = only_choice(source, stated, models)
                 chosen[at] = choice.series
@@ -59,8 +53,6 @@ def open_exports(
     first = sources[0] if len(sources) == 1 else None
     if not (isinstance(first, Path) and is_export(first)):
         return open_scans(one_series_each(sources, stated, models), stated), [None] * len(sources)
-    from bidsssm.inputs.loose.series_choice import read_export
-
     export = read_export(first, stated, models)
     is_alone = len(export.choices) + len(export.problems.gathered) == 1
     scans = []
@@ -86,10 +78,8 @@ def open_exports(
 
 def list_of_export(
     path: Path, stated: Stated, *, names_people: bool
-) -> tuple[ScanList, list["Series"], list[str]]:
+) -> tuple[ScanList, list[Series], list[str]]:
     """As if a table listed its studies. Also gives their series, and notes of whose each is."""
-    from bidsssm.inputs.loose.series_choice import read_export
-
     export = read_export(path, stated)
     export.problems.raise_any()
     has_sessions = all(choice.session for choice in export.choices)

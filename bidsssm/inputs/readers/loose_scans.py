@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -14,6 +14,7 @@ from nibabel.spatialimages import SpatialImage
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.images.nifti import ImageFile, LoadedImage
 from bidsssm.inputs.dicom.name_and_number import Identity
+from bidsssm.inputs.dicom.series import Series
 from bidsssm.inputs.features.file_choice import is_among
 from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
@@ -26,9 +27,6 @@ from bidsssm.inputs.readers.dataset_files import files_in_datasets
 from bidsssm.inputs.readers.listed_tracers import with_listed_tracers
 from bidsssm.inputs.scan_table import ScanFile, ScanTable
 from bidsssm.inputs.tables.facts import Facts
-
-if TYPE_CHECKING:  # pydicom is slow to import
-    from bidsssm.inputs.dicom.series import Series
 
 
 @dataclass(frozen=True)
@@ -64,9 +62,7 @@ class LooseScan:
         return (person, bids_id("ses", self.named.get("session", ""))) if person else None
 
 
-def open_scans(
-    sources: Sequence["Path | SpatialImage | Series"], stated: Stated
-) -> list[LooseScan]:
+def open_scans(sources: Sequence[Path | SpatialImage | Series], stated: Stated) -> list[LooseScan]:
     """A NIfTI file stays where it is. Any other format is converted, and held in memory."""
     stored = [source for source in sources if not isinstance(source, SpatialImage)]
     opened = []
