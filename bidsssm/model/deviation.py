@@ -1,11 +1,11 @@
 """One person against the controls, voxel by voxel or measure by measure."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from propcache import cached_property
 
 from bidsssm.core.cohort import Measurements
 from bidsssm.core.spaces import VoxelSpace

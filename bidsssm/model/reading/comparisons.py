@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from propcache import cached_property
 from scipy.optimize import nnls
 
 from bidsssm.core.cohort import SITE, Measurements

@@ -1,9 +1,9 @@
 """The statistics of a reading: clusters of voxels, the means of regions, and asymmetries."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache import cached_property
 from scipy.special import ndtri, stdtr, stdtrit
 
 from bidsssm.core.spaces import VoxelSpace
