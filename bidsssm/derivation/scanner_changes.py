@@ -108,7 +108,7 @@ def simulate_scanners(
         logs=np.array(logs, dtype=np.float16),
         contrasts=contrasts,
         is_sought=np.array([change.is_sought for change in changes]),
-        wide_losses=np.array(list(map(prepared, losses))),
+        wide_losses=np.array(list(in_threads(prepared, losses))),
         is_robust=recipe.realign if settings.robust is None else settings.robust,
     )
 
@@ -119,11 +119,15 @@ def _mean_volume(cohort: Cohort, everything: Measurements, data: Measurements) -
     rows = np.flatnonzero(cohort.deriving).tolist()
     total = np.zeros(space.size, np.float32)
     count = np.zeros(space.size, np.float32)
-    for row in rows:
+
+    def levelled(row: int) -> tuple[Floats, Bools]:
         scan = everything.rows[row]
         valid = is_valid(scan)
         level = np.nanmean(data.rows[row], dtype=np.float64)
-        total += np.where(valid, scan, 0) / np.float32(level)
+        return np.where(valid, scan, 0) / np.float32(level), valid
+
+    for values, valid in in_threads(levelled, rows):
+        total += values
         count += valid
     volume = np.full(space.grid.shape, np.nan, np.float32)
     # A voxel that most scans lack is outside the field of view.

@@ -15,6 +15,7 @@ from scipy.special import expit
 
 from bidsssm.core.acquisition import ScannerEffect
 from bidsssm.core.spaces import Grid
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.images.resolution import FWHM_PER_SIGMA
 
@@ -94,11 +95,9 @@ class MeanImage:
 
 
 def scanner_changes(image: MeanImage) -> Iterator[Change]:
-    yield from _blurs(image)
-    yield from _motions(image)
-    yield from _scatter(image)
-    yield from _gains(image)
-    yield from _displacements(image)
+    kinds = (_blurs, _motions, _scatter, _gains, _displacements)
+    for changes in in_threads(lambda kind: list(kind(image)), kinds):
+        yield from changes
 
 
 def wide_losses(image: MeanImage) -> Floats:

@@ -121,9 +121,9 @@ def _shared_out(step: Step, name: str, count: int) -> Step:
 
 def _preload() -> None:
     """The workers of the next steps are forks of this process, and would each load these again."""
-    from bidsssm.report.brains import anatomy  # matplotlib is slow to import
+    from bidsssm.report import brains, figures  # noqa: F401
 
-    anatomy()
+    brains.anatomy()
     warm_up_interpolation()
 
 

@@ -7,13 +7,8 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from nibabel.affines import apply_affine
-from PIL import Image
+from PIL import Image, ImageChops, ImageColor
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -21,9 +16,10 @@ from bidsssm.core.figure_style import FigureStyle
 from bidsssm.core.spaces import Canvas, Grid, nearest_voxels, view_centre
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.images.atlases import icbm152
-from bidsssm.report.charts import INK, UNDERLAY, shortened
 from bidsssm.report.cuts import HEIGHT_MM, Cut, plane_of, values_at
+from bidsssm.report.look import shortened
 from bidsssm.report.parts import BrainMap, Layer
+from bidsssm.report.sheet import Label, Line, Pixels, Sheet, round_ticks
 from bidsssm.report.surfaces import ASPECT, VIEWS, View, view_of
 
 # (axis, mm) for an MNI brain
@@ -35,7 +31,7 @@ _ROW_CUTS = (((2, -26), (2, -14), (2, 2), (2, 28), (2, 44), (0, -6)),)
 _MNI_CENTRE = (0, -17, 8)
 _FURTHEST_MM = 10
 _UNEXAMINED = 0.55  # of the light
-_MASK_COLOUR = (0, 158, 115)
+_MASK_COLOUR = "#009e73"
 _WIDTH_INCHES = 7.1  # two columns of a journal
 _MARGIN = 0.1  # for the colour bar, as a share of the width
 _GAP = 0.17  # for labels, in inches
@@ -110,16 +106,22 @@ class _Painted:
         """RGB pixels. The colour keeps some of the shading beneath it."""
         values = enlarged(sampled(self.values) / np.maximum(sampled(self.inside), 1e-6))
         visible = enlarged(sampled(self.visible)) > 0.5
-        pixels = np.repeat((255 * grey).astype(np.uint8)[..., np.newaxis], 3, axis=2)
-        faint = visible if self.faint is None else enlarged(sampled(self.faint)) > 0.5
-        shown = visible | faint
-        colour = palette[(127.5 * (values[shown].clip(-1, 1) + 1)).astype(np.uint8)]
-        opacity = np.where(visible[shown], 0.97, 0.8)[:, np.newaxis].astype(np.float32)
-        under = grey[shown][:, np.newaxis]
-        pixels[shown] = opacity * colour * (0.6 + 0.4 * under) + (1 - opacity) * 255 * under
+        opacity = visible * np.uint8(247)
         if self.faint is not None:
-            pixels[visible & ~ndimage.binary_erosion(visible, iterations=1 + len(grey) // 300)] = 0
-        return pixels
+            opacity = np.maximum(opacity, (enlarged(sampled(self.faint)) > 0.5) * np.uint8(204))
+        colours = Image.fromarray((127.5 * (values.clip(-1, 1) + 1)).astype(np.uint8))
+        colours.putpalette(palette.tobytes())
+        shaded = ImageChops.multiply(colours.convert("RGB"), _grey_image(0.6 + 0.4 * grey))
+        pixels = _grey_image(grey)
+        pixels.paste(shaded, mask=Image.fromarray(opacity))
+        if self.faint is not None and visible.any():
+            inner = ndimage.binary_erosion(visible, iterations=1 + len(grey) // 300, mask=visible)
+            pixels.paste("black", mask=Image.fromarray(visible & ~inner))
+        return np.asarray(pixels)
+
+
+def _grey_image(grey: Floats) -> Image.Image:
+    return Image.fromarray((255 * grey).astype(np.uint8)).convert("RGB")
 
 
 def _slices_row(
@@ -193,73 +195,73 @@ def _nearest_voxels_of(packed_mask: bytes, grid: Grid) -> _NearestVoxels:
 
 
 @dataclass(frozen=True)
-class _Sheet:
-    """A figure of rows of brains. Places on it are in inches from its bottom left."""
+class _Row:
+    """The place of one row of brains."""
 
-    figure: Figure
+    sheet: Sheet
+    top: float
     height: float
-    row_height: float
-    dpi: int
 
-    def write(self, x: float, y: float, text: str, size: float = 7, colour: str = INK) -> None:
-        self.figure.text(
-            x / _WIDTH_INCHES, y / self.height, text, ha="center", fontsize=size, color=colour
-        )
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
 
-    def add_heading(self, text: str, y: float) -> None:
-        self.figure.text(
-            0.005, (y + 0.02) / self.height, shortened(text, 90), fontsize=8, weight="bold"
-        )
+    def add_picture(self, pixels: AnyArray) -> None:
+        self.sheet.pictures.append(Pixels((0, self.top), Image.fromarray(pixels)))
 
-    def add_row(self, pixels: AnyArray, bottom: float) -> None:
-        share = pixels.shape[1] / self.dpi / _WIDTH_INCHES
-        axes = self.figure.add_axes((0, bottom / self.height, share, self.row_height / self.height))
-        axes.imshow(pixels, interpolation="none", aspect="auto", gid=UNDERLAY)
-        axes.set_axis_off()
-
-    def label_surfaces(self, bottom: float) -> None:
+    def label_surfaces(self) -> None:
         for place, name in enumerate(VIEWS):
-            self.write((place + 0.5) * _MAP_INCHES / len(VIEWS), bottom - 0.11, name)
+            x = (place + 0.5) * _MAP_INCHES / len(VIEWS)
+            self.sheet.labels.append(Label((x, self.bottom + 0.11), name))
 
-    def label_slices(self, row: list[Cut], bottom: float, mm_wide: int) -> None:
-        edges = np.cumsum([0, *(cut.width_mm for cut in row)]) * _MAP_INCHES / mm_wide
-        spans = list(zip(pairwise(edges), row, strict=True))
-        for (left, right), cut in spans:
-            self.write((left + right) / 2, bottom - 0.11, cut.label)
-        y = bottom + 0.88 * self.row_height
-        for (left, right), cut in spans:
+    def label_slices(self, cuts: list[Cut], mm_wide: int) -> None:
+        edges = np.cumsum([0, *(cut.width_mm for cut in cuts)]) * _MAP_INCHES / mm_wide
+        y = self.top + 0.12 * self.height
+        for (left, right), cut in zip(pairwise(edges), cuts, strict=True):
+            self.sheet.labels.append(Label(((left + right) / 2, self.bottom + 0.11), cut.label))
             sides = "LR" if cut.axis else "PA"
             for x, side in zip((left + 0.08, right - 0.08), sides, strict=True):
-                self.write(x, y, side, 6.5, "#57606a")
+                self.sheet.labels.append(Label((x, y), side, 6.5, "#57606a"))
 
-    def number_peaks(self, block: BrainMap, row: int, bottom: float, mm_wide: int) -> None:
+    def number_peaks(self, block: BrainMap, row: int, mm_wide: int) -> None:
         """A row has the three slices of each of two peaks."""
         width = _width_mm([Cut(axis, 0) for axis in range(3)]) * _MAP_INCHES / mm_wide
         for place, _ in enumerate(block.peaks[2 * row : 2 * row + 2]):
-            self.write(place * width + 0.06, bottom + 0.02, str(2 * row + place + 1), 10)
+            at = place * width + 0.06, self.bottom - 0.02
+            self.sheet.labels.append(Label(at, str(2 * row + place + 1), 10))
 
-    def add_colour_bar(self, scale: ScalarMappable, label: str, top: float) -> None:
-        bottom = top - 0.92 * self.row_height
-        place = (
-            1 - 0.92 * _MARGIN,
-            bottom / self.height,
-            0.013,
-            0.84 * self.row_height / self.height,
-        )
-        bar = self.figure.colorbar(scale, self.figure.add_axes(place))
-        bar.locator = MaxNLocator(4, steps=(1, 2, 3, 5, 10), symmetric=True)
-        bar.ax.tick_params(labelsize=6.5, length=2, pad=1)
-        bar.set_label(label, fontsize=7, labelpad=4, rotation=90 if len(label) > 1 else 0)
+    def add_colour_bar(self, palette: AnyArray, reach: float, name: str) -> None:
+        sheet = self.sheet
+        left = _WIDTH_INCHES * (1 - 0.92 * _MARGIN)
+        right = left + 0.09
+        middle = self.top + self.height / 2
+        half = 0.42 * self.height
+        size = round((right - left) * sheet.dpi), round(2 * half * sheet.dpi)
+        bar = Image.fromarray(palette[::-1, np.newaxis]).resize(size)
+        sheet.pictures.append(Pixels((left, middle - half), bar))
+        ticks = []
+        for value, text in round_ticks(-reach, reach, most_steps=4).items():
+            y = middle - half * value / reach
+            sheet.lines.append(Line((right, y), (right + 0.03, y), 0.6))
+            ticks.append(Label((right + 0.045, y + 0.03), text, 6.5, anchor="start"))
+        x = min(right + 0.17 + max(tick.inches for tick in ticks), sheet.width - 0.03)
+        sheet.labels += [*ticks, Label((x, middle), name, is_upright=len(name) > 1)]
 
 
 def _palette(layer: Layer | None, style: FigureStyle) -> AnyArray:
     """(256, 3) bytes of RGB. With no layer, all are the mask's colour."""
-    if layer is None:
-        return np.tile(_MASK_COLOUR, (256, 1))
-    return np.asarray(colormaps[layer.colours or style.colours](np.arange(256), bytes=True)[:, :3])
+    colours = layer.colours if layer else (_MASK_COLOUR,)
+    if not colours:
+        from matplotlib import colormaps  # slow to import, and a person's page needs none
+
+        return np.ascontiguousarray(colormaps[style.colours](np.arange(256), bytes=True)[:, :3])
+    stops = np.array([ImageColor.getrgb(colour) for colour in colours])
+    places = np.linspace(0, 255, len(stops))
+    channels = [np.interp(np.arange(256), places, channel) for channel in stops.T]
+    return np.column_stack(channels).round().astype(np.uint8)
 
 
-def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
+def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Sheet:
     """Each layer under the one before, as rows of slices or one row of surfaces."""
     cuts = [[]] if block.on_surface else _cuts(block, style)
     mm_wide = max(3 * Cut(0, 0).columns.stop, *map(_width_mm, cuts))
@@ -268,28 +270,27 @@ def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Figure:
     layers: Sequence[Layer | None] = block.layers or [None]
     has_headings = len(layers) > 1
     layer_height = len(cuts) * (row_height + _GAP) + (_GAP if has_headings else 0)
-    height = layer_height * len(layers)
-    sheet = _Sheet(Figure((_WIDTH_INCHES, height)), height, row_height, dpi)
+    sheet = Sheet(_WIDTH_INCHES, layer_height * len(layers), dpi)
     for number, layer in enumerate(layers):
         painted = _Painted.of(layer, block.canvas, style)
         palette = _palette(layer, style)
-        top = height - number * layer_height
+        top = number * layer_height
         if layer and has_headings:
-            top -= _GAP
-            sheet.add_heading(layer.label, top)
-        for at, row in enumerate(cuts):
-            bottom = top - (at + 1) * row_height - at * _GAP
+            top += _GAP
+            heading = shortened(layer.label, 90)
+            sheet.labels.append(
+                Label((0.035, top - 0.02), heading, 8, anchor="start", is_bold=True)
+            )
+        for at, of_row in enumerate(cuts):
+            row = _Row(sheet, top + at * (row_height + _GAP), row_height)
             if block.on_surface:
-                sheet.add_row(_surfaces_row(painted, palette, round(_MAP_INCHES * dpi)), bottom)
-                sheet.label_surfaces(bottom)
+                row.add_picture(_surfaces_row(painted, palette, round(_MAP_INCHES * dpi)))
+                row.label_surfaces()
             else:
                 per_mm = _MAP_INCHES * dpi / mm_wide
-                sheet.add_row(_slices_row(painted, row, block, palette, per_mm), bottom)
-                sheet.label_slices(row, bottom, mm_wide)
-                sheet.number_peaks(block, at, bottom, mm_wide)
+                row.add_picture(_slices_row(painted, of_row, block, palette, per_mm))
+                row.label_slices(of_row, mm_wide)
+                row.number_peaks(block, at, mm_wide)
         if layer:
-            scale = ScalarMappable(
-                Normalize(-painted.reach, painted.reach), layer.colours or style.colours
-            )
-            sheet.add_colour_bar(scale, layer.scale_label, top)
-    return sheet.figure
+            _Row(sheet, top, row_height).add_colour_bar(palette, painted.reach, layer.scale_label)
+    return sheet

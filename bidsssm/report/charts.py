@@ -1,6 +1,5 @@
-"""Charts of tables, and the look that all figures share."""
+"""Charts of tables."""
 
-import base64
 import math
 import textwrap
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
+from bidsssm.report.look import FONTS, HIGHER, INK, LOWER, MUTED, PALETTE, WIDTH_INCHES, shortened
 from bidsssm.report.parts import (
     BarPanel,
     Chart,
@@ -23,24 +23,15 @@ from bidsssm.report.parts import (
     Panel,
     PathPanel,
     PointPanel,
-    ProfilePanel,
     RankingPanel,
     RocPanel,
     StripPanel,
 )
 
-WIDTH_INCHES = 9.0
-# Okabe and Ito's colours, which stay apart under colour blindness.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
-HIGHER = "#C0392B"
-LOWER = "#2166AC"
-MUTED = "#A9AFB6"
-INK = "#1F2328"
-UNDERLAY = "underlay"  # the gid of an RGB image that fills its axes, pixel for pixel
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "font.family": "sans-serif",
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.sans-serif": list(FONTS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -56,23 +47,12 @@ _DASHES: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "z
 _NOTE: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
 
 
-def shortened(label: object, longest: int = 38) -> str:
-    """The label, with its middle left out if it is too long."""
-    text = str(label)
-    half = longest // 2
-    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def draw_chart(chart: Chart) -> Figure:
     """The panels in rows of up to three, or four in a square. No legend is given twice."""
     count = len(chart.panels)
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
-    is_wide = count > 1 or isinstance(chart.panels[0], ProfilePanel) or chart.is_low
+    is_wide = count > 1 or chart.is_low
     width = WIDTH_INCHES if is_wide else 6.2
     height = 2.3 if chart.is_low else max(map(_height, chart.panels))
     figure = Figure((width, rows * height), layout="constrained")
@@ -83,8 +63,8 @@ def draw_chart(chart: Chart) -> Figure:
         axes.set(
             xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label), title=panel.title
         )
-        if isinstance(panel, StripPanel | ProfilePanel):
-            continue  # these name their groups themselves
+        if isinstance(panel, StripPanel):
+            continue  # it names its groups itself
         colours = _colours(panel)
         if colours not in explained:
             _legend(axes, panel, colours)
@@ -109,8 +89,6 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
             _strip(axes, panel, frame)
         case PathPanel():
             _paths(axes, panel, frame)
-        case ProfilePanel():
-            _profile(axes, panel, frame)
 
 
 def _rows(panel: Panel) -> pd.DataFrame:
@@ -124,8 +102,6 @@ def _height(panel: Panel) -> float:
     match panel:
         case RankingPanel():
             return 0.8 + 0.19 * len(_rows(panel))
-        case ProfilePanel():
-            return 0.95 + 0.36 * _rows(panel)[panel.y].nunique()
         case BarPanel():
             return 2.8
         case RocPanel():
@@ -310,40 +286,6 @@ def _paths(axes: Axes, panel: PathPanel, frame: pd.DataFrame) -> None:
     if not is_number:
         _categories(axes, labels)
     _y_lines(axes, panel.y_lines)
-
-
-def _profile(axes: Axes, panel: ProfilePanel, frame: pd.DataFrame) -> None:
-    names = list(frame[panel.y].unique())
-    colours = {"controls": PALETTE[0], "patients": PALETTE[1]}
-    for row in frame.to_dict("records"):
-        line = names.index(row[panel.y])
-        colour = colours[row["side"]]
-        place = line + (0.24 if row["side"] == "patients" else -0.24)
-        axes.plot([row["q05"], row["q95"]], [place] * 2, color=colour, linewidth=1, alpha=0.6)
-        axes.barh(
-            place, row["q75"] - row["q25"], left=row["q25"], height=0.2, color=colour, alpha=0.55
-        )
-        axes.plot([row["limit"]] * 2, [line - 0.45, line + 0.45], "--", color=INK, linewidth=0.8)
-        axes.plot([row["lower"], row["upper"]], [line] * 2, color=INK, linewidth=1.3)
-        axes.plot(row[panel.x], line, "D", color=INK, markersize=7, markeredgecolor="white")
-    axes.set_yticks(range(len(names)), map(shortened, names))
-    axes.set_ylim(len(names) - 0.45, -0.55)
-    axes.use_sticky_edges = False
-    handles = {"this person": Line2D([], [], color=INK, marker="D")}
-    handles |= {
-        side: Line2D([], [], color=colours[side], linewidth=5, alpha=0.55)
-        for side in frame["side"].unique()
-    }
-    if frame["limit"].notna().any():
-        handles["upper limit of normal"] = Line2D([], [], color=INK, linewidth=0.8, linestyle="--")
-    axes.legend(
-        handles.values(),
-        handles,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=4,
-        borderaxespad=0,
-    )
 
 
 def _whole_ticks(axes: Axes, panel: Panel) -> None:

@@ -40,9 +40,10 @@ class Cut(NamedTuple):
         return f"{'left' if offset < 0 else 'right'}, {place}"
 
 
-def plane_of(centre: Floats, cut: Cut) -> Floats:
-    """(rows, columns, 3) points, with the top row first."""
-    return plane_points(centre, cut.axis, cut.mm, step=1)[_ROWS, cut.columns][::-1]
+def plane_of(centre: Floats, cut: Cut, step: int = 1) -> Floats:
+    """(rows, columns, 3) points that are `step` mm apart, with the top row first."""
+    rows, columns = (slice(each.start // step, each.stop // step) for each in (_ROWS, cut.columns))
+    return plane_points(centre, cut.axis, cut.mm, step)[rows, columns][::-1]
 
 
 def values_at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:

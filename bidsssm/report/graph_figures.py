@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import icbm152
-from bidsssm.report.charts import (
+from bidsssm.report.look import (
     HIGHER,
     INK,
     LOWER,

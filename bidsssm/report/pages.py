@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from markupsafe import Markup, escape
 
 from bidsssm import __version__
 from bidsssm.core.figure_style import FigureStyle
+from bidsssm.report.drawing import drawn, file_stem
 from bidsssm.report.log_lines import LogLine, warning_line
 from bidsssm.report.parts import (
     Block,
@@ -28,6 +28,7 @@ from bidsssm.report.parts import (
     ScanViews,
 )
 from bidsssm.report.references import reference_list, with_citations
+from bidsssm.report.scan_pictures import draw_scan_stack, draw_scan_views
 
 _ACRONYMS = {
     "auc": "AUC",
@@ -116,11 +117,6 @@ def chapter_of(
 
     `file_of` gives where a table is written, from the page's folder and without its ending.
     """
-    import matplotlib  # only the steps that draw pay for it
-
-    from bidsssm.report.charts import STYLE
-    from bidsssm.report.figures import file_stem
-
     drawing = drawing or Drawing()
     stems: set[str] = set()
     loads = [0] * drawing.shares
@@ -141,12 +137,9 @@ def chapter_of(
         return {"title": block.title, "caption": block.caption} | _picture(block, drawing, stem)
 
     sections = []
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        # The browser draws a chart's text, in a font that has the user's script.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        for section in part.sections:
-            if items := list(filter(None, map(item, section.blocks))):
-                sections.append(ChapterSection(section.title, items, section.is_main))
+    for section in part.sections:
+        if items := list(filter(None, map(item, section.blocks))):
+            sections.append(ChapterSection(section.title, items, section.is_main))
     methods, citations = with_citations(" ".join(part.methods))
     return Chapter(
         name,
@@ -162,29 +155,21 @@ def chapter_of(
 def _effort(block: Picture) -> int:
     """Roughly how long it takes to draw."""
     if isinstance(block, BrainMap):
-        return 5 if block.on_surface else 3 + len(block.layers)
+        return 4 if block.on_surface else 2 + len(block.layers)
     if isinstance(block, Chart):
         return 1 + len(block.panels)
     return 1 if isinstance(block, ScanViews) else 4
 
 
 def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
-    from bidsssm.report.figures import PAGE_DPI, PRINT_DPI, figure_of, rendered
-    from bidsssm.report.scan_pictures import draw_scan_stack, draw_scan_views
-
     if isinstance(block, ScanViews):
         scans = zip(block.labels, block.doubtful, draw_scan_views(block), strict=True)
         return {"kind": "views", "scans": list(scans)}
     if isinstance(block, ScanStack):
         return {"kind": "stack", "stacks": draw_scan_stack(block)}
-    figure = figure_of(block, drawing.style, PRINT_DPI if drawing.folder else PAGE_DPI)
-    path = drawing.folder / stem if drawing.folder else None
-    content = {
-        "kind": "figure",
-        "file": stem if drawing.folder else None,
-        "uri": rendered(figure, path, is_chart=isinstance(block, Chart)),
-        "inches": 9 if isinstance(block, BrainMap) else figure.get_figwidth(),
-    }
+    uri, inches = drawn(block, drawing.style, drawing.folder / stem if drawing.folder else None)
+    file = stem if drawing.folder else None
+    content = {"kind": "figure", "file": file, "uri": uri, "inches": inches}
     if isinstance(block, BrainMap) and any(layer.visible is None for layer in block.layers):
         content["caption"] = (
             f"{block.caption} A pattern's weights within {drawing.style.threshold:g} SD of zero "

@@ -120,20 +120,8 @@ class PathPanel(_Axes):
     y_lines: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class ProfilePanel(_Axes):
-    """For each y, the person's x with its interval and limit, over a box for each group."""
-
-
 Panel: TypeAlias = (
-    LinePanel
-    | RocPanel
-    | PointPanel
-    | BarPanel
-    | RankingPanel
-    | StripPanel
-    | PathPanel
-    | ProfilePanel
+    LinePanel | RocPanel | PointPanel | BarPanel | RankingPanel | StripPanel | PathPanel
 )
 
 
@@ -143,6 +131,24 @@ class Chart:
     caption: str
     panels: tuple[Panel, ...]
     is_low: bool = False  # wide and flat, to leave room on a sheet
+
+
+@dataclass(frozen=True)
+class ScoreRanges:
+    """For each model, the person's z with its interval and limit, over a box for each group."""
+
+    title: str
+    caption: str
+    table: ResultTable
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """A bar for each of the largest parts of a person's score."""
+
+    title: str
+    caption: str
+    table: ResultTable
 
 
 @dataclass(frozen=True)
@@ -158,7 +164,7 @@ class Layer:
     faint: AnyArray | None = None
     reach: float | None = None  # of the colours; None suits the values
     label: str = ""
-    colours: str | None = None  # a colour map of Matplotlib, if not the study's
+    colours: tuple[str, ...] = ()  # from the lowest value to the highest, if not the study's
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +223,9 @@ class GraphView:
     labels: tuple[str, ...] = ()
 
 
-Picture: TypeAlias = Chart | BrainMap | ScanViews | ScanStack | GraphView
+Picture: TypeAlias = (
+    Chart | ScoreRanges | Contributions | BrainMap | ScanViews | ScanStack | GraphView
+)
 Block: TypeAlias = str | ResultTable | ResultMap | Picture
 
 
@@ -237,6 +245,8 @@ def _sources(block: Block) -> Iterator[ResultTable | ResultMap]:
                 yield panel.table
                 if isinstance(panel, PointPanel) and panel.backdrop:
                     yield panel.backdrop
+        case ScoreRanges() | Contributions():
+            yield block.table
         case BrainMap():
             yield from (layer.map for layer in block.layers)
         case GraphView():

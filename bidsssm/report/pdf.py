@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import importlib.util
 import json
 import tempfile
 from importlib.resources import files
@@ -12,6 +11,7 @@ from typing import Any
 import typst
 
 from bidsssm import __version__
+from bidsssm.report.look import font_folder
 from bidsssm.report.pages import PersonPage
 
 _ON_PAPER = ("text", "table", "figure")
@@ -52,7 +52,5 @@ def participant_pdf(page: PersonPage, date: str) -> bytes:
 
 @functools.cache
 def _fonts() -> typst.Fonts:
-    """The figures' own font, which Matplotlib ships. The system's fonts supply other scripts."""
-    package = importlib.util.find_spec("matplotlib")  # which is slow to import
-    assert package and package.origin
-    return typst.Fonts(font_paths=[Path(package.origin).parent / "mpl-data" / "fonts" / "ttf"])
+    """The figures' own font. The system's fonts supply other scripts."""
+    return typst.Fonts(font_paths=[font_folder()])

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from bidsssm.core.sides import side_of
+from bidsssm.core.sides import NO_SIDE, side_of
 from bidsssm.core.spaces import Canvas
 from bidsssm.images.atlases import aal95
 from bidsssm.images.normalisation import GRID
+from bidsssm.model.reading.lobes import REGION_OF_PARCEL
 
 _QUALIFIERS = {
     "Sup": "superior",
@@ -30,6 +31,14 @@ def plain_name(structure: str) -> str:
     before = [_QUALIFIERS[word] for word in words[::-1] if word in _QUALIFIERS]
     nouns = [_NOUNS.get(word, word).lower() for word in words if word not in _QUALIFIERS]
     return " ".join(before + nouns).capitalize()
+
+
+def plain_region(name: str) -> str:
+    """One of AAL's in words, with its side. Any other name is the user's, and stays."""
+    structure, side = side_of(name)
+    if side == NO_SIDE or structure not in REGION_OF_PARCEL:
+        return name
+    return f"{side.capitalize()} {plain_name(structure).lower()}"
 
 
 def canvas_of(names: list[str]) -> Canvas | None:

@@ -1,6 +1,5 @@
 """Pictures of scans themselves: the viewer's slices, and previews under the outline of the mask."""
 
-import io
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,9 @@ from scipy import ndimage
 
 from bidsssm.core.spaces import preview, view_centre
 from bidsssm.estimators.types import AnyArray
-from bidsssm.report.charts import data_uri
 from bidsssm.report.cuts import Cut, plane_of, values_at
 from bidsssm.report.parts import ScanStack, ScanViews
+from bidsssm.report.sheet import jpeg_uri
 
 _OUTLINE_COLOUR = (255, 170, 0)
 _FINDING_COLOUR = (170, 90, 255)
@@ -32,17 +31,17 @@ def draw_scan_stack(block: ScanStack) -> list[Stack]:
     centre = view_centre(block.grid)
     start = centre if block.start is None else block.start
     top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
-    has_outline = block.outlined is not None and block.outlined.any()
+    outlined = np.zeros((1, 1, 1)) if block.outlined is None else block.outlined
+    outlined = outlined.astype(np.float32)
+    outlined_mm = block.grid.millimetres(np.argwhere(outlined))
 
     def picture(cut: Cut) -> str:
-        points = plane_of(centre, cut)[::2, ::2]
+        points = plane_of(centre, cut, step=2)
         shade = 255 - 255 * (values_at(points, volume, block.grid) / top).clip(0, 1)
         pixels = shade.astype(np.uint8)
-        if has_outline and block.outlined is not None:
-            pixels = _with_outline(pixels, values_at(points, block.outlined, block.grid) > 0.5)
-        content = io.BytesIO()
-        Image.fromarray(pixels).save(content, "jpeg", quality=88, subsampling=0)
-        return data_uri(content.getvalue(), "jpeg")
+        if (np.abs(outlined_mm[:, cut.axis] - cut.mm) < block.grid.voxel_mm.max()).any():
+            pixels = _with_outline(pixels, values_at(points, outlined, block.grid) > 0.5)
+        return jpeg_uri(Image.fromarray(pixels))
 
     stacks = []
     for axis, (name, reach) in _STACKS.items():
@@ -81,8 +80,6 @@ def draw_scan_views(block: ScanViews) -> list[list[str]]:
         grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)
         pixels = np.array(grey.convert("RGB"))
         pixels[outlines[axis]] = _OUTLINE_COLOUR
-        content = io.BytesIO()
-        Image.fromarray(pixels[::-1]).save(content, "jpeg", quality=88, subsampling=0)
-        return data_uri(content.getvalue(), "jpeg")
+        return jpeg_uri(Image.fromarray(pixels[::-1]))
 
     return [[picture(views, axis) for axis in axes] for views in block.previews]

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import bidsssm
-from bidsssm.report.charts import PALETTE
+from bidsssm.report.look import PALETTE
 from tests.helpers import DERIVATION, derive, person_scores, read_tsv, run, validator_errors
 
 GROUPS = {"group_column": "group", "case": "2", "control": "1", "bootstraps": 0, "permutations": 99}

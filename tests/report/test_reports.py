@@ -97,11 +97,11 @@ def test_the_left_of_the_brain_is_on_the_left_however_it_is_stored(first_axis):
     on_left = np.broadcast_to((first_axis * (np.arange(41) - 20) < 0)[:, None, None], grid.shape)
     canvas = Canvas(grid, np.where(on_left, 1, 2))
     layer = Layer(ResultMap("z", "", np.array([1.0, -1])))
-    figure = draw_brain_map(BrainMap("", "", canvas, False, (layer,)), FigureStyle(), 170)
-    row = np.asarray(figure.axes[0].images[0].get_array()).astype(int)
+    sheet = draw_brain_map(BrainMap("", "", canvas, False, (layer,)), FigureStyle(), 170)
+    row = np.asarray(sheet.pictures[0].image).astype(int)
     red_over_blue = (row[..., 0] - row[..., 2])[len(row) // 2]
     assert red_over_blue[50] > 40 > -40 > red_over_blue[130]
-    letters = sorted((text.get_position()[0], text.get_text()) for text in figure.texts)
+    letters = sorted((label.at[0], label.text) for label in sheet.labels)
     assert next(side for _, side in letters if side in "LR") == "L"
     views = ScanViews("", "", preview(on_left * 1.0, grid, grid)[np.newaxis], [""], [False], canvas)
     for uri in draw_scan_views(views)[0][1:]:

@@ -13,10 +13,9 @@ from bidsssm.report.findings_text import findings_table, regions_table
 from bidsssm.report.pages import PersonPage, chapter_of
 from bidsssm.report.parts import (
     Block,
-    Chart,
-    ProfilePanel,
     ReportPart,
     ResultTable,
+    ScoreRanges,
     Section,
     stored_parts,
 )
@@ -96,7 +95,7 @@ def _score_charts(results: list[PersonResult]) -> list[Block]:
         )
         if provisional := [result.model.name for result in results if result.is_provisional]:
             caption += f" Provisional for {joined(provisional)}."
-        charts.append(Chart("Scores", caption, (ProfilePanel(ranges, "z", "model", "z", ""),)))
+        charts.append(ScoreRanges("Scores", caption, ranges))
     ordered = [(result.model, result.sessions) for result in results if result.ordered]
     if chart := trajectory(ordered):
         charts.append(chart)

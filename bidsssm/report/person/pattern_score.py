@@ -14,7 +14,7 @@ from bidsssm.model.verdicts import (
     hangs_on_the_scanner,
 )
 from bidsssm.report.group_names import group_name, pattern_name
-from bidsssm.report.parts import Chart, RankingPanel, ResultTable
+from bidsssm.report.parts import Contributions, ResultTable
 from bidsssm.report.person.caveats import no_verdict
 from bidsssm.report.person.result import Answer, PersonResult
 from bidsssm.report.sections.performance_tables import limit_name
@@ -111,7 +111,7 @@ def further_figures(result: PersonResult) -> list[str]:
     return sentences
 
 
-def contributions_chart(result: PersonResult) -> Chart | None:
+def contributions_chart(result: PersonResult) -> Contributions | None:
     parts = contributions(result.model, *result.scan) if result.scan and result.has_z else None
     if parts is None:
         return None
@@ -119,10 +119,10 @@ def contributions_chart(result: PersonResult) -> Chart | None:
         "Each one's part in the distance from the controls' average. A large region "
         "counts for more, and a loss where the pattern is negative raises the score."
     )
-    return Chart("Contributions to the score", caption, (_ranking(result.model, parts),))
+    return Contributions("Contributions to the score", caption, _ranked(result.model, parts))
 
 
-def _ranking(model: FittedModel, parts: "pd.Series[float]") -> RankingPanel:
+def _ranked(model: FittedModel, parts: "pd.Series[float]") -> ResultTable:
     frame = pd.DataFrame({"name": parts.index, "contribution": parts.to_numpy()})
     frame = frame[frame["contribution"] != 0].sort_values(
         "contribution", key=lambda v: -v.abs(), kind="stable"
@@ -134,14 +134,4 @@ def _ranking(model: FittedModel, parts: "pd.Series[float]") -> RankingPanel:
         "Each region's or feature's part of the score's distance from the controls, in SDs. They "
         "need not sum to z, which refers to the controls' held-out mean and not to that in sample."
     )
-    table = ResultTable("contributions", "Contributions", description, frame, shown=0)
-    return RankingPanel(
-        table,
-        "contribution",
-        "name",
-        "Contribution to z",
-        "",
-        where={"largest": True},
-        by="effect",
-        colours={"raises z": "#3d444d", "lowers z": "#a9afb6"},
-    )
+    return ResultTable("contributions", "Contributions", description, frame, shown=0)

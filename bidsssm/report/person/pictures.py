@@ -19,8 +19,9 @@ from bidsssm.report.person.result import PersonResult
 _FAINT_T = 2
 _STRONGEST_T = 6
 _MOST_SLICED = 8
-# Purple and orange, since a pattern is drawn in blue and red.
-_COLOURS = "PuOr_r"
+# ColorBrewer's purple and orange, since a pattern is drawn in blue and red.
+_PURPLES = ("#2d004b", "#542788", "#8073ac", "#b2abd2", "#d8daeb")
+_ORANGES = ("#fee0b6", "#fdb863", "#e08214", "#b35806", "#7f3b08")
 
 
 def pictures(result: PersonResult) -> list[Block]:
@@ -70,7 +71,7 @@ def _layer(deviation: Deviation, outlined: Bools) -> Layer:
         outlined,
         faint=np.abs(deviation.t) > _FAINT_T,
         reach=_STRONGEST_T,
-        colours=_COLOURS,
+        colours=(*_PURPLES, "#f7f7f7", *_ORANGES),
     )
 
 

@@ -1,0 +1,34 @@
+"""The colours, the font and the labels that all figures share."""
+
+import base64
+import importlib.util
+from pathlib import Path
+
+WIDTH_INCHES = 9.0
+PRINT_DPI = 300
+PAGE_DPI = 170
+# Okabe and Ito's colours, which stay apart under colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
+HIGHER = "#C0392B"
+LOWER = "#2166AC"
+MUTED = "#A9AFB6"
+INK = "#1F2328"
+FONTS = ("DejaVu Sans", "Verdana", "Arial")
+
+
+def font_folder() -> Path:
+    """Matplotlib ships the first of `FONTS`."""
+    package = importlib.util.find_spec("matplotlib")  # which is slow to import
+    assert package and package.origin
+    return Path(package.origin).parent / "mpl-data" / "fonts" / "ttf"
+
+
+def shortened(label: object, longest: int = 38) -> str:
+    """The label, with its middle left out if it is too long."""
+    text = str(label)
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
