@@ -11,6 +11,7 @@ from bidsssm.core.features import FileRecipe, Recipe
 from bidsssm.core.reasons import Reason
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import Atlas, Canvas, FeatureSpace, Grid, VoxelSpace, positions
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.estimators.wide import MOST_BYTES_HELD
 
@@ -190,8 +191,9 @@ class Measurements:
             rows = _Columns(self.rows, columns)
         else:
             rows = np.empty((len(self.rows), len(columns)), self.rows[0].dtype)
-            for row in range(len(rows)):
-                rows[row] = self.rows[row].take(columns)
+            taken = in_threads(lambda row: self.rows[row].take(columns), range(len(rows)))
+            for row, values in enumerate(taken):
+                rows[row] = values
         coverage = None if self.coverage is None else self.coverage[:, columns]
         return replace(self, space=space, rows=rows, coverage=coverage)
 

@@ -349,7 +349,7 @@ def learn_template(
     lattice = lattice_of(grid)
     if min(lattice.shape) < 12:
         return None
-    images = np.array([moved(volume, working, lattice) for volume in volumes])
+    images = np.array(list(in_threads(partial(moved, grid=working, onto=lattice), volumes)))
     mean = _at_one_level(images).mean(axis=0)
     if not mean.any():
         return None
@@ -370,7 +370,9 @@ def learn_template(
     fit = partial(fit_affine, grid=working, fixed=fixed, settled_mm=0.2)
     mappings = list(in_threads(fit, volumes))
     pairs = zip(volumes, mappings, strict=True)
-    images = np.array([moved(volume, working, lattice, mapping) for volume, mapping in pairs])
+    images = np.array(
+        list(in_threads(lambda pair: moved(pair[0], working, lattice, pair[1]), pairs))
+    )
     template = template_of(images)
     guide = guide_to(template)
 

@@ -45,7 +45,8 @@ class Scale(NamedTuple):
             return float(values[seen].sum() / np.exp(profile[seen]).sum())
         some = slice(None, None, 1 + len(values) // 20_000)
         ratios = values[some] / np.exp(profile[some])
-        return float(np.nanpercentile(ratios, LEVEL_PERCENTILE)) if (ratios > 0).any() else 1
+        ratios = ratios[ratios > 0]
+        return float(np.percentile(ratios, LEVEL_PERCENTILE)) if len(ratios) else 1
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Deviation:
         self, residual: Floats, sd: Floats, of_scanners: Floats | float, most_sds: float = np.inf
     ) -> Floats:
         """s sqrt(1 + leverage), where no control counted for over `most_sds` in s."""
+        if not (self.is_among or self.is_widened):
+            return np.where(sd > 0, sd * np.sqrt(1 + self.leverage), np.nan)
         variance = np.where(sd > 0, sd, np.nan) ** 2
         if self.is_among:
             its_square = np.minimum(residual**2 / (1 + self.leverage), most_sds**2 * variance)

@@ -1,7 +1,7 @@
 """All that scoring a new person needs. It holds no path, and nothing of any one person."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
@@ -222,17 +222,20 @@ class ModelStages(Record):
         levels.pop(SITE, None)
         return levels
 
-    def prepared(
-        self, data: Measurements, facts: pd.DataFrame, rows: Iterable[int]
-    ) -> Iterator[Floats]:
-        """Each of these scans as the decision function takes it."""
+    def preparer(self, data: Measurements, facts: pd.DataFrame) -> Callable[[int], Floats]:
+        """From a scan's row to its values as the decision function takes them."""
         corrected = self.correction.for_scans(facts) if self.correction else None
 
         def prepare(row: int) -> Floats:
             values = self.preparation(data.rows[row])
             return corrected(values, row) if corrected else values
 
-        return in_threads(prepare, rows)
+        return prepare
+
+    def prepared(
+        self, data: Measurements, facts: pd.DataFrame, rows: Iterable[int]
+    ) -> Iterator[Floats]:
+        return in_threads(self.preparer(data, facts), rows)
 
 
 class FittedModel(ModelStages):

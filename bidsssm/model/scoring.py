@@ -10,6 +10,7 @@ from scipy.special import softmax
 from bidsssm.core.cohort import IS_PROVISIONAL, SITE, Measurements
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.estimators.statistics import decide
+from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.model.acquisition_check import (
     FLAG_SHIFT,
@@ -122,13 +123,17 @@ def _raw(
 ) -> tuple[pd.DataFrame, list[ScanShift]]:
     """Each scan's scores and, if the model can tell, how far its acquisition may have moved z."""
     sites = facts[SITE].tolist() if SITE in facts else [None] * len(facts)
-    results = []
-    shifts = []
-    for row, values in enumerate(model.prepared(data, facts, range(len(data.rows)))):
-        results.append(_raw_results(model, data.rows[row], values))
-        if model.acquisition:
-            shifts.append(_shift(model, model.acquisition, data.rows[row], values, sites[row]))
-    return pd.DataFrame(results), shifts
+    prepare = model.preparer(data, facts)
+
+    def of_scan(row: int) -> tuple[dict[str, float], ScanShift | None]:
+        scan = data.rows[row]
+        values = prepare(row)
+        check = model.acquisition
+        shift = _shift(model, check, scan, values, sites[row]) if check else None
+        return _raw_results(model, scan, values), shift
+
+    both = list(in_threads(of_scan, range(len(data.rows))))
+    return pd.DataFrame([raw for raw, _ in both]), [shift for _, shift in both if shift]
 
 
 def _shift(

@@ -36,15 +36,20 @@ def derive(
     They are returned with the analyses.
     """
     learning = [template_steps(inputs, len(analyses), executor.capacity) for inputs in analyses]
+    is_alone = len(analyses) == 1
+    meanwhile = warm_up_interpolation if is_alone else _preload
     # What is done to each scan depends on the mean images, so those come first.
-    executor.run([step for steps in learning for step in steps if step], meanwhile=_preload)
+    executor.run([step for steps in learning for step in steps if step], meanwhile=meanwhile)
     settled = []
     for inputs, steps in zip(analyses, learning, strict=True):
         templates = [executor.results(step).load("template") if step else None for step in steps]
         settled.append(inputs.with_templates(templates))
     derived = analysis_steps(settled, seed, executor.capacity)
     further = then(derived) if then else ()
-    executor.run([*(analysis.step for analysis in derived), *further])
+    deriving = [analysis.step for analysis in derived]
+    if is_alone:  # it leaves a core idle at times, and nothing is drawn until it has ended
+        executor.run(deriving, meanwhile=_preload)
+    executor.run([*deriving, *further])
     return derived, further
 
 
@@ -121,9 +126,9 @@ def _shared_out(step: Step, name: str, count: int) -> Step:
 
 def _preload() -> None:
     """The workers of the next steps are forks of this process, and would each load these again."""
-    from bidsssm.report import brains, figures  # noqa: F401
+    from bidsssm.report.figures import warm_up_drawing
 
-    brains.anatomy()
+    warm_up_drawing()
     warm_up_interpolation()
 
 

@@ -70,7 +70,7 @@ def output_steps(study: Study, derived: Sequence[Derived]) -> list[Step]:
             label = f"Draw {title}, part {share + 1}" if shares > 1 else f"Draw {title}"
             arguments = (name, study.general.figures, share, shares)
             drawing.append(Step(label, _draw, arguments, (step,), memory_gb=DRAWING_GB + images))
-    return [*drawing, *writing]
+    return [*writing, *drawing] if shares > 1 else [*drawing, *writing]
 
 
 def _write(workspace: Workspace, sets: list[FeatureSet]) -> None:

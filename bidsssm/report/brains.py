@@ -40,10 +40,16 @@ _MAP_INCHES = _WIDTH_INCHES * (1 - _MARGIN)
 
 
 @cache
-def anatomy() -> tuple[Floats, Grid]:
+def _anatomy() -> tuple[Floats, Grid]:
     """The T1 template, from 0 to 1."""
     t1, grid = icbm152("t1")
     return np.divide(np.ascontiguousarray(t1), 255, dtype=np.float32), grid
+
+
+def load_anatomy(dpi: int) -> None:
+    _anatomy()
+    for name in VIEWS:
+        view_of(name, round(_MAP_INCHES * dpi) // len(VIEWS))
 
 
 def _resized(values: Floats, size: tuple[int, int]) -> Floats:
@@ -133,7 +139,7 @@ def _slices_row(
     points = np.hstack([plane_of(centre, cut) for cut in cuts], dtype=np.float32)
     sampled = partial(values_at, points, grid=painted.grid)
     if block.in_mni:
-        t1 = _resized(values_at(points, *anatomy()), size)
+        t1 = _resized(values_at(points, *_anatomy()), size)
         grey = np.where(t1 > 0.1, 0.12 + 0.82 * t1, 1)
     else:
         grey = np.where(_resized(sampled(painted.inside), size) > 0.5, 0.8, 1)

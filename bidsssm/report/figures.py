@@ -110,3 +110,15 @@ def svg_of(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=PRINT_DPI, metadata={"Date": None})
     return content.getvalue()
+
+
+def warm_up_drawing() -> None:
+    """Load the template, the surfaces and the fonts that a group report draws with."""
+    from bidsssm.report.brains import load_anatomy
+
+    load_anatomy(PRINT_DPI)
+    with house_style():
+        figure = Figure((1, 1))
+        figure.add_subplot(title="z")
+        pixels_of(figure, PRINT_DPI)
+        svg_of(figure)

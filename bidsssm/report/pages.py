@@ -30,6 +30,7 @@ from bidsssm.report.parts import (
 from bidsssm.report.references import reference_list, with_citations
 from bidsssm.report.scan_pictures import draw_scan_stack, draw_scan_views
 
+_EFFORT_OF_WRITING = 7
 _ACRONYMS = {
     "auc": "AUC",
     "q2": "Q²",
@@ -120,6 +121,7 @@ def chapter_of(
     drawing = drawing or Drawing()
     stems: set[str] = set()
     loads = [0] * drawing.shares
+    loads[-1] = _EFFORT_OF_WRITING  # the last share waits for the worker that writes the results
 
     def item(block: Block) -> dict[str, Any] | None:
         if isinstance(block, str):

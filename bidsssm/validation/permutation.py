@@ -9,7 +9,8 @@ from typing import cast
 import numpy as np
 
 from bidsssm.estimators.harmonisation import with_column_means
-from bidsssm.estimators.types import Floats, Ints, SharesFolds, SharesPermutations
+from bidsssm.estimators.threads import in_threads
+from bidsssm.estimators.types import Floats, Ints, Procedure, SharesFolds, SharesPermutations
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.folds import QUICK_FOLDS, fold_procedures, one_repeat
 from bidsssm.validation.task import Task, fixed_task
@@ -140,8 +141,12 @@ def _shared_metrics(task: Task, fold: Ints, orders: Ints) -> Floats:
     """Of many permutations at once, for a procedure whose costly part ignores the labels."""
     values = task.target.values[orders]
     scores = np.empty(values.shape)
-    for procedure, train, test in fold_procedures(task, fold):
+
+    def score(of_fold: tuple[Procedure, Ints, Ints]) -> None:
+        procedure, train, test = of_fold
         scores[:, test] = cast(SharesPermutations, procedure).permuted(values, train, test)
+
+    list(in_threads(score, fold_procedures(task, fold)))
     return task.target.metric(scores, values)
 
 

@@ -35,6 +35,7 @@ class NipypeExecutor:
     job: Job
     plugin: Plugin
     progress: Progress
+    _announced: set[str] = field(default_factory=set)
 
     @property
     def capacity(self) -> Capacity:
@@ -50,8 +51,9 @@ class NipypeExecutor:
         reading = reading_steps(lacking, store, self.plugin.processes, os.urandom(8).hex())
         to_run = [*reading, *lacking]
         plugin = fitted(self.plugin, to_run) if to_run else self.plugin
-        names_to_run = {step.name for step in to_run}
-        cached = [step for step in in_order(steps) if step.name not in names_to_run]
+        self._announced.update(step.name for step in to_run)
+        cached = [step for step in in_order(steps) if step.name not in self._announced]
+        self._announced.update(step.name for step in cached)
         total = len(cached) + len(to_run)
         for number, step in enumerate(cached, start=1):
             self.progress.finished(step.label, number, total, reused=True)

@@ -22,6 +22,10 @@ def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
         x = xa * a + xb * b + xc * c + x0
         y = ya * a + yb * b + yc * c + y0
         z = za * a + zb * b + zc * c + z0
+        if 0 <= x < nx - 1 and 0 <= y < ny - 1 and 0 <= z < nz - 1:
+            is_settled, values[n] = _if_all_or_none_measured(flat, x, y, z, ny, nz)
+            if is_settled:
+                continue
         total = weight = 0.0
         if -1 < x < nx and -1 < y < ny and -1 < z < nz:
             i, u = _neighbours(x, nx)
@@ -37,6 +41,28 @@ def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
                             weight += share
         values[n] = total / weight if weight > 0.499 else np.nan
     return values
+
+
+@compiled
+def _if_all_or_none_measured(
+    flat: Floats, x: float, y: float, z: float, ny: int, nz: int
+) -> tuple[bool, float]:
+    """Nearly every point is such a one, and needs no weights."""
+    first = (int(x) * ny + int(y)) * nz + int(z)
+    across = x - int(x)
+    along = y - int(y)
+    up = z - int(z)
+    missing = 0
+    value = 0.0
+    for p in range(2):
+        for q in range(2):
+            at = first + (p * ny + q) * nz
+            below = flat[np.uint64(at)]
+            above = flat[np.uint64(at + 1)]
+            missing += np.isnan(below) + np.isnan(above)
+            share = (across if p else 1 - across) * (along if q else 1 - along)
+            value += share * (below * (1 - up) + above * up)
+    return missing % 8 == 0, value
 
 
 @compiled

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from bidsssm.core.features import BaseRecipe
 from bidsssm.core.sides import LEFT, NO_SIDE, RIGHT, side_of
@@ -99,26 +100,30 @@ class Anatomy:
         return np.argwhere(self.space.mask)
 
     def clusters(self, is_beyond: Bools) -> Ints:
-        """(p,) numbers from 1 for the voxels that touch, and 0 for the rest."""
-        assert isinstance(self.space, VoxelSpace)
+        """(p,) numbers from 1 for the voxels that touch, and 0 for the rest.
+
+        Few voxels are beyond, so a graph of those is quicker than labelling the whole volume.
+        """
         beyond = np.flatnonzero(is_beyond)
-        places = self._places[beyond]
-        volume = np.zeros(self._cropped_mask.shape, dtype=bool)
-        volume.reshape(-1)[places] = True
-        labels, _ = ndimage.label(volume)
-        numbers = np.zeros(len(is_beyond), dtype=labels.dtype)
-        numbers[beyond] = labels.reshape(-1)[places]
-        return numbers
+        numbers = np.zeros(len(is_beyond) + 1, dtype=np.int32)
+        numbers[beyond] = np.arange(1, len(beyond) + 1)
+        neighbours = numbers[self._next_voxels[beyond]]
+        is_linked = neighbours > 0
+        starts = np.append(0, is_linked.sum(axis=1).cumsum())
+        links = np.ones(starts[-1]), neighbours[is_linked] - 1, starts
+        graph = sparse.csr_array(links, shape=(len(beyond), len(beyond)))
+        numbers[beyond] = 1 + csgraph.connected_components(graph, directed=False)[1]
+        return numbers[:-1]
 
     @cached_property
-    def _places(self) -> Ints:
-        return np.flatnonzero(self._cropped_mask)
-
-    @cached_property
-    def _cropped_mask(self) -> Bools:
+    def _next_voxels(self) -> Ints:
+        """(p, 3) the column of the next voxel along each axis, or p where there is none."""
         assert isinstance(self.space, VoxelSpace)
-        (box,) = ndimage.find_objects(self.space.mask.astype(np.uint8))
-        return np.ascontiguousarray(self.space.mask[box])
+        column = np.full(self.space.mask.shape, self.space.size, dtype=np.int32)
+        column[self.space.mask] = np.arange(self.space.size)
+        column = np.pad(column, (0, 1), constant_values=self.space.size)
+        shifted = (column[1:, :-1, :-1], column[:-1, 1:, :-1], column[:-1, :-1, 1:])
+        return np.column_stack([each[self.space.mask] for each in shifted])
 
 
 def anatomy_of(space: FeatureSpace, recipe: BaseRecipe, volumes: tuple[float, ...]) -> Anatomy:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import scipy
 from propcache import cached_property
-from scipy.optimize import nnls
 
 from bidsssm.core.cohort import SITE, Measurements
 from bidsssm.core.features import TemplateRecipe
@@ -94,7 +94,11 @@ class Reading:
         seen = np.isfinite(logs)
         observed = np.where(seen, logs - logs[seen].mean(), 0)
         patterns = np.array([(each - each[seen].mean()) * seen for each in self.patterns])
-        amounts, _ = nnls(patterns @ patterns.T, patterns @ observed)
+        gram = patterns @ patterns.T
+        along = patterns @ observed
+        if len(patterns) == 1:  # which spares the import of the solver
+            return observed, along.clip(0) / gram[0].clip(1e-300) @ patterns
+        amounts, _ = scipy.optimize.nnls(gram, along)
         return observed, amounts @ patterns
 
 

@@ -1,6 +1,6 @@
 """The statistics of a reading: clusters of voxels, the means of regions, and asymmetries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from propcache import cached_property
@@ -86,8 +86,12 @@ class ScanStatistics:
         if deviation.norms.profile is None:
             return 1
         some = slice(None, None, 1 + len(deviation.t) // 20_000)
-        changes = deviation.change[some][deviation.t[some] > -self.cluster_threshold]
-        return float(1 + np.nanmedian(changes) / 100) if np.isfinite(changes).any() else 1
+        sampled = replace(
+            deviation, values=deviation.values[some], residual=deviation.residual[some]
+        )
+        changes = sampled.change[deviation.t[some] > -self.cluster_threshold]
+        changes = changes[np.isfinite(changes)]
+        return float(1 + np.median(changes) / 100) if len(changes) else 1
 
     @cached_property
     def _rise(self) -> Floats:
