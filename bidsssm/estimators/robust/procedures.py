@@ -32,7 +32,7 @@ class RobustProcedure(ABC):
         return FoldScores(fit.train_scores, fit.scores[test], fit.published[test])
 
 
-def _fit_at(
+def fit_at(
     position: int, candidates: Candidates, weights: Floats, train_scores: Floats
 ) -> RobustFit:
     """Of one pattern (k,). `train_scores` (J, m) has a row for each strength."""
@@ -48,7 +48,7 @@ def _fit_at(
 def _in_sample_fit(candidates: Candidates, weights: Floats, labels: Ints, train: Ints) -> RobustFit:
     in_sample = candidates.scores[..., train]
     (position,) = strongest_keeping(in_sample, labels[np.newaxis, train])
-    return _fit_at(position, candidates, weights, in_sample[:, 0])
+    return fit_at(position, candidates, weights, in_sample[:, 0])
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class RobustDiscriminant(RobustProcedure):
             held_out[..., inner.left_out] = scores[..., inner.left_out]
         (position,) = strongest_keeping(held_out, labels[np.newaxis, train])
         candidates = candidates_of(self.scanner, rows, fit.weights[np.newaxis], train, train)
-        return _fit_at(position, candidates, fit.weights, held_out[:, 0])
+        return fit_at(position, candidates, fit.weights, held_out[:, 0])
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class RobustRegression(RobustProcedure):
     def fit(self, values: Floats, train: Ints) -> RobustFit:
         (position,) = self._positions(values[np.newaxis], train)
         predictions, patterns, terms = self._predictions(values[np.newaxis], train)
-        fit = _fit_at(position, predictions, patterns[0], predictions.scores[:, 0, train])
+        fit = fit_at(position, predictions, patterns[0], predictions.scores[:, 0, train])
         return fit._replace(known_terms=tuple(terms[position, 0].tolist()))
 
     def permuted(self, values: Floats, train: Ints, test: Ints) -> Floats:

@@ -1,0 +1,1 @@
+"""Times to an event: the Cox model, concordance, and the prognostic pattern."""
