@@ -26,17 +26,16 @@ from bidsssm.core.spaces import MeasureSpace
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.readers.dataset import Dataset
 from bidsssm.inputs.readers.in_memory import are_measures, read_measures, read_scans
-from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import Chosen
 from bidsssm.methods.registry import METHOD_FOR_A_NUMBER, METHOD_FOR_GROUPS
 from bidsssm.model.schema import Performance
 from bidsssm.model.stages import LinearDecision
 from bidsssm.outputs.job_folder import open_job
 from bidsssm.outputs.publishing import GROUP
-from bidsssm.outputs.writer import model_sidecar
 from bidsssm.pipeline import derive as pipeline
 from bidsssm.pipeline.cohorts import find_cohorts
-from bidsssm.pipeline.group_outputs import output_steps, publish_derivation
+from bidsssm.pipeline.group_outputs import output_steps, publish_derivation, sidecar_of
+from bidsssm.pipeline.locked_models import needs_of
 from bidsssm.pipeline.normalised_scans import native_jobs
 from bidsssm.pipeline.one_analysis import FinishedAnalysis
 from bidsssm.pipeline.run_record import RunRecord
@@ -148,7 +147,7 @@ class Derivation:
 
     def _repr_html_(self) -> str:
         analysis = self._run.analysis
-        chapter = chapter_of(self.model.name, analysis.report, model_sidecar(analysis.model))
+        chapter = chapter_of(self.model.name, analysis.report, sidecar_of(analysis, analysis.model))
         return notebook_page(chapter)
 
 
@@ -200,7 +199,7 @@ def derive(
         general = study.general
         dataset = replace(dataset, tables=tuple(map(Path, general.tables)))
         chosen = Chosen.of_labels(general.participants, general.sessions)
-        needs = Needs.of_features(study.used_features)
+        needs = needs_of(study)
         table = scans_in(dataset, needs, facts, chosen, general.session_order)
     else:
         if are_measures(images):

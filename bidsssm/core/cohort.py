@@ -67,6 +67,8 @@ class Cohort:
     copies: tuple[tuple[int, int], ...] = ()  # pairs of rows that are of one person
     covariates: tuple[str, ...] = ()
     time_is_dates: bool = False  # then a trend's values are years
+    time_unit: str = ""  # of values that are times, such as "months"; empty if nothing says
+    tested: str | None = None  # the name of a locked model that is applied, and not derived
     sites: Sites = field(default_factory=Sites)
     # Rows of controls whose covariates are missing or too rare for z to refer to them.
     unadjustable: tuple[int, ...] = ()

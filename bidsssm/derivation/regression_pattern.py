@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -42,10 +42,20 @@ from bidsssm.validation.targets import Target
 from bidsssm.validation.task import Task
 
 
-class RegressionSettings(Masked, CvSettings, AnalysisSettings):
+class Learner(Protocol):
+    """Makes a task's regression, which is a robust one if the task has a scanner filter.
+
+    `share` is that of the variance which the task's rows hold.
+    """
+
+    def __call__(self, task: Task, *, standardise: bool, share: float) -> Any: ...
+
+
+class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
+    """Of a pattern of one group of people, who differ in a number or a time."""
+
     smallest_group: ClassVar[int] = 8
 
-    components: Keyword[RegressionRuleName] | PcNumbers = "ridge"
     log: bool | None = None
     centring: Keyword[Literal["none", "global"]] | None = None
     bootstraps: Bootstraps = 200
@@ -70,6 +80,25 @@ class RegressionSettings(Masked, CvSettings, AnalysisSettings):
         return len(cohort.recipes) > 1 or (is_table and not self.reads_a_table_as_a_profile)
 
 
+class RegressionSettings(UngroupedSettings):
+    components: Keyword[RegressionRuleName] | PcNumbers = "ridge"
+
+    def learner(self, task: Task, *, standardise: bool, share: float) -> Procedure:
+        target = task.target
+        regression = Regression(
+            task.rows,
+            target.families,
+            self.components,
+            target.covariates,
+            target.units if target.within_person else None,
+            standardise=standardise,
+            share=share,
+        )
+        if task.scanner is None:
+            return regression
+        return RobustRegression(regression, task.scanner, task.seed)
+
+
 @dataclass(frozen=True)
 class RegressionDetails:
     components: pd.DataFrame  # each one's variance and coefficient
@@ -82,11 +111,12 @@ class RegressionPlan:
 
     def __init__(
         self,
-        settings: RegressionSettings,
+        settings: UngroupedSettings,
         cohort: Cohort,
         everything: Measurements,
         context: Context,
         target: Target,
+        learner: Learner,
     ) -> None:
         self.cohort = cohort
         self.target = target
@@ -97,11 +127,11 @@ class RegressionPlan:
         per_sd: Floats | float = 1
         if settings.is_of_measures(cohort):
             self.data, self.selection = usable_columns(cohort, everything)
-            learner = partial(_regression, settings, standardise=True, share=self.share)
+            of_measures = partial(learner, standardise=True, share=self.share)
             self.task = measure_task(
-                learner, self.data, target, settings=settings, seed=self.seed, is_linear=False
+                of_measures, self.data, target, settings=settings, seed=self.seed, is_linear=False
             )
-            regression = learner(self.task.on(target.train))
+            regression = of_measures(self.task.on(target.train))
             per_sd = np.nanstd(regression.rows[target.train], axis=0)
         else:
             self.data, self.selection = choose_columns(settings, cohort, everything)
@@ -118,7 +148,7 @@ class RegressionPlan:
             )
             self.share = self.prepared.compact.share
             self.task = self.prepared.task(
-                partial(_of_profiles, settings, self.share), seed=self.seed
+                partial(learner, standardise=False, share=self.share), seed=self.seed
             )
             regression = self.prepared.whole(self.task)
         self.rows = regression.rows
@@ -182,28 +212,6 @@ class RegressionPlan:
             ),
             ingredients=self.prepared.ingredients(self.target.train),
         )
-
-
-def _regression(
-    settings: RegressionSettings, task: Task, *, standardise: bool, share: float
-) -> Regression:
-    target = task.target
-    return Regression(
-        task.rows,
-        target.families,
-        settings.components,
-        target.covariates,
-        target.units if target.within_person else None,
-        standardise=standardise,
-        share=share,
-    )
-
-
-def _of_profiles(settings: RegressionSettings, share: float, task: Task) -> Procedure:
-    regression = _regression(settings, task, standardise=False, share=share)
-    if task.scanner is None:
-        return regression
-    return RobustRegression(regression, task.scanner, task.seed)
 
 
 def _weights(regression: Regression, values: AnyArray, scale: Floats | float, rows: Ints) -> Floats:

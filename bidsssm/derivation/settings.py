@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import Problems
 from bidsssm.core.records import FileName, Keyword, Label, OneOrMore, Settings, locate
+from bidsssm.derivation.locked import LockedScores
 from bidsssm.model.schema import FittedModel, LegacyPattern
 from bidsssm.validation.cross_validation import RESAMPLED_VALIDATIONS, CvOptions, fewer, fewer_folds
 from bidsssm.validation.targets import MOST_LEFT_OUT_SINGLY
@@ -54,6 +55,7 @@ class Context:
     compared: bool = False  # with other analyses, so the shared split is needed
     origin: FittedModel | LegacyPattern | None = None  # the existing pattern that it starts from
     resamples: int = RESAMPLED_VALIDATIONS
+    locked: tuple[LockedScores, ...] = ()  # of the settings' `locked_models`
 
 
 def _locate_image(region: str | tuple[str, ...], info: ValidationInfo) -> str | tuple[str, ...]:
@@ -108,6 +110,11 @@ class AnalysisSettings(Settings):
 
     def harmonising(self, *, own_units: bool = False) -> HarmoniserSettings:
         return HarmoniserSettings(self.harmonise, self.remove_covariates, own_units)
+
+    @property
+    def locked_models(self) -> tuple[str, ...]:
+        """The files of existing models, by which the cohort's scans are scored first."""
+        return ()
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         """Each group's name and the labels that it pools, controls first."""
@@ -213,6 +220,23 @@ class TwoGroupSettings(AnalysisSettings):
             raise ValueError("`case` and `control` must differ")
         if self.group_column and not (self.case or self.control):
             raise ValueError("`group_column` needs a `case` or a `control` label")
+        return self
+
+
+class TakesLockedModel(Settings):
+    """A locked model has its own recipe, so with one the `features` may be left out."""
+
+    model: FileName | None = None
+    features: OneOrMore[str] = ()
+
+    @property
+    def locked_models(self) -> tuple[str, ...]:
+        return (self.model,) if self.model else ()
+
+    @model_validator(mode="after")
+    def _has_scans(self) -> Self:
+        if not (self.model or self.features):
+            raise ValueError("needs either a `model`, or the `features` to derive one from")
         return self
 
 

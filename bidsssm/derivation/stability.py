@@ -135,7 +135,7 @@ def differences_of(rows: Floats, target: Target, seed: int) -> FamilyWise:
     orders = judged.orders(_FAMILY_WISE_PERMUTATIONS, seed)
     return family_wise_test(
         with_column_means(used),
-        judged.predictors[:, 0],
+        judged.as_one_number,
         blocks=blocks,
         covariates=covariates,
         orders=orders,

@@ -11,7 +11,14 @@ from bidsssm.core.cohort import AGE, SITE, Cohort, category_of
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.derivation.associations import unseen
 from bidsssm.estimators.types import Bools, Floats
-from bidsssm.model.schema import Discrimination, Figures, ModelStages, Performance, Prediction
+from bidsssm.model.schema import (
+    Concordance,
+    Discrimination,
+    Figures,
+    ModelStages,
+    Performance,
+    Prediction,
+)
 from bidsssm.model.stages import ControlReference
 from bidsssm.model.verdicts import leading_z
 from bidsssm.validation.cross_validation import CvResult
@@ -126,6 +133,10 @@ def _is_clearly_worse(figures: Discrimination, overall: Figures) -> bool:
 def _in_new_people(stages: ModelStages, held_out: Figures, new: Figures | None) -> Iterator[Reason]:
     if isinstance(new, Prediction) and new.q2 <= 0:
         yield reason("no_prediction_in_new_people", people=new.people, q2=new.q2)
+    if isinstance(new, Concordance) and isinstance(held_out, Concordance):
+        is_lower = new.concordance < held_out.concordance - _CLEARLY_LOWER
+        if is_lower and new.concordance_interval[0] <= 0.5:
+            yield reason("no_prognosis_in_new_people", people=new.people, value=new.concordance)
     if not isinstance(new, Discrimination) or new.within_person:
         return
     if _is_clearly_worse(new, held_out):

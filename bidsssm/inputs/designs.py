@@ -28,6 +28,7 @@ class Roster:
     left_out: dict[str, Reason] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     time_is_dates: bool = False
+    time_unit: str = ""
 
 
 def by_groups(
@@ -39,7 +40,7 @@ def by_groups(
         scans = ungrouped_scans(settings, keys, facts)
     if settings.group_column:
         with problems.collect():
-            groups, labels = _groups(settings, settings.group_column, keys, facts)
+            groups, labels = groups_of(settings, settings.group_column, keys, facts)
     problems.raise_any()
     if settings.group_column:
         scans = scans.assign(group=groups, label=labels)
@@ -47,8 +48,8 @@ def by_groups(
     is_first = ~preferred.duplicated(["participant_id", "label"]).sort_index()
     scans = with_roles(scans, (is_first & (scans["label"] != NO_GROUP)).to_numpy())
     check_earliest(scans, timeline)
-    left_out = _without_a_group(scans) if settings.group_column else {}
-    return Roster(scans, left_out, _notes_on_repeats(scans))
+    left_out = without_a_group(scans) if settings.group_column else {}
+    return Roster(scans, left_out, notes_on_repeats(scans))
 
 
 def ungrouped_scans(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
@@ -97,7 +98,7 @@ def _column(facts: Facts, column: str, keys: Sequence[Key]) -> tuple[pd.Series, 
     return cells, sorted(set(cells.dropna()))
 
 
-def _groups(
+def groups_of(
     settings: AnalysisSettings, column: str, keys: list[Key], facts: Facts
 ) -> tuple["pd.Series[Any]", Ints]:
     """Each scan's label as the study spells it, and the number of its group."""
@@ -121,7 +122,7 @@ def _groups(
     return groups, numbers
 
 
-def _without_a_group(scans: pd.DataFrame) -> dict[str, Reason]:
+def without_a_group(scans: pd.DataFrame) -> dict[str, Reason]:
     left_out = dict.fromkeys(scan_names(scans[scans["group"].isna()]), reason("no_label"))
     outside = scans[scans["eligible"] & scans["group"].notna() & (scans["label"] == NO_GROUP)]
     # A label that so few have is more often a slip than another diagnosis.
@@ -131,7 +132,7 @@ def _without_a_group(scans: pd.DataFrame) -> dict[str, Reason]:
     return left_out
 
 
-def _notes_on_repeats(scans: pd.DataFrame) -> list[str]:
+def notes_on_repeats(scans: pd.DataFrame) -> list[str]:
     repeats = scans[scans["eligible"] & ~scans["counted"] & (scans["label"] != NO_GROUP)]
     deriving = scans[scans["role"] == "derivation"]
     used = deriving[deriving["participant_id"].isin(repeats["participant_id"])]

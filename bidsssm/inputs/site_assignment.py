@@ -212,6 +212,15 @@ def settle_sites(
     return scanners.as_sites(site), scans, left_out
 
 
+def unpooled_sites(
+    settings: AnalysisSettings, scans: pd.DataFrame, records: list[dict[str, str]]
+) -> Sites:
+    """Each scanner as a site, however small, for an analysis that learns nothing from it."""
+    deriving = (scans["role"] == "derivation").to_numpy()
+    scanners = _scanners(settings, pd.DataFrame(records, index=scans.index, dtype=object), deriving)
+    return Sites() if scanners.records.empty else scanners.as_sites(scanners.names)
+
+
 def _scanners(settings: AnalysisSettings, table: pd.DataFrame, deriving: Bools) -> _Scanners:
     for key in table:  # one spelling for each
         meanings = table[key].map(partial(scanner_key, str(key)), na_action="ignore")

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.features import Recipe
 from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.locked import LockedScores
 from bidsssm.derivation.method_fit import Details
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.inputs.designs import Roster, by_groups
@@ -40,6 +41,13 @@ class Plan(Protocol[Details]):
     def finish(self, results: LoopResults) -> AnalysisResult[Details]: ...
 
 
+class Applied(NamedTuple):
+    """What an analysis makes of a locked model's scores."""
+
+    report: ReportPart
+    model: FittedModel | None = None  # a new one, which builds on the locked one
+
+
 def if_adjusted(cohort: Cohort) -> bool:
     """With covariates or sites, permutations can share none of their work."""
     return bool(cohort.covariates or cohort.sites.names)
@@ -59,8 +67,11 @@ class Method(Generic[Settings, Details]):
 
     name: str
     settings: type[Settings]
-    plan: Callable[[Settings, Cohort, Measurements, Context], Plan[Details]]
-    describe: Callable[[AnalysisResult[Details], Settings], ReportPart]
+    # How it derives a model, and how it reports on that. One that only applies a model has neither.
+    plan: Callable[[Settings, Cohort, Measurements, Context], Plan[Details]] | None = None
+    describe: Callable[[AnalysisResult[Details], Settings], ReportPart] | None = None
+    # What it does in their place with the scores of a locked model, if its settings name one.
+    apply: Callable[[Settings, Cohort, LockedScores, Context], Applied] | None = None
     # Who plays which role, given the scans in order of time.
     design: Callable[[Settings, list[Key], Facts, Timeline], Roster] = by_groups
     # Whether its resampling takes long enough to be shared among workers.

@@ -160,7 +160,7 @@ def leverage(adjustment: Adjustment, facts: pd.DataFrame) -> Floats:
     return terms.sum(axis=(1, 2))
 
 
-def _far_outside(values: Floats, low: float, high: float) -> Bools:
+def far_outside(values: Floats, low: float, high: float) -> Bools:
     """By more than the range is wide, or of another size altogether, as a code for missing is."""
     widths = np.maximum(low - values, values - high) / (high - low)
     return (widths > 1) | ((widths > 0.1) & (low > 0) & (values < low / 10))
@@ -179,7 +179,7 @@ def strange_covariates(adjustment: Adjustment, facts: pd.DataFrame) -> dict[int,
                     reasons[row].append(doubt)
         else:
             low, high = adjustment.ranges[name]
-            for row in np.flatnonzero(_far_outside(cells.astype(float), low, high)).tolist():
+            for row in np.flatnonzero(far_outside(cells.astype(float), low, high)).tolist():
                 cell = cells[row]
                 doubt = reason("covariate_out_of_range", name=name, value=cell, low=low, high=high)
                 reasons[row].append(doubt)

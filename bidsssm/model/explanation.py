@@ -31,7 +31,7 @@ def unexplained(model: ModelStages, scores: pd.DataFrame) -> pd.Series:
     answers = pd.Series(None, index=scores.index, dtype=object)
     if not model.patterns or isinstance(model.reference, OutcomeReference):
         return answers
-    if of_the_model(model):
+    if of_the_model(model) or model.is_only_prognostic:
         return answers
     has_a_reading = scores["abnormal"].notna()
     is_abnormal = scores["abnormal"].eq(True)

@@ -21,7 +21,7 @@ from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from bidsssm.core.errors import ExitCode, InputError, Problems, refusal
+from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import AtlasRecipe, StoredAtlas, TemplateRecipe
 from bidsssm.core.spaces import Grid, VoxelSpace
 from bidsssm.estimators.threads import in_threads
@@ -265,6 +265,15 @@ def find_models(given: Sequence[Path]) -> list[Path]:
         all_models += models
     problems.raise_any()
     return list({path.resolve(): path for path in all_models}.values())
+
+
+def only_model(given: Path) -> Path:
+    """The one model file that a setting names, itself or by its output folder."""
+    paths = find_models([given])
+    if len(paths) > 1:
+        cause = f"holds several models: {listing(paths)}"
+        raise refusal(given, cause, "Name one file.", ExitCode.USAGE)
+    return paths[0]
 
 
 def private_path(name: str) -> Path:

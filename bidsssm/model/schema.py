@@ -20,6 +20,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.correction import Correction
 from bidsssm.model.privacy import SHARE_LIMIT
+from bidsssm.model.prognosis import Prognosis
 from bidsssm.model.stages import (
     Adjustment,
     ClassReference,
@@ -81,7 +82,18 @@ class Discrimination(Record):
     within_person: Change | None = None  # of a paired design
 
 
-Figures: TypeAlias = Discrimination | Prediction | Change
+class Concordance(Record):
+    """Harrell's C, of pairs of people from one site."""
+
+    concordance: float
+    concordance_interval: Interval
+    people: int
+    events: int
+    permutation_p: float | None = None
+    permutation_statistic: float | None = None  # the figure that p is of
+
+
+Figures: TypeAlias = Discrimination | Prediction | Change | Concordance
 
 
 class Performance(Record):
@@ -143,6 +155,7 @@ class ModelStages(Record):
     ages: dict[str, Range] = Field(default_factory=dict)
     found: bool | None = None  # by the permutation test; None without a valid one
     origin: Origin | None = None
+    prognosis: Prognosis | None = None
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
@@ -176,7 +189,17 @@ class ModelStages(Record):
 
     @property
     def can_be_calibrated(self) -> bool:
-        return len(self.patterns) == 1 and isinstance(self.reference, ControlReference)
+        is_referred = isinstance(self.reference, ControlReference)
+        return len(self.patterns) == 1 and is_referred and self.prognosis is None
+
+    @property
+    def has_z(self) -> bool:
+        return isinstance(self.reference, ControlReference) and bool(self.reference.sd)
+
+    @property
+    def is_only_prognostic(self) -> bool:
+        """Its z refers to the people who were followed, and so has no limit of normal."""
+        return self.prognosis is not None and self.prognosis.pattern is None
 
     @property
     def has_score(self) -> bool:

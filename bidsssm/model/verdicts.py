@@ -55,7 +55,7 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
     """With all that is concluded from the scores and the readings."""
     if "abnormal" not in scores:  # every scan was refused
         return scores
-    if isinstance(model.reference, ControlReference):
+    if isinstance(model.reference, ControlReference) and not model.is_only_prognostic:
         scores = _with_verdict_and_band(model, scores)
     scores = scores.copy()
     after_the_reading = scores.columns.tolist().index("explained") + 1

@@ -52,6 +52,9 @@ SCORE_COLUMNS = {
     "provisional": (
         "Whether the result is of a scanner that the model does not know. Calibration removes this."
     ),
+    "risk": "Of the event by the model's horizon, from z and the covariates.",
+    "risk_lower": "Lower end of its 95% interval.",
+    "risk_upper": "Upper end of that interval.",
     "score": "The saved model applied to the scan. For a derivation scan this is in sample.",
     "score_held_out": "The score from folds that left this participant out.",
     "z": "The score in SDs from the reference controls; the held-out one if there is one.",
@@ -205,6 +208,20 @@ def _scores_sidecar(model: FittedModel, scores: pd.DataFrame, sources: list[str]
     return sidecar | {"Sources": sources} | described(scores.columns)
 
 
+def write_model(root: Path, model: FittedModel) -> FittedModel:
+    """Gives the model with its file's checksum. One that would give a person away has no file."""
+    if not model.is_safe_to_send:
+        return model.changed(checksum="")
+    names = Names.of(model.name, model.recipes, model.groups)
+    content = model_bytes(model)
+    model = model.changed(checksum=model_checksum(content))
+    write_bytes(content, root / f"{names.of_group('model')}.zip")
+    write_json(model_sidecar(model), root / f"{names.of_group('model')}.json")
+    if model.known_scans:
+        write_bytes(private_bytes(model), root / private_path(model.name))
+    return model
+
+
 def write_result(
     root: Path,
     model: FittedModel,
@@ -213,15 +230,9 @@ def write_result(
     facts: pd.DataFrame,
     canvas: Canvas | None,
     sources: Sequence[list[str]],
-) -> FittedModel:
-    """Write one analysis's model, scores and mask. `sources` has each scan's BIDS URIs."""
+) -> None:
+    """Write one analysis's scores and mask. `sources` has each scan's BIDS URIs."""
     names = Names.of(model.name, model.recipes, model.groups)
-    if model.is_safe_to_send:
-        content = model_bytes(model)
-        model = model.changed(checksum=model_checksum(content))
-        write_bytes(content, root / f"{names.of_group('model')}.zip")
-        write_json(model_sidecar(model), root / f"{names.of_group('model')}.json")
-        write_bytes(private_bytes(model), root / private_path(model.name))
     every_source = [uri for uris in sources for uri in uris]
     write_described(
         scores, _scores_sidecar(model, scores, every_source), root / names.of_group("scores")
@@ -233,7 +244,6 @@ def write_result(
         write_bytes(nifti_bytes(canvas.mask, canvas.grid), root / f"{names.mask}.nii.gz")
         sidecar = {"Description": "What the analysis used.", "Type": "ROI", "Sources": derived_from}
         write_json(sidecar | names.spatial_reference, root / f"{names.mask}.json")
-    return model
 
 
 def model_sidecar(model: FittedModel) -> dict[str, Any]:
@@ -246,6 +256,7 @@ def model_sidecar(model: FittedModel) -> dict[str, Any]:
         "variant",
         "groups",
         "meanings",
+        "prognosis",
     )
     shown: dict[str, Any] = {
         **dict.fromkeys(

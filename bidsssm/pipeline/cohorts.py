@@ -1,18 +1,15 @@
 """From a table of scans to what each analysis is given: who plays which role, with what data."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import pandas as pd
 
 from bidsssm.core.acquisition import is_pet_or_perfusion
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
-from bidsssm.core.features import Template, VoxelRecipe
+from bidsssm.core.features import VoxelRecipe
 from bidsssm.core.reasons import Reason, reason
-from bidsssm.derivation.associations import ALWAYS_COMPARED
 from bidsssm.derivation.settings import AnalysisSettings, Role, check_sizes
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
@@ -28,15 +25,12 @@ from bidsssm.inputs.features.sources import (
     find_source,
 )
 from bidsssm.inputs.features.table_source import TableSource
-from bidsssm.inputs.features.templates import TemplateSource, template_source, with_own_templates
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.identity import StatedPerson, check_identities
 from bidsssm.inputs.masks_and_atlases import read_masks
 from bidsssm.inputs.meanings import category_meanings, group_meanings
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.site_assignment import (
     acquisition_facts,
-    patients_only,
     recorded,
     settle_sites,
     site_columns,
@@ -46,34 +40,15 @@ from bidsssm.inputs.site_assignment import (
 )
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
-from bidsssm.inputs.timeline import Timeline, against_their_labels
-from bidsssm.methods.registry import Method
+from bidsssm.inputs.timeline import Timeline
 from bidsssm.model.covariates import check_covariates
 from bidsssm.model.rewriting import privacy_warning
 from bidsssm.model.schema import FittedModel, LegacyPattern
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs
+from bidsssm.pipeline.applied_cohort import find_applied
+from bidsssm.pipeline.cohort_facts import check_sexes, read_facts, table_notes
+from bidsssm.pipeline.locked_models import locked_models
 from bidsssm.pipeline.study_file import Study
-
-
-@dataclass(frozen=True)
-class AnalysisInputs:
-    """All that one analysis depends on, but for the seed and the voxels of its scans."""
-
-    name: str
-    method: Method[Any, Any]
-    settings: AnalysisSettings
-    cohort: Cohort
-    sets: list[FeatureSet]
-    origin: FittedModel | LegacyPattern | None  # the existing pattern that it starts from
-    site_records: list[dict[str, str]]  # what is recorded of each scan's scanner
-
-    @property
-    def template_sources(self) -> list[TemplateSource | None]:
-        return [template_source(features, self.cohort) for features in self.sets]
-
-    def with_templates(self, templates: Sequence[Template | None]) -> Self:
-        sets = with_own_templates(self.sets, templates)
-        cohort = replace(self.cohort, recipes=tuple(features.recipe for features in sets))
-        return replace(self, sets=sets, cohort=cohort)
 
 
 class _People(NamedTuple):
@@ -92,7 +67,9 @@ def find_cohorts(table: ScanTable, study: Study) -> list[AnalysisInputs]:
     problems = Problems()
     for name in study.analyses:
         with problems.collect():
-            analyses.append(_find_cohort(name, study, table))
+            is_applied = study.method_of(name).apply and study.analyses[name].locked_models
+            find = find_applied if is_applied else _find_cohort
+            analyses.append(find(name, study, table))
     problems.raise_any()
     cohorts = [analysis.cohort for analysis in analyses]
     named = [name for cohort in cohorts for name in (*cohort.participants, *cohort.left_out)]
@@ -149,7 +126,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         sites = sites.changed(unheeded=unheeded(settings, scans, keys, facts))
 
     notes = [*table.warnings, *people.roster.notes, *family_notes(scans, kinship)]
-    notes += _notes(settings, table, scans, keys, facts)
+    notes += table_notes(settings, table, scans, keys, facts)
     if isinstance(origin, FittedModel) and (warning := privacy_warning(origin)):
         notes.append(warning)
     notes += settings.idle_notes(voxels=isinstance(sets[0].recipe, VoxelRecipe))
@@ -164,6 +141,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         ),
         covariates=covariates,
         time_is_dates=people.roster.time_is_dates,
+        time_unit=people.roster.time_unit,
         sites=sites,
         family_column=listing(kinship) if scans["family"].ne(scans["person"]).any() else None,
         recipes=tuple(features.recipe for features in sets),
@@ -174,7 +152,8 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         meanings=group_meanings(settings, facts),
         category_meanings=category_meanings(people.facts, facts),
     )
-    return AnalysisInputs(name, method, settings, cohort, sets, origin, site_records)
+    locked = locked_models(name, study, table, excluded)
+    return AnalysisInputs(name, method, settings, cohort, sets, origin, site_records, locked)
 
 
 def _people(
@@ -196,8 +175,8 @@ def _people(
     keys = timeline.in_order(keys)
     known = pd.DataFrame()
     with problems.collect():
-        known = _read_facts(settings, keys, facts)
-        _check_sexes(keys, known)
+        known = read_facts(settings, keys, facts)
+        check_sexes(keys, known)
     if not table.chosen.participants:
         excluded.check(problems)
     if not keys:
@@ -240,32 +219,6 @@ def _features(
     return sets, masks, origin
 
 
-def _notes(
-    settings: AnalysisSettings, table: ScanTable, scans: pd.DataFrame, keys: list[Key], facts: Facts
-) -> list[str]:
-    notes = []
-    is_order_given = table.session_order or settings.columns_of(Role.TIME)
-    if not is_order_given and (odd := against_their_labels(keys)):
-        notes.append(
-            "The dates give another order than the sessions' labels, and are followed: "
-            f"{listing(odd, 6)}."
-        )
-    if settings.site_column is None:
-        notes += [
-            f"No control has a value in the column {column}, so the scans are not corrected for "
-            "it. If it names hospitals or scanners, fill it in for the controls too."
-            for column in patients_only(settings, scans, keys, facts)
-        ]
-    return notes
-
-
-def _check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:
-    """A wrong age is a slip that any large cohort has, but another sex is another person."""
-    sexes = facts[[name for name in facts if header_key(str(name)) == "sex"]].to_dict("index")
-    scans = [StatedPerson.of(key, sexes[row]) for row, key in enumerate(keys)]
-    check_identities(scans, Timeline(), "Correct the table, or give each person their own label.")
-
-
 def _check_removal(name: str, settings: AnalysisSettings, scans: pd.DataFrame) -> None:
     deriving = scans[scans["role"] == "derivation"]
     is_case = (deriving["label"] == 1).to_numpy()
@@ -291,22 +244,3 @@ def _keys_with_data(
         empty = set(keys).intersection(*(source.without_values(keys) for source in tables))
         lacking = dict.fromkeys(empty, reason("no_values")) | lacking
     return [key for key in keys if key not in lacking], lacking
-
-
-def _read_facts(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
-    columns: dict[str, pd.Series] = {}
-    problems = Problems()
-    for name in settings.covariates:
-        with problems.collect():
-            columns[name] = facts.values(name, keys)
-    for name in settings.columns_of(Role.CLINICAL, Role.PREDICTED):
-        with problems.collect():
-            columns[name] = facts.numbers(name, keys)
-    taken = [name.lower() for name in (*columns, settings.group_column or "")]
-    for name in ALWAYS_COMPARED:
-        # Nobody asked for these, so neither their absence nor a fault in them stops the run.
-        if name not in taken:
-            with suppress(InputError):
-                columns[name] = facts.values(name, keys)
-    problems.raise_any()
-    return pd.DataFrame(columns, index=range(len(keys)))

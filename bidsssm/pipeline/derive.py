@@ -8,7 +8,8 @@ from bidsssm.derivation.settings import Context
 from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.inputs.features.templates import TemplateSource
 from bidsssm.pipeline import one_analysis
-from bidsssm.pipeline.cohorts import AnalysisInputs
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs
+from bidsssm.pipeline.applied_analysis import applied
 from bidsssm.pipeline.memory import analysis_gb
 from bidsssm.pipeline.steps import Capacity, Executor, Step, Workspace, span
 
@@ -79,7 +80,8 @@ def analysis_steps(
     analyses: Sequence[AnalysisInputs], seed: int, capacity: Capacity
 ) -> list[Derived]:
     """A costly analysis is shared out if there are more workers than such analyses."""
-    costly = [inputs.name for inputs in analyses if inputs.method.is_costly(inputs.cohort)]
+    deriving = [inputs for inputs in analyses if not inputs.is_applied]
+    costly = [inputs.name for inputs in deriving if inputs.method.is_costly(inputs.cohort)]
     blocks = capacity.processes if len(costly) < capacity.processes else 1
     if capacity.is_cluster:
         blocks = max(capacity.processes, _BLOCKS_ON_A_CLUSTER)
@@ -87,12 +89,12 @@ def analysis_steps(
     for inputs in analyses:
         recipes = inputs.cohort.recipes
         has_voxels = any(isinstance(recipe, VoxelRecipe) for recipe in recipes)
-        context = Context(inputs.name, seed, compared=len(analyses) > 1, origin=inputs.origin)
+        context = Context(inputs.name, seed, compared=len(deriving) > 1, origin=inputs.origin)
         step = Step(
-            f"Derive and validate {inputs.name}",
-            _analyse,
+            f"{'Analyse' if inputs.is_applied else 'Derive and validate'} {inputs.name}",
+            _apply if inputs.is_applied else _analyse,
             (inputs, context),
-            scans=tuple(job for features in inputs.sets for job in features.jobs),
+            scans=inputs.jobs,
             memory_gb=analysis_gb(recipes, len(inputs.cohort.scans)),
             threads=_threads(len(analyses), capacity) if has_voxels else 1,
         )
@@ -146,6 +148,10 @@ def _plan(workspace: Workspace, inputs: AnalysisInputs, context: Context) -> Non
 def _resample(workspace: Workspace, name: str, number: int, count: int) -> None:
     loops = workspace.upstream[0].load("loops")
     workspace.results.save("block", one_analysis.run_block(name, loops, number, count))
+
+
+def _apply(workspace: Workspace, inputs: AnalysisInputs, context: Context) -> None:
+    workspace.results.save("analysis", applied(inputs, context, workspace.store))
 
 
 def _analyse(workspace: Workspace, inputs: AnalysisInputs, context: Context) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tomli_w
 
@@ -13,10 +13,17 @@ from bidsssm.core.figure_style import FigureStyle
 from bidsssm.derivation.comparison import compare
 from bidsssm.inputs.features.feature_set import FeatureSet, uris_by_scan
 from bidsssm.model.file import unsafe_model
+from bidsssm.model.schema import FittedModel
 from bidsssm.outputs.job_folder import Job
 from bidsssm.outputs.naming import Names
 from bidsssm.outputs.publishing import publish_group
-from bidsssm.outputs.writer import model_sidecar, write_bytes, write_descriptions, write_result
+from bidsssm.outputs.writer import (
+    model_sidecar,
+    write_bytes,
+    write_descriptions,
+    write_model,
+    write_result,
+)
 from bidsssm.pipeline.derive import Derived
 from bidsssm.pipeline.memory import DRAWING_GB, images_gb
 from bidsssm.pipeline.normalised_scans import native_jobs, write_normalised
@@ -56,9 +63,9 @@ def output_steps(study: Study, derived: Sequence[Derived]) -> list[Step]:
         )
         for analysis in derived
     ]
-    if len(derived) > 1:
-        seed = study.general.seed
-        comparing = Step("Compare the analyses", _compare, (seed,), tuple(reported.values()))
+    compared = tuple(analysis.step for analysis in derived if not analysis.inputs.is_applied)
+    if len(compared) > 1:
+        comparing = Step("Compare the analyses", _compare, (study.general.seed,), compared)
         writing.append(comparing)
         reported[COMPARISON] = comparing
     # The figures of a single analysis are shared between two workers.
@@ -76,18 +83,29 @@ def output_steps(study: Study, derived: Sequence[Derived]) -> list[Step]:
 def _write(workspace: Workspace, sets: list[FeatureSet]) -> None:
     analysis: FinishedAnalysis = workspace.upstream[0].load("analysis")
     root = workspace.results.files
-    model = write_result(
+    model = write_model(root, analysis.model) if analysis.has_new_model else analysis.model
+    sources = uris_by_scan(sets)
+    sources += [[] for _ in range(len(analysis.scores) - len(sources))]  # of refused scans
+    write_result(
         root,
-        analysis.model,
+        model,
         scores=analysis.scores,
         facts=analysis.facts,
         canvas=analysis.canvas,
-        sources=uris_by_scan(sets),
+        sources=sources,
     )
     names = Names.of(model.name, model.recipes, model.groups)
     write_sections(root, names, analysis.report.sections, analysis.canvas)
     write_normalised(root, sets, analysis.scores, workspace.store)
-    workspace.results.save("sidecar", model_sidecar(model))
+    workspace.results.save("sidecar", sidecar_of(analysis, model))
+
+
+def sidecar_of(analysis: FinishedAnalysis, model: FittedModel) -> dict[str, Any]:
+    """What the report says of the model. A locked one's performance is not this analysis's."""
+    sidecar = model_sidecar(model)
+    if analysis.has_new_model:
+        return sidecar
+    return {key: sidecar[key] for key in ("Name", "Method", "Checksum")}
 
 
 def _compare(workspace: Workspace, seed: int) -> None:

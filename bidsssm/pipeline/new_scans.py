@@ -47,6 +47,7 @@ class NewScans:
     facts: pd.DataFrame
     refused: dict[Key, QcResult]
     timeline: Timeline
+    sidecars: list[dict[str, str]]  # what each scan's says of it
 
     @property
     def people(self) -> list[str]:
@@ -64,14 +65,22 @@ class NewScans:
         return replace(self, sets=sets)
 
     def of(self, people: Collection[str]) -> "NewScans":
-        rows = [row for row, key in enumerate(self.keys) if key[0] in people]
-        return NewScans(
-            model=self.model,
-            keys=[self.keys[row] for row in rows],
-            sets=[features.subset(rows) for features in self.sets],
-            facts=self.facts.iloc[rows].reset_index(drop=True),
+        return replace(
+            self.with_keys([key for key in self.keys if key[0] in people]),
             refused={key: qc for key, qc in self.refused.items() if key[0] in people},
             timeline=self.timeline.of_people(people),
+        )
+
+    def with_keys(self, keys: list[Key]) -> "NewScans":
+        """Of these scans, in this order."""
+        row_of = {key: row for row, key in enumerate(self.keys)}
+        rows = [row_of[key] for key in keys]
+        return replace(
+            self,
+            keys=keys,
+            sets=[features.subset(rows) for features in self.sets],
+            facts=self.facts.iloc[rows].reset_index(drop=True),
+            sidecars=[self.sidecars[row] for row in rows],
         )
 
 
@@ -79,9 +88,9 @@ def find_new_scans(
     table: ScanTable,
     model: FittedModel,
     choice: FileChoice | None = None,
-    exclude: Sequence[str] = (),
+    excluded: Exclusions | None = None,
 ) -> NewScans:
-    excluded = Exclusions(exclude)
+    excluded = excluded or Exclusions(())
     problems = Problems()
     sources = []
     for recipe in model.used_recipes:
@@ -111,7 +120,7 @@ def find_new_scans(
         **site_facts(model.sites, site_records),
         **acquisition_facts(keys, table.facts, site_records, sidecars, timeline),
     )
-    return NewScans(model, keys, sets, facts, refused, timeline)
+    return NewScans(model, keys, sets, facts, refused, timeline, sidecars)
 
 
 def with_window(model: FittedModel, window: Sequence[float] | None, where: object) -> FittedModel:
@@ -135,7 +144,7 @@ def with_window(model: FittedModel, window: Sequence[float] | None, where: objec
 
 def _read_facts(model: FittedModel, keys: list[Key], facts: Facts) -> pd.DataFrame:
     """Those that the model reads, where the tables have them, and those that a page shows."""
-    wanted = dict(model.covariates)
+    wanted = (model.prognosis.levels if model.prognosis else {}) | model.covariates
     if isinstance(model.reference, OutcomeReference):
         wanted[model.reference.column] = ()
     columns = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -17,7 +17,8 @@ from bidsssm.estimators.types import CannotFitError, NotConvergedError
 from bidsssm.images.preparation import ScanStore
 from bidsssm.methods.registry import Plan
 from bidsssm.model.schema import FittedModel
-from bidsssm.pipeline.cohorts import AnalysisInputs
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs
+from bidsssm.pipeline.score import scored_scans
 from bidsssm.pipeline.screening import screened
 from bidsssm.report.parts import ReportPart
 from bidsssm.report.sections.common import copy_warnings, selection_part, set_aside_warnings
@@ -41,6 +42,7 @@ class FinishedAnalysis:
     canvas: Canvas | None
     report: ReportPart
     comparable: Comparable | None  # if its study has other analyses
+    has_new_model: bool = True  # else `model` is a locked one, under the analysis's name
 
 
 def plan(inputs: AnalysisInputs, context: Context, store: ScanStore) -> PlannedAnalysis:
@@ -50,21 +52,25 @@ def plan(inputs: AnalysisInputs, context: Context, store: ScanStore) -> PlannedA
     if isinstance(settings, CvSettings):
         settings = settings.with_repeats(len(set(cohort.families[cohort.deriving])))
     settings = settings.for_size(len(set(cohort.participants[cohort.deriving])), data.space.size)
-    with _explained(inputs.name):
+    locked = [each.scores_of(cohort, scored_scans(each.scans, store)) for each in inputs.locked]
+    context = replace(context, locked=tuple(locked))
+    assert inputs.method.plan is not None
+    with explained(inputs.name):
         return PlannedAnalysis(settings, inputs.method.plan(settings, cohort, data, context))
 
 
 def run_block(name: str, loops: Sequence[Loop[Any]], number: int = 0, count: int = 1) -> Block:
     """One of `count` equal parts of the resampling of the analysis `name`."""
-    with _explained(name):
+    with explained(name):
         return blocks.run_block(loops, number, count)
 
 
 def finish(
     inputs: AnalysisInputs, context: Context, planned: PlannedAnalysis, done: Iterable[Block]
 ) -> FinishedAnalysis:
-    with _explained(inputs.name):
+    with explained(inputs.name):
         result = planned.plan.finish(LoopResults(done))
+    assert inputs.method.describe is not None
     return FinishedAnalysis(
         model=result.model,
         scores=result.scores,
@@ -77,11 +83,13 @@ def finish(
 
 def check_tables(inputs: AnalysisInputs) -> list[str]:
     """What `plan` would refuse or warn of, in features that need no image to be read."""
+    if inputs.is_applied:
+        return []
     cohort, data = screened(inputs, ScanStore())
     settings = inputs.settings
     selection: Selection = None
     if settings.is_of_measures(cohort):
-        with _explained(inputs.name):
+        with explained(inputs.name):
             data, selection = usable_columns(cohort, data)
     elif isinstance(settings, Masked):
         data, selection = choose_columns(settings, cohort, data)
@@ -92,7 +100,7 @@ def check_tables(inputs: AnalysisInputs) -> list[str]:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     try:
         yield
     except NotConvergedError as error:

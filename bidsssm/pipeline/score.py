@@ -13,6 +13,7 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
 from bidsssm.model.reading.comparisons import Comparison, compare_scans
 from bidsssm.model.recognition import recognise
+from bidsssm.model.risk_columns import with_risks
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import partly_in_sample, score_scans
 from bidsssm.model.status import qc_columns, with_doubt
@@ -74,10 +75,10 @@ def scoring_steps(by_model: Sequence[NewScans], people_per_step: int | None) -> 
 
 
 def _score(workspace: Workspace, by_model: list[NewScans]) -> None:
-    workspace.results.save("scored", [_scored(scans, workspace.store) for scans in by_model])
+    workspace.results.save("scored", [scored_scans(scans, workspace.store) for scans in by_model])
 
 
-def _scored(scans: NewScans, store: ScanStore) -> ScoredScans:
+def scored_scans(scans: NewScans, store: ScanStore) -> ScoredScans:
     model = scans.model
     data = None
     rows = []
@@ -90,7 +91,8 @@ def _scored(scans: NewScans, store: ScanStore) -> ScoredScans:
         rows.append(refused.assign(role="prospective", is_held_out=False, provisional=False))
     identity = pd.DataFrame([*scans.keys, *scans.refused], columns=["participant_id", "session_id"])
     scores = pd.concat([identity.assign(group=np.nan), pd.concat(rows, ignore_index=True)], axis=1)
-    scores = flag_follow_ups(model, with_verdicts(model, scores))
+    scores = with_risks(model, with_verdicts(model, scores), scans.facts)
+    scores = flag_follow_ups(model, scores)
     return ScoredScans(scans, scores, data)
 
 

@@ -16,7 +16,7 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.inputs.features.assembly import assemble
 from bidsssm.inputs.site_assignment import settle_sites, site_facts
 from bidsssm.model.covariates import check_covariates, usable_controls
-from bidsssm.pipeline.cohorts import AnalysisInputs
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs
 
 
 def screened(inputs: AnalysisInputs, store: ScanStore) -> tuple[Cohort, Measurements]:

@@ -35,6 +35,7 @@ _CHANGES_SINCE_FORMAT_2 = (
     "scans are realigned to the mean image alone",
     "patterns of PET and perfusion images are scored robustly (`robust = false` turns that off)",
 )
+_ADD_THE_KEY = "Add it; docs/study-file.md has every key."
 Parsed = TypeVar("Parsed", bound=Settings)
 
 
@@ -47,7 +48,7 @@ class StudySettings(Settings):
     session_order: OneOrMore[Label] = ()
     exclude: OneOrMore[Label] = ()
     figures: FigureStyle = Field(default_factory=FigureStyle)
-    features: dict[str, dict[str, Any]] = Field(min_length=1)
+    features: dict[str, dict[str, Any]] = Field(default_factory=dict)
     analyses: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -160,6 +161,8 @@ def parse_study(
             raise _explained(error, kind, place) from None
 
     general = parse(StudySettings, content, where)
+    if not (general.features or general.analyses):
+        raise refusal(where, "needs `features`", _ADD_THE_KEY, ExitCode.USAGE)
     features = {}
     for name, values in general.features.items():
         with problems.collect():
@@ -244,9 +247,7 @@ def _explained(error: ValidationError, kind: type[Settings], where: str) -> Inpu
                 ExitCode.USAGE,
             )
         elif detail["type"] == "missing" and len(detail["loc"]) == 1:
-            problems.add(
-                where, f"needs `{key}`", "Add it; docs/study-file.md has every key.", ExitCode.USAGE
-            )
+            problems.add(where, f"needs `{key}`", _ADD_THE_KEY, ExitCode.USAGE)
         else:
             subject = f"`{key}` = {detail['input']!r}: " if key else ""
             faults.setdefault(subject, []).append(message.replace("tuple", "list"))

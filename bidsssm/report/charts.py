@@ -26,6 +26,7 @@ from bidsssm.report.parts import (
     RankingPanel,
     RocPanel,
     StripPanel,
+    SurvivalPanel,
 )
 
 STYLE: dict[Any, Any] = {
@@ -77,6 +78,8 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
     match panel:
         case LinePanel():
             _line(axes, panel, frame)
+        case SurvivalPanel():
+            _survival(axes, panel, frame)
         case RocPanel():
             _roc(axes, panel, frame)
         case PointPanel():
@@ -104,6 +107,8 @@ def _height(panel: Panel) -> float:
             return 0.8 + 0.19 * len(_rows(panel))
         case BarPanel():
             return 2.8
+        case SurvivalPanel():
+            return 4.3
         case RocPanel():
             return 3.5
     return 2.8 if panel.muted else 3.5
@@ -147,6 +152,22 @@ def _line(axes: Axes, panel: LinePanel, frame: pd.DataFrame) -> None:
     _x_lines(axes, panel.x_lines)
 
 
+def _survival(axes: Axes, panel: SurvivalPanel, frame: pd.DataFrame) -> None:
+    counts = panel.at_risk.frame
+    below = ("data", "axes fraction")
+    axes.annotate("At risk", (0, 0), (-22, -42), "axes fraction", ha="right", **_NOTE)
+    for row, (group, colour) in enumerate(_colours(panel).items()):
+        part = frame[frame[panel.by] == group]
+        axes.step(part[panel.x], part[panel.y], where="post", color=colour, linewidth=1.6)
+        lower, upper = (part[end] for end in panel.band)
+        axes.fill_between(part[panel.x], lower, upper, step="post", color=colour, alpha=0.12, lw=0)
+        its = counts[counts[panel.by] == group]
+        for time, count in zip(its[panel.x], its["at_risk"], strict=True):
+            style: dict[str, Any] = _NOTE | {"color": colour, "ha": "center"}
+            axes.annotate(str(count), (time, 0), (0, -42 - 12 * row), below, **style)
+    axes.set(xticks=counts[panel.x].unique(), ylim=(0, 1.02), xlim=(0, None))
+
+
 def _roc(axes: Axes, panel: RocPanel, frame: pd.DataFrame) -> None:
     for part, colour in reversed(list(_series(panel, frame))):
         axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6, clip_on=False)
@@ -186,6 +207,9 @@ def _points(axes: Axes, panel: PointPanel, frame: pd.DataFrame) -> None:
         x = part[panel.x].to_numpy(dtype=float)
         y = part[panel.y].to_numpy(dtype=float)
         axes.plot(x, y, "o", color=colour, alpha=0.8, **_dots(len(frame)))
+        if panel.y_range:
+            lower, upper = panel.y_range
+            axes.vlines(x, part[lower], part[upper], color=colour, linewidth=1)
         if panel.fit and len(x) > 2 and np.ptp(x) > 0:
             ends = np.array([x.min(), x.max()])
             axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=colour, linewidth=1.2)
@@ -322,7 +346,7 @@ def _legend(axes: Axes, panel: Panel, colours: dict[Any, str]) -> None:
     marker = "s"
     place: dict[str, Any] = {"loc": "best"}
     match panel:
-        case LinePanel():
+        case LinePanel() | SurvivalPanel():
             marker = ""
         case RocPanel():
             marker = ""

@@ -14,6 +14,7 @@ def group_name(model: ModelStages | Cohort, group: str) -> str:
 
 def pattern_name(model: FittedModel) -> str:
     noun = "pattern" if model.is_pattern else "score"
+    name = (model.prognosis and model.prognosis.pattern) or model.name
     if len(model.groups) == 2 and (disease := model.meanings.get(model.groups[1])):
-        return f"the {disease} {noun} ({model.name})"
-    return f"the {noun} {model.name}" if model.name != noun else f"the {noun}"
+        return f"the {disease} {noun} ({name})"
+    return f"the {noun} {name}" if name != noun else f"the {noun}"

@@ -78,6 +78,10 @@ class Chapter:
     def description(self) -> str:
         if not self.model:
             return "Comparison of the analyses"
+        if "Groups" not in self.model:
+            return f"{self.model['Method']}: with a locked model"
+        if prognosis := self.model.get("Prognosis"):
+            return f"{self.model['Method']}: time to {prognosis['Event']}"
         meanings = self.model.get("Meanings", {})
         controls, *cases = (meanings.get(group, group) for group in self.model["Groups"])
         groups = f"{', '.join(cases)} against {controls}" if cases else controls

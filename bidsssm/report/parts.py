@@ -75,6 +75,14 @@ class LinePanel(_Axes):
     x_lines: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
+class SurvivalPanel(_Axes):
+    """Kaplan-Meier curves, over the numbers at risk."""
+
+    band: tuple[str, str]
+    at_risk: ResultTable  # with the columns x, `by` and "at_risk"
+
+
 @dataclass(frozen=True)
 class RocPanel(_Axes):
     """ROC curves in a square, over the line of chance."""
@@ -88,6 +96,7 @@ class PointPanel(_Axes):
     diagonal: bool = False  # with the line on which y equals x
     backdrop: ResultTable | None = None  # x, y and `by` on a full grid, shaded behind the points
     y_lines: dict[str, float] = field(default_factory=dict)
+    y_range: tuple[str, str] | None = None  # the columns of the ends of each point's bar
     log_x: bool = False
     log_y: bool = False
 
@@ -121,7 +130,14 @@ class PathPanel(_Axes):
 
 
 Panel: TypeAlias = (
-    LinePanel | RocPanel | PointPanel | BarPanel | RankingPanel | StripPanel | PathPanel
+    LinePanel
+    | SurvivalPanel
+    | RocPanel
+    | PointPanel
+    | BarPanel
+    | RankingPanel
+    | StripPanel
+    | PathPanel
 )
 
 
@@ -245,6 +261,8 @@ def _sources(block: Block) -> Iterator[ResultTable | ResultMap]:
                 yield panel.table
                 if isinstance(panel, PointPanel) and panel.backdrop:
                     yield panel.backdrop
+                if isinstance(panel, SurvivalPanel):
+                    yield panel.at_risk
         case ScoreRanges() | Contributions():
             yield block.table
         case BrainMap():

@@ -128,6 +128,11 @@ class Target:
         classes = np.unique(self.values[self.fitted])[1:]
         return np.equal.outer(self.values, classes).astype(float)
 
+    @property
+    def as_one_number(self) -> Floats:
+        """(n,) the truth, for a map of where the features go with it."""
+        return self.predictors[:, 0]
+
     def split(self, n_folds: int | None, repeats: int, seed: int) -> Ints:
         """(repeats, n) folds. With no number given, small cohorts leave one family out."""
         families = self.families[self.fitted]

@@ -3,13 +3,14 @@
 from functools import partial
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.inputs.readers.needs import Needs
 from bidsssm.model.file import PRIVATE
 from bidsssm.outputs.job_folder import open_job
 from bidsssm.outputs.publishing import GROUP, displaced_analyses
-from bidsssm.pipeline.cohorts import AnalysisInputs, find_cohorts
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs
+from bidsssm.pipeline.cohorts import find_cohorts
 from bidsssm.pipeline.derive import analysis_steps, derive, template_steps
 from bidsssm.pipeline.group_outputs import output_steps, publish_derivation
+from bidsssm.pipeline.locked_models import needs_of
 from bidsssm.pipeline.one_analysis import check_tables
 from bidsssm.pipeline.run_record import RunRecord
 from bidsssm.pipeline.steps import Capacity, Step, in_order
@@ -37,7 +38,7 @@ def run_group(request: Request, progress: Progress) -> list[LogLine]:
     with problems.collect():
         record.check_destinations(request.resources.work_dir)
     with problems.collect():
-        table = scans_of(request, study, dataset, Needs.of_features(study.used_features))
+        table = scans_of(request, study, dataset, needs_of(study))
         analyses = find_cohorts(table, study)
     problems.raise_any()
     if request.dry_run:

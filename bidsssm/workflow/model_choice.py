@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, listing, refusal
 from bidsssm.core.features import TemplateRecipe
+from bidsssm.inputs.exclusions import Exclusions
 from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.model.file import find_models, read_model
@@ -74,7 +75,7 @@ def scans_by_model(
     absent = Problems()
     for model in models:
         try:
-            by_model.append(find_new_scans(table, model, choice, exclude))
+            by_model.append(find_new_scans(table, model, choice, Exclusions(exclude)))
         except InputError as error:
             lacks_data = all(problem.code in _ABSENT for problem in error.problems)
             if lacks_data and are_from_a_folder:

@@ -49,3 +49,10 @@ class Needs:
             else:
                 needs.files = True
         return needs
+
+    def joined(self, other: "Needs") -> "Needs":
+        return Needs(
+            self.files or other.files,
+            list(dict.fromkeys(self.tables + other.tables)),
+            list(dict.fromkeys(self.freesurfer + other.freesurfer)),
+        )

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.features import (
     FileRecipe,
     FreeSurferRecipe,
@@ -25,20 +25,12 @@ from bidsssm.images.preparation import resample
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, OF_BLOOD_FLOW, tracer_key
 from bidsssm.inputs.masks_and_atlases import read_mask
 from bidsssm.methods.calibrate.settings import CalibrateSettings
-from bidsssm.model.file import find_models, read_model
+from bidsssm.model.file import only_model, read_model
 from bidsssm.model.schema import FittedModel, LegacyPattern
 
 
-def _model_file(settings: CalibrateSettings) -> Path:
-    paths = find_models([Path(settings.model or "")])
-    if len(paths) > 1:
-        cause = f"holds several models: {listing(paths)}"
-        raise refusal(settings.model, cause, "Name one file.", ExitCode.USAGE)
-    return paths[0]
-
-
 def origin_site_columns(settings: CalibrateSettings) -> list[str]:
-    return read_model(_model_file(settings)).sites.columns if settings.model else []
+    return read_model(only_model(Path(settings.model))).sites.columns if settings.model else []
 
 
 def read_origin(
@@ -52,7 +44,7 @@ def read_origin(
             )
         legacy = _read_legacy(settings)
         return legacy, local.changed(grid=legacy.space.grid)
-    path = _model_file(settings)
+    path = only_model(Path(settings.model or ""))
     model = read_model(path)
     if not model.can_be_calibrated:
         cause = (

@@ -25,7 +25,9 @@ class OutcomePlan(RegressionPlan):
             outcome = settings.outcome.casefold()
             others = np.array([name.casefold() != outcome for name in everything.space.names])
             everything = everything.within(everything.space.subset(others))
-        super().__init__(settings, cohort, everything, context, Outcome.of(cohort))
+        super().__init__(
+            settings, cohort, everything, context, Outcome.of(cohort), settings.learner
+        )
         self.settings = settings
         self.context = context
 

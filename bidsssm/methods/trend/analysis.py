@@ -30,7 +30,7 @@ class TrendPlan(RegressionPlan):
     def __init__(
         self, settings: TrendSettings, cohort: Cohort, everything: Measurements, context: Context
     ) -> None:
-        super().__init__(settings, cohort, everything, context, Visits.of(cohort))
+        super().__init__(settings, cohort, everything, context, Visits.of(cohort), settings.learner)
         self.settings = settings
         self.context = context
 

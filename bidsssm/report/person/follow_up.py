@@ -75,7 +75,7 @@ def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
 def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) -> ResultTable:
     changes = followed(model, sessions)
     frame = changes.filter(
-        regex=r"^(session_id|scan_date|status|verdict|z|z_lower|z_upper|z_adjusted|predicted|probability.*|decision)$"
+        regex=r"^(session_id|scan_date|status|verdict|z|z_lower|z_upper|z_adjusted|risk|predicted|probability.*|decision)$"
     )
     frame = frame[sorted(frame.columns, key=lambda name: name not in ("session_id", "scan_date"))]
     marks = [is_provisional(row) for _, row in sessions.iterrows()]
@@ -111,7 +111,9 @@ def trajectory(results: list[tuple[FittedModel, pd.DataFrame]]) -> Chart | None:
         "z",
         by="model",
         path="model",
-        y_lines={limit_name(lead): float(limit.iloc[-1])} if len(limit) else {},
+        y_lines={limit_name(lead): float(limit.iloc[-1])}
+        if len(limit) and not lead.is_only_prognostic
+        else {},
     )
     return Chart(
         "Follow-up",

@@ -18,6 +18,7 @@ from bidsssm.report.person.measures import is_beyond, measures_sentence
 from bidsssm.report.person.pattern_score import expression
 from bidsssm.report.person.prediction import prediction
 from bidsssm.report.person.result import Answer, PersonResult
+from bidsssm.report.person.risk import risk
 from bidsssm.report.wording import capitalised, joined
 
 _A_PART = 0.3
@@ -33,6 +34,8 @@ def answer_of(result: PersonResult) -> Answer:
         return Answer([], "no score")
     if isinstance(decision, DifferentialDecision):
         answer = diagnosis(result, decision)
+    elif result.model.prognosis:
+        answer = risk(result, result.model.prognosis)
     else:
         answer = prediction(result) if "predicted" in result.row else expression(result)
     lead, *sentences = answer.sentences

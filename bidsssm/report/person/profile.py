@@ -21,7 +21,7 @@ def profile_rows(result: PersonResult) -> list[dict[str, Any]]:
     model = result.model
     if isinstance(model.reference, ClassReference):
         return _disease_rows(result, model.reference)
-    if not result.has_z:
+    if not result.has_z or model.is_only_prognostic:
         return []
     controls = model.groups[0]
     by_group = result.quantiles or {controls: (np.nan,) * len(_QUANTILE_COLUMNS)}

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bidsssm.model.prognosis import RISK_COLUMNS, Prognosis
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import (
     ControlReference,
@@ -31,7 +32,11 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
     if model.adjustment:
         adjusted = f"adjusted z = {row['z_adjusted']:.2f} (limit {row['z_adjusted_limit']:.2f})"
         results.append("no adjusted z" if np.isnan(row["z_adjusted"]) else adjusted)
-    if reference and reference.sd:
+    if model.prognosis:
+        results.insert(0, _risk_text(model.prognosis, row))
+    if model.is_only_prognostic:
+        results.append(f"z = {row['z']:.2f}")
+    elif reference and reference.sd:
         limit = row.get("normal_limit", reference.normal_limit)
         results.append(f"z = {row['z']:.2f} ({limit_name(model)} {limit:.2f})")
     if row.get("band") == BORDERLINE:
@@ -51,6 +56,13 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
     if model.has_score and model.found is None and not model.sites.confounded:
         doubt += "; the model is untested"
     return f"{who}, {model.name}: {result}{doubt}"
+
+
+def _risk_text(prognosis: Prognosis, row: pd.Series) -> str:
+    if pd.isna(row["risk"]):
+        return "no risk can be given"
+    chance, lower, upper = (chance_text(row[column]) for column in RISK_COLUMNS)
+    return f"risk of {prognosis.event} within {prognosis.period} {chance} ({lower} to {upper})"
 
 
 def _reading_text(model: FittedModel, row: pd.Series) -> str:

@@ -58,7 +58,9 @@ def _origin(result: PersonResult) -> str:
     model = result.model
     reference = model.reference
     name = f"{model.name} (method {model.method})"
-    if model.origin:
+    if model.prognosis and model.prognosis.pattern:
+        name += f", which uses the pattern {model.prognosis.pattern},"
+    elif model.origin:
         name += f", which is calibrated from {model.origin.name},"
     if not isinstance(reference, ControlReference):
         source = f" from the people of “{model.site}”" if model.site else ""
@@ -68,12 +70,14 @@ def _origin(result: PersonResult) -> str:
     who = "controls" if len(model.groups) > 1 or model.origin else "people"
     if model.groups[0] in model.meanings or len(model.groups) > 1:
         who += f" ({group_name(model, model.groups[0])})"
-    share = "5%" if reference.held_out else "5% or more"
-    return (
+    sentence = (
         f"{name} gives z in standard deviations from {(at_site or reference).count} {who} of "
-        f"“{site if at_site else reference.site}”{_ages(model, site)}. {share} of such people "
-        "exceed the limit."
+        f"“{site if at_site else reference.site}”{_ages(model, site)}."
     )
+    if model.is_only_prognostic:
+        return sentence
+    share = "5%" if reference.held_out else "5% or more"
+    return f"{sentence} {share} of such people exceed the limit."
 
 
 def _ages(model: FittedModel, site: str) -> str:
@@ -95,5 +99,10 @@ def _scanner_caveat(result: PersonResult) -> list[str]:
 def _track_record(model: FittedModel) -> list[str]:
     performance = model.performance
     where = {"in cross-validation": performance.held_out, "in new people": performance.prospective}
+    if model.prognosis and model.prognosis.pattern:
+        where = {
+            "in the people who were followed": performance.held_out,
+            "in others": performance.prospective,
+        }
     figures = [f"{figure_text(each)} {name}" for name, each in where.items() if each]
     return [f"Its performance: {joined(figures)}."] if figures else []

@@ -8,12 +8,20 @@ import pandas as pd
 from bidsssm.core.errors import listing
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.stability import SIMILAR_PATTERN
-from bidsssm.model.schema import Change, Discrimination, Figures, FittedModel, Prediction
+from bidsssm.model.schema import (
+    Change,
+    Concordance,
+    Discrimination,
+    Figures,
+    FittedModel,
+    Prediction,
+)
 from bidsssm.model.stages import OutcomeReference
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import Block, Chart, PointPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, permutation_text, with_interval
 from bidsssm.validation.cross_validation import MOST_RESAMPLED
+from bidsssm.validation.event_target import EventTimes
 from bidsssm.validation.folds import QUICK_FOLDS
 from bidsssm.validation.outcome_target import Outcome
 from bidsssm.validation.permutation import PermutationTest
@@ -25,6 +33,10 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
         case Prediction():
             beyond = " beyond the covariates" if is_adjusted else ""
             return f"Q² of {with_interval(figures.q2, figures.q2_interval)}{beyond}"
+        case Concordance():
+            return (
+                f"concordance of {with_interval(figures.concordance, figures.concordance_interval)}"
+            )
         case Discrimination(within_person=None):
             kind = "adjusted AUC" if is_adjusted else "AUC"
             if figures.per_class:
@@ -39,6 +51,8 @@ def claim_of(model: FittedModel) -> str:
     """Completes "the pattern ..."."""
     if isinstance(model.reference, OutcomeReference):
         return f"predicts {model.reference.column}"
+    if model.prognosis:
+        return f"predicts the time to {model.prognosis.event}"
     if len(model.groups) == 1:
         return "rises over the visits"
     controls, *cases = (group_name(model, group) for group in model.groups)
@@ -65,6 +79,11 @@ def standing(model: FittedModel) -> str | None:
         return (
             f"{model.name} gives no verdict: the patients score lower than the controls, so the "
             "pattern's sign looks reversed. Check that, and which group is `case`."
+        )
+    if model.found is False and model.prognosis and model.prognosis.pattern:
+        return (
+            f"{model.name} gives no verdict: it has not been shown that the z of "
+            f"{model.prognosis.pattern} {claim_of(model)}."
         )
     if model.found is False:
         return (
@@ -119,6 +138,9 @@ def _tested_figure(result: AnalysisResult[Any], shown: Figures, test: Permutatio
     if isinstance(shown, Prediction):
         value = result.sites.q2.within_sites if result.sites and result.sites.q2 else shown.q2
         tested = f"a Q² of {test.tested:z.2f}"
+    elif isinstance(shown, Concordance):
+        value = shown.concordance
+        tested = f"a concordance of {test.tested:.2f}"
     elif isinstance(shown, Discrimination) and shown.within_person is None:
         value = shown.auc
         tested = f"an AUC of {test.tested:.2f}"
@@ -157,7 +179,7 @@ def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], li
 
 def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> list[str]:
     target = result.fit.target
-    what = "the labels"
+    what = "the times and events" if isinstance(target, EventTimes) else "the labels"
     if target.covariates is not None:
         what = "the residuals from the covariates [@Freedman1983]"
     if target.within_person:
@@ -189,6 +211,8 @@ def _null_table(result: AnalysisResult[Any], test: PermutationTest) -> ResultTab
         name = "right_way"
     elif isinstance(result.fit.target, Outcome):
         name = "q2"
+    elif isinstance(result.fit.target, EventTimes):
+        name = "concordance"
     else:
         name = "auc"
     frame = pd.DataFrame({"permutation": np.arange(1, len(test.null) + 1), name: test.null})

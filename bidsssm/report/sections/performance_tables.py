@@ -67,7 +67,7 @@ def performance_table(
     words = []
     for name, result in rows.items():
         row: dict[str, object] = {first: name} | result.model_dump(
-            include={"cases", "controls", "people"}
+            include={"cases", "controls", "people", "events"}
         )
         worded = dict(row)
         for measure, (value, lower, upper) in _with_intervals(result).items():

@@ -3,7 +3,11 @@
 from typing import Any
 
 from bidsssm.derivation.build_model import AnalysisResult
-from bidsssm.derivation.regression_pattern import RegressionDetails, RegressionSettings
+from bidsssm.derivation.regression_pattern import (
+    RegressionDetails,
+    RegressionSettings,
+    UngroupedSettings,
+)
 from bidsssm.model.stages import ProfileStage
 from bidsssm.report.parts import Block, Chart, ReportPart, ResultTable, Section, section_of
 from bidsssm.report.sections.headline import headline, testing_part
@@ -18,7 +22,7 @@ from bidsssm.report.wording import joined
 
 
 def regression_findings(
-    result: AnalysisResult[Any], settings: RegressionSettings, chart: Chart
+    result: AnalysisResult[Any], settings: UngroupedSettings, chart: Chart
 ) -> ReportPart:
     how = (
         f"{split_text(result.fit)}, with the PCA and the choice or shrinkage of components learnt "
@@ -51,6 +55,12 @@ def regression_part(
             f"by least squares on {joined(f'PC{number}' for number in used)} (component rule: "
             f"{settings.components})"
         )
+    return components_part(result, f"{what} {choice}")
+
+
+def components_part(result: AnalysisResult[Any], how: str) -> ReportPart:
+    """`how` is the clause that says how the pattern was fitted."""
+    details: RegressionDetails = result.details
     stage = result.model.preparation
     prepared = "The measures were standardised"
     if isinstance(stage, ProfileStage):
@@ -63,7 +73,7 @@ def regression_part(
         10,
     )
     return (
-        ReportPart(methods=[f"{prepared}, and {what} {choice}."])
+        ReportPart(methods=[f"{prepared}, and {how}."])
         + pattern_part(result)
         + stability_part(details.stability, result)
         + section_of("Components", [table])

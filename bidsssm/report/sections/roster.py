@@ -17,7 +17,8 @@ def roster_lines(name: str, cohort: Cohort, *, whole: bool = False) -> list[LogL
     people = deriving.drop_duplicates(["person", "label"])
     sizes = np.bincount(people["label"], minlength=len(cohort.groups))
     groups = ", ".join(map(so_many, sizes, cohort.groups))
-    texts = [f"{name}: derived from {groups}; {(~cohort.deriving).sum()} more scans to score"]
+    what = f"the z of {cohort.tested} in" if cohort.tested else "derived from"
+    texts = [f"{name}: {what} {groups}; {(~cohort.deriving).sum()} more scans to score"]
     if cohort.sites.told_by:
         texts.append(f"  {sites_line(cohort.sites)}")
     if cohort.family_column:

@@ -1,0 +1,142 @@
+"""The time of each visit: from the order of the sessions, from numbers, or from dates."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import listing, refusal
+from bidsssm.inputs.dates import DAYS_A_YEAR, certain, placeholders, read_dates
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.scan_dates import is_date_column
+from bidsssm.inputs.tables.facts import Facts, has_label
+from bidsssm.inputs.timeline import against_their_labels
+
+_UNITS = {
+    **dict.fromkeys(("year", "years", "yr", "yrs"), "years"),
+    **dict.fromkeys(("month", "months", "mo", "mos"), "months"),
+    **dict.fromkeys(("week", "weeks", "wk", "wks"), "weeks"),
+    **dict.fromkeys(("day", "days"), "days"),
+}
+_FAR_INTERVAL = 5  # times the usual one, or that fraction of it
+# Months among years, or a wrong decade, leave a gap between two sets of intervals.
+_GAP_BETWEEN_UNITS = 4
+_RATIO_OF_UNITS = 6
+_FEWEST_IN_OTHER_UNITS = 3
+
+
+def visit_times(
+    order: tuple[str, ...], column: str | None, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> tuple[pd.Series, bool]:
+    """Also gives whether they are from dates, which become years since each person's first."""
+    if column is None:
+        return _places_in_order(order, scans["session_id"]), False
+    if not holds_dates(column, keys, facts):
+        return facts.numbers(column, keys), False
+    times = years_of(column, keys, facts)
+    times -= times.groupby(scans["person"]).transform("min")
+    _check_order(column, scans, times)
+    return times, True
+
+
+def unit_of(column: str, facts: Facts) -> str:
+    """Such as "months", from the column's sidecar or its name. Empty if neither says."""
+    for written in (facts.notes(column).units, column):
+        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", written).lower())
+        units = {_UNITS[word] for word in words if word in _UNITS}
+        if len(units) == 1:
+            return units.pop()
+    return ""
+
+
+def starts_late(scans: pd.DataFrame) -> "pd.Series[bool]":
+    """The scans of people whose first session is a later one for most others who have it.
+
+    `scans` are in order of time.
+    """
+    is_first = ~scans["person"].duplicated()
+    is_usually_first = is_first.groupby(scans["session_id"]).transform("mean") >= 0.5
+    return scans["person"].isin(scans["person"][is_first & ~is_usually_first])
+
+
+def _places_in_order(order: tuple[str, ...], sessions: pd.Series) -> pd.Series:
+    places = pd.Series(np.nan, sessions.index)
+    known = sorted(set(sessions) - {""})
+    for number, label in enumerate(order):
+        places[has_label(sessions, (label,), "session_id", known)] = number
+    return places
+
+
+def _check_order(column: str, scans: pd.DataFrame, times: pd.Series) -> None:
+    """One mistyped year can halve everyone's rate. Labels that most dates defy imply no order."""
+    dated = scans.loc[times.dropna().sort_values(kind="stable").index]
+    odd = against_their_labels(zip(dated["participant_id"], dated["session_id"], strict=True))
+    if 0 < len(odd) < dated["participant_id"].nunique() / 4:
+        cause = f"puts the sessions in another order than their labels do for {listing(odd)}"
+        raise refusal(f"time '{column}'", cause, "Correct the dates, or the sessions' labels.")
+
+
+def holds_dates(column: str, keys: list[Key], facts: Facts) -> bool:
+    cells = facts.text(column, keys).dropna()
+    is_compact = all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in cells)
+    return is_date_column(column) or is_compact or not facts.is_numeric(column)
+
+
+def years_of(column: str, keys: list[Key], facts: Facts) -> pd.Series:
+    """Whole days, in years. A date that only stands for an unknown one is missing."""
+    cells = facts.text(column, keys).dropna()
+    readings = read_dates(cells)
+    where = f"time '{column}'"
+    remedy = "Write all of its dates as 2024-03-31, or give numbers."
+    unread = sorted(cell for cell, reading in readings.items() if not reading)
+    if unread:
+        cause = f"has {listing(unread, 3)}, which is no date, or not written as the others are"
+        raise refusal(where, cause, remedy)
+    unclear = sorted(cell for cell, reading in readings.items() if not certain(reading))
+    if unclear:
+        cause = f"has {listing(unclear, 3)}, and nothing shows which part is the day"
+        raise refusal(where, cause, remedy)
+    dates = {
+        keys[row]: min(readings[cell].values())
+        for row, cell in zip(cells.index, cells, strict=True)
+    }
+    days = {key: dates[key].toordinal() for key in dates.keys() - placeholders(dates)}
+    return pd.Series([days.get(key, np.nan) for key in keys]) / DAYS_A_YEAR
+
+
+def interval_notes(column: str, scans: pd.DataFrame, *, are_dates: bool) -> list[str]:
+    """Name the people whose visits are far closer together or further apart than the rest.
+
+    A few long intervals outweigh all others in a trend, so a set that stands apart stops it.
+    """
+    times = scans[scans["counted"]].groupby("participant_id")["value"]
+    intervals = ((times.max() - times.min()) / (times.count() - 1)).dropna().sort_values()
+    unit = " years" if are_dates else ""
+
+    def named(some: pd.Series) -> str:
+        return listing(f"{person} ({value:.3g}{unit})" for person, value in some.items())
+
+    steps = intervals.to_numpy()[1:] / intervals.to_numpy()[:-1]
+    split = int(steps.argmax()) + 1
+    short = intervals.iloc[:split]
+    long = intervals.iloc[split:]
+    is_apart = steps.max() >= _GAP_BETWEEN_UNITS
+    is_apart &= long.median() >= _RATIO_OF_UNITS * short.median()
+    # A few visits that came soon after the last do no harm, and dates have no units to mix.
+    is_harmful = len(long) < len(short) if are_dates else len(short) >= _FEWEST_IN_OTHER_UNITS
+    if is_apart and is_harmful:
+        odd, usual = sorted((long, short), key=len)
+        cause = (
+            f"puts most people's visits about {usual.median():.3g}{unit} apart, and very "
+            f"differently those of {named(odd)}"
+        )
+        check = "Check their dates" if are_dates else "Give everyone's times in one unit"
+        remedy = f"{check}. If they are right, `exclude` these people, or use `order`."
+        raise refusal(f"time '{column}'", cause, remedy)
+    far = np.abs(np.log(intervals / intervals.median())) > np.log(_FAR_INTERVAL)
+    if not far.any():
+        return []
+    return [
+        f"Most people's visits are about {intervals.median():.3g}{unit} apart. Check the {column} "
+        f"of {named(intervals[far])}."
+    ]

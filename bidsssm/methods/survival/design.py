@@ -1,0 +1,61 @@
+"""Who counts where the time to an event is the truth."""
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import scan_names
+from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.reasons import Reason, reason
+from bidsssm.inputs.designs import Roster, check_earliest, ungrouped_scans, with_roles
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.timeline import Timeline
+from bidsssm.inputs.visit_times import starts_late
+from bidsssm.methods.survival.follow_up import events_of, times_of
+from bidsssm.methods.survival.hazards import check_events
+from bidsssm.methods.survival.settings import SurvivalSettings
+
+
+def by_follow_up(
+    settings: SurvivalSettings, keys: list[Key], facts: Facts, timeline: Timeline
+) -> Roster:
+    """Each person's earliest scan counts. Its value is the time, and negative without an event."""
+    scans = ungrouped_scans(settings, keys, facts)
+    check_earliest(scans, timeline)
+    preferred = scans.sort_values("eligible", ascending=False, kind="stable")
+    is_first = ~preferred.duplicated("person").sort_index()
+    chosen = (is_first & scans["eligible"]).to_numpy()
+    times, unit = times_of(settings, keys, facts, chosen)
+    events = events_of(settings, keys, facts, chosen)
+    _check_empty_cells(settings, times[chosen], events[chosen])
+    # A time that is the same in all of a person's rows counts from their first visit.
+    is_of_each_scan = (times.groupby(scans["person"]).nunique() > 1).any()
+    is_late = starts_late(scans[scans["eligible"]]).reindex(scans.index, fill_value=False)
+    whys = {
+        reason("no_baseline"): is_late & (not is_of_each_scan),
+        reason("no_follow_up"): ~(times > 0),
+        reason("no_outcome", column=settings.event): events.isna(),
+    }
+    left_out: dict[str, Reason] = {}
+    for why, applies in whys.items():
+        left_out |= dict.fromkeys(scan_names(scans[chosen & applies]), why)
+    counted = is_first & ~np.any(list(whys.values()), axis=0)
+    scans["value"] = times.where(events == 1, -times).where(counted)
+    # A later scan never counts, and only shares its person's fold.
+    scans["value"] = scans.groupby("person")["value"].transform("first")
+    scans = with_roles(scans, counted.to_numpy())
+    check_events(settings, scans.loc[scans["role"] == "derivation", "value"].to_numpy(), terms=1)
+    return Roster(scans, left_out, time_unit=unit)
+
+
+def _check_empty_cells(settings: SurvivalSettings, times: pd.Series, events: pd.Series) -> None:
+    """Leaving out those who had no event would make everyone's risk look far too high."""
+    remedy = "For those who had no event, write 0 and the time of their last follow-up."
+    if events.isna().any() and events.notna().any() and not (events == 0).any():
+        cause = "marks only those who had the event, and an empty cell may mean none or unknown"
+        raise refusal(f"event '{settings.event}'", cause, remedy, ExitCode.USAGE)
+    for value, who in ((0, "had no event"), (1, "had the event")):
+        if times[events == value].isna().mean() > 0.5:
+            cause = f"is empty for most of those who {who}"
+            remedy = "Give the time of the event or else of the last follow-up, in one column."
+            raise refusal(f"time '{settings.time[-1]}'", cause, remedy)

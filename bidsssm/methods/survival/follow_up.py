@@ -1,0 +1,86 @@
+"""Reading who had the event, and how long after the scan their follow-up ended."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.estimators.types import Bools
+from bidsssm.inputs.dates import DAYS_A_YEAR
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts, has_label
+from bidsssm.inputs.tables.table import label_key
+from bidsssm.inputs.visit_times import holds_dates, unit_of, years_of
+from bidsssm.methods.survival.settings import SurvivalSettings
+
+_CODES = {
+    **dict.fromkeys(map(label_key, ("1", "yes", "y", "true")), 1.0),
+    **dict.fromkeys(map(label_key, ("0", "no", "n", "false")), 0.0),
+}
+# In a column of such a name or description, 1 often stands for no event.
+_OF_NO_EVENT = re.compile(r"cens|cnsr|alive|surviv|stable|free|^non|^not?[\W_]", re.IGNORECASE)
+
+
+def events_of(settings: SurvivalSettings, keys: list[Key], facts: Facts, among: Bools) -> pd.Series:
+    """1 or 0, and NaN where the cell is empty. Only the scans `among` must be readable."""
+    column = settings.event
+    facts.check_matches(column, keys)
+    cells = facts.text(column, keys)
+    written = sorted(set(cells[among].dropna()))
+    where = f"event '{column}'"
+    if settings.event_label:
+        has_it = has_label(cells, settings.event_label, column, sorted(set(cells.dropna())))
+        return pd.Series(has_it, dtype=float).where(cells.notna())
+    remedy = (
+        "Write 1 for the event and 0 for none, or name the value that is the event in "
+        "`event_label`."
+    )
+    if any(label_key(cell) not in _CODES for cell in written):
+        cause = f"has the values {listing(written)}, and it is unclear which is the event"
+        raise refusal(where, cause, remedy, ExitCode.USAGE)
+    meanings = facts.notes(column).meanings
+    of_yes = [text for code, text in meanings.items() if _CODES.get(code)]
+    if any(map(_OF_NO_EVENT.search, [column, *of_yes])):
+        cause = "may mark those who had no event, to judge by its name or its sidecar"
+        raise refusal(where, cause, remedy, ExitCode.USAGE)
+    return cells.map(lambda cell: _CODES.get(label_key(cell), np.nan), "ignore").astype(float)
+
+
+def times_of(
+    settings: SurvivalSettings, keys: list[Key], facts: Facts, among: Bools
+) -> tuple[pd.Series, str]:
+    """Also gives their unit. Two dates give years."""
+    for column in settings.time:
+        facts.check_matches(column, keys)
+    first, *end = settings.time
+    where = f"time '{first}'"
+    if end:
+        start, stop = (_dates(column, keys, facts) for column in settings.time)
+        times = ((stop - start) * DAYS_A_YEAR).round() / DAYS_A_YEAR  # so that ties stay ties
+        cause = f"is later than {end[0]}, so the follow-up ended before the scan"
+    elif _has_dates(first, keys, facts):
+        remedy = f'Give the date of the scan too, as in time = ["scan_date", "{first}"].'
+        raise refusal(where, "holds dates, and one date gives no duration", remedy, ExitCode.USAGE)
+    else:
+        times = facts.numbers(first, keys)
+        cause = "is negative, so the follow-up ended before the scan"
+    if early := [keys[row][0] for row in np.flatnonzero(among & (times < 0))]:
+        remedy = "Correct the table, or `exclude` those who had the event before their scan."
+        if end and len(early) > among.sum() / 2:
+            remedy = "In `time`, name the date of the scan first."
+        raise refusal(where, f"{cause}, for {listing(dict.fromkeys(early))}", remedy)
+    return times, "years" if end else unit_of(first, facts)
+
+
+def _has_dates(column: str, keys: list[Key], facts: Facts) -> bool:
+    """A column with a few words among its numbers has none, and its reader will name those."""
+    cells = facts.text(column, keys).dropna()
+    return holds_dates(column, keys, facts) and cells.str.len().median() >= len("1/1/24")
+
+
+def _dates(column: str, keys: list[Key], facts: Facts) -> pd.Series:
+    if not holds_dates(column, keys, facts):
+        remedy = "Give one column of durations, or two of dates."
+        raise refusal(f"time '{column}'", "holds numbers, and no dates", remedy, ExitCode.USAGE)
+    return years_of(column, keys, facts)

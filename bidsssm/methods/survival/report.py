@@ -1,0 +1,196 @@
+"""The report of a time to an event."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.locked import LockedScores
+from bidsssm.methods.survival.curves import calibration_chart, survival_chart
+from bidsssm.methods.survival.prognostics import SurvivalDetails, TimeToEvent
+from bidsssm.methods.survival.settings import SurvivalSettings
+from bidsssm.model.schema import FittedModel
+from bidsssm.model.verdicts import leading_z
+from bidsssm.report.parts import Block, ReportPart, ResultTable, section_of
+from bidsssm.report.sections.common import framed
+from bidsssm.report.sections.headline import figure_text
+from bidsssm.report.sections.locked_model import framed_as_locked
+from bidsssm.report.sections.performance_tables import performance_table
+from bidsssm.report.sections.regression_sections import components_part, regression_findings
+from bidsssm.report.wording import difference_text, joined, p_text, with_interval
+from bidsssm.validation.performance import HELD_OUT, PROSPECTIVE
+from bidsssm.validation.permutation import SIGNIFICANCE
+
+_EVENTS_PER_TERM = 10
+
+
+def describe(result: AnalysisResult[SurvivalDetails], settings: SurvivalSettings) -> ReportPart:
+    study = result.details.study
+    cohort = result.cohort
+    findings = regression_findings(result, settings, survival_chart(study, None))
+    of_hazards = _findings(cohort, study, "cross-validated z")
+    if not result.model.found:  # held-out noise often has a ratio below 1, which is no finding
+        of_hazards = replace(of_hazards, summary=[], warnings=[])
+    findings += of_hazards + ReportPart(_in_new_people(result.model))
+    beside = f", beside {joined(cohort.covariates)}," if cohort.covariates else ""
+    particular = components_part(
+        result,
+        f"the hazard of {settings.event} was regressed{beside} on the principal components in a "
+        "ridge Cox model, averaged over its penalties by their marginal likelihood",
+    )
+    return framed(result, settings, findings=findings, particular=particular)
+
+
+def describe_locked(
+    settings: SurvivalSettings,
+    cohort: Cohort,
+    locked: LockedScores,
+    study: TimeToEvent,
+    model: FittedModel,
+) -> ReportPart:
+    rows = study.followed.target.rows
+    _, limits = leading_z(locked.model, locked.scores)
+    has_controls = len(locked.model.groups) > 1 or locked.model.origin is not None
+    chart = survival_chart(study, limits.to_numpy(dtype=float)[rows] if has_controls else None)
+    performance = model.performance
+    sets = {HELD_OUT: performance.held_out, PROSPECTIVE: performance.prospective}
+    within = " within sites" if cohort.sites.names else ""
+    table = performance_table(
+        "performance",
+        "Concordance",
+        f"Harrell's C of z alone{within}: how often, of two people, the one with the higher z had "
+        "the event first. Prospective: the people outside `derive_on`.",
+        {name: figures for name, figures in sets.items() if figures},
+    )
+    opening = ReportPart(summary=[_verdict(study, model)])
+    findings = opening + section_of("Time to the event", [chart, table], is_main=True)
+    weaknesses = [text for text in model.weaknesses if text not in locked.model.weaknesses]
+    findings += _findings(cohort, study, "z") + ReportPart([*_in_new_people(model), *weaknesses])
+    return framed_as_locked(cohort, locked, findings)
+
+
+def _verdict(study: TimeToEvent, model: FittedModel) -> str:
+    name, ratio, lower, upper, p = study.hazards.adjusted.iloc[0]
+    event = study.prognosis.event
+    claim = f"The z of {name} has not been shown to predict the event ({event})"
+    if p < SIGNIFICANCE:
+        side = "higher" if ratio > 1 else "lower"
+        claim = f"A {side} z of {name} predicts an earlier event ({event})"
+    figures = [f"a hazard ratio of {with_interval(ratio, (lower, upper))} for one z", p_text(p)]
+    if model.performance.held_out:
+        figures.append(f"a {figure_text(model.performance.held_out)}")
+    return f"{claim}, with {joined(figures)}."
+
+
+def _in_new_people(model: FittedModel) -> list[str]:
+    new = model.performance.prospective
+    return [f"In the validation cohort, z has a {figure_text(new)}."] if new else []
+
+
+def _adjusted_for(cohort: Cohort) -> str:
+    return joined([*cohort.covariates, *(["site"] if cohort.sites.names else [])])
+
+
+def _findings(cohort: Cohort, study: TimeToEvent, z: str) -> ReportPart:
+    """`z` says which z that is."""
+    prognosis = study.prognosis
+    hazards = study.hazards
+    adjusted_for = _adjusted_for(cohort)
+    summary = [
+        f"Of {prognosis.people} people, {prognosis.events} had the event, and the risk within "
+        f"{prognosis.period} was {prognosis.cohort_risk:.0%}."
+    ]
+    if adjusted_for:
+        summary.append(
+            f"The hazard ratio for one {z} is {_ratio(hazards.alone)} alone, and "
+            f"{_ratio(hazards.adjusted)} adjusted for {adjusted_for}."
+        )
+    elif cohort.tested is None:
+        summary.append(f"The hazard ratio for one {z} is {_ratio(hazards.adjusted)}.")
+    description = f"For one {z}, and for one unit of a covariate. Intervals are 95%."
+    together = f"All terms in one model{', stratified by site' if cohort.sites.names else ''}."
+    blocks: list[Block] = [
+        ResultTable("hazards", "Hazard ratios", f"{together} {description}", hazards.adjusted)
+    ]
+    if adjusted_for:
+        alone = f"Each term in a model of its own. {description}"
+        blocks.append(ResultTable("unadjusted", "Unadjusted hazard ratios", alone, hazards.alone))
+    part = ReportPart(summary, _few_events(study), methods=_methods(cohort, study))
+    part += section_of("Hazard ratios", blocks, is_main=True) + _gain(cohort, study)
+    return part + section_of("Calibration", [calibration_chart(study)]) + _proportionality(study)
+
+
+def _ratio(ratios: pd.DataFrame) -> str:
+    _, ratio, lower, upper, _ = ratios.iloc[0]
+    return with_interval(ratio, (lower, upper))
+
+
+def _few_events(study: TimeToEvent) -> list[str]:
+    terms = len(study.hazards.adjusted)
+    if study.prognosis.events >= _EVENTS_PER_TERM * terms:
+        return []
+    return [
+        f"There are under {_EVENTS_PER_TERM} events for each term, so the hazard ratios and the "
+        "risks are uncertain."
+    ]
+
+
+def _gain(cohort: Cohort, study: TimeToEvent) -> ReportPart:
+    risks = study.risks
+    if risks.gain is None:
+        return ReportPart()
+    p = study.hazards.gain_p
+    names = joined(cohort.covariates)
+    sentence = (
+        f"Adding z to {names} takes the cross-validated concordance from {risks.without_z:.2f} to "
+        f"{risks.with_z:.2f}, a change of {difference_text(risks.gain)}. The test of whether z "
+        f"adds to them has {p_text(p)}."
+    )
+    row = {"covariates_alone": risks.without_z, "with_z": risks.with_z, "gain": risks.gain.value}
+    row |= {"lower": risks.gain.lower, "upper": risks.gain.upper, "p": p}
+    test = "the likelihood-ratio test" if cohort.tested else "the permutation test"
+    if cohort.tested and study.followed.has_relatives:
+        test = "the Wald test"
+    description = (
+        f"The cross-validated concordance of Cox models of {names}, without and with z. The "
+        f"interval takes their predictions as given, and p is from {test}."
+    )
+    table = ResultTable("gain", "What the scan adds", description, pd.DataFrame([row]))
+    return ReportPart([sentence]) + section_of("What the scan adds", [table], is_main=True)
+
+
+def _proportionality(study: TimeToEvent) -> ReportPart:
+    frame = study.hazards.adjusted[["term"]].assign(p=study.hazards.proportionality_p)
+    description = "A small p means that the term's hazard ratio changes during the follow-up."
+    table = ResultTable("proportionality", "Proportional hazards", description, frame)
+    warnings = [
+        f"The hazard ratio of {term} changes during the follow-up ({p_text(p)}), so the one that "
+        "is given is an average. Check the calibration before you use the risks."
+        for term, p in frame[frame["p"] < SIGNIFICANCE / len(frame)].to_numpy()
+    ]
+    return ReportPart(warnings=warnings) + section_of("Proportional hazards", [table])
+
+
+def _methods(cohort: Cohort, study: TimeToEvent) -> list[str]:
+    prognosis = study.prognosis
+    terms = joined(["z", *cohort.covariates])
+    stratified = ", stratified by site" if cohort.sites.names else ""
+    relatives = " Standard errors allowed for relatives." if study.followed.has_relatives else ""
+    repeats, _ = study.folds.shape
+    methods = [
+        f"The time from the scan to {prognosis.event} ({prognosis.events} events in "
+        f"{prognosis.people} people) was related to {terms} by a Cox model [@Cox1972]{stratified}, "
+        f"with Efron's rule for ties [@Efron1977].{relatives}",
+        "Proportional hazards were checked by a score test on the Kaplan-Meier scale of time "
+        "[@Grambsch1994], and discrimination was measured by Harrell's C [@Harrell1982].",
+        f"Risks within {prognosis.period} were judged by {repeats} × "
+        f"{np.max(study.folds) + 1}-fold cross-validation of that Cox model.",
+    ]
+    if cohort.tested is None:
+        methods.append(
+            "In the Cox model each person had their cross-validated z, and the interval of its "
+            "hazard ratio was widened by the bootstrap of the whole validation."
+        )
+    return methods

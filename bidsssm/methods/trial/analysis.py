@@ -1,0 +1,65 @@
+"""The effect of a treatment on the rate of z, and the size of a trial that would show one."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.core.errors import refusal
+from bidsssm.core.reasons import reason
+from bidsssm.derivation.locked import LockedScores, leaving_out
+from bidsssm.derivation.settings import Context
+from bidsssm.estimators.types import CannotFitError, Floats
+from bidsssm.methods.registry import Applied
+from bidsssm.methods.trial.rates import Course, Rates, rates_of
+from bidsssm.methods.trial.report import TrialResult, describe
+from bidsssm.methods.trial.sample_size import Progression, progression_of, sizes_of, usual_visits
+from bidsssm.methods.trial.settings import TrialSettings
+
+_NOT_BY_CHANCE = 0.001  # the p of a difference at baseline that randomisation does not explain
+
+
+def apply_locked(
+    settings: TrialSettings, cohort: Cohort, locked: LockedScores, context: Context
+) -> Applied:
+    name = locked.model.name
+    cohort = _with_scores_of_one_kind(cohort, locked)
+    is_patient = cohort.deriving & (cohort.labels <= bool(settings.case))
+    is_healthy = cohort.deriving & ~is_patient
+    visits = usual_visits(settings, cohort)
+
+    def progression(values: Floats) -> Progression:
+        patients = Course.of(cohort, values, is_patient)
+        healthy = None
+        if settings.healthy:
+            healthy = Course.of(cohort, values, is_healthy, is_adjusted=False)
+        return progression_of(patients, healthy, visits, context.seed)
+
+    try:
+        endpoints = {name: progression(locked.z)}
+        rates = _compared(Course.of(cohort, locked.z, is_patient), endpoints[name].patients)
+    except CannotFitError as error:
+        remedy = "Check the visits and who is left out, use fewer covariates, or set `site_column`."
+        raise refusal(f"analyses.{context.name}", f"has no rates of z: {error}", remedy) from None
+    for scale in settings.clinical:
+        with suppress(CannotFitError):  # the report names it
+            endpoints[scale] = progression(cohort.facts[scale].to_numpy(dtype=float))
+    result = TrialResult(cohort, locked, rates, endpoints, visits, sizes_of(settings, endpoints))
+    return Applied(describe(result, settings))
+
+
+def _with_scores_of_one_kind(cohort: Cohort, locked: LockedScores) -> Cohort:
+    """A change from a held-out z to one of the whole model is partly that between two models."""
+    scans = pd.DataFrame({"is_held_out": locked.is_held_out, "is_in_sample": locked.is_in_sample})
+    by_person = scans[~np.isnan(locked.z)].groupby(pd.Series(cohort.participants))
+    is_mixed = by_person["is_held_out"].nunique().gt(1) | by_person["is_in_sample"].any()
+    rows = np.isin(cohort.participants, is_mixed.index[is_mixed])
+    return leaving_out(cohort, rows, reason("shaped_it", name=locked.model.name))
+
+
+def _compared(course: Course, apart: Rates) -> Rates:
+    """Randomised arms have one baseline. Groups that plainly do not each keep their own."""
+    if not apart.has_arms or apart.difference_at_baseline.p < _NOT_BY_CHANCE:
+        return apart
+    return rates_of(course)

@@ -1,0 +1,92 @@
+"""Who is in which arm of a trial, and when each of their visits was."""
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import NO_GROUP, scan_names
+from bidsssm.core.errors import listing, refusal
+from bidsssm.core.reasons import Reason, reason
+from bidsssm.inputs.designs import Roster, groups_of, ungrouped_scans, with_roles, without_a_group
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.timeline import Timeline
+from bidsssm.inputs.visit_times import interval_notes, starts_late, unit_of, visit_times
+from bidsssm.methods.trial.settings import TrialSettings
+
+_NEAR_THE_START = 0.25  # of the usual length of a follow-up
+
+
+def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Timeline) -> Roster:
+    """Every scan with a time counts, also of those who came only once."""
+    scans = _with_arms(settings, ungrouped_scans(settings, keys, facts), keys, facts)
+    person = scans["person"]
+    times, are_dates = visit_times(settings.order, settings.time, scans, keys, facts)
+    is_in = scans["eligible"] & (scans["label"] != NO_GROUP)
+    is_repeated = times.notna() & pd.concat([person, times], axis=1).duplicated()
+    is_timed = times.notna() & ~is_repeated
+    _check_visits(settings, person[is_in & is_timed])
+    times, is_relative = _since_the_start(times.where(is_in & is_timed), person)
+    in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
+    is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
+    is_late &= is_relative or are_dates  # their clock would start at the wrong visit
+    counted = times.notna() & ~is_late
+    whys = {
+        reason("no_time", column=settings.time): ~is_timed & ~is_repeated & bool(settings.time),
+        reason("same_time"): is_repeated,
+        reason("no_baseline"): is_late,
+    }
+    left_out: dict[str, Reason] = without_a_group(scans) if settings.group_column else {}
+    for why, applies in whys.items():
+        left_out |= dict.fromkeys(scan_names(scans[is_in & applies]), why)
+    visit = times.where(counted).groupby(person).rank().fillna(1).astype(int) - 1
+    scans = with_roles(scans.assign(value=times, visit=visit), counted.to_numpy())
+    if settings.time is None:
+        return Roster(scans, left_out, time_unit="visits")
+    notes = interval_notes(settings.time, scans, are_dates=are_dates)
+    unit = "years" if are_dates else unit_of(settings.time, facts)
+    return Roster(scans, left_out, notes, are_dates, unit)
+
+
+def _with_arms(
+    settings: TrialSettings, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> pd.DataFrame:
+    """A label in any of a person's rows holds for all of them."""
+    column = settings.group_column
+    if column is None:
+        return scans
+    groups, labels = groups_of(settings, column, keys, facts)
+    if not settings.control:
+        labels = np.where(labels == NO_GROUP, 0, labels)
+    by_person = pd.Series(labels).where(groups.notna()).groupby(scans["person"])
+    if len(crossing := scans["person"][by_person.transform("nunique") > 1]):
+        cause = f"changes between the visits of {listing(crossing.unique())}"
+        remedy = "Give each person the arm that they were assigned to, or `exclude` later visits."
+        raise refusal(f"column '{column}'", cause, remedy)
+    return scans.assign(
+        group=groups.groupby(scans["person"]).transform("first"),
+        label=by_person.transform("first").fillna(NO_GROUP).astype(int),
+    )
+
+
+def _check_visits(settings: TrialSettings, people: pd.Series) -> None:
+    returning = int((people.value_counts() > 1).sum())
+    if returning < settings.smallest_group:
+        cause = (
+            f"needs {settings.smallest_group} people with two or more visits at different times, "
+            f"and {returning} have them"
+        )
+        remedy = "Check `order` or `time`, and that each visit has its own session."
+        raise refusal("A trial", cause, remedy)
+
+
+def _since_the_start(times: pd.Series, person: pd.Series) -> tuple[pd.Series, bool]:
+    """Also gives whether they had to be counted from each person's first scan, as ages must be."""
+    by_person = times.groupby(person)
+    first = by_person.min().dropna()
+    lengths = by_person.max().dropna() - first
+    usual = first.mode().iloc[0]
+    if (first == usual).mean() >= 0.5:
+        return times - usual, False
+    if first.abs().median() <= _NEAR_THE_START * lengths[lengths > 0].median():
+        return times, False
+    return times - by_person.transform("min"), True

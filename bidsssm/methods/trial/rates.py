@@ -1,0 +1,169 @@
+"""The rate of change of an endpoint in each group, by a linear mixed model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import scipy
+from scipy.special import stdtr, stdtrit
+
+from bidsssm.core.cohort import SITE, Cohort
+from bidsssm.estimators.mixed_model import MixedFit, MixedModel
+from bidsssm.estimators.resampling import crossed
+from bidsssm.estimators.statistics import Estimate
+from bidsssm.estimators.types import Bools, CannotFitError, Floats, Ints
+from bidsssm.model.covariates import covariate_levels, covariate_matrix
+
+_FEWEST_FOR_A_SITES_RATE = 5
+_FEWEST_DEGREES = 3
+_INTERCEPT = 0
+_RATE = 1
+_DIFFERENCE = 2
+_AT_BASELINE = 3
+
+
+@dataclass(frozen=True)
+class Course:
+    """One row for each visit that has the endpoint."""
+
+    values: Floats
+    times: Floats
+    people: Ints  # from 0
+    is_treated: Bools
+    of_the_level: Floats  # (n, q) covariates and sites, centred on the people's mean
+    of_the_rate: Floats  # likewise, which multiply the time
+
+    @classmethod
+    def of(cls, cohort: Cohort, values: Floats, among: Bools, *, is_adjusted: bool = True) -> Self:
+        """`values` has one for each scan of the cohort. Group 1 is taken to be the treated one."""
+        rows = np.flatnonzero(among & ~np.isnan(values))
+        if not len(rows):
+            raise CannotFitError("nobody in a group has a value")
+        times = cohort.scans["value"].to_numpy(dtype=float)[rows]
+        people = crossed(cohort.participants[rows])
+        of_the_level: Floats = np.zeros((len(rows), 0))
+        of_the_rate = of_the_level
+        if is_adjusted:
+            of_the_level, of_the_rate = _adjusters(cohort, rows, people)
+        is_treated = (cohort.labels[rows] == 1) & (cohort.labels[rows] == 0).any()
+        return cls(values[rows], times, people, is_treated, of_the_level, of_the_rate)
+
+    @property
+    def returning(self) -> Bools:
+        """(people,) those who have a rate of their own."""
+        return np.bincount(self.people) > 1
+
+    @property
+    def arms(self) -> Ints:
+        """(people,) 1 for the treated."""
+        return (np.bincount(self.people, self.is_treated) > 0).astype(int)
+
+
+def _adjusters(cohort: Cohort, rows: Ints, people: Ints) -> tuple[Floats, Floats]:
+    """A covariate is what a person had at first. Each scan's level is that of its own scanner."""
+    in_time = cohort.facts.iloc[np.argsort(cohort.scans["value"].to_numpy(), kind="stable")]
+    at_first = in_time.groupby(pd.Series(cohort.participants)).transform("first").loc[rows]
+    covariates = at_first[list(cohort.covariates)]
+    known = covariate_matrix(covariate_levels(covariates), covariates)[:, 1:]
+    of_the_level = [known]
+    of_the_rate = [known]
+    if cohort.sites.names:
+        of_the_level.append(pd.get_dummies(cohort.facts[SITE].iloc[rows]).to_numpy(dtype=float))
+        home = at_first[SITE]
+        sizes = pd.Series(people, home.index).groupby(home).transform("nunique")
+        large = home.where(sizes >= _FEWEST_FOR_A_SITES_RATE)
+        of_the_rate.append(pd.get_dummies(large).to_numpy(dtype=float))
+    weights = 1 / np.bincount(people)[people]
+    level, rate = (np.hstack(each) for each in (of_the_level, of_the_rate))
+    return level - weights @ level / weights.sum(), rate - weights @ rate / weights.sum()
+
+
+class Rates(NamedTuple):
+    model: MixedModel
+    fit: MixedFit
+    degrees: int  # between people, as the rates are compared between them
+    has_arms: bool
+    shares_baseline: bool
+
+    @property
+    def t(self) -> float:
+        """The standard errors on either side of a 95% interval."""
+        return float(stdtrit(self.degrees, 0.975))
+
+    def estimate(self, weights: dict[int, float]) -> Estimate:
+        """Of a sum of coefficients."""
+        contrast = np.zeros(len(self.fit.coefficients))
+        contrast[list(weights)] = list(weights.values())
+        value = float(contrast @ self.fit.coefficients)
+        error = float(np.sqrt(contrast @ self.fit.covariance @ contrast))
+        margin = self.t * error
+        p = 2 * stdtr(self.degrees, -abs(value) / error)
+        return Estimate(value, value - margin, value + margin, float(p))
+
+    def rate(self, arm: int) -> Estimate:
+        return self.estimate({_RATE: 1, _DIFFERENCE: 1} if arm else {_RATE: 1})
+
+    def level(self, arm: int, time: float) -> Estimate:
+        weights = {_INTERCEPT: 1.0, _RATE: time}
+        if arm:
+            weights[_DIFFERENCE] = time
+        if arm and not self.shares_baseline:
+            weights[_AT_BASELINE] = 1
+        return self.estimate(weights)
+
+    @property
+    def difference(self) -> Estimate:
+        return self.estimate({_DIFFERENCE: 1})
+
+    @property
+    def difference_at_baseline(self) -> Estimate:
+        return self.estimate({_AT_BASELINE: 1})
+
+    @property
+    def slowing(self) -> Estimate:
+        """In percent of the untreated rate, with Fieller's interval.
+
+        Unless that rate differs from zero the interval is unbounded, and its ends are NaN.
+        """
+        rate, difference = self.fit.coefficients[[_RATE, _DIFFERENCE]]
+        both = slice(_RATE, _DIFFERENCE + 1)
+        spread = self.t**2 * self.fit.covariance[both, both]
+        a = rate**2 - spread[0, 0]
+        b = rate * difference - spread[0, 1]
+        c = difference**2 - spread[1, 1]
+        if a <= 0:
+            return Estimate(-100 * difference / rate, np.nan, np.nan, self.difference.p)
+        lower, upper = -100 * (b + np.array([1, -1]) * np.sqrt(b**2 - a * c)) / a
+        return Estimate(-100 * difference / rate, lower, upper, self.difference.p)
+
+
+def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
+    times = course.times
+    arms = course.arms
+    has_arms = bool(course.is_treated.any())
+    if len(set(arms[course.returning])) < 1 + has_arms:
+        raise CannotFitError("nobody in a group has two visits that count")
+    leading = [np.ones(len(times)), times]
+    if has_arms:
+        leading.append(times * course.is_treated)
+    if has_arms and not shares_baseline:
+        leading.append(course.is_treated.astype(float))
+    of_the_rate = course.of_the_rate * times[:, np.newaxis]
+    others = _independent(np.hstack([course.of_the_level, of_the_rate]))
+    design = np.column_stack([*leading, others])
+    if _independent(design).shape[1] < design.shape[1]:
+        raise CannotFitError("the arms or the visits cannot be told from the sites or covariates")
+    rate_terms = 1 + has_arms + _independent(of_the_rate).shape[1]
+    degrees = int(course.returning.sum()) - rate_terms
+    if degrees < _FEWEST_DEGREES or len(times) - design.shape[1] < _FEWEST_DEGREES:
+        raise CannotFitError("too few people have two visits that count, for so many terms")
+    model = MixedModel.of(course.values, design, times, course.people)
+    return Rates(model, model.fit(), degrees, has_arms, shares_baseline)
+
+
+def _independent(columns: Floats) -> Floats:
+    """A basis of what they span, whatever their units."""
+    lengths = np.linalg.norm(columns, axis=0)
+    columns = columns[:, lengths > 1e-9] / lengths[lengths > 1e-9]
+    return scipy.linalg.orth(columns, 1e-8) if columns.size else columns

@@ -1,0 +1,240 @@
+"""The report of a trial: each arm's course, the effect, and the people that a trial needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.core.cohort import SITE, Cohort
+from bidsssm.core.errors import listing
+from bidsssm.derivation.locked import LockedScores
+from bidsssm.estimators.statistics import Estimate
+from bidsssm.estimators.types import Floats
+from bidsssm.methods.trial.rates import Rates
+from bidsssm.methods.trial.sample_size import RESAMPLES, Progression
+from bidsssm.methods.trial.settings import TrialSettings
+from bidsssm.report.group_names import group_name
+from bidsssm.report.parts import (
+    Chart,
+    LinePanel,
+    PathPanel,
+    ReportPart,
+    ResultTable,
+    section_of,
+    with_group_colours,
+)
+from bidsssm.report.sections.locked_model import framed_as_locked
+from bidsssm.report.wording import joined, p_text
+from bidsssm.validation.permutation import SIGNIFICANCE
+
+_ESTIMATE = ["estimate", "lower", "upper", "p"]
+
+
+class TrialResult(NamedTuple):
+    cohort: Cohort
+    locked: LockedScores
+    rates: Rates  # of z
+    endpoints: dict[str, Progression]  # z first, and then the clinical scales
+    visits: Floats  # of the trial that is sized
+    sizes: pd.DataFrame
+
+
+def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
+    cohort = result.cohort
+    per = _per_time(cohort, settings)
+    findings = _effect(result, per) if result.rates.has_arms else _natural_course(result, per)
+    findings += section_of(
+        "Course", [_course_chart(result, settings), _rates_table(result, per)], is_main=True
+    )
+    findings += _sizes(result, settings) + ReportPart(warnings=_warnings(result))
+    findings += ReportPart(methods=_methods(result, settings))
+    return with_group_colours(framed_as_locked(cohort, result.locked, findings), cohort.groups)
+
+
+def _per_time(cohort: Cohort, settings: TrialSettings) -> str:
+    unit = cohort.time_unit.removesuffix("s")
+    return f"a {unit}" if unit else f"per unit of {settings.time}"
+
+
+def _text(estimate: Estimate) -> str:
+    """A rate a day needs more decimals than a rate a year."""
+    return f"{estimate.value:+.3g} (95% interval {estimate.lower:+.3g} to {estimate.upper:+.3g})"
+
+
+def _effect(result: TrialResult, per: str) -> ReportPart:
+    rates = result.rates
+    untreated, treated = (group_name(result.cohort, group) for group in result.cohort.groups[:2])
+    difference = rates.difference
+    subject = f"The rate of the z of {result.locked.model.name}"
+    claim = f"{subject} has not been shown to differ between {treated} and {untreated}"
+    if difference.p < SIGNIFICANCE:
+        side = "lower" if difference.value < 0 else "higher"
+        claim = f"{subject} is {side} with {treated} than with {untreated}"
+    summary = [
+        f"{claim}: the difference is {_text(difference)} {per}, {p_text(difference.p)}.",
+        f"z changes by {rates.rate(1).value:+.3g} {per} with {treated}, and by "
+        f"{rates.rate(0).value:+.3g} with {untreated}. {_slowing_text(rates.slowing, untreated)}",
+    ]
+    frame = pd.DataFrame([difference, rates.slowing], columns=list(Estimate._fields))
+    frame = frame.set_axis(_ESTIMATE, axis=1)
+    frame.insert(0, "term", ["slope_difference", "slowing_percent"])
+    description = (
+        f"The rate with {treated} less that with {untreated}, in z {per}, and how much slower that "
+        "is in percent. Intervals are 95%. The slowing has none unless the untreated arm changes."
+    )
+    table = ResultTable("effect", "Effect of the treatment", description, frame)
+    return ReportPart(summary) + section_of("Effect", [table], is_main=True)
+
+
+def _slowing_text(slowing: Estimate, untreated: str) -> str:
+    if np.isnan(slowing.lower):
+        return (
+            f"A slowing in percent means little, since z does not clearly change with {untreated}."
+        )
+    percent, lower, upper, _ = slowing
+    negative = ", where a negative one is a faster change" if lower < 0 else ""
+    return f"That is a slowing of {percent:z.0f}% ({lower:z.0f}% to {upper:z.0f}%){negative}."
+
+
+def _natural_course(result: TrialResult, per: str) -> ReportPart:
+    of_z = next(iter(result.endpoints.values()))
+    sentence = f"The z of {result.locked.model.name} changes by {_text(result.rates.rate(0))} {per}"
+    if of_z.healthy:
+        sentence += f", and in healthy people by {_text(of_z.healthy.rate(0))}"
+    return ReportPart([f"{sentence}."])
+
+
+def _course_chart(result: TrialResult, settings: TrialSettings) -> Chart:
+    cohort = result.cohort
+    visits = cohort.scans[["participant_id", "session_id"]].assign(
+        group=cohort.group_names, time=cohort.scans["value"], z=result.locked.z
+    )
+    visits = visits[cohort.deriving].sort_values(["participant_id", "time"])
+    fitted = [(result.rates, arm) for arm in range(1 + result.rates.has_arms)]
+    if healthy := next(iter(result.endpoints.values())).healthy:
+        fitted.append((healthy, 0))
+    rows = []
+    for group, (rates, arm) in zip(cohort.groups, fitted, strict=True):
+        times = visits.loc[visits["group"] == group, "time"]
+        for time in np.linspace(times.min(), times.max(), 21):
+            rows.append((group, time, *rates.level(arm, time)[:3]))
+    means = pd.DataFrame(rows, columns=["group", "time", "z", "lower", "upper"])
+    caption = (
+        "Each person's z, and each group's mean course by the mixed model with its 95% interval."
+    )
+    label = f"{cohort.time_unit.capitalize() or settings.time} since the start"
+    people = ResultTable("trajectories", "Trajectories", "z at each visit.", visits, shown=0)
+    course = ResultTable("course", "Mean course", "By the mixed model.", means, shown=0)
+    panels = (
+        PathPanel(people, "time", "z", label, "z", by="group", path="participant_id"),
+        LinePanel(course, "time", "z", label, "Mean z", by="group", band=("lower", "upper")),
+    )
+    return Chart("Course of z", caption, panels)
+
+
+def _rates_table(result: TrialResult, per: str) -> ResultTable:
+    groups = result.cohort.groups
+    rows = []
+    for number, (endpoint, progression) in enumerate(result.endpoints.items()):
+        patients = progression.patients if number else result.rates
+        by_group = [(groups[arm], patients, arm) for arm in range(1 + patients.has_arms)]
+        if progression.healthy:
+            by_group.append((groups[-1], progression.healthy, 0))
+        for group, rates, arm in by_group:
+            sds = np.sqrt([rates.fit.random[1, 1], rates.fit.residual_variance])
+            rows.append((endpoint, group, *rates.rate(arm), *sds))
+    columns = ["endpoint", "group", "rate", "lower", "upper", "p", "sd_of_rates", "residual_sd"]
+    description = (
+        f"The mean change {per}, with its 95% interval; the SD of people's true rates; and the SD "
+        "of one visit about a person's own line."
+    )
+    return ResultTable("rates", "Rates of change", description, pd.DataFrame(rows, columns=columns))
+
+
+def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
+    unit = result.cohort.time_unit
+    schedule = f"visits at {joined(f'{time:g}' for time in result.visits)} {unit}".strip()
+    if settings.order:
+        schedule = f"{len(result.visits)} visits like these"
+    firsts = result.sizes.drop_duplicates("endpoint")
+    needs = [_need(row, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())]
+    what = "the change beyond that of healthy people" if settings.healthy else "the change"
+    sentence = (
+        f"To show a slowing of {what} by {settings.slowing[0]:.0%}, with {settings.power[0]:.0%} "
+        f"power and {schedule}, each arm needs {joined(needs)}."
+    )
+    description = (
+        f"For a two-sided test at 5%, with {schedule} and nobody lost. Intervals are 95%, and "
+        "have no upper end unless the endpoint clearly changes. Fewer people may do where the "
+        "analysis gives the arms a common baseline."
+    )
+    table = ResultTable("samplesize", "People needed in each arm", description, result.sizes)
+    warnings = []
+    if lacking := [scale for scale in settings.clinical if scale not in result.endpoints]:
+        warnings.append(
+            f"No trial is sized for {listing(lacking)}, which too few people have at two visits, "
+            "or which does not change."
+        )
+    part = section_of("Size of a trial", [table], is_main=not result.rates.has_arms)
+    return ReportPart([sentence], warnings) + part
+
+
+def _need(size: pd.Series, *, is_z: bool) -> str:
+    endpoint = "z" if is_z else size["endpoint"]
+    if pd.isna(size["upper"]):
+        return f"at least {size['lower']:,} people for {endpoint} (which does not clearly change)"
+    return f"{size['per_arm']:,} people ({size['lower']:,} to {size['upper']:,}) for {endpoint}"
+
+
+def _warnings(result: TrialResult) -> list[str]:
+    cohort = result.cohort
+    rates = result.rates
+    warnings = []
+    if rates.has_arms and not rates.shares_baseline:
+        warnings.append(
+            f"The groups differ at the start by {_text(rates.difference_at_baseline)} in z, which "
+            "randomised arms would not. Each was given its own baseline, and the difference "
+            "between their rates need not be that of a treatment."
+        )
+    if rates.rate(0).upper < 0:
+        warnings.append(
+            "z falls without treatment, although a disease should raise it. Check the order of the "
+            "visits, and whether the scanner changed."
+        )
+    scans = cohort.scans.assign(site=cohort.facts[SITE])[cohort.deriving]
+    if len(moved := scans.groupby("person")["site"].nunique().loc[lambda count: count > 1]):
+        warnings.append(
+            f"These people changed scanner, which the model allows for by a shift of each "
+            f"scanner's z: {listing(moved.index, 6)}."
+        )
+    if cohort.family_column:
+        warnings.append(
+            "Relatives count as independent people here, so the intervals may be too narrow."
+        )
+    return warnings
+
+
+def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
+    cohort = result.cohort
+    rates = result.rates
+    terms = joined([*cohort.covariates, *(["site"] if cohort.sites.names else [])])
+    adjusted = f", with the level and the rate adjusted for {terms}" if terms else ""
+    people = len(set(cohort.participants[cohort.deriving]))
+    methods = [
+        f"The course of z in {cohort.deriving.sum():,} scans of {people:,} people was fitted by "
+        "restricted maximum likelihood, in a linear mixed model with a random intercept and slope "
+        f"for each person [@Laird1982]{adjusted}. Missed visits were taken to be missing at random."
+    ]
+    if rates.has_arms:
+        baseline = "a common baseline" if rates.shares_baseline else "separate baselines"
+        methods.append(
+            f"The arms had {baseline}, and their rates were compared by a t-test with "
+            f"{rates.degrees} degrees of freedom between people. The interval of the slowing is "
+            "Fieller's [@Fieller1954]."
+        )
+    excess = " in excess of that of healthy people" if settings.healthy else ""
+    methods.append(
+        f"Sample sizes are for a slowing of the untreated rate{excess} [@Ard2011], with intervals "
+        f"from {RESAMPLES} bootstrap resamples of people."
+    )
+    return methods

@@ -1,0 +1,109 @@
+"""The people that each arm of a trial needs (Ard and Edland 2011)."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.estimators.resampling import bootstrap_counts
+from bidsssm.estimators.types import CannotFitError, Floats
+from bidsssm.methods.trial.rates import Course, Rates, rates_of
+from bidsssm.methods.trial.settings import TrialSettings
+
+RESAMPLES = 200
+_Z_ALPHA = ndtri(0.975)
+
+
+class Progression(NamedTuple):
+    """Of one endpoint, in the untreated patients and in any healthy people."""
+
+    patients: Rates
+    healthy: Rates | None
+    # The mean rate, less the healthy one, over the SD of one person's measured rate.
+    effect: float
+    effect_interval: tuple[float, float]
+    share_left: float  # of that variance, where the arms are given a common baseline
+
+
+def usual_visits(settings: TrialSettings, cohort: Cohort) -> Floats:
+    """The median times of the sessions that at least half of the patients came to."""
+    if settings.visits:
+        return np.array(sorted(settings.visits))
+    scans = cohort.scans[cohort.deriving & (cohort.labels <= bool(settings.case))]
+    scans = scans[scans.duplicated("person", keep=False)]
+    for column in ("session_id", "visit"):
+        visits = scans.groupby(column)["value"]
+        times = visits.median()[visits.size() >= scans["person"].nunique() / 2]
+        if times.nunique() > 1:
+            break
+    return np.array(sorted(float(f"{time:.3g}") for time in times))
+
+
+def progression_of(
+    patients: Course, healthy: Course | None, visits: Floats, seed: int
+) -> Progression:
+    """In a trial's own data, the variances are those of both arms."""
+    rates = rates_of(patients, shares_baseline=False)
+    normal = rates_of(healthy) if healthy else None
+    normal_rate = normal.rate(0).value if normal else 0
+    design = np.column_stack([np.ones(len(visits)), visits])
+    of_noise = np.linalg.inv(design.T @ design)
+    measured = rates.fit.random + rates.fit.residual_variance * of_noise
+    effect = (rates.rate(0).value - normal_rate) / np.sqrt(measured[1, 1])
+
+    people = np.arange(len(patients.arms))
+    draws = bootstrap_counts(patients.arms, people, RESAMPLES, seed).astype(float)
+    normal_rates = np.zeros(RESAMPLES)
+    if normal:
+        error = np.sqrt(normal.fit.covariance[1, 1])
+        steps = np.random.default_rng(seed).standard_t(normal.degrees, RESAMPLES)
+        normal_rates = normal_rate + error * steps
+    effects = []
+    for counts, subtracted in zip(draws, normal_rates, strict=True):
+        with suppress(CannotFitError):
+            fit = rates.model.fit(counts, rates.fit.root)
+            variance = fit.random[1, 1] + fit.residual_variance * of_noise[1, 1]
+            effects.append((fit.coefficients[1] - subtracted) / np.sqrt(variance))
+    margin = rates.t * np.std(effects, ddof=1)
+    share_left = 1 - measured[0, 1] ** 2 / (measured[0, 0] * measured[1, 1])
+    return Progression(rates, normal, effect, (effect - margin, effect + margin), share_left)
+
+
+def per_arm(effect: float, slowing: float, power: float) -> float:
+    """With Guenther's correction for a t-test. NaN if there is no change to slow."""
+    if effect <= 0:
+        return np.nan
+    return float(
+        np.ceil(2 * ((_Z_ALPHA + ndtri(power)) / (slowing * effect)) ** 2 + _Z_ALPHA**2 / 4)
+    )
+
+
+def sizes_of(settings: TrialSettings, endpoints: dict[str, Progression]) -> pd.DataFrame:
+    rows = []
+    for name, progression in endpoints.items():
+        effect = abs(progression.effect)
+        weakest, strongest = np.sort(
+            np.sign(progression.effect) * np.array(progression.effect_interval)
+        )
+        for slowing in settings.slowing:
+            for power in settings.power:
+                rows.append(
+                    {
+                        "endpoint": name,
+                        "slowing": slowing,
+                        "power": power,
+                        "per_arm": per_arm(effect, slowing, power),
+                        "lower": per_arm(strongest, slowing, power),
+                        "upper": per_arm(weakest, slowing, power),
+                        "with_common_baseline": per_arm(
+                            effect / np.sqrt(progression.share_left), slowing, power
+                        ),
+                    }
+                )
+    counts = ["per_arm", "lower", "upper", "with_common_baseline"]
+    frame = pd.DataFrame(rows)
+    frame[counts] = frame[counts].clip(upper=10**9).astype("Int64")
+    return frame

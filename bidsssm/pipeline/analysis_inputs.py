@@ -1,0 +1,53 @@
+"""What one analysis is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from bidsssm.core.cohort import Cohort
+from bidsssm.core.features import Template
+from bidsssm.derivation.settings import AnalysisSettings
+from bidsssm.images.preparation import ScanJob
+from bidsssm.inputs.features.feature_set import FeatureSet
+from bidsssm.inputs.features.templates import TemplateSource, template_source, with_own_templates
+from bidsssm.methods.registry import Method
+from bidsssm.model.schema import FittedModel, LegacyPattern
+from bidsssm.pipeline.locked_models import LockedModel
+
+
+@dataclass(frozen=True)
+class AnalysisInputs:
+    """All that one analysis depends on, but for the seed and the voxels of its scans."""
+
+    name: str
+    method: Method[Any, Any]
+    settings: AnalysisSettings
+    cohort: Cohort
+    sets: list[FeatureSet]
+    origin: FittedModel | LegacyPattern | None  # the existing pattern that it starts from
+    site_records: list[dict[str, str]]  # what is recorded of each scan's scanner
+    locked: list[LockedModel] = field(default_factory=list)
+
+    @property
+    def is_applied(self) -> bool:
+        """Whether it derives no pattern, and has the scans of its locked model as its own."""
+        return self.cohort.tested is not None
+
+    @property
+    def jobs(self) -> tuple[ScanJob, ...]:
+        of_locked = [features for each in self.locked for features in each.scans.sets]
+        sets = self.sets if self.is_applied else [*self.sets, *of_locked]
+        return tuple(job for features in sets for job in features.jobs)
+
+    @property
+    def template_sources(self) -> list[TemplateSource | None]:
+        if self.is_applied:
+            return []
+        return [template_source(features, self.cohort) for features in self.sets]
+
+    def with_templates(self, templates: Sequence[Template | None]) -> Self:
+        if self.is_applied:
+            return self
+        sets = with_own_templates(self.sets, templates)
+        cohort = replace(self.cohort, recipes=tuple(features.recipe for features in sets))
+        return replace(self, sets=sets, cohort=cohort)

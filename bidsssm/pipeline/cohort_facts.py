@@ -1,0 +1,63 @@
+"""What an analysis reads of its people from the tables, and notes about those."""
+
+from contextlib import suppress
+
+import pandas as pd
+
+from bidsssm.core.errors import InputError, Problems, listing
+from bidsssm.derivation.associations import ALWAYS_COMPARED
+from bidsssm.derivation.settings import AnalysisSettings, Role
+from bidsssm.inputs.identifiers import Key
+from bidsssm.inputs.identity import StatedPerson, check_identities
+from bidsssm.inputs.scan_table import ScanTable
+from bidsssm.inputs.site_assignment import (
+    patients_only,
+)
+from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.layout import header_key
+from bidsssm.inputs.timeline import Timeline, against_their_labels
+
+
+def table_notes(
+    settings: AnalysisSettings, table: ScanTable, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> list[str]:
+    notes = []
+    is_order_given = table.session_order or settings.columns_of(Role.TIME)
+    if not is_order_given and (odd := against_their_labels(keys)):
+        notes.append(
+            "The dates give another order than the sessions' labels, and are followed: "
+            f"{listing(odd, 6)}."
+        )
+    if settings.site_column is None:
+        notes += [
+            f"No control has a value in the column {column}, so the scans are not corrected for "
+            "it. If it names hospitals or scanners, fill it in for the controls too."
+            for column in patients_only(settings, scans, keys, facts)
+        ]
+    return notes
+
+
+def check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:
+    """A wrong age is a slip that any large cohort has, but another sex is another person."""
+    sexes = facts[[name for name in facts if header_key(str(name)) == "sex"]].to_dict("index")
+    scans = [StatedPerson.of(key, sexes[row]) for row, key in enumerate(keys)]
+    check_identities(scans, Timeline(), "Correct the table, or give each person their own label.")
+
+
+def read_facts(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.DataFrame:
+    columns: dict[str, pd.Series] = {}
+    problems = Problems()
+    for name in settings.covariates:
+        with problems.collect():
+            columns[name] = facts.values(name, keys)
+    for name in settings.columns_of(Role.CLINICAL, Role.PREDICTED):
+        with problems.collect():
+            columns[name] = facts.numbers(name, keys)
+    taken = [name.lower() for name in (*columns, settings.group_column or "")]
+    for name in ALWAYS_COMPARED:
+        # Nobody asked for these, so neither their absence nor a fault in them stops the run.
+        if name not in taken:
+            with suppress(InputError):
+                columns[name] = facts.values(name, keys)
+    problems.raise_any()
+    return pd.DataFrame(columns, index=range(len(keys)))
