@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit, stdtrit
 
 from bidsssm.estimators.event_times.concordance import pairs_of, standard_error
 from bidsssm.estimators.event_times.cox import Cox
 from bidsssm.estimators.types import AnyArray, Floats, Ints
-from bidsssm.model.schema import Concordance
+from bidsssm.model.covariates import adjusted_z
+from bidsssm.model.schema import Concordance, ModelStages
 from bidsssm.validation.performance import Assessment, Outcomes
-from bidsssm.validation.targets import Target
+from bidsssm.validation.targets import HeldOut, Target
 
 _FEWEST_TO_BALANCE = 10
 _FEWEST_EVENTS = 3
@@ -47,9 +49,25 @@ class EventTimes(Target):
         no_terms = np.zeros((len(self.values), 0))
         return Cox(no_terms, self.values, self.units).martingale_residuals(np.zeros(0))
 
+    def _adjusted(self, scores: Floats) -> Floats:
+        """(R, n) less what the covariates explain of them, which is no merit of the scan."""
+        if self.covariates is None:
+            return scores
+        sites = np.equal.outer(self.units, np.unique(self.units))
+        design = np.column_stack([sites, self.covariates])
+        return scores - scores[:, self.judged] @ np.linalg.pinv(design[self.judged]).T @ design.T
+
+    def finished(self, held_out: HeldOut, folds: Ints) -> HeldOut:
+        return held_out | {"adjusted": self._adjusted(held_out["score"])}
+
+    def as_held_out(self, model: ModelStages, decisions: Floats, facts: pd.DataFrame) -> HeldOut:
+        if model.adjustment:
+            decisions, _ = adjusted_z(model.adjustment, decisions, facts)
+        return {"score": decisions[np.newaxis]}
+
     def metric(self, scores: Floats, values: AnyArray) -> Floats:
         at = self.judged
-        repeats = zip(scores, np.broadcast_to(values, scores.shape), strict=True)
+        repeats = zip(self._adjusted(scores), np.broadcast_to(values, scores.shape), strict=True)
         pairs = (pairs_of(row[None, at], truth[at], self.units[at]) for row, truth in repeats)
         return np.array([each.concordance for each in pairs])
 

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 GROUPS = {"group_column": "group", "case": "PD", "control": "HC"}
 FOLDS = {"folds": 4, "repeats": 1, "inner_folds": 2}
 DISCRIMINANT = {"method": "discriminant", "bootstraps": 0, **GROUPS, **FOLDS}
+SURVIVAL = {"method": "survival", "time": "months", "event": "event"}
 METHODS = {
     "ssm": {"method": "ssm", "bootstraps": 0, **GROUPS},
     "ssm of cases": {"method": "ssm", "pca_on": "case", "bootstraps": 0, **GROUPS},
@@ -38,7 +39,10 @@ METHODS = {
     "outcome": {"method": "outcome", "outcome": "severity", "bootstraps": 0},
     "trend": {"method": "trend", "time": "years", "bootstraps": 0},
     "calibrate": {"method": "calibrate", **GROUPS},
+    "survival": {"bootstraps": 0, "log": True, "folds": 4, "repeats": 1, **SURVIVAL},
+    "survival of a locked pattern": SURVIVAL,
 }
+OF_A_SOURCE = ("calibrate", "survival of a locked pattern")
 
 
 @dataclass
@@ -63,6 +67,9 @@ def drawn(seed, method):
     small_site = [*controls[: rng.integers(4, 7)], *patients[: rng.integers(1, 4)]]
     facts["site"] = np.where(np.isin(facts.index, small_site) & (seed % 3 > 0), "small", "large")
     facts["severity"] = 3 * (group != "HC") + rng.normal(size=count)
+    if method.startswith("survival"):
+        facts["months"] = rng.exponential(40 / np.exp(facts["severity"] / 3))
+        facts["event"] = (np.arange(count) % 6 > 0).astype(int)
     if method == "trend":
         facts = pd.concat([facts.assign(session=n, years=n) for n in (0, 1)], ignore_index=True)
         facts["severity"] = facts["years"] * 3.0
@@ -81,9 +88,9 @@ def drawn(seed, method):
     keys = {"harmonise": ("mean", "combat", "none")[(seed // 3 + seed) % 3]}
     if method != "trend" and (covariates := [["age"], ["hand"], ["age", "hand"], []][seed % 4]):
         keys["covariates"] = covariates
-        if method != "calibrate":
+        if method not in OF_A_SOURCE:
             keys["remove_covariates"] = bool(rng.integers(2))
-    if method == "calibrate":
+    if method in OF_A_SOURCE:
         del keys["harmonise"]
     return Study(facts, values, own, np.vstack([np.ones(features), anatomy, effects]), keys)
 
@@ -141,7 +148,7 @@ def closest_row(values, arrays):
 
 def saved(study, method, path, **keys):
     keys |= METHODS[method] | study.keys
-    if method == "calibrate":
+    if method in OF_A_SOURCE:
         source = drawn(0, "ssm")
         source.keys = {}
         keys["model"] = saved(source, "ssm", path.with_name("source_model.zip"))

@@ -1,6 +1,7 @@
 """The prognostic pattern: a ridge Cox model on principal components."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -22,11 +23,27 @@ from bidsssm.estimators.tabular.models import learn_scaling
 from bidsssm.estimators.types import AnyArray, CannotFitError, Floats, FoldScores, Ints
 
 MOST_COMPONENTS = 100
-# Each penalty, as the SD of the log hazard that it expects among people.
 _PRIOR_SDS = 2.0 ** np.arange(-3, 4)
+# A disease makes people vary along its pattern, so a component's coefficient is expected to grow
+# with its SD. Plain ridge, which leaves far more noise in a pattern, takes over only where the data
+# favour it by this many log units.
+_HANDICAP_OF_PLAIN_RIDGE = 3
 _NEGLIGIBLE_EVIDENCE = 4  # in log units, below the best so far
 _SETTLED = 0.05  # the last step is still taken, and leaves about the square of this
 _INNER_FOLDS = 4
+
+
+class Prior(NamedTuple):
+    sd: float  # of the log hazard among people
+    favours_large_components: bool
+
+    def penalties(self, variances: Floats) -> Floats:
+        """(k,) of components with these variances."""
+        expected = variances if self.favours_large_components else np.ones(len(variances))
+        return (expected @ variances) / (expected * self.sd**2)
+
+
+_PATHS = [[Prior(sd, favours) for sd in _PRIOR_SDS] for favours in (True, False)]
 
 
 @dataclass(frozen=True)
@@ -46,8 +63,15 @@ class RidgeCox:
         (scores,) = self.fit(follow_up, train).predictions
         return FoldScores(scores[train], scores[test])
 
-    def fit(self, follow_up: Floats, train: Ints, penalty: float | None = None) -> RegressionFit:
-        """With no `penalty`, the fits at several are averaged by their marginal likelihood."""
+    def fit(self, follow_up: Floats, train: Ints) -> RegressionFit:
+        fit, _ = self.fit_and_prior(follow_up, train)
+        return fit
+
+    def fit_and_prior(
+        self, follow_up: Floats, train: Ints, prior: Prior | None = None
+    ) -> tuple[RegressionFit, Prior]:
+        """With no `prior`, the fits under many are averaged by their marginal likelihood, and the
+        likeliest is given."""
         scaling = learn_scaling(self.rows[train])
         scales = scaling.scales if self.standardise else 1
         rows = np.nan_to_num((self.rows[:, scaling.columns] - scaling.means) / scales)
@@ -56,25 +80,28 @@ class RidgeCox:
         count = leading.shape[1]
         known = self._known(train)
         cox = self._cox(np.hstack([leading[train], known]), follow_up, train)
-        spread = components.eigenvalues[:count].sum() / len(train)
-        penalties = spread / _PRIOR_SDS**2 if penalty is None else np.array([penalty])
-        path, shares = _along_the_path(cox, penalties, weak_penalties(known))
+        variances = components.eigenvalues[:count] / len(train)
+        paths = [[prior]] if prior else _PATHS
+        tried = _along(paths, cox, variances, weak_penalties(known))
+        shares = softmax([each.evidence for each in tried])
+        likeliest = tried[int(shares.argmax())].prior
         coefficients = np.zeros(len(components.eigenvalues))
-        coefficients[:count] = shares @ path[:, :count]
+        coefficients[:count] = shares @ np.array([each.coefficients[:count] for each in tried])
         centre = np.zeros(self.rows.shape[1])
         centre[scaling.columns] = scaling.means
         weights = np.zeros(len(centre))
         weights[scaling.columns] = components.axes @ coefficients / scales
-        return RegressionFit(
+        fit = RegressionFit(
             components=components,
             coefficients=coefficients[np.newaxis],
-            penalty=float(np.exp(shares @ np.log(penalties[: len(shares)]))),
+            penalty=float(likeliest.penalties(variances)[0]),
             centre=centre,
             patterns=weights[np.newaxis],
             slopes=np.zeros(0),
             intercept=0,
             predictions=(components.scores @ coefficients)[np.newaxis],
         )
+        return fit, likeliest
 
     def unexplained_events(self, follow_up: Floats, train: Ints) -> Floats:
         """(m,) the martingale residuals that the covariates and sites leave."""
@@ -91,21 +118,32 @@ class RidgeCox:
         return Cox(columns, follow_up[train], None if self.sites is None else self.sites[train])
 
 
-def _along_the_path(cox: Cox, penalties: Floats, of_covariates: Floats) -> tuple[Floats, Floats]:
-    """The coefficients (L, k) at the first L penalties, and the share (L,) that each deserves."""
-    count = cox.columns.shape[1] - len(of_covariates)
-    path: list[Floats] = []
-    evidence = []
-    for penalty in penalties:
-        ridge = np.append(np.full(count, penalty), of_covariates)
-        fit = cox.fit(ridge, path[-1] if path else None, _SETTLED)
-        path.append(fit.coefficients)
-        # Laplace's approximation.
-        _, log_determinant = np.linalg.slogdet(fit.information)
-        evidence.append(fit.log_likelihood + (count * np.log(penalty) - log_determinant) / 2)
-        if evidence[-1] < max(evidence) - _NEGLIGIBLE_EVIDENCE:
-            break
-    return np.array(path), softmax(evidence)
+class _Tried(NamedTuple):
+    prior: Prior
+    coefficients: Floats
+    evidence: float
+
+
+def _along(
+    paths: list[list[Prior]], cox: Cox, variances: Floats, of_covariates: Floats
+) -> list[_Tried]:
+    """Each path goes from strong penalties to weak ones, and ends once it is past its best."""
+    tried = []
+    for path in paths:
+        start = None
+        best = -np.inf
+        for prior in path:
+            penalties = prior.penalties(variances)
+            fit = cox.fit(np.append(penalties, of_covariates), start, _SETTLED)
+            start = fit.coefficients
+            _, log_determinant = np.linalg.slogdet(fit.information)  # for Laplace's approximation
+            evidence = fit.log_likelihood + (np.log(penalties).sum() - log_determinant) / 2
+            handicap = 0 if prior.favours_large_components else _HANDICAP_OF_PLAIN_RIDGE
+            tried.append(_Tried(prior, fit.coefficients, evidence - handicap))
+            best = max(best, evidence)
+            if evidence < best - _NEGLIGIBLE_EVIDENCE:
+                break
+    return tried
 
 
 @dataclass(frozen=True)
@@ -118,20 +156,20 @@ class RobustCox(RobustProcedure):
     seed: int = 0
 
     def fit(self, follow_up: Floats, train: Ints) -> RobustFit:
-        fit = self.cox.fit(follow_up, train)
-        position = self._position(follow_up, train, fit.penalty)
+        fit, prior = self.cox.fit_and_prior(follow_up, train)
+        position = self._position(follow_up, train, prior)
         candidates = candidates_of(self.scanner, self.cox.rows, fit.patterns, train, train)
         return fit_at(position, candidates, fit.weights, candidates.scores[:, 0, train])
 
-    def _position(self, follow_up: Floats, train: Ints, penalty: float | None) -> int:
+    def _position(self, follow_up: Floats, train: Ints, prior: Prior) -> int:
         people = self.families[train]
         (fold,) = stratified_folds(np.zeros_like(train), people, _INNER_FOLDS, 1, self.seed)
         held_out = np.empty((len(STRENGTHS), 1, len(train)))
         try:
             for fitted, left_out in splits(fold):
                 inner = train[fitted]
-                patterns = self.cox.fit(follow_up, inner, penalty).patterns
-                scores, _ = candidates_of(self.scanner, self.cox.rows, patterns, inner, inner)
+                fit, _ = self.cox.fit_and_prior(follow_up, inner, prior)
+                scores, _ = candidates_of(self.scanner, self.cox.rows, fit.patterns, inner, inner)
                 held_out[..., left_out] = scores[..., train[left_out]]
         except CannotFitError:  # too few events to tell whether a filter does harm
             return 0

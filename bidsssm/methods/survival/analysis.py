@@ -46,10 +46,10 @@ def apply_locked(
         pattern=pattern.name, scanner_shift=round(float(np.sum(shifts)) / len(rows), 2)
     )
     others = cohort.independent & ~np.isnan(locked.z)
-    performance = Performance(
-        held_out=_concordance(study.followed.target, locked.z, context.seed),
-        prospective=_concordance(EventTimes.of(cohort, others), locked.z, context.seed),
-    )
+    performance = Performance(held_out=_concordance(study.followed.target, locked.z, context.seed))
+    if others.any():
+        in_others = _concordance(EventTimes.of(cohort, others), locked.z, context.seed)
+        performance = performance.changed(prospective=in_others)
     is_found = bool(study.hazards.adjusted["p"].iloc[0] < SIGNIFICANCE)
     model = pattern.changed(
         name=context.name,
@@ -66,10 +66,9 @@ def apply_locked(
 
 def _concordance(target: EventTimes, z: Floats, seed: int) -> Figures | None:
     """A locked model learns nothing here, so all of these people are held out."""
-    if not len(target.rows):
-        return None
     target = replace(target, covariates=None)
-    assessment = target.assess(target.outcomes({"score": z[np.newaxis, target.rows]}), seed)
+    scores = z[np.newaxis, target.rows].round(9)  # equal values tie, whatever the order of sums
+    assessment = target.assess(target.outcomes({"score": scores}), seed)
     return assessment.summary if assessment else None
 
 

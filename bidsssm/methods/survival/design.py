@@ -11,7 +11,7 @@ from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.inputs.visit_times import starts_late
-from bidsssm.methods.survival.follow_up import events_of, times_of
+from bidsssm.methods.survival.event_columns import events_of, times_of
 from bidsssm.methods.survival.hazards import check_events
 from bidsssm.methods.survival.settings import SurvivalSettings
 

@@ -38,7 +38,8 @@ def describe(result: AnalysisResult[SurvivalDetails], settings: SurvivalSettings
     particular = components_part(
         result,
         f"the hazard of {settings.event} was regressed{beside} on the principal components in a "
-        "ridge Cox model, averaged over its penalties by their marginal likelihood",
+        "ridge Cox model, averaged over its penalties by their marginal likelihood, with a prior "
+        "that favoured the large components",
     )
     return framed(result, settings, findings=findings, particular=particular)
 

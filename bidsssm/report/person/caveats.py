@@ -4,7 +4,6 @@ from typing import cast
 
 import pandas as pd
 
-from bidsssm.model.prognosis import Z_TERM
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import OF_THE_MODEL
 from bidsssm.report.person.result import PersonResult
@@ -33,9 +32,7 @@ def warnings_of(result: PersonResult) -> list[str]:
         warnings.append("This scan was in the derivation cohort, so its result is optimistic.")
     if result.has_z and not model.is_only_prognostic and result.z.value < -2 * result.z.limit:
         warnings.append("A z this far below the controls' is unusual too, so check the data.")
-    return (
-        warnings + _extrapolations(result) + _beyond_the_followed(result) + _of_other_visits(result)
-    )
+    return warnings + _extrapolations(result) + _of_other_visits(result)
 
 
 def _extrapolations(result: PersonResult) -> list[str]:
@@ -53,19 +50,6 @@ def _extrapolations(result: PersonResult) -> list[str]:
         f"{high:g}), so the adjustment is an extrapolation."
         for name, (low, high) in ranges.items()
         if name in facts and not low <= facts[name] <= high
-    ]
-
-
-def _beyond_the_followed(result: PersonResult) -> list[str]:
-    prognosis = result.model.prognosis
-    if prognosis is None or pd.isna(result.row.get("risk")):
-        return []
-    values = result.facts.to_dict() | {Z_TERM: result.z.value}
-    return [
-        f"This person's {name.strip()} ({values[name]:.3g}) is outside the range of those who were "
-        f"followed ({low:g} to {high:g}), so the risk is an extrapolation."
-        for name, (low, high) in prognosis.ranges.items()
-        if not low <= values[name] <= high
     ]
 
 

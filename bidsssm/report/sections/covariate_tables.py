@@ -105,9 +105,10 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
             "Unadjusted z against each numeric covariate, with each group's least-squares line."
         )
         blocks.append(Chart("Score against the covariates", caption, _scatter(table, numbers)))
+    who = "cohort" if result.model.is_only_prognostic else "controls"
     methods = (
         f"Adjusted z-scores are residuals from a linear regression on {joined(names)} in the "
-        "controls, in units of its residual SD."
+        f"{who}, in units of its residual SD."
     )
     if result.model.correction and result.model.correction.slopes:
         methods += " Their effects were also removed from every feature, inside the folds."

@@ -34,9 +34,8 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
             beyond = " beyond the covariates" if is_adjusted else ""
             return f"Q² of {with_interval(figures.q2, figures.q2_interval)}{beyond}"
         case Concordance():
-            return (
-                f"concordance of {with_interval(figures.concordance, figures.concordance_interval)}"
-            )
+            kind = "adjusted concordance" if is_adjusted else "concordance"
+            return f"{kind} of {with_interval(figures.concordance, figures.concordance_interval)}"
         case Discrimination(within_person=None):
             kind = "adjusted AUC" if is_adjusted else "AUC"
             if figures.per_class:

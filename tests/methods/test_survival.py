@@ -1,0 +1,254 @@
+"""The time to an event, with a locked pattern and with a new one."""
+
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.datasets import heart
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight
+
+import bidsssm
+from bidsssm import InputError
+from bidsssm.model.file import read_model
+from tests.follow_up import PATTERN, derivation, followed, locked_pattern, uptake
+from tests.helpers import group_file
+
+KEYS = {"method": "survival", "time": "months", "event": "dementia", "repeats": 2}
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    return locked_pattern(tmp_path_factory.mktemp("locked") / "out")
+
+
+@pytest.fixture(scope="module")
+def study(locked):
+    return bidsssm.derive(*followed(1), model=locked, covariates=["age", "sex"], **KEYS)
+
+
+def ratios(derived):
+    return derived.tables["hazards"].set_index("term")
+
+
+def test_the_heart_transplant_data_give_what_r_gives(locked):
+    """coxph(Surv(survival, censors) ~ age) and concordance(), of R's survival 3.8."""
+    patients = heart.load_pandas().data
+    rng = np.random.default_rng(0)
+    weights = read_model(group_file(locked, "model.zip")).decision.weights
+    noise = rng.normal(0, 0.02, (len(patients), len(weights)))
+    noise -= np.outer(noise @ weights, weights) / (weights @ weights)  # so that z is linear in age
+    measures = uptake(rng, (patients["age"].to_numpy() - 45) / 20, noise=0) * np.exp(noise)
+    facts = pd.DataFrame({"days": patients["survival"], "died": patients["censors"]})
+    assert facts["days"][facts["died"] == 1].duplicated().any()
+    derived = bidsssm.derive(
+        measures, facts, method="survival", model=locked, time="days", event="died"
+    )
+    per_year = np.polyfit(patients["age"], derived.scores["z"], 1)[0]
+    row = ratios(derived).loc["PDRP"]
+    expected = [1.05607, 1.010424, 1.103777, 0.015521, 0.6092206]
+    assert (row[["hazard_ratio", "lower", "upper"]] ** per_year).tolist() == pytest.approx(
+        expected[:3], abs=1e-6
+    )
+    assert row["p"] == pytest.approx(expected[3], abs=1e-6)
+    assert derived.performance.held_out.concordance == pytest.approx(expected[4], abs=1e-6)
+
+
+def test_covariates_and_sites_give_what_statsmodels_gives(locked):
+    measures, facts = followed(2)
+    facts["hospital"] = np.resize(["A", "B", "C"], len(facts))
+    derived = bidsssm.derive(measures, facts, model=locked, covariates=["age", "sex"], **KEYS)
+    columns = np.column_stack([derived.scores["z"], facts["age"], facts["sex"] == "M"])
+    keys = {"status": facts["dementia"], "ties": "efron"}
+    oracle = PHReg(facts["months"], columns, strata=facts["hospital"], **keys).fit()
+    table = ratios(derived)
+    assert list(table.index) == ["PDRP", "age", "sex (M against F)"]
+    assert np.log(table["hazard_ratio"]).tolist() == pytest.approx(oracle.params, abs=1e-6)
+    assert np.log(table[["lower", "upper"]].to_numpy()) == pytest.approx(
+        oracle.conf_int(), abs=1e-6
+    )
+    alone = PHReg(facts["months"], columns[:, :1], **keys).fit()
+    assert np.log(derived.tables["unadjusted"]["hazard_ratio"][0]) == pytest.approx(alone.params[0])
+
+
+def test_risks_and_the_check_of_proportional_hazards_are_those_of_r(study):
+    """survfit(coxph(...), newdata, conf.type = "log-log") at 24 months, and cox.zph."""
+    assert study.scores["risk"][:3].tolist() == pytest.approx([0.4981, 0.2895, 0.3078], abs=2e-4)
+    lower = study.scores["risk_lower"][:3].tolist()
+    assert lower == pytest.approx([0.3418, 0.1833, 0.1768], abs=1e-3)
+    assert study.tables["proportionality"]["p"].tolist() == pytest.approx(
+        [0.386, 0.105, 0.865], abs=1e-3
+    )
+
+
+def test_the_curves_are_kaplan_and_meiers_and_split_at_the_limit(study):
+    _, facts = followed(1)
+    above = facts[study.scores["z"] > study.scores["normal_limit"]]
+    oracle = SurvfuncRight(above["months"], above["dementia"])
+    curve = study.tables["survival"].query("group == 'z above the limit'").set_index("time")
+    assert curve.loc[oracle.surv_times, "survival"].tolist() == pytest.approx(oracle.surv_prob)
+    at_risk = study.tables["atrisk"].query("group == 'z above the limit'").set_index("time")
+    assert at_risk.loc[24, "at_risk"] == (above["months"] >= 24).sum()
+
+
+def test_a_site_that_only_has_higher_scores_and_more_events_is_no_finding(locked):
+    rng = np.random.default_rng(0)
+    _, facts = followed(3, size=200, log_ratio=0)
+    is_second = np.arange(200) % 2
+    facts["months"] /= 1 + 3 * is_second
+    facts["site"] = np.where(is_second, "B", "A")
+    measures = uptake(rng, rng.normal(0.3 + is_second, 0.3))
+    by_site = bidsssm.derive(measures, facts, model=locked, **KEYS)
+    pooled = bidsssm.derive(measures, facts, model=locked, site_column=False, **KEYS)
+    assert ratios(by_site)["p"].item() > 0.05 > 1e-4 > ratios(pooled)["p"].item()
+    assert "has not been shown to predict" in repr(by_site)
+    assert by_site.scores["verdict"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("codes", "keys"),
+    [
+        (("no", "Yes"), {}),
+        ((False, True), {}),
+        (("0.0", "1.0"), {}),
+        ((1, 2), {"event_label": 2}),
+        (("stable", "converter"), {"event_label": "converter"}),
+    ],
+)
+def test_the_coding_of_the_event_and_the_order_of_the_rows_do_not_matter(
+    locked, study, codes, keys
+):
+    measures, facts = followed(1)
+    facts["dementia"] = facts["dementia"].map(dict(enumerate(codes)))
+    order = np.random.default_rng(0).permutation(len(facts))
+    measures, facts = (each.iloc[order].reset_index(drop=True) for each in (measures, facts))
+    again = bidsssm.derive(measures, facts, model=locked, covariates=["age", "sex"], **KEYS | keys)
+    pd.testing.assert_frame_equal(ratios(again), ratios(study))
+
+
+def test_two_dates_give_what_the_duration_gives(locked, study):
+    measures, facts = followed(1)
+    start = pd.Timestamp("2015-01-31") + pd.to_timedelta(np.arange(len(facts)) * 7, "D")
+    facts["scan_date"] = start.strftime("%Y-%m-%d")
+    end = start + pd.to_timedelta(30 * facts.pop("months").to_numpy(), "D")
+    facts["last_seen"] = end.strftime("%d.%m.%Y")
+    keys = KEYS | {"time": ["scan_date", "last_seen"], "covariates": ["age", "sex"]}
+    dated = bidsssm.derive(measures, facts, model=locked, **keys)
+    pd.testing.assert_frame_equal(ratios(dated), ratios(study))
+    assert "within 2 years" in repr(dated)
+    facts.loc[4, "last_seen"] = "13.01.2001"
+    with pytest.raises(InputError, match="ended before the scan, for sub-004"):
+        bidsssm.derive(measures, facts, model=locked, **keys)
+
+
+def with_events(facts, count):
+    return facts.assign(dementia=(np.arange(len(facts)) < count).astype(int))
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "message"),
+    [
+        (
+            lambda f: f.assign(months=f["months"].mask(f.index == 3, -4)),
+            {},
+            "code for missing data: '-4'",
+        ),
+        (lambda f: f.assign(months=f["months"].mask(f.index == 3, -2.5)), {}, "negative.*sub-003"),
+        (lambda f: f.assign(dementia=f["dementia"] + 1), {}, "unclear which is the event"),
+        (lambda f: f.rename(columns={"dementia": "censored"}), {"event": "censored"}, "no event"),
+        (lambda f: f.assign(dementia=f["dementia"].where(f["dementia"] == 1)), {}, "empty cell"),
+        (lambda f: f.assign(months=f["months"].where(f["dementia"] == 1)), {}, "is empty for most"),
+        (lambda f: with_events(f, 0), {}, "happens to none"),
+        (lambda f: with_events(f, 4), {}, "too few events: 4"),
+        (lambda f: with_events(f, 12), {"covariates": ["age", "sex"]}, "3 terms, which need 15"),
+        (lambda f: f.assign(months="2020-03-01"), {}, "one date gives no duration"),
+        (lambda f: f, {"horizon": 730}, "must lie between .* months"),
+        (
+            lambda f: f.assign(sex=np.where(f["dementia"], "F", f["sex"])),
+            {"covariates": "sex"},
+            "no finite hazard ratios",
+        ),
+    ],
+)
+def test_bad_follow_up_is_refused_with_its_cause(locked, change, keys, message):
+    measures, facts = followed(1)
+    with pytest.raises(InputError, match=message):
+        bidsssm.derive(measures, change(facts), model=locked, **KEYS | keys)
+
+
+def test_a_later_scan_does_not_stand_in_for_a_missing_first_one(locked, study):
+    measures, facts = followed(1)
+    later = uptake(np.random.default_rng(5), np.full(len(facts), 1.5))
+    visits = pd.concat([facts.assign(session_id="ses-1"), facts.assign(session_id="ses-2")])
+    both = pd.concat([measures, later])
+    keys = KEYS | {"model": locked, "covariates": ["age", "sex"]}
+    both, visits = (each.reset_index(drop=True) for each in (both, visits))
+    pd.testing.assert_frame_equal(ratios(bidsssm.derive(both, visits, **keys)), ratios(study))
+    without = bidsssm.derive(both[1:], visits[1:], **keys)
+    assert without.tables["leftout"].iloc[0].tolist() == [
+        "sub-000 ses-2",
+        "has no scan at the first visit",
+    ]
+
+
+def test_the_patterns_own_people_take_their_held_out_z_or_the_summary_says_it_cannot_tell(
+    locked, tmp_path
+):
+    measures, known = derivation()
+    _, facts = followed(4, size=len(known))
+    facts["participant_id"] = known["participant_id"]
+    derived = bidsssm.derive(measures, facts, model=locked, **KEYS)
+    held_out = pd.read_csv(locked / "scores.tsv", sep="\t")["z"]
+    assert derived.scores["z"].tolist() == pytest.approx(held_out.tolist())
+    assert "60 were in the derivation of PDRP, and have their cross-validated z" in repr(derived)
+    alone = tmp_path / "PDRP_model.zip"
+    alone.write_bytes(group_file(locked, "model.zip").read_bytes())
+    assert "It cannot be checked" in repr(bidsssm.derive(measures, facts, model=alone, **KEYS))
+
+
+def test_the_saved_model_gives_the_same_risks_and_holds_nobodys_time(study, tmp_path):
+    study.model.save(tmp_path / "model.zip")
+    model = bidsssm.load_model(tmp_path / "model.zip")
+    measures, facts = followed(1)
+    again = model.score(measures, facts[["participant_id", "age", "sex"]])
+    assert again["risk"].tolist() == pytest.approx(study.scores["risk"].tolist())
+    stored = json.loads(zipfile.ZipFile(tmp_path / "model.zip").read("manifest.json"))["Prognosis"]
+    assert max(len(value) for value in stored.values() if isinstance(value, list)) == 3
+    odd = model.score(measures[:2], pd.DataFrame({"age": [np.nan, 35], "sex": "F"}))
+    assert odd["risk"].isna().tolist() == [True, False]
+    assert odd["reason_codes"].tolist() == ["no_risk", "extrapolated_risk"]
+
+
+def test_a_planted_pattern_is_recovered_and_its_risks_hold_in_new_people():
+    keys = KEYS | {"log": True, "bootstraps": 0, "permutations": 19, "horizon": 24}
+    derived = bidsssm.derive(*followed(6, size=200, log_ratio=3), **keys)
+    assert np.corrcoef(derived.weights, PATTERN)[0, 1] > 0.85
+    assert derived.performance.held_out.permutation_p <= 0.05
+    assert "verdict" not in derived.scores
+    measures, facts = followed(7, size=1500, log_ratio=3)
+    risks = derived.model.score(measures)["risk"]
+    for _, people in facts.groupby(pd.qcut(risks, 3), observed=True):
+        curve = SurvfuncRight(people["months"], people["dementia"])
+        observed = 1 - curve.surv_prob[curve.surv_times <= 24][-1]
+        assert risks[people.index].mean() == pytest.approx(observed, abs=0.1)
+
+
+def test_a_faint_pattern_is_found_beside_far_larger_differences_between_people():
+    rng = np.random.default_rng(0)
+    measures, facts = followed(9, size=200, log_ratio=3)
+    nuisance = np.linalg.qr(np.column_stack([PATTERN, rng.normal(size=(24, 6))]))[0][:, 1:]
+    measures *= np.exp(rng.normal(0, 0.25, (200, 6)) @ nuisance.T)
+    keys = KEYS | {"log": True, "bootstraps": 0, "permutations": 0}
+    assert bidsssm.derive(measures, facts, **keys).performance.held_out.concordance > 0.66
+
+
+def test_a_pattern_of_what_a_covariate_does_is_no_finding():
+    rng = np.random.default_rng(0)
+    _, facts = followed(8, size=100, log_ratio=0)
+    facts["months"] *= np.exp(-0.1 * (facts["age"] - 68))
+    measures = uptake(rng, (facts["age"].to_numpy() - 68) / 10)
+    keys = KEYS | {"log": True, "bootstraps": 0, "permutations": 19}
+    assert "predicts the time" in repr(bidsssm.derive(measures, facts, **keys)).split("No ")[0]
+    assert repr(bidsssm.derive(measures, facts, covariates="age", **keys)).startswith("No pattern")

@@ -1,0 +1,149 @@
+"""A locked pattern as the endpoint of a trial."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy.stats import norm
+
+import bidsssm
+from bidsssm import InputError
+from tests.follow_up import locked_pattern, trial, uptake
+
+ARMS = {"group_column": "arm", "case": "drug", "control": "placebo"}
+
+
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    locked = locked_pattern(tmp_path_factory.mktemp("locked") / "out")
+
+    def analyse(measures, facts, **keys):
+        keys = {"time": "years"} | keys
+        keys = {name: value for name, value in keys.items() if value is not None}
+        return bidsssm.derive(measures, facts, method="trial", model=locked, **keys)
+
+    return analyse
+
+
+@pytest.fixture(scope="module")
+def study(analysed):
+    return analysed(*trial(1), **ARMS)
+
+
+def effect(derived):
+    return derived.tables["effect"].set_index("term")
+
+
+def mixed_model(formula, frame):
+    with warnings.catch_warnings(action="ignore"):
+        model = smf.mixedlm(formula, frame, groups="participant_id", re_formula="~years")
+        return model.fit(method=["bfgs", "nm"], gtol=1e-8, maxiter=2000)
+
+
+def test_the_effect_is_that_of_lme4(study):
+    """lmer(z ~ years + years:treated + (years | participant_id)), of lme4 2.0."""
+    estimate, lower, upper, _ = effect(study).loc["slope_difference"]
+    assert estimate == pytest.approx(-0.21746313, abs=1e-6)
+    assert (upper - lower) / 2 / 2.010635 == pytest.approx(0.09603231, abs=1e-6)  # t of 48 df
+    slowing = effect(study).loc["slowing_percent", "estimate"]
+    assert slowing == pytest.approx(100 * 0.21746313 / 0.56148695, abs=1e-3)
+
+
+def test_covariates_and_sites_adjust_the_level_and_the_rate(analysed):
+    measures, facts = trial(2, per_arm=40)
+    facts["site"] = np.array(["A", "B", "C"])[facts["participant_id"].str[4:].astype(int) % 3]
+    derived = analysed(measures, facts, covariates="age", **ARMS)
+    frame = facts.assign(z=derived.scores["z"], treated=(facts["arm"] == "drug") * 1)
+    oracle = mixed_model("z ~ years * (age + site) + years:treated", frame)
+    estimate = effect(derived).loc["slope_difference", "estimate"]
+    assert estimate == pytest.approx(oracle.params["years:treated"], abs=2e-4)
+
+
+def test_the_form_of_the_times_changes_only_the_unit(analysed, study):
+    measures, facts = trial(1)
+    months = analysed(measures, facts.assign(month=12 * facts["years"] + 1), time="month", **ARMS)
+    expected = effect(study).to_numpy() / [[12, 12, 12, 1], [1, 1, 1, 1]]
+    assert effect(months).to_numpy() == pytest.approx(expected, rel=1e-4)
+    assert "a month" in repr(months)
+    ages = analysed(measures, facts.assign(years=facts["age"] + facts["years"]), **ARMS)
+    assert effect(ages).to_numpy() == pytest.approx(effect(study).to_numpy(), rel=1e-4)
+    days = facts["participant_id"].str[4:].astype(int) * 9 + (facts["years"] * 365.25).round()
+    dates = (pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")).dt.strftime("%Y-%m-%d")
+    dated = analysed(measures, facts.assign(scan_date=dates), time="scan_date", **ARMS)
+    assert effect(dated).to_numpy() == pytest.approx(effect(study).to_numpy(), rel=0.02)
+
+
+def test_someone_whose_dates_start_at_a_later_visit_is_left_out(analysed):
+    measures, facts = trial(1, missed=0)
+    facts["years"] += facts["age"]
+    derived = analysed(measures[1:], facts[1:], **ARMS)
+    assert set(derived.tables["leftout"]["why"]) == {"has no scan at the first visit"}
+    assert derived.tables["included"]["people"].sum() == 49
+
+
+def test_groups_that_differ_at_the_start_do_not_pass_that_off_as_a_rate(analysed):
+    _, facts = trial(3, per_arm=40)
+    rng = np.random.default_rng(0)
+    measures = uptake(rng, (0.8 * (facts["arm"] == "drug") + 0.2 * facts["years"]).to_numpy())
+    derived = analysed(measures, facts, **ARMS)
+    assert effect(derived).loc["slope_difference", "p"] > 0.05
+    assert any("differ at the start" in text for text in derived.warnings)
+
+
+def test_the_size_is_ard_and_edlands_for_z_and_for_a_clinical_scale(analysed):
+    measures, facts = trial(4, per_arm=40, slowing=0)
+    keys = {"slowing": [0.3, 50], "power": 0.9, "visits": [0, 1, 2], "clinical": "updrs"}
+    derived = analysed(measures, facts, **keys)
+    sizes = derived.tables["samplesize"].set_index(["endpoint", "slowing"])
+    assert "effect" not in derived.tables
+    for endpoint, values in (("PDRP", derived.scores["z"]), ("updrs", facts["updrs"])):
+        fit = mixed_model("value ~ years", facts.assign(value=values))
+        variance = fit.cov_re.iloc[1, 1] + fit.scale / 2
+        for slowing in (0.3, 0.5):
+            needed = 2 * (norm.ppf(0.975) + norm.ppf(0.9)) ** 2 * variance
+            needed /= (slowing * fit.params["years"]) ** 2
+            row = sizes.loc[(endpoint, slowing)]
+            assert row["per_arm"] == pytest.approx(needed + 1.5, abs=0.6 + 0.01 * needed)
+            assert row["lower"] < row["per_arm"] < row["upper"]
+
+
+def test_only_the_change_beyond_that_of_healthy_people_can_be_slowed(analysed):
+    measures, facts = trial(5, per_arm=60, slowing=0.5)
+    facts["group"] = facts["arm"].map({"drug": "HC", "placebo": "PD"})
+    beyond = analysed(measures, facts, group_column="group", healthy="HC")
+    alone = analysed(measures, facts, group_column="group", control="PD")
+    patients, healthy = beyond.tables["rates"]["rate"]
+    ratio = (
+        beyond.tables["samplesize"]["per_arm"].item() / alone.tables["samplesize"]["per_arm"].item()
+    )
+    assert ratio == pytest.approx((patients / (patients - healthy)) ** 2, rel=0.03)
+
+
+def test_an_endpoint_that_does_not_change_has_no_upper_size_and_no_percent(analysed):
+    _, facts = trial(6)
+    derived = analysed(uptake(np.random.default_rng(1), np.ones(len(facts))), facts, **ARMS)
+    assert derived.tables["samplesize"]["upper"].isna().all()
+    assert np.isnan(effect(derived).loc["slowing_percent", "lower"])
+    assert "does not clearly change" in repr(derived)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.assign(arm=f["arm"].mask(f["years"] > 1.5, "drug")), "changes between"),
+        (lambda f: f.assign(site=f["arm"]), "cannot be told from the sites"),
+        (lambda f: f.assign(years=0), "two or more visits"),
+    ],
+)
+def test_a_design_that_cannot_show_an_effect_is_refused(analysed, change, message):
+    measures, facts = trial(1)
+    with pytest.raises(InputError, match=message):
+        analysed(measures, change(facts), **ARMS)
+
+
+def test_a_trial_writes_its_scores_and_no_model(study, tmp_path):
+    study.save(tmp_path)
+    assert not list(tmp_path.rglob("*_model.*"))
+    assert len(pd.read_csv(tmp_path / "scores.tsv", sep="\t")) == len(study.scores)
