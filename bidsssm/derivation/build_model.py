@@ -12,6 +12,7 @@ from bidsssm.core.reasons import reason
 from bidsssm.derivation.acquisition_limits import acquisition_check
 from bidsssm.derivation.associations import Associations, associations_of, unseen
 from bidsssm.derivation.controls import control_reference, group_quantiles, retest_limit
+from bidsssm.derivation.independence import Independence, independence_of
 from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance, MethodFit
 from bidsssm.derivation.protection import ControlArrays, Protection, control_arrays, protected
 from bidsssm.derivation.settings import AnalysisSettings, Context
@@ -53,6 +54,7 @@ class AnalysisResult(Generic[Details]):
     calibration: Calibration | None
     protection: Protection
     shares: "pd.Series[float]"  # each person's, of what the model's file lets one work out
+    independence: Independence | None
 
     @property
     def cohort(self) -> Cohort:
@@ -118,6 +120,7 @@ def build_model(
         calibration=fit.target.calibration(fit.validation.held_out),
         protection=protection,
         shares=shares,
+        independence=independence_of(context.other, fit, stages, scores) if context.other else None,
     )
 
 

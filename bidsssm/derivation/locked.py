@@ -43,6 +43,10 @@ class LockedScores:
         )
 
     @property
+    def is_its_own(self) -> Bools:
+        return self.is_held_out | self.is_in_sample
+
+    @property
     def may_overlap(self) -> bool:
         """A model of tables has no fingerprints, and knows its people only by its private file."""
         return not self.model.fingerprints and self.model.known_scans is None

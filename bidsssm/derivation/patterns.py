@@ -1,6 +1,6 @@
 """What all patterns share: the scans as centred rows, and what a scan should look like."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -11,6 +11,7 @@ import pandas as pd
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.ingredients import Ingredients
+from bidsssm.derivation.other_pattern import OtherPattern
 from bidsssm.derivation.scanner_changes import ScannerChanges
 from bidsssm.derivation.site_effects import correction_of
 from bidsssm.estimators.gram import (
@@ -24,6 +25,7 @@ from bidsssm.estimators.gram import (
 )
 from bidsssm.estimators.robust.procedures import RobustProcedure
 from bidsssm.estimators.robust.scanner_filter import RobustFit, ScannerFilter
+from bidsssm.estimators.taking_out import RefittedPattern, without
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import Floats, Ints, Procedure
 from bidsssm.estimators.wide import release, wide_array
@@ -58,6 +60,11 @@ class Prepared:
     harmoniser: Harmoniser | None = None
     scanner_changes: ScannerChanges | None = None
     uncorrected_scanner: ScannerFilter | None = None  # in the columns of `uncorrected`
+    # With `independent_of`, the residuals are orthogonal to that pattern's direction.
+    other: OtherPattern | None = None
+    direction: Floats | None = None
+    with_other: Floats | None = None  # the residuals before that
+    refitted: RefittedPattern | None = None  # in the columns of `uncorrected`
 
     @cached_property
     def compact(self) -> Compact:
@@ -72,7 +79,8 @@ class Prepared:
         """For validation."""
         rows = self.compact.rows if self.uncorrected is None else self.uncorrected
         scanner = self.scanner if self.uncorrected is None else self.uncorrected_scanner
-        return Task(learner, rows, self.target, self.harmonising, scanner=scanner, **settings)
+        task = Task(learner, rows, self.target, self.harmonising, **settings)
+        return replace(task, scanner=scanner, taken_out=self.refitted)
 
     def whole(self, task: Task) -> Any:
         """The task's procedure for fits to everyone, whose weights `pattern` takes."""
@@ -95,8 +103,8 @@ class Prepared:
 
     def _for_everyone(self, task: Task, scanner: ScannerFilter | None) -> Procedure:
         rows = self.compact.rows
-        corrected = replace(task, rows=rows, scanner=scanner, harmonising=HarmoniserSettings())
-        return corrected.procedure(self.target.train)
+        corrected = replace(task, rows=rows, harmonising=HarmoniserSettings(), taken_out=None)
+        return replace(corrected, scanner=scanner).procedure(self.target.train)
 
     def pattern(
         self,
@@ -120,12 +128,36 @@ class Prepared:
         assert self.scanner_changes is not None
         source = self.compact.expanded(fit.source, self.residuals)
         weights = self.scanner_changes.robust_weights(source, fit.strength)
+        if (direction := self.direction) is not None:  # which the filter would bring back in
+            arrays = {"weights": weights.weights, "contrast": weights.contrast}
+            left = {
+                name: array - array @ direction * direction
+                for name, array in arrays.items()
+                if array is not None
+            }
+            weights = weights.changed(**left)
         offset = (profile - self.profile) @ self.scanner_changes.filter.contrast
         return weights.changed(contrast_offset=offset, intercept=fit.known_terms[0])
 
     def ingredients(self, *centred_on: Ints) -> Ingredients:
         """Of patterns that were centred on these rows."""
-        return Ingredients(self.residuals, self.compact, self.harmoniser, centred_on)
+        if self.with_other is None:
+            return Ingredients(self.residuals, self.compact, self.harmoniser, centred_on)
+        return Ingredients(self.with_other, compact(self.with_other), self.harmoniser, centred_on)
+
+    def as_other_pattern(self, name: str, refit: Callable[[Ints], Floats]) -> OtherPattern:
+        """For another analysis to take out. `refit` gives compact weights from training rows."""
+        target = self.target
+        axes = self.compact.expanded(np.eye(self.compact.rows.shape[1]), self.residuals)
+        return OtherPattern(
+            name=name,
+            space=self.data.space,
+            takes_logs=self.stage.transform.log,
+            weights=self.compact.expanded(refit(target.train), self.residuals),
+            axes=axes,
+            refit=partial(_refitted_without, refit, target),
+            people=frozenset(target.participants.tolist()),
+        )
 
     def scores(self, weights: Floats, cohort: Cohort) -> Floats:
         """(n, k) every scan's expression of the patterns (k, p), in sample where it derived."""
@@ -153,6 +185,13 @@ class Prepared:
             yield row, corrected(values, row) if corrected else values
 
 
+def _refitted_without(
+    refit: Callable[[Ints], Floats], target: Target, people: Collection[str]
+) -> Floats:
+    families = target.families[np.isin(target.participants, list(people))]
+    return refit(target.train[~np.isin(target.families[target.train], families)])
+
+
 def prepare(
     cohort: Cohort,
     data: Measurements,
@@ -162,6 +201,7 @@ def prepare(
     harmonising: HarmoniserSettings,
     scanner_changes: ScannerChanges | None = None,
     keeps_columns: bool = False,
+    other: OtherPattern | None = None,
 ) -> Prepared:
     """The target's scans as residuals. With `keeps_columns`, folds never get the compact form."""
     profile, residuals = _centred_rows(data, stage, target)
@@ -178,14 +218,47 @@ def prepare(
         small = compact(residuals)
         scanner = _in_compact_form(scanner_changes, small, residuals)
         prepared = replace(prepared, uncorrected=small.rows, uncorrected_scanner=scanner)
-    if harmoniser is None:
-        return prepared
+    if harmoniser:
+        prepared = replace(
+            prepared,
+            residuals=harmoniser.apply(residuals, target),
+            correction=correction_of(harmoniser, cohort, profile),
+            harmoniser=harmoniser,
+        )
+    return _independent_of(other, prepared, residuals) if other else prepared
+
+
+def _independent_of(other: OtherPattern, prepared: Prepared, uncorrected: Floats) -> Prepared:
+    """Folds get the rows with the other pattern still in them, and take it out for themselves."""
+    space = prepared.data.space
+    direction = other.direction(space, prepared.stage)
+    everyone = frozenset(prepared.target.participants.tolist())
+    fixed = RefittedPattern(direction[np.newaxis], _whoever_is_left_out, everyone)
+    refitted = other.for_folds(space, prepared.stage, prepared.target, prepared.residuals) or fixed
+    changes = prepared.scanner_changes
+    scanner = changes.filter if changes and changes.is_robust else None
+    if not (prepared.harmoniser and prepared.harmoniser.effects.scales is not None):
+        # At the size of the rows, so that a compact form of a large cohort keeps these axes.
+        size = np.linalg.norm(uncorrected[0]) / np.linalg.norm(refitted.axes, axis=1).max()
+        both = np.vstack([uncorrected, (size * refitted.axes).astype(uncorrected.dtype)])
+        small = compact(both)
+        scanner = _in_compact_form(changes, small, both)
+        refitted = replace(refitted, axes=small.rows[len(uncorrected) :])
+        uncorrected = small.rows[: len(uncorrected)]
     return replace(
         prepared,
-        residuals=harmoniser.apply(residuals, target),
-        correction=correction_of(harmoniser, cohort, profile),
-        harmoniser=harmoniser,
+        residuals=without(direction, prepared.residuals),
+        uncorrected=uncorrected,
+        uncorrected_scanner=scanner,
+        other=other,
+        direction=direction,
+        with_other=prepared.residuals,
+        refitted=refitted,
     )
+
+
+def _whoever_is_left_out(people: Collection[str]) -> Floats:
+    return np.ones(1)
 
 
 def _in_compact_form(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.features import FreeSurferRecipe, TableRecipe
 from bidsssm.core.records import Keyword
 from bidsssm.derivation.measure_stages import (
@@ -55,6 +56,7 @@ class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
     """Of a pattern of one group of people, who differ in a number or a time."""
 
     smallest_group: ClassVar[int] = 8
+    can_be_independent: ClassVar[bool] = True
 
     log: bool | None = None
     centring: Keyword[Literal["none", "global"]] | None = None
@@ -126,6 +128,10 @@ class RegressionPlan:
         self.share = 1.0  # of the variance, that the compact rows hold
         per_sd: Floats | float = 1
         if settings.is_of_measures(cohort):
+            if context.other:
+                cause = "`independent_of` needs voxels or regions, and these are unlike measures"
+                remedy = "If the table's columns are one quantity in several regions, set `log`."
+                raise refusal(f"analyses.{context.name}", cause, remedy, ExitCode.USAGE)
             self.data, self.selection = usable_columns(cohort, everything)
             of_measures = partial(learner, standardise=True, share=self.share)
             self.task = measure_task(
@@ -145,6 +151,7 @@ class RegressionPlan:
                 target=target,
                 harmonising=settings.harmonising(),
                 scanner_changes=simulate_scanners(settings, cohort, everything, self.data, stage),
+                other=context.other,
             )
             self.share = self.prepared.compact.share
             self.task = self.prepared.task(
@@ -156,7 +163,8 @@ class RegressionPlan:
         self.robust = self.prepared.robust_fit(self.task) if self.prepared else None
         self.validation = CvPlan(self.task, replace(settings.cv_options(context), shared=False))
         refit = partial(_weights, regression, target.values)
-        self.resamples = bootstrap(partial(refit, 1), target, settings.bootstraps, self.seed)
+        self.refit = partial(refit, 1)
+        self.resamples = bootstrap(self.refit, target, settings.bootstraps, self.seed)
         self.influence = influence_loop(partial(refit, per_sd), self.task, "pattern")
 
     @property

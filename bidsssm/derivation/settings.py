@@ -1,5 +1,6 @@
 """The settings that methods share."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated, ClassVar, Literal, Self
@@ -11,7 +12,8 @@ from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import Problems
 from bidsssm.core.records import FileName, Keyword, Label, OneOrMore, Settings, locate
 from bidsssm.derivation.locked import LockedScores
-from bidsssm.model.schema import FittedModel, LegacyPattern
+from bidsssm.derivation.other_pattern import OtherPattern
+from bidsssm.model.schema import NAME_PATTERN, FittedModel, LegacyPattern
 from bidsssm.validation.cross_validation import RESAMPLED_VALIDATIONS, CvOptions, fewer, fewer_folds
 from bidsssm.validation.targets import MOST_LEFT_OUT_SINGLY
 from bidsssm.validation.task import Harmonisation, HarmoniserSettings
@@ -56,6 +58,7 @@ class Context:
     origin: FittedModel | LegacyPattern | None = None  # the existing pattern that it starts from
     resamples: int = RESAMPLED_VALIDATIONS
     locked: tuple[LockedScores, ...] = ()  # of the settings' `locked_models`
+    other: OtherPattern | None = None  # that `independent_of` names
 
 
 def _locate_image(region: str | tuple[str, ...], info: ValidationInfo) -> str | tuple[str, ...]:
@@ -77,11 +80,20 @@ def _enough_for_an_interval(count: int) -> int:
 Bootstraps = Annotated[int, Field(ge=0, le=100_000), AfterValidator(_enough_for_an_interval)]
 
 
+def _analysis_or_file(written: str, info: ValidationInfo) -> str:
+    """A file gets its whole path, which no name of an analysis can be."""
+    for name in (info.context or {}).get("analyses", ()):
+        if name.casefold() == written.casefold():
+            return str(name)
+    return locate(written, info)
+
+
 class AnalysisSettings(Settings):
     smallest_group: ClassVar[int] = 3
     combines_features: ClassVar[bool] = False
     takes_voxels: ClassVar[bool] = True
     learns_pattern: ClassVar[bool] = True  # and does not apply an existing one
+    can_be_independent: ClassVar[bool] = False  # of another pattern, and can be that other one
 
     method: str
     features: OneOrMore[str] = Field(min_length=1)
@@ -96,6 +108,7 @@ class AnalysisSettings(Settings):
     remove_covariates: bool = False
     robust: bool | None = None
     reading_reference: OneOrMore[str] = Field((_BEST_PRESERVED,), min_length=1)
+    independent_of: Annotated[str, AfterValidator(_analysis_or_file)] | None = None
 
     def for_size(self, people: int, columns: int) -> Self:
         """With the defaults that depend on the size of the data."""
@@ -115,6 +128,17 @@ class AnalysisSettings(Settings):
     def locked_models(self) -> tuple[str, ...]:
         """The files of existing models, by which the cohort's scans are scored first."""
         return ()
+
+    @property
+    def other_analysis(self) -> str | None:
+        """Of this study, whose pattern is taken out first."""
+        is_a_name = re.fullmatch(NAME_PATTERN, self.independent_of or "")
+        return self.independent_of if is_a_name else None
+
+    @property
+    def other_model(self) -> str | None:
+        """The file of a pattern that is taken out first."""
+        return None if self.other_analysis else self.independent_of
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         """Each group's name and the labels that it pools, controls first."""
@@ -193,6 +217,11 @@ class AnalysisSettings(Settings):
             raise ValueError(f"{self.method} takes one set of features")
         if self.remove_covariates and not self.covariates:
             raise ValueError("`remove_covariates` needs `covariates`")
+        if self.independent_of and (self.locked_models or not self.can_be_independent):
+            raise ValueError(
+                "`independent_of` is for a new pattern of the method ssm, discriminant, "
+                "differential, outcome, trend or survival"
+            )
         if len(set(self.features)) < len(self.features):
             raise ValueError("`features` names a set twice")
         return self

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.core.features import Recipe
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.locked import LockedScores
 from bidsssm.derivation.method_fit import Details
+from bidsssm.derivation.patterns import Prepared
 from bidsssm.derivation.settings import AnalysisSettings, Context
+from bidsssm.estimators.types import Floats, Ints
 from bidsssm.inputs.designs import Roster, by_groups
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
@@ -39,6 +41,14 @@ class Plan(Protocol[Details]):
         """Each has a name of its own. Any number of workers may share them."""
 
     def finish(self, results: LoopResults) -> AnalysisResult[Details]: ...
+
+
+@runtime_checkable
+class PatternPlan(Protocol):
+    """A plan whose pattern another analysis can be `independent_of`."""
+
+    prepared: Prepared | None
+    refit: Callable[[Ints], Floats]  # from training rows, to weights of the compact rows
 
 
 class Applied(NamedTuple):

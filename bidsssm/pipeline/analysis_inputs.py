@@ -27,6 +27,7 @@ class AnalysisInputs:
     origin: FittedModel | LegacyPattern | None  # the existing pattern that it starts from
     site_records: list[dict[str, str]]  # what is recorded of each scan's scanner
     locked: list[LockedModel] = field(default_factory=list)
+    other: "AnalysisInputs | None" = None  # the analysis that it is `independent_of`
 
     @property
     def is_applied(self) -> bool:
@@ -37,7 +38,8 @@ class AnalysisInputs:
     def jobs(self) -> tuple[ScanJob, ...]:
         of_locked = [features for each in self.locked for features in each.scans.sets]
         sets = self.sets if self.is_applied else [*self.sets, *of_locked]
-        return tuple(job for features in sets for job in features.jobs)
+        of_other = self.other.jobs if self.other else ()
+        return (*(job for features in sets for job in features.jobs), *of_other)
 
     @property
     def template_sources(self) -> list[TemplateSource | None]:
@@ -51,3 +53,14 @@ class AnalysisInputs:
         sets = with_own_templates(self.sets, templates)
         cohort = replace(self.cohort, recipes=tuple(features.recipe for features in sets))
         return replace(self, sets=sets, cohort=cohort)
+
+
+def linked(analyses: Sequence[AnalysisInputs]) -> list[AnalysisInputs]:
+    """Each with the analysis that it is independent of, which it fits again for itself."""
+    by_name = {inputs.name: inputs for inputs in analyses}
+
+    def with_other(inputs: AnalysisInputs) -> AnalysisInputs:
+        name = inputs.settings.other_analysis
+        return replace(inputs, other=with_other(by_name[name])) if name else inputs
+
+    return list(map(with_other, analyses))

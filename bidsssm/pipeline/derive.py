@@ -8,7 +8,7 @@ from bidsssm.derivation.settings import Context
 from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.inputs.features.templates import TemplateSource
 from bidsssm.pipeline import one_analysis
-from bidsssm.pipeline.analysis_inputs import AnalysisInputs
+from bidsssm.pipeline.analysis_inputs import AnalysisInputs, linked
 from bidsssm.pipeline.applied_analysis import applied
 from bidsssm.pipeline.memory import analysis_gb
 from bidsssm.pipeline.steps import Capacity, Executor, Step, Workspace, span
@@ -45,7 +45,7 @@ def derive(
     for inputs, steps in zip(analyses, learning, strict=True):
         templates = [executor.results(step).load("template") if step else None for step in steps]
         settled.append(inputs.with_templates(templates))
-    derived = analysis_steps(settled, seed, executor.capacity)
+    derived = analysis_steps(linked(settled), seed, executor.capacity)
     further = then(derived) if then else ()
     deriving = [analysis.step for analysis in derived]
     if is_alone:  # it leaves a core idle at times, and nothing is drawn until it has ended

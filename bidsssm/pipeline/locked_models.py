@@ -19,6 +19,7 @@ from bidsssm.core.features import (
     TableRecipe,
 )
 from bidsssm.derivation.locked import LockedScores
+from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.inputs.exclusions import Exclusions
 from bidsssm.inputs.readers.needs import Needs
 from bidsssm.inputs.scan_table import ScanTable
@@ -48,7 +49,7 @@ def needs_of(study: Study) -> Needs:
     """Those of its features, and of its locked models."""
     needs = Needs.of_features(study.used_features)
     for name, settings in study.analyses.items():
-        for file in settings.locked_models:
+        for file in _files_of(settings):
             model = _for_the_study(_read(file), _features_of(name, study), file)
             needs = needs.joined(Needs.of_recipes(model.recipes))
     return needs
@@ -62,11 +63,18 @@ def locked_models(
     features = _features_of(name, study)
     select = features.select if isinstance(features, ImageFeatures) else {}
     locked = []
-    for file in settings.locked_models:
+    for file in _files_of(settings):
         model = _read(file)
+        if not (model.has_z or settings.other_model):
+            cause = f"is of the method {model.method}, and gives no single z"
+            raise refusal(file, cause, "Give the model of one pattern.", ExitCode.USAGE)
         local = _for_the_study(model, features, file)
         locked.append(LockedModel(model, find_new_scans(table, local, lambda _: select, excluded)))
     return locked
+
+
+def _files_of(settings: AnalysisSettings) -> tuple[str, ...]:
+    return (settings.other_model,) if settings.other_model else settings.locked_models
 
 
 def _features_of(name: str, study: Study) -> Features | None:
@@ -76,9 +84,6 @@ def _features_of(name: str, study: Study) -> Features | None:
 
 def _read(file: str) -> FittedModel:
     model = read_model(only_model(Path(file)))
-    if not model.has_z:
-        cause = f"is of the method {model.method}, and gives no single z"
-        raise refusal(file, cause, "Give the model of one pattern.", ExitCode.USAGE)
     # A new model may hold its arrays. If they cannot be made safe to send, that one gets no file.
     with suppress(InputError):
         safe = rewritten(model).model

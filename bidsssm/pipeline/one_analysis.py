@@ -7,15 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from bidsssm.core.errors import refusal
+from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.spaces import Canvas
 from bidsssm.derivation.comparison import Comparable
+from bidsssm.derivation.locked import LockedScores
 from bidsssm.derivation.measure_stages import usable_columns
+from bidsssm.derivation.other_pattern import OtherPattern
 from bidsssm.derivation.selection import Selection, choose_columns, usable_regions
 from bidsssm.derivation.settings import AnalysisSettings, Context, CvSettings, Masked
 from bidsssm.estimators.types import CannotFitError, NotConvergedError
 from bidsssm.images.preparation import ScanStore
-from bidsssm.methods.registry import Plan
+from bidsssm.methods.registry import PatternPlan, Plan
 from bidsssm.model.schema import FittedModel
 from bidsssm.pipeline.analysis_inputs import AnalysisInputs
 from bidsssm.pipeline.score import scored_scans
@@ -53,10 +55,25 @@ def plan(inputs: AnalysisInputs, context: Context, store: ScanStore) -> PlannedA
         settings = settings.with_repeats(len(set(cohort.families[cohort.deriving])))
     settings = settings.for_size(len(set(cohort.participants[cohort.deriving])), data.space.size)
     locked = [each.scores_of(cohort, scored_scans(each.scans, store)) for each in inputs.locked]
-    context = replace(context, locked=tuple(locked))
+    context = replace(context, locked=tuple(locked), other=_other(inputs, context, locked, store))
     assert inputs.method.plan is not None
     with explained(inputs.name):
         return PlannedAnalysis(settings, inputs.method.plan(settings, cohort, data, context))
+
+
+def _other(
+    inputs: AnalysisInputs, context: Context, locked: list[LockedScores], store: ScanStore
+) -> OtherPattern | None:
+    if inputs.settings.other_model:
+        return OtherPattern.of_file(locked[0])
+    if inputs.other is None:
+        return None
+    name = inputs.other.name
+    other = plan(inputs.other, Context(name, context.seed), store).plan
+    if not (isinstance(other, PatternPlan) and other.prepared):
+        cause = f"`independent_of` names {name}, which is no single pattern of voxels or regions"
+        raise refusal(f"analyses.{inputs.name}", cause, "Name another.", ExitCode.USAGE)
+    return other.prepared.as_other_pattern(name, other.refit)
 
 
 def run_block(name: str, loops: Sequence[Loop[Any]], number: int = 0, count: int = 1) -> Block:

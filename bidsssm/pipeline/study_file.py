@@ -154,9 +154,11 @@ def parse_study(
         problems.add(where, cause, "Check the path.", ExitCode.MISSING_INPUT)
         return written
 
+    names = list(content["analyses"]) if isinstance(content.get("analyses"), dict) else []
+
     def parse(kind: type[Parsed], values: dict[str, Any], place: str) -> Parsed:
         try:
-            return kind.model_validate(values, context={"locate": locate})
+            return kind.model_validate(values, context={"locate": locate, "analyses": names})
         except ValidationError as error:
             raise _explained(error, kind, place) from None
 
@@ -183,7 +185,23 @@ def parse_study(
             analyses[name] = parse(method.settings, values, place)
             _check_features(analyses[name], general, features, place)
     problems.raise_any()
+    _check_others(analyses, where)
     return Study(general, features, analyses)
+
+
+def _check_others(analyses: dict[str, AnalysisSettings], where: str) -> None:
+    for name in analyses:
+        chain = [name]
+        while other := analyses[chain[-1]].other_analysis:
+            place = f"{where}, [analyses.{name}]"
+            if other in chain:
+                cause = f"`independent_of` leads back to {other}"
+                raise refusal(place, cause, "One pattern must come first.", ExitCode.USAGE)
+            if analyses[other].locked_models or not analyses[other].can_be_independent:
+                cause = f"`independent_of` names {other}, which is no pattern that a fold can refit"
+                remedy = "Run that analysis first, and name its model file."
+                raise refusal(place, cause, remedy, ExitCode.USAGE)
+            chain.append(other)
 
 
 def chosen_method(values: dict[str, Any], where: str) -> Method[Any, Any]:

@@ -12,6 +12,7 @@ from bidsssm.estimators.gram import compact
 from bidsssm.estimators.harmonisation import Effects, fit_effects
 from bidsssm.estimators.resampling import block_means
 from bidsssm.estimators.robust.scanner_filter import ScannerFilter
+from bidsssm.estimators.taking_out import RefittedPattern, without
 from bidsssm.estimators.types import Floats, FoldScores, Ints, Procedure
 from bidsssm.estimators.wide import release, wide_array
 from bidsssm.validation.targets import Target
@@ -95,6 +96,7 @@ class Task:
     centres_people: bool = False  # so that a linear method learns from changes within them alone
     is_quick: bool = False  # one of hundreds of fits, which may tune itself more coarsely
     scanner: ScannerFilter | None = None  # in the rows' columns, if scores are to be robust
+    taken_out: RefittedPattern | None = None  # likewise, if each fold must fit it for itself
 
     def take(self, rows: Ints) -> Self:
         return replace(self, rows=self.rows[rows], target=self.target.take(rows))
@@ -110,15 +112,18 @@ class Task:
             rows = rows.copy()
             rows[train] += everyones_mean - block_means(training, self.target.units[train])
         scanner = self.scanner
+        if self.taken_out:
+            leave = partial(without, self.taken_out.direction(self.target.participants[train]))
+            rows = leave(rows)
+            scanner = scanner and scanner.projected(leave)
         if rows.shape[1] > _WIDE and not self.harmonising.own_units:
             small = compact(rows)
             scanner = scanner and scanner.projected(partial(small.projected, wide=rows))
             rows = small.rows
         if rows is self.rows:
             return self
-        return replace(
-            self, rows=rows, scanner=scanner, harmonising=HarmoniserSettings(), centres_people=False
-        )
+        done = replace(self, harmonising=HarmoniserSettings(), centres_people=False, taken_out=None)
+        return replace(done, rows=rows, scanner=scanner)
 
     def procedure(self, train: Ints) -> Procedure:
         fold_task = self.on(train)
@@ -135,6 +140,7 @@ class Task:
             self,
             rows=thinned(self.rows),
             scanner=self.scanner and self.scanner.projected(thinned),
+            taken_out=self.taken_out and self.taken_out.projected(thinned),
             inner_folds=min(self.inner_folds, _QUICK_INNER_FOLDS),
             is_quick=True,
         )

@@ -1,7 +1,7 @@
 """Fitting and validating a differential diagnosis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import Any, cast
@@ -12,10 +12,11 @@ import pandas as pd
 from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
+from bidsssm.derivation.locked import LockedScores
 from bidsssm.derivation.method_fit import MethodFit
-from bidsssm.derivation.patterns import fit_profile, prepare
+from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
 from bidsssm.derivation.scanner_changes import simulate_scanners
-from bidsssm.derivation.selection import choose_columns
+from bidsssm.derivation.selection import Selection, choose_columns
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import differences_of, influence_loop
 from bidsssm.estimators.discriminant.second_stage import fit_second_stage
@@ -32,11 +33,12 @@ from bidsssm.model.stages import (
     ClassReference,
     DifferentialDecision,
     Ellipse,
+    LinearDecision,
     Transform,
 )
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.classes import Classes
-from bidsssm.validation.cross_validation import CvPlan
+from bidsssm.validation.cross_validation import CvPlan, CvResult
 from bidsssm.validation.performance import (
     Assessment,
     Outcomes,
@@ -51,7 +53,10 @@ from bidsssm.validation.task import Task
 class DifferentialDetails:
     pairs: pd.DataFrame  # the held-out AUC of each two classes, among their scans alone
     differences: list[FamilyWise]  # of each disease from the controls; p allows for them all
-    contests: list["PairContest"]
+    contests: list["PairContest"] = field(default_factory=list)
+    # Of patterns that existed already: each disease's, with how its scores agree with its model's.
+    existing: pd.DataFrame | None = None
+    locked: list[LockedScores] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -116,9 +121,7 @@ class DifferentialPlan:
         self.cohort = cohort
         self.context = context
         data, self.selection = choose_columns(settings, cohort, everything)
-        self.target = Classes.of(
-            cohort, groups=cohort.groups, threshold=settings.threshold, priors=settings.priors()
-        )
+        self.target = classes_of(settings, cohort)
         transform = Transform() if settings.classifier == "ssm" else UNIT_LENGTH
         stage = fit_profile(cohort, data, transform)
         self.prepared = prepare(
@@ -128,6 +131,7 @@ class DifferentialPlan:
             target=self.target,
             harmonising=settings.harmonising(),
             scanner_changes=simulate_scanners(settings, cohort, everything, data, stage),
+            other=context.other,
         )
         task = self.prepared.task(
             partial(_two_stages, settings), inner_folds=settings.inner_folds, seed=context.seed
@@ -157,57 +161,102 @@ class DifferentialPlan:
 
     def finish(self, results: LoopResults) -> AnalysisResult[DifferentialDetails]:
         prepared = self.prepared
-        priors = self.settings.priors()
-        validation = self.validation.finish(results)
-        held_out = validation.outcomes(self.target)
-        expression = held_out.scores[..., : len(self.pairs)]
-        second = fit_second_stage(expression, held_out.truth, priors)
-        decision = DifferentialDecision(
-            patterns=tuple(self.patterns),
-            matrix=second.weights,
-            offsets=second.offsets,
-            threshold=self.settings.threshold,
-            prevalence=None if priors is None else tuple(priors),
-        )
-        group_scores = {
-            group: Ellipse.of(expression.mean(axis=0)[held_out.truth == label])
-            for label, group in enumerate(self.cohort.groups)
-        }
-        published = None
-        if "published" in validation.held_out:
-            is_control = self.target.judged & (self.target.values == 0)
-            published = Ellipse.of(validation.held_out["published"].mean(axis=0)[is_control])
-        direct = self.direct.finish(results).outcomes(self.direct.target)
-        fit = MethodFit(
-            cohort=self.cohort,
-            data=prepared.data,
+        seed = self.context.seed
+        fit = second_stage_fit(
+            self.settings,
+            self.cohort,
+            prepared,
             selection=self.selection,
-            preparation=prepared.stage,
-            correction=prepared.correction,
-            decision=decision,
-            reference=ClassReference(group_scores=group_scores, published=published),
+            patterns=self.patterns,
+            validation=self.validation.finish(results),
+            seed=seed,
+        )
+        two_stage = fit.validation.outcomes(self.target)
+        direct = self.direct.finish(results).outcomes(self.direct.target)
+        fit = replace(
+            fit,
             made_from=prepared.ingredients(*(pair.train for pair in self.pairs)),
-            target=self.target,
-            validation=validation,
-            details=_details(self.target, held_out, direct, self._differences(), self.context.seed),
-            scanner_changes=prepared.scanner_changes,
+            details=replace(fit.details, contests=_contests(self.target, two_stage, direct, seed)),
             influence=[person for loop in self.influence for person in results.successes(loop)],
             variant=self.settings.classifier,
         )
         return build_model(fit, self.settings, self.context)
 
-    def _differences(self) -> list[FamilyWise]:
-        """Of each disease from the controls, with p corrected for the number of diseases."""
-        seed = self.context.seed
-        tests = [differences_of(self.prepared.residuals, pair, seed) for pair in self.pairs]
-        return [test._replace(p=(test.p * len(tests)).clip(max=1)) for test in tests]
+
+def classes_of(settings: DifferentialSettings, cohort: Cohort) -> Classes:
+    priors = settings.priors()
+    return Classes.of(cohort, groups=cohort.groups, threshold=settings.threshold, priors=priors)
 
 
-def _details(
-    target: Classes, two_stage: Outcomes, direct: Outcomes, differences: list[FamilyWise], seed: int
-) -> DifferentialDetails:
-    contests = []
+def second_stage_fit(
+    settings: DifferentialSettings,
+    cohort: Cohort,
+    prepared: Prepared,
+    *,
+    selection: Selection,
+    patterns: list[LinearDecision],
+    validation: CvResult,
+    seed: int,
+) -> MethodFit[DifferentialDetails]:
+    """On the patterns' held-out scores. It does not yet say what the patterns were made from."""
+    target = cast(Classes, prepared.target)
+    priors = settings.priors()
+    held_out = validation.outcomes(target)
+    expression = held_out.scores[..., : len(patterns)]
+    second = fit_second_stage(expression, held_out.truth, priors)
+    decision = DifferentialDecision(
+        patterns=tuple(patterns),
+        matrix=second.weights,
+        offsets=second.offsets,
+        threshold=settings.threshold,
+        prevalence=None if priors is None else tuple(priors),
+    )
+    group_scores = {
+        group: Ellipse.of(expression.mean(axis=0)[held_out.truth == label])
+        for label, group in enumerate(cohort.groups)
+    }
+    published = None
+    if "published" in validation.held_out:
+        is_control = target.judged & (target.values == 0)
+        published = Ellipse.of(validation.held_out["published"].mean(axis=0)[is_control])
+    details = DifferentialDetails(_pairs(target, held_out, seed), _differences(prepared, seed))
+    return MethodFit(
+        cohort=cohort,
+        data=prepared.data,
+        selection=selection,
+        preparation=prepared.stage,
+        correction=prepared.correction,
+        decision=decision,
+        reference=ClassReference(group_scores=group_scores, published=published),
+        made_from=None,
+        target=target,
+        validation=validation,
+        details=details,
+        scanner_changes=prepared.scanner_changes,
+    )
+
+
+def _differences(prepared: Prepared, seed: int) -> list[FamilyWise]:
+    """Of each disease from the controls, with p corrected for the number of diseases."""
+    target = cast(Classes, prepared.target)
+    pairs = [_against_controls(target, disease) for disease in range(1, len(target.groups))]
+    tests = [differences_of(prepared.residuals, pair, seed) for pair in pairs]
+    return [test._replace(p=(test.p * len(tests)).clip(max=1)) for test in tests]
+
+
+def _pairs(target: Classes, two_stage: Outcomes, seed: int) -> pd.DataFrame:
     rows = []
+    for pair in combinations(range(len(target.groups)), 2):
+        staged = _between(pair, partial(_by_odds, target, pair), two_stage)
+        summary = cast(Discrimination, assess_two_groups(staged, seed).summary)
+        rows.append((*(target.groups[at] for at in pair), summary.auc, *summary.auc_interval))
+    return pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"])
+
+
+def _contests(
+    target: Classes, two_stage: Outcomes, direct: Outcomes, seed: int
+) -> list[PairContest]:
+    contests = []
     for number, pair in enumerate(combinations(range(len(target.groups)), 2)):
         staged = _between(pair, partial(_by_odds, target, pair), two_stage)
         alone = _between(pair, partial(_by_direct_classifier, number), direct)
@@ -219,10 +268,7 @@ def _details(
             difference=auc_difference(alone, staged),
         )
         contests.append(contest)
-        summary = cast(Discrimination, contest.two_stage.summary)
-        rows.append((*contest.groups, summary.auc, *summary.auc_interval))
-    pairs = pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"])
-    return DifferentialDetails(pairs, differences, contests)
+    return contests
 
 
 def _between(

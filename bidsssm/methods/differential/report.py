@@ -25,7 +25,8 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.sections.class_scores import ScoreAxes, score_axes
 from bidsssm.report.sections.common import framed
-from bidsssm.report.sections.headline import figure_text, headline, testing_part
+from bidsssm.report.sections.headline import figure_text, headline, standing, testing_part
+from bidsssm.report.sections.locked_model import overlap_part
 from bidsssm.report.sections.pattern import (
     difference_blocks,
     maps_side_by_side,
@@ -39,7 +40,7 @@ from bidsssm.report.sections.performance_tables import (
     roc_panel,
     split_text,
 )
-from bidsssm.report.wording import CLASSIFIER_NAMES, class_priors_text, with_interval
+from bidsssm.report.wording import CLASSIFIER_NAMES, class_priors_text, joined, with_interval
 from bidsssm.validation.classes import CLASS_MEASURES
 from bidsssm.validation.performance import APPARENT, HELD_OUT
 
@@ -59,7 +60,7 @@ def describe(
     particular += section_of(
         "The patterns", maps_side_by_side("The patterns", caption, maps, result), is_main=True
     )
-    particular += _direct_against_two_stage(result)
+    particular += _existing(result) if settings.model else _direct_against_two_stage(result)
     for name, pattern, differences in zip(
         diseases, result.model.patterns, result.details.differences, strict=True
     ):
@@ -71,6 +72,21 @@ def describe(
             f"Where {name} differs", difference_blocks(differences, result, name)
         )
     return framed(result, settings, findings=_findings(result), particular=particular)
+
+
+def _existing(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
+    description = (
+        "Each disease's pattern, and the correlation of its scores here, where the scans are "
+        "prepared once for all of them, with those that its own model gives."
+    )
+    frame = cast(pd.DataFrame, result.details.existing)
+    table = ResultTable("existing", "The existing patterns", description, frame)
+    pairs = joined(f"{pattern} for {disease}" for disease, pattern, _ in frame.to_numpy())
+    part = ReportPart([f"The patterns were not refitted: {pairs}."])
+    for locked in result.details.locked:
+        part += overlap_part(result.cohort, locked)
+        part += ReportPart(warnings=list(filter(None, [standing(locked.model)])))
+    return part + section_of("The existing patterns", [table])
 
 
 def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
@@ -163,7 +179,8 @@ def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
         Chart("ROC curves", "Each class against all others, by its held-out probability.", (roc,)),
         ResultTable("pairs", "Each pair of classes", pairs, result.details.pairs),
     ]
-    tables, methods = testing_part(result, f"{split_text(result.fit)} of both stages together")
+    stages = "the second stage" if result.details.locked else "both stages together"
+    tables, methods = testing_part(result, f"{split_text(result.fit)} of {stages}")
     section = Section("Performance", [*blocks, *tables], is_main=True)
     return headline(result) + ReportPart(
         _in_words(model, by_class[0]),
@@ -224,8 +241,11 @@ def _methods(settings: DifferentialSettings) -> str:
             f"{CLASSIFIER_NAMES[settings.classifier]}, tuned in an inner loop, on demeaned scans "
             "of unit length"
         )
+    patterns = f"A pattern of each disease against the controls was derived by {first}"
+    if settings.model:
+        patterns = "Each disease had an existing pattern, which was not refitted"
     return (
-        f"A pattern of each disease against the controls was derived by {first}. A multinomial "
+        f"{patterns}. A multinomial "
         "logistic regression on out-of-fold expression scores gave a probability for each class, "
         "controls included, after the published method [@Devrome2018]; a scan was indeterminate "
         f"if none reached {settings.threshold:g}. Each feature was also tested alone, with "

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from bidsssm.core.records import Keyword, Label, OneOrMore
+from bidsssm.core.records import FileName, Keyword, Label, OneOrMore
 from bidsssm.derivation.settings import AnalysisSettings, Masked, NestedCvSettings
 from bidsssm.estimators.discriminant.two_stages import FEWEST_FOLDS
 from bidsssm.estimators.ssm.fitting import RuleName
@@ -16,9 +16,11 @@ from bidsssm.validation.task import HarmoniserSettings
 
 class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
     smallest_group: ClassVar[int] = 5
+    can_be_independent: ClassVar[bool] = True
 
     control: OneOrMore[Label] = Field(min_length=1)
     cases: tuple[Annotated[OneOrMore[Label], Field(min_length=1)], ...] = Field(min_length=2)
+    model: OneOrMore[FileName] = ()
     classifier: Keyword[Literal["ssm", "pca-lr", "pca-svm", "svm"]] = "pca-svm"
     components: Keyword[RuleName] = "variance"
     threshold: float = Field(0.75, ge=0, le=1)
@@ -29,14 +31,20 @@ class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
         return {"+".join(labels): labels for labels in (self.control, *self.cases)}
 
     @property
+    def locked_models(self) -> tuple[str, ...]:
+        return self.model
+
+    @property
     def takes_signed_values(self) -> bool:
-        return self.classifier != "ssm"
+        return self.classifier != "ssm" and not self.model
 
     def harmonising(self, *, own_units: bool = False) -> HarmoniserSettings:
         """There is no one score to adjust, so covariates are always taken out of the features."""
         return HarmoniserSettings(self.harmonise, removes_covariates=True)
 
     def idle(self) -> dict[str, str]:
+        if self.model:
+            return dict.fromkeys(("classifier", "components", "inner_folds"), "with a `model`")
         return {"inner_folds": "on SSM, which tunes nothing"} if self.classifier == "ssm" else {}
 
     def priors(self) -> Floats | None:
@@ -52,6 +60,8 @@ class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
             raise ValueError(f"each class needs its own label, other than '{INDETERMINATE}'")
         if self.prevalence is not None and set(self.prevalence) != set(names):
             raise ValueError(f"`prevalence` needs a share for each of {', '.join(names)}")
+        if self.model and len(self.model) != len(self.cases):
+            raise ValueError(f"`model` needs a pattern for each of {', '.join(names[1:])}")
         if self.components != "variance" and self.classifier != "ssm":
             raise ValueError('`components` applies only to classifier = "ssm"')
         return self

@@ -49,6 +49,7 @@ class DiscriminantPlan:
             target=target,
             harmonising=settings.harmonising(),
             scanner_changes=simulate_scanners(settings, cohort, everything, data, stage),
+            other=context.other,
         )
         task = self.prepared.task(
             partial(tuned, settings.classifier),
@@ -60,10 +61,10 @@ class DiscriminantPlan:
         self.whole = classifier.fit(target.values, target.train)
         self.robust = self.prepared.robust_fit(task)
         tune_and_fit = partial(classifier.resample, target.values)
-        refit = partial(classifier.refit, target.values, setting=self.whole.setting)
+        self.refit = partial(classifier.refit, target.values, setting=self.whole.setting)
         self.validation = CvPlan(task, settings.cv_options(context))
         self.resamples = bootstrap(tune_and_fit, target, settings.bootstraps, context.seed)
-        self.influence = influence_loop(refit, task, "pattern")
+        self.influence = influence_loop(self.refit, task, "pattern")
 
     @property
     def loops(self) -> list[Loop[Any]]:

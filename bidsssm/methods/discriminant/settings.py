@@ -13,6 +13,7 @@ from bidsssm.derivation.settings import (
 
 
 class DiscriminantSettings(Masked, NestedCvSettings, TwoGroupSettings):
+    can_be_independent: ClassVar[bool] = True
     smallest_group: ClassVar[int] = 4
 
     classifier: Keyword[Literal["pca-lr", "pca-svm", "svm"]] = "pca-svm"

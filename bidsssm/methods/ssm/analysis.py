@@ -70,7 +70,13 @@ class SsmPlan:
             changes = replace(changes, is_robust=False)
         harmonising = settings.harmonising()
         self.prepared = prepare(
-            cohort, data, stage, target=target, harmonising=harmonising, scanner_changes=changes
+            cohort,
+            data,
+            stage,
+            target=target,
+            harmonising=harmonising,
+            scanner_changes=changes,
+            other=context.other,
         )
         task = ssm_task(settings, self.prepared, context.seed)
         ssm: Ssm = self.prepared.whole(task)
@@ -79,10 +85,10 @@ class SsmPlan:
         self.rival = None
         if self.robust and not target.within_person and settings.takes_the_papers_rule:
             self.rival = ShrinkageRival(settings, self.prepared, options)
-        refit = partial(_weights, ssm, target.values)
+        self.refit = partial(_weights, ssm, target.values)
         self.validation = CvPlan(task, options)
-        self.resamples = bootstrap(refit, target, settings.bootstraps, context.seed)
-        self.influence = influence_loop(refit, task, "pattern")
+        self.resamples = bootstrap(self.refit, target, settings.bootstraps, context.seed)
+        self.influence = influence_loop(self.refit, task, "pattern")
 
     @property
     def loops(self) -> list[Loop[Any]]:

@@ -189,6 +189,7 @@ class _Reruns:
             target=self.target,
             harmonising=main.harmonising,
             scanner_changes=changes,
+            other=main.other,
         )
 
     def _assess(

@@ -22,6 +22,7 @@ CEREBELLUM = ("*cerebellum*",)
 
 
 class SsmSettings(Masked, CvSettings, TwoGroupSettings):
+    can_be_independent: ClassVar[bool] = True
     needs_both_groups: ClassVar[bool] = False
 
     components: Keyword[RuleName] | PcNumbers = "variance"

@@ -32,6 +32,7 @@ from bidsssm.report.sections.by_site import sites_part
 from bidsssm.report.sections.by_subgroup import subgroups_part
 from bidsssm.report.sections.covariate_tables import associations_part, sessions_part
 from bidsssm.report.sections.headline import calibration_part, influence_part
+from bidsssm.report.sections.independent_pattern import independence_part
 from bidsssm.report.sections.other_scanners import other_scanners_part
 from bidsssm.report.sections.pattern import differences_part
 from bidsssm.report.sections.privacy_notes import privacy_part
@@ -63,6 +64,7 @@ def framed(
         + ReportPart(methods=selection.methods + particular.methods)
         + findings
         + ReportPart(summary=list(result.model.weaknesses))
+        + independence_part(result)
         + subgroups_part(result)
         + replace(particular, methods=[])
         + differences_part(result)

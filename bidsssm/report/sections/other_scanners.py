@@ -27,7 +27,7 @@ _EFFECTS = {
 def other_scanners_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> ReportPart:
     model = result.model
     is_robust = any(pattern.robust for pattern in model.patterns)
-    part = ReportPart(methods=_methods(result) if is_robust else [])
+    part = ReportPart(methods=_methods(result, settings) if is_robust else [])
     if settings.robust and not is_robust:
         idle = (
             "`robust` has no effect here. It applies to a pattern of PET or perfusion images in a "
@@ -90,10 +90,10 @@ def _table(model: FittedModel, check: AcquisitionCheck, *, is_robust: bool) -> R
     return ResultTable("scannershifts", "Shifts between scanners", description, frame.round(2))
 
 
-def _methods(result: AnalysisResult[Any]) -> list[str]:
+def _methods(result: AnalysisResult[Any], settings: AnalysisSettings) -> list[str]:
     model = result.model
     strengths = [pattern.robust.strength for pattern in model.patterns if pattern.robust]
-    if result.fit.scanner_changes is None:  # nothing was simulated here
+    if result.fit.scanner_changes is None or settings.locked_models:
         choice = "The filter was that of the original model."
     else:
         listed = ", ".join(f"{strength:g}" for strength in strengths)

@@ -1,0 +1,63 @@
+"""How the score of a new pattern goes with that of the pattern which was taken out first."""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+
+from bidsssm.derivation.method_fit import MethodFit
+from bidsssm.derivation.other_pattern import OtherPattern
+from bidsssm.estimators.statistics import pearson
+from bidsssm.model.schema import ModelStages
+from bidsssm.model.stages import ProfileStage
+
+_FEWEST_CORRELATED = 5
+ALL_GROUPS = "all groups"
+
+
+class Independence(NamedTuple):
+    name: str  # of the other pattern
+    is_a_file: bool
+    shares_people: bool
+    may_overlap: bool  # with its people, which cannot be checked
+    correlations: pd.DataFrame  # in the derivation, as a whole and in each group
+
+
+def independence_of(
+    other: OtherPattern, fit: MethodFit[Any], stages: ModelStages, scores: pd.DataFrame
+) -> Independence:
+    """The new scores are the held-out ones. A file gives its own z, and an analysis its product."""
+    cohort = fit.cohort
+    rows = np.flatnonzero(cohort.deriving)
+    if other.locked and other.locked.model.has_z:
+        theirs = other.locked.z[rows]
+    else:
+        direction = other.direction(stages.space, cast(ProfileStage, stages.preparation))
+        prepared = stages.prepared(fit.data, cohort.facts, rows.tolist())
+        theirs = np.array([values @ direction for values in prepared])
+    groups = {ALL_GROUPS: np.ones(len(rows), dtype=bool)}
+    if len(cohort.groups) > 1:
+        groups |= {name: cohort.labels[rows] == at for at, name in enumerate(cohort.groups)}
+    correlations = []
+    for column, ours in scores.iloc[rows][_columns(stages, scores)].items():
+        values = ours.to_numpy(dtype=float)
+        for group, members in groups.items():
+            at = members & ~np.isnan(values + theirs)
+            if at.sum() >= _FEWEST_CORRELATED:
+                r = pearson(values[at], theirs[at])
+                correlations.append((column, group, at.sum(), r.value, r.lower, r.upper))
+    return Independence(
+        name=other.name,
+        is_a_file=other.locked is not None,
+        shares_people=other.shares_people(fit.target),
+        may_overlap=bool(other.locked and other.locked.may_overlap),
+        correlations=pd.DataFrame(
+            correlations, columns=["score", "group", "scans", "r", "lower", "upper"]
+        ),
+    )
+
+
+def _columns(stages: ModelStages, scores: pd.DataFrame) -> list[str]:
+    if len(stages.patterns) > 1:
+        return [f"z_{disease}" for disease in stages.groups[1:]]
+    return ["predicted" if "predicted" in scores else "z"]
