@@ -22,7 +22,7 @@ plugins:
             show_signature_annotations: true
 nav:
   - index.md
-  - Learn: [tutorial.md, examples.md, patient.md, scanvp.md, glossary.md]
+  - Learn: [tutorial.md, examples.md, patient.md, prognosis.md, scanvp.md, glossary.md]
   - Your data: [exports.md, import.md, pipelines.md, inputs.md, tables.md, alignment.md, scanners.md, sites.md]
   - Reference: [study-file.md, outputs.md, python.md, api.md]
   - Evidence: [validation.md, methods.md, papers.md, benchmarks.md]

@@ -16,6 +16,8 @@ MODULES = (
     "paired_change",
     "sites",
     "outcomes",
+    "prognosis",
+    "prognosis_speed",
     "alignment",
     "scanners",
     "robust_accuracy",

@@ -28,7 +28,7 @@ def _run_studies(folder: Path, nprocs: str | None) -> None:
     first = folder / "site1"
     second = folder / "site2"
     results = folder / "results"
-    study, calibration, trend = (folder / name for name in STUDIES)
+    study, calibration, trend, existing, trial = (folder / name for name in STUDIES)
     groups = ("group", "--group-column", "diagnosis", "--case", "PD", "--control", "HC")
     for arguments in (
         (folder / "native", folder / "results-native", *groups),
@@ -38,6 +38,8 @@ def _run_studies(folder: Path, nprocs: str | None) -> None:
         (second, folder / "results-site2", "group", "--study", calibration),
         (second, folder / "results-norms", "group", "--norms", "--derive-on", "diagnosis=HC"),
         (folder / "visits", folder / "results-visits", "group", "--study", trend),
+        (first, folder / "results-existing", "group", "--study", existing),
+        (folder / "visits", folder / "results-trial", "group", "--study", trial),
     ):
         argv = [str(argument) for argument in arguments]
         if nprocs:

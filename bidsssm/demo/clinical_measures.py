@@ -53,6 +53,14 @@ def nuclei_measures(rng: np.random.Generator, severity: float) -> dict[str, floa
     return measures
 
 
+def time_to_dementia(rng: np.random.Generator, severity: float) -> dict[str, object]:
+    """A patient's follow-up, which ends with dementia or else after three to eight years."""
+    until_dementia = rng.exponential(60 * np.exp(-3 * (severity - 1)))
+    until_the_end = rng.uniform(36, 96)
+    months = max(1, round(min(until_dementia, until_the_end)))
+    return {"months": months, "dementia": int(until_dementia <= until_the_end)}
+
+
 def clinical_facts(
     rng: np.random.Generator, severity: float, *, patient: bool
 ) -> dict[str, object]:

@@ -30,7 +30,7 @@ NATIVE = {("HC", "all"): 14, ("PD", "all"): 14}
 # The second scanner has most of the patients, so it could pass for the disease.
 BOTH_SITES = {("HC", "first"): 16, ("PD", "first"): 8, ("HC", "second"): 8, ("PD", "second"): 16}
 NEW_PATIENT = "109"  # the first of those with PD who are kept for validation
-STUDIES = ("study.toml", "calibration.toml", "trend.toml")
+STUDIES = ("study.toml", "calibration.toml", "trend.toml", "existing.toml", "trial.toml")
 
 
 def write_demo(folder: Path) -> None:

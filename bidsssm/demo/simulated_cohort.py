@@ -8,7 +8,12 @@ import pandas as pd
 
 from bidsssm import __version__
 from bidsssm.core.spaces import Grid
-from bidsssm.demo.clinical_measures import aseg_stats, clinical_facts, nuclei_measures
+from bidsssm.demo.clinical_measures import (
+    aseg_stats,
+    clinical_facts,
+    nuclei_measures,
+    time_to_dementia,
+)
 from bidsssm.demo.scans import Scanner, Simulator, as_scanned
 from bidsssm.estimators.types import Floats
 from bidsssm.images.nifti import nifti_bytes
@@ -59,6 +64,9 @@ def write_cohort(
         facts = clinical_facts(rng, severity, patient=diagnosis != "HC")
         if diagnosis != "PD":
             facts["updrs"] = None
+        facts |= {"months": None, "dementia": None}
+        if diagnosis != "HC":
+            facts |= time_to_dementia(np.random.default_rng([seed, number]), severity)
         people.append({"participant_id": person, "diagnosis": diagnosis, "cohort": cohort, **facts})
     write_tsv(pd.DataFrame(people), root / "participants.tsv")
     write_tsv(pd.DataFrame(nuclei), root / "phenotype" / "nuclei.tsv")
@@ -69,7 +77,10 @@ def write_cohort(
 
 
 def write_visits(root: Path, simulator: Simulator, people: int, scanner: Scanner) -> None:
-    """Patients with three scans about a year apart, who get worse at their own rates."""
+    """Patients with three scans about a year apart, who get worse at their own rates.
+
+    Every second one is treated, which slows that.
+    """
     rng = np.random.default_rng(3)
     rows = []
     for number in range(1, people + 1):
@@ -78,7 +89,8 @@ def write_visits(root: Path, simulator: Simulator, people: int, scanner: Scanner
         intervals = rng.integers(300, 500, 2)
         days = np.cumsum([first_day, *intervals])
         severity = rng.normal(0.7, 0.2)
-        rate = rng.normal(0.25, 0.07)
+        is_treated = number % 2 == 0
+        rate = rng.normal(0.15 if is_treated else 0.35, 0.05)
         sessions = []
         for visit, day in enumerate(days, start=1):
             now = {"PD": severity + rate * (day - days[0]) / 365}
@@ -88,9 +100,8 @@ def write_visits(root: Path, simulator: Simulator, people: int, scanner: Scanner
                 {"session_id": f"ses-{visit}", "scan_date": str(np.datetime64("2021-01-01") + day)}
             )
         write_tsv(pd.DataFrame(sessions), root / person / f"{person}_sessions.tsv")
-        rows.append(
-            {"participant_id": person, "age": round(rng.normal(63, 5)), "sex": "FM"[number % 2]}
-        )
+        facts = {"age": round(rng.normal(63, 5)), "sex": "FM"[number // 2 % 2]}
+        rows.append({"participant_id": person, **facts, "arm": "drug" if is_treated else "placebo"})
     write_tsv(pd.DataFrame(rows), root / "participants.tsv")
     _describe(root, "Simulated follow-up")
 

@@ -50,7 +50,7 @@ def demo(tmp_path_factory):
 
 def test_the_demo_runs_every_method_and_recovers_its_planted_pattern(demo):
     out = demo / "results"
-    ran = {json.loads(path.read_text())["Method"] for path in demo.rglob("*_model.json")}
+    ran = {json.loads(path.read_text())["Method"] for path in demo.rglob("*_desc-*_scores.json")}
     assert ran == set(method_names())
     planted = nib.load(demo / "site1" / "sourcedata" / "planted-PD.nii.gz").get_fdata()
     assert np.corrcoef(statmap(out, "weight")[mask_of(out)], planted[mask_of(out)])[0, 1] >= 0.9

@@ -59,6 +59,18 @@ ANALYSES = {
         "case": None,
         "control": None,
     },
+    "survival": {
+        "method": "survival",
+        "features": "fdg",
+        "time": "months",
+        "event": "dementia",
+        "bootstraps": 20,
+        "folds": 4,
+        "repeats": 2,
+        "group_column": None,
+        "case": None,
+        "control": None,
+    },
 }
 
 
@@ -88,6 +100,7 @@ def test_every_method_is_covered_and_its_outputs_are_valid_bids(out):
     assert {settings["method"] for settings in ANALYSES.values()} == set(method_names()) - {
         "trend",
         "norms",
+        "trial",
     }
     assert validator_errors(out) == []
     for path in (*out.rglob("*.nii.gz"), *out.rglob("*desc-*.tsv"), *out.rglob("*.zip")):
