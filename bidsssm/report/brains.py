@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.core.spaces import Canvas, Grid, nearest_voxels, view_centre
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
-from bidsssm.images.atlases import icbm152
+from bidsssm.images.atlases import aal95, icbm152
 from bidsssm.report.cuts import HEIGHT_MM, Cut, plane_of, values_at
 from bidsssm.report.look import shortened
 from bidsssm.report.parts import BrainMap, Layer
@@ -29,7 +29,10 @@ _MAP_CUTS = (
 )
 _ROW_CUTS = (((2, -26), (2, -14), (2, 2), (2, 28), (2, 44), (0, -6)),)
 _MNI_CENTRE = (0, -17, 8)
-_FURTHEST_MM = 10
+# From the cortex to its nearest value. Beside a region lies another, which was not measured.
+_FURTHEST_VOXEL_MM = 10
+_FURTHEST_REGION_MM = 5
+_HINDBRAIN = ("Cerebellum", "Vermis", "Pons")
 _UNEXAMINED = 0.55  # of the light
 _MASK_COLOUR = "#009e73"
 _WIDTH_INCHES = 7.1  # two columns of a journal
@@ -82,6 +85,7 @@ class _Painted:
     visible: Floats
     faint: Floats | None
     reach: float
+    canvas: Canvas
 
     @classmethod
     def of(cls, layer: Layer | None, canvas: Canvas, style: FigureStyle) -> Self:
@@ -89,7 +93,7 @@ class _Painted:
             canvas = layer.map.canvas
         inside = canvas.mask.astype(np.float32)
         if layer is None:
-            return cls(canvas.grid, inside, inside, inside, None, 1)
+            return cls(canvas.grid, inside, inside, inside, None, 1, canvas)
         values = np.nan_to_num(layer.map.values)
         visible = layer.visible
         reach = layer.reach
@@ -98,9 +102,8 @@ class _Painted:
             reach = max(_PATTERN_REACH, 1.5 * style.threshold)
         reach = reach or float(np.percentile(np.abs(values), 99.7)) or 1
         faint = None if layer.faint is None else canvas.paint(layer.faint)
-        return cls(
-            canvas.grid, inside, canvas.paint(values / reach), canvas.paint(visible), faint, reach
-        )
+        scaled = canvas.paint(values / reach)
+        return cls(canvas.grid, inside, scaled, canvas.paint(visible), faint, reach, canvas)
 
     def over(
         self,
@@ -147,11 +150,14 @@ def _slices_row(
 
 
 def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
-    nearest = _NearestVoxels.of(painted)
+    nearest = _NearestVoxels.of(painted.canvas)
+    is_of_voxels = painted.canvas.column.max() >= np.count_nonzero(painted.inside)
+    furthest_mm = _FURTHEST_VOXEL_MM if is_of_voxels else _FURTHEST_REGION_MM
 
     def picture(name: str) -> AnyArray:
         view = view_of(name, width // len(VIEWS))
-        voxels, is_examined = nearest.to(VIEWS[name][0], view)
+        voxels, distances = nearest.to(VIEWS[name][0], view)
+        is_examined = distances <= furthest_mm
 
         def sampled(volume: Floats) -> Floats:
             return volume[voxels] * (is_examined & view.is_cortex)
@@ -163,7 +169,7 @@ def _surfaces_row(painted: _Painted, palette: AnyArray, width: int) -> AnyArray:
 
 
 class _NearestVoxels:
-    """Each vertex takes the nearest voxel of the mask.
+    """Each vertex takes the nearest voxel of the mask, but none of a cerebellar region.
 
     A mask leaves out the dimmest cortex, so the worst-affected gyri would otherwise look spared.
     """
@@ -173,24 +179,30 @@ class _NearestVoxels:
         self.grid = grid
         self.edge = np.argwhere(mask & ~ndimage.binary_erosion(mask))
         self.tree = KDTree(grid.millimetres(self.edge), balanced_tree=False)
-        self.by_hemisphere: dict[str, tuple[tuple[Ints, ...], Bools]] = {}
+        self.by_hemisphere: dict[str, tuple[tuple[Ints, ...], Floats]] = {}
 
     @classmethod
-    def of(cls, painted: _Painted) -> "_NearestVoxels":
-        return _nearest_voxels_of(np.packbits(painted.inside > 0).tobytes(), painted.grid)
+    def of(cls, canvas: Canvas) -> "_NearestVoxels":
+        atlas = aal95()
+        is_below = np.array([name.startswith(_HINDBRAIN) for name in ("", *atlas.regions)])
+        columns = canvas.column[canvas.mask]
+        labels = atlas.labels_on(canvas.grid.shape, canvas.grid.matrix)[canvas.mask]
+        is_kept = 2 * np.bincount(columns, is_below[labels]) < np.bincount(columns)
+        return _nearest_voxels_of(np.packbits(is_kept[canvas.column]).tobytes(), canvas.grid)
 
-    def to(self, hemisphere: str, view: View) -> tuple[tuple[Ints, ...], Bools]:
-        """The voxel of each vertex, and whether that is near enough."""
+    def to(self, hemisphere: str, view: View) -> tuple[tuple[Ints, ...], Floats]:
+        """The voxel of each vertex, and how far away that is."""
         if hemisphere not in self.by_hemisphere:
             coordinates = apply_affine(np.linalg.inv(self.grid.matrix), view.points).T
             indices, is_on_grid = nearest_voxels(self.grid, coordinates)
             voxels = np.array(indices)
-            is_near = is_on_grid & self.mask[indices]
-            outside = ~is_near
-            distances, nearest = self.tree.query(view.points[outside])
-            voxels[:, outside] = self.edge[nearest].T
-            is_near[outside] = distances <= _FURTHEST_MM
-            self.by_hemisphere[hemisphere] = tuple(voxels), is_near
+            outside = ~(is_on_grid & self.mask[indices])
+            distances = np.where(outside, np.inf, 0)
+            voxels[:, outside] = 0
+            if len(self.edge):
+                distances[outside], nearest = self.tree.query(view.points[outside])
+                voxels[:, outside] = self.edge[nearest].T
+            self.by_hemisphere[hemisphere] = tuple(voxels), distances
         return self.by_hemisphere[hemisphere]
 
 

@@ -17,7 +17,16 @@ from bidsssm.model.stored_norms import Norms, ReadingLimits
 from bidsssm.report.parts import ResultTable
 from bidsssm.report.wording import capitalised, joined, signed
 
-FINDING_COLUMNS = ("side", "region", "ml", "change_percent", "p", "peak_percent", "found_as")
+FINDING_COLUMNS = (
+    "side",
+    "region",
+    "ml",
+    "change_percent",
+    "p",
+    "peak_percent",
+    "found_as",
+    "side_in_doubt",
+)
 _MOST_PLACES = 4
 _MOST_WORDED = 3
 _NOTABLE_PERCENT = 5
@@ -213,6 +222,7 @@ def findings_frame(findings: list[Finding]) -> pd.DataFrame:
             finding.p,
             finding.peak_percent,
             finding.statistic.value,
+            finding.is_side_in_doubt,
         )
         for finding in findings
     ]
@@ -224,18 +234,21 @@ def findings_table(reading: Reading) -> ResultTable:
     rows = [
         {
             "no.": number,
-            "side": each.side,
+            "side": f"{each.side}, or the other" if each.is_side_in_doubt else each.side,
             "region": _region_cell(each),
             "volume": _ml_text(each.ml),
             "mean change": signed(each.change_percent, "%"),
             "largest change": signed(each.peak_percent, "%"),
             "change on the other side": signed(each.other_side_percent, "%"),
+            "against the other side": signed(each.asymmetry_percent, "%"),
             "p": "< 0.001" if each.p < 0.001 else f"{each.p:.3f}",
         }
         for number, each in enumerate(reading.deviations, start=1)
     ]
     description = (
-        "Changes are from the value expected in a control. p is corrected for the whole brain."
+        "Changes are from the value expected in a control. p is corrected for the whole brain. "
+        "A volume is of the part that stands out from the controls, or of a whole region that "
+        "does, so it does not measure a lesion's growth."
     )
     return ResultTable(
         "findings",

@@ -13,7 +13,7 @@ from bidsssm.report.parts import ScanStack, ScanViews
 from bidsssm.report.sheet import jpeg_uri
 
 _OUTLINE_COLOUR = (255, 170, 0)
-_FINDING_COLOUR = (170, 90, 255)
+_FINDING_COLOUR = (0, 190, 120)  # neither that of a loss nor that of an increase
 _STEP_MM = 4
 # For each axis, its slices' name and how far they reach from the centre, in the viewer's order.
 _STACKS = {2: ("axial", 68), 1: ("coronal", 84), 0: ("sagittal", 68)}

@@ -393,3 +393,28 @@ def test_a_mild_increase_is_not_plainly_blamed_on_the_other_side(simulator, norm
         if is_further and (first["side"], first["found_as"]) == ("right", "asymmetry"):
             blamed.append(reading.impression.splitlines()[0])
     assert blamed and all("either side may be the abnormal one" in each for each in blamed)
+
+
+@pytest.mark.parametrize("starts", [("Putamen", "Pallidum"), "Thalamus", "Caudate"])
+def test_the_table_never_names_the_untouched_side_without_doubt(simulator, norms, starts):
+    raised = parcels(simulator, starts, "_R")
+    for seed in range(6):
+        scan = person(simulator, seed, loss=raised, factor=1.09)
+        deviations = norms.model.read(scan, **STATED).largest_deviations
+        of_the_left = deviations.query("side == 'left' and found_as == 'asymmetry' and p < 0.05")
+        assert of_the_left["side_in_doubt"].all()
+
+
+@pytest.mark.parametrize("number", [73, 79])
+def test_a_deep_lesion_in_a_large_region_has_its_own_size_and_depth(real_data, number):
+    root = real_data / "fdg-ad"
+    controls = {"diagnosis": "nAD", "cohort": "derivation"}
+    model = bidsssm.derive(root, method="norms", derive_on=controls).model
+    scan = nib.load(next(root.glob(f"sub-{number:03}/pet/*.nii.gz")))
+    places = nib.affines.apply_affine(scan.affine, np.moveaxis(np.indices(scan.shape), 0, -1))
+    ball = np.linalg.norm(places - (30, -65, -35), axis=-1) <= 16  # 17 ml
+    values = scan.get_fdata() * (1 - 0.4 * ndimage.gaussian_filter(ball * 1.0, 1.7))
+    image = nib.Nifti1Image(np.float32(values), scan.affine)
+    deviations = model.read(image, space="IXI549Space", tracer="FDG").largest_deviations
+    lesion = deviations[deviations["region"].str.contains("cerebell")].iloc[0]
+    assert lesion["side"] == "right" and lesion["ml"] < 26 and lesion["change_percent"] < -24

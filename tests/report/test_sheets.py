@@ -8,6 +8,7 @@ import pytest
 
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.core.spaces import Canvas, Grid
+from bidsssm.images.atlases import aal95
 from bidsssm.report.brains import draw_brain_map
 from bidsssm.report.parts import BrainMap, Contributions, Layer, ResultMap, ResultTable, ScoreRanges
 from bidsssm.report.score_sheets import draw_contributions, draw_score_ranges
@@ -75,3 +76,18 @@ def test_a_colour_stands_for_the_value_beside_it_on_the_bar():
     in_brain = pixels[60, 50]
     for red, _, blue in (on_bar, in_brain):
         assert red / (red + blue) == pytest.approx(0.75, abs=0.03)
+
+
+def test_a_cerebellar_finding_does_not_colour_the_cortex_beside_it(simulator):
+    atlas = aal95()
+    labels = atlas.labels_on(simulator.grid.shape, simulator.grid.matrix)
+
+    def coloured(region):
+        canvas = Canvas(simulator.grid, (labels == 1 + atlas.regions.index(region)).astype(int))
+        shown = ResultMap("", "", np.array([6.0]))
+        layer = Layer(shown, "t", np.array([True]), reach=6, colours=("#0000ff", "#ff0000"))
+        sheet = draw_brain_map(BrainMap("", "", canvas, True, (layer,), True), FigureStyle(), 100)
+        red, _, blue = np.asarray(sheet.pictures[0][1].convert("RGB"), dtype=int).T
+        return (red > blue + 50).sum()
+
+    assert coloured("Cerebellum_R") == 0 < coloured("Fusiform_R")

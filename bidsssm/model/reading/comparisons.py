@@ -17,7 +17,8 @@ from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.reading.anatomy import Anatomy, anatomy_of
-from bidsssm.model.reading.findings import Extent, Finding, described, extents_in, strongest_p
+from bidsssm.model.reading.extents import Extent, extents_in, strongest_p
+from bidsssm.model.reading.findings import Finding, described
 from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ProfileStage

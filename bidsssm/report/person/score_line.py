@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.model.prognosis import RISK_COLUMNS, Prognosis
+from bidsssm.model.reading.comparisons import WIDENED
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import (
     ControlReference,
@@ -69,5 +70,5 @@ def _reading_text(model: FittedModel, row: pd.Series) -> str:
     if pd.isna(row.get("abnormal")):
         return "" if model.has_score else "no reading"
     if not is_true(row, "abnormal"):
-        return "no significant finding"
+        return "no significant finding" + " within widened limits" * is_true(row, WIDENED)
     return "abnormal scan, not explained" if is_true(row, "unexplained") else "abnormal scan"
