@@ -65,7 +65,7 @@ def write_cohort(
         if diagnosis != "PD":
             facts["updrs"] = None
         facts |= {"months": None, "dementia": None}
-        if diagnosis != "HC":
+        if diagnosis == "PD":
             facts |= time_to_dementia(np.random.default_rng([seed, number]), severity)
         people.append({"participant_id": person, "diagnosis": diagnosis, "cohort": cohort, **facts})
     write_tsv(pd.DataFrame(people), root / "participants.tsv")

@@ -62,8 +62,9 @@ ANALYSES = {
     "survival": {
         "method": "survival",
         "features": "fdg",
-        "time": "months",
-        "event": "dementia",
+        "time": "mmse",
+        "event": "sex",
+        "event_label": "F",
         "bootstraps": 20,
         "folds": 4,
         "repeats": 2,

@@ -11,7 +11,7 @@ from bidsssm.report.look import HIGHER, LOWER, MUTED
 from bidsssm.report.parts import Chart, PointPanel, ResultTable, SurvivalPanel
 
 _LEAST_SHARE = 0.15  # of the people, on either side of the limit
-_MOST_TICKS = 7
+_MOST_TICKS = 8
 _COLOURS = {2: (LOWER, HIGHER), 3: (LOWER, MUTED, HIGHER)}
 
 

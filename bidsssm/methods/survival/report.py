@@ -62,13 +62,12 @@ def describe_locked(
         "performance",
         "Concordance",
         f"Harrell's C of z alone{within}: how often, of two people, the one with the higher z had "
-        "the event first. Prospective: the people outside `derive_on`.",
+        "the event first. Prospective: the people who were not chosen for the analysis.",
         {name: figures for name, figures in sets.items() if figures},
     )
     opening = ReportPart(summary=[_verdict(study, model)])
     findings = opening + section_of("Time to the event", [chart, table], is_main=True)
-    weaknesses = [text for text in model.weaknesses if text not in locked.model.weaknesses]
-    findings += _findings(cohort, study, "z") + ReportPart([*_in_new_people(model), *weaknesses])
+    findings += _findings(cohort, study, "z") + ReportPart(_in_new_people(model))
     return framed_as_locked(cohort, locked, findings)
 
 
@@ -87,7 +86,11 @@ def _verdict(study: TimeToEvent, model: FittedModel) -> str:
 
 def _in_new_people(model: FittedModel) -> list[str]:
     new = model.performance.prospective
-    return [f"In the validation cohort, z has a {figure_text(new)}."] if new else []
+    return (
+        [f"In the people who were not chosen for the analysis, z has a {figure_text(new)}."]
+        if new
+        else []
+    )
 
 
 def _adjusted_for(cohort: Cohort) -> str:
@@ -147,7 +150,7 @@ def _gain(cohort: Cohort, study: TimeToEvent) -> ReportPart:
     sentence = (
         f"Adding z to {names} takes the cross-validated concordance from {risks.without_z:.2f} to "
         f"{risks.with_z:.2f}, a change of {difference_text(risks.gain)}. The test of whether z "
-        f"adds to them has {p_text(p)}."
+        f"adds anything has {p_text(p)}."
     )
     row = {"covariates_alone": risks.without_z, "with_z": risks.with_z, "gain": risks.gain.value}
     row |= {"lower": risks.gain.lower, "upper": risks.gain.upper, "p": p}

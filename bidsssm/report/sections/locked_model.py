@@ -48,7 +48,7 @@ def overlap_part(cohort: Cohort, locked: LockedScores) -> ReportPart:
     sentences = []
     if held_out := len(set(cohort.participants[cohort.deriving & locked.is_held_out])):
         sentences.append(
-            f"Of these people, {held_out} were in the derivation of {name}, and have their "
+            f"Of the people who count, {held_out} were in the derivation of {name}, and have their "
             "cross-validated z."
         )
     left_out = [who for who, why in cohort.left_out.items() if why.code == "shaped_it"]
