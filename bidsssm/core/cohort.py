@@ -27,7 +27,16 @@ UNREADABLE_AGE = np.inf
 DATE = " date"
 TRACER = " tracer"
 DEVICE = " device"
-_SHOWN_AS = {DATE: "scan_date", TRACER: "tracer", DEVICE: "scanner"}
+RECONSTRUCTION = " reconstruction"
+UPTAKE = " uptake"  # minutes from the injection to the middle of the scan
+# What a person's visits are compared by, under the names that outputs give it.
+OF_A_VISIT = {
+    DATE: "scan_date",
+    DEVICE: "scanner",
+    RECONSTRUCTION: "reconstruction",
+    UPTAKE: "uptake_minutes",
+}
+_SHOWN_AS = OF_A_VISIT | {TRACER: "tracer"}
 
 
 def shown_facts(facts: pd.DataFrame) -> pd.DataFrame:

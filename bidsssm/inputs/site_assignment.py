@@ -8,7 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import AGE, DATE, DEVICE, OTHER_SCANNER, SCANNER, SITE, TRACER, scan_names
+from bidsssm.core.cohort import (
+    AGE,
+    DATE,
+    DEVICE,
+    OTHER_SCANNER,
+    RECONSTRUCTION,
+    SCANNER,
+    SITE,
+    TRACER,
+    UPTAKE,
+    scan_names,
+)
+from bidsssm.core.features import FileRecipe, Recipe
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.core.sites import (
     INSTITUTION,
@@ -301,12 +313,27 @@ def _without_the_siteless(
     return scans, left_out
 
 
+def _reconstruction(sidecar: dict[str, str]) -> str | None:
+    width = sidecar.get("ReconFilterSize")
+    stated = _values_of(sidecar, ("ReconMethodName", "ReconMethodParameterValues"))
+    return ", ".join([*stated, *([f"{width} mm filter"] if width else [])]) or None
+
+
+def _uptake_minutes(sidecar: dict[str, str], recipes: Sequence[Recipe]) -> float:
+    """From the injection to the middle of the minutes that are averaged."""
+    if UPTAKE not in sidecar:
+        return np.nan
+    windows = [recipe.window for recipe in recipes if isinstance(recipe, FileRecipe)]
+    return float(round(sum(windows[0]) / 2 if windows and windows[0] else float(sidecar[UPTAKE])))
+
+
 def acquisition_facts(
     keys: list[Key],
     facts: Facts,
     records: Sequence[dict[str, str]],
     sidecars: Sequence[dict[str, str]],
     timeline: Timeline,
+    recipes: Sequence[Recipe],
 ) -> dict[str, Any]:
     """When, at what age, with what and on what each scan was made, where that is known."""
     dates = {key: date.date().isoformat() for key, date in timeline.dates.items()}
@@ -316,6 +343,8 @@ def acquisition_facts(
         AGE: ages_of(keys, facts),
         DATE: [dates.get(key) for key in keys],
         TRACER: [sidecar.get("TracerName") for sidecar in sidecars],
+        RECONSTRUCTION: [_reconstruction(sidecar) for sidecar in sidecars],
+        UPTAKE: [_uptake_minutes(sidecar, recipes) for sidecar in sidecars],
         DEVICE: [
             device or ", ".join(cells) or None
             for device, cells in zip(devices, listed, strict=True)

@@ -132,19 +132,20 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
     notes += settings.idle_notes(voxels=isinstance(sets[0].recipe, VoxelRecipe))
     notes += [note for features in sets for note in features.notes]
     without_data = {" ".join(key).strip(): why for key, why in sorted(people.without_data.items())}
+    recipes = tuple(features.recipe for features in sets)
     cohort = Cohort(
         scans=scans.drop(columns="eligible"),
         groups=tuple(settings.groups()),
         facts=people.facts.assign(
             **site_facts(sites, site_records),
-            **acquisition_facts(keys, facts, site_records, sidecars, people.timeline),
+            **acquisition_facts(keys, facts, site_records, sidecars, people.timeline, recipes),
         ),
         covariates=covariates,
         time_is_dates=people.roster.time_is_dates,
         time_unit=people.roster.time_unit,
         sites=sites,
         family_column=listing(kinship) if scans["family"].ne(scans["person"]).any() else None,
-        recipes=tuple(features.recipe for features in sets),
+        recipes=recipes,
         site=settings.site or table.name,
         left_out=without_data | people.roster.left_out | siteless,
         notes=tuple(notes),

@@ -118,7 +118,7 @@ def find_new_scans(
     site_records = recorded(columns, keys, table.facts, sidecars)
     facts = facts.assign(
         **site_facts(model.sites, site_records),
-        **acquisition_facts(keys, table.facts, site_records, sidecars, timeline),
+        **acquisition_facts(keys, table.facts, site_records, sidecars, timeline, model.recipes),
     )
     return NewScans(model, keys, sets, facts, refused, timeline, sidecars)
 

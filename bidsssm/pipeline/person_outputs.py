@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import DATE, DEVICE, shown_facts
+from bidsssm.core.cohort import OF_A_VISIT, shown_facts
 from bidsssm.core.errors import ExitCode, Problems
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.images.preparation import ScanStore
@@ -137,7 +137,7 @@ def _dates(rows: dict[Key, pd.Series]) -> dict[Key, datetime]:
 
 def _rows_by_scan(scored: ScoredScans, earlier: EarlierScores) -> dict[Key, pd.Series]:
     """With the earlier ones. The group level's row stands, provided that it is of the same scan."""
-    described = scored.scores.join(shown_facts(scored.scans.facts.filter([DATE, DEVICE])))
+    described = scored.scores.join(shown_facts(scored.scans.facts.filter(list(OF_A_VISIT))))
     rows = {_key_of(row): row for _, row in described.iterrows()}
     problems = Problems()
     for old in earlier.namesakes:
@@ -154,7 +154,7 @@ def _rows_by_scan(scored: ScoredScans, earlier: EarlierScores) -> dict[Key, pd.S
         elif _is_same_scan(old, rows[key]):
             # The row of an earlier release lacks some columns.
             lacking = rows[key].index.difference(old.index)
-            rows[key] = old.combine_first(rows[key].filter([*lacking, "scan_date", "scanner"]))
+            rows[key] = old.combine_first(rows[key].filter([*lacking, *OF_A_VISIT.values()]))
         else:
             cause = "is not the scan that the group level scored into this output folder"
             remedy = "Rerun the group level, or score into another folder."

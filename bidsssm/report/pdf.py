@@ -14,14 +14,14 @@ from bidsssm import __version__
 from bidsssm.report.look import font_folder
 from bidsssm.report.pages import PersonPage
 
-_ON_PAPER = ("text", "table", "figure")
-
 
 def participant_pdf(page: PersonPage, date: str) -> bytes:
     """All text goes in as data, so none of it is read as markup or written to a file."""
     pictures: dict[str, bytes] = {}
 
     def on_paper(item: dict[str, Any]) -> dict[str, Any]:
+        if item["kind"] == "views":  # its caption says what was done to the scan
+            return {"kind": "text", "text": f"Alignment, in the HTML page: {item['caption']}"}
         if item["kind"] != "figure":
             return item
         name = f"picture{len(pictures)}"
@@ -30,9 +30,15 @@ def participant_pdf(page: PersonPage, date: str) -> bytes:
 
     chapter = page.chapter
     sections = [
-        {"title": title, "items": [on_paper(item) for item in items if item["kind"] in _ON_PAPER]}
+        {"title": title, "items": [on_paper(item) for item in items if item["kind"] != "stack"]}
         for title, items, is_main in chapter.sections
         if is_main
+    ]
+    elsewhere = [
+        item["title"]
+        for _, items, is_main in chapter.sections
+        for item in items
+        if "title" in item and (item["kind"] == "stack" or not is_main)
     ]
     report = {
         "person": page.person,
@@ -40,6 +46,7 @@ def participant_pdf(page: PersonPage, date: str) -> bytes:
         "impression": chapter.summary,
         "warnings": chapter.warnings,
         "sections": sections,
+        "elsewhere": list(dict.fromkeys(elsewhere)),
         "made": f"bidsssm {__version__}, {date}",
     }
     template = files("bidsssm.report").joinpath("templates", "participant.typ").read_bytes()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bidsssm.core.cohort import shown_facts
+from bidsssm.core.cohort import OF_A_VISIT, shown_facts
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.inputs.dates import date_of
 from bidsssm.inputs.features.feature_set import uris_by_scan
@@ -154,6 +154,6 @@ def _datasets_of(uris: Iterable[str]) -> set[str]:
 def _row_of(path: Path, sidecar: dict[str, Any]) -> pd.Series:
     labels = {"group": str, "decision": str}
     table = pd.read_csv(path, sep="\t", dtype=labels, na_values="n/a", keep_default_na=False)
-    facts = {name: sidecar.get("Facts", {}).get(name) for name in ("scan_date", "scanner")}
+    facts = {name: sidecar.get("Facts", {}).get(name) for name in OF_A_VISIT.values()}
     table = table.astype({"session_id": object}).fillna({"session_id": ""})
     return table.assign(**facts).iloc[0]

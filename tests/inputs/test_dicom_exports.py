@@ -12,9 +12,11 @@ from pydicom.fileset import FileSet
 
 from bidsssm.core.errors import InputError
 from bidsssm.inputs.dicom import export_files, headers
+from bidsssm.inputs.dicom.patient_record import PatientRecord
+from bidsssm.inputs.dicom.protocol_tags import protocol_of
 from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
 from bidsssm.inputs.loose.series_choice import only_choice, read_export
-from tests.dicom import AS_CT, AS_NAC, IDENTITY, write_series, write_study
+from tests.dicom import AS_CT, AS_NAC, IDENTITY, slices_of, write_series, write_study
 
 VOLUME = np.random.default_rng(0).uniform(1, 9000, (8, 8, 8))
 AFFINE = np.diag([4.0, 4, 4, 1])
@@ -232,3 +234,28 @@ def test_a_file_that_ends_within_its_header_is_named(tmp_path):
     for path in others:
         path.unlink()
     assert len(read_export(tmp_path, stated()).problems.gathered) == 1
+
+
+@pytest.mark.parametrize(
+    ("age", "born", "expected"),
+    [("", "19960306", "27"), ("", "19960305", "28"), ("", "19000101", None), ("070Y", "", "70")],
+)
+def test_an_age_that_is_not_stated_is_that_on_the_day_of_the_scan(tmp_path, age, born, expected):
+    tags = {"PatientAge": age, "PatientBirthDate": born, "begun": datetime(2024, 3, 5, 9)}
+    write_series(tmp_path / "scan", VOLUME, AFFINE, **tags)
+    assert only_choice(tmp_path / "scan", stated()).series.facts.get("age") == expected
+
+
+@pytest.mark.parametrize(
+    ("tags", "tracer"),
+    [
+        ({"ProtocolName": "Florbetaben_Brain"}, "FLORBETABEN"),
+        ({"SeriesDescription": "Amyloid Brain"}, "amyloid"),
+        ({"StudyDescription": "PET CT Brain Amyloid (Florbetaben)"}, "FLORBETABEN"),
+        ({"StudyDescription": "Brain FDG and amyloid"}, "FDG"),
+        ({"StudyDescription": "Amyloid PET", "SeriesDescription": "FDG brain"}, "FDG"),
+    ],
+)
+def test_the_narrowest_description_that_names_a_tracer_counts(tags, tracer):
+    first, *_ = slices_of(VOLUME, AFFINE, **tags)
+    assert protocol_of(first, PatientRecord.of(first))["TracerName"] == tracer

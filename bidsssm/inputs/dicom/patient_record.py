@@ -18,6 +18,7 @@ FILING_TAGS = (
 # What anonymisers write for everyone alike: a word, or digits that number nobody.
 _NOBODY = re.compile(r"\D*(0*|9{3,}|1{4,}|12345?6?7?8?9?0?)")
 _SHORTEST_TELLING = 3
+_OLDEST = 110
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,15 @@ def scan_date(tags: Dataset) -> str:
     return date_in(tags, "AcquisitionDate", "AcquisitionDateTime", "SeriesDate", "StudyDate")
 
 
+def _age_by_birth(tags: Dataset, scanned: str) -> int | None:
+    """In whole years. The first of January stands for a birth date that is hidden."""
+    born = date_in(tags, "PatientBirthDate")
+    if not (born and scanned) or born.endswith("-01-01"):
+        return None
+    years = int(scanned[:4]) - int(born[:4]) - (scanned[4:] < born[4:])
+    return years if 0 < years <= _OLDEST else None
+
+
 def facts_of(tags: Dataset) -> dict[str, str]:
     """The date of the scan, the age in years and the sex, where the header has them."""
     facts = {}
@@ -95,6 +105,8 @@ def facts_of(tags: Dataset) -> dict[str, str]:
     written = text_of(tags, "PatientAge")
     if (years := years_of(written)) > 0:  # which is NaN for a placeholder such as 999Y
         facts["age"] = f"{years:.3g}"
+    elif age := _age_by_birth(tags, date):
+        facts["age"] = str(age)
     if (sex := text_of(tags, "PatientSex")) in ("F", "M"):
         facts["sex"] = sex
     return facts

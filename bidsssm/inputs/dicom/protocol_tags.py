@@ -19,6 +19,7 @@ from bidsssm.inputs.features.tracers import (
 _UNITS = {"BQML": "Bq/mL", "GML": "g/mL"}
 _FDG_CODES = {("SRT", "C-B1031"), ("SNM3", "C-B1031"), ("99SDM", "C-B1031"), ("SCT", "35321007")}
 _NO_TRACER = {"", "other", "unknown", "none", "na", "solution", "18f", "f18", "fluorine"}
+_KINDS_OF_TRACER = {"amyloid", "tau"}
 _SAME_HALF_LIFE = 0.05
 _OSEM = "Ordered Subset Expectation Maximization"
 _PSF = "Point-Spread Function"
@@ -98,7 +99,7 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
         _known_in(name) or ("another tracer" if patient.is_named_in(name) else name)
         for name in names
     ]
-    names += filter(None, [_known_in(text_of(tags, "SeriesDescription"))])
+    names += filter(None, [_described_tracer(tags)])
     name = max(
         names, default="", key=lambda each: (each != "FDG", tracer_key(each) in KNOWN_TRACERS)
     )
@@ -106,6 +107,19 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
     if isotope and isotope != "fluorine-18" and (not name or are_different_tracers(name, isotope)):
         return isotope
     return name
+
+
+def _described_tracer(tags: Dataset) -> str:
+    """By the narrowest description that says. A study of two tracers names both."""
+    for keyword in ("SeriesDescription", "ProtocolName", "StudyDescription"):
+        text = text_of(tags, keyword)
+        words = set(words_of(text))
+        kinds = sorted(words & _KINDS_OF_TRACER)
+        if kinds and "fdg" in set(map(tracer_key, words)):
+            return ""
+        if name := _known_in(text) or "".join(kinds[:1]):
+            return name
+    return ""
 
 
 def _known_in(text: str) -> str:

@@ -1,8 +1,10 @@
 """Find the source of a set of features, from a study's settings or from a model's recipe."""
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from bidsssm.core.cohort import UPTAKE
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
 from bidsssm.core.features import (
     CurveRecipe,
@@ -17,6 +19,7 @@ from bidsssm.core.features import (
     VoxelFeatures,
 )
 from bidsssm.core.sites import MODEL, SCANNER_KEYS
+from bidsssm.images.frames import stated_window
 from bidsssm.inputs.features.column_roles import OtherRoles
 from bidsssm.inputs.features.compatibility import files_for_recipe
 from bidsssm.inputs.features.curve_source import CurveSource
@@ -197,7 +200,7 @@ def _files_behind(source: Source, keys: Sequence[Key]) -> dict[Key, ScanFile]:
 
 
 def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict[str, str]]:
-    """What is recorded of each scan's scanner and tracer. Of several files, the first counts."""
+    """What is recorded of each scan's scanner, tracer and time. Of several files, the first's."""
     described: dict[Key, dict[str, str]] = {key: {} for key in keys}
     for source in sources:
         for key, file in _files_behind(source, keys).items():
@@ -205,6 +208,8 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
             tracer = _spelt(file.sidecar.get("TracerName")) or file.entities.get("tracer", "")
             if tracer not in ("", "n/a"):
                 stated["TracerName"] = tracer
+            if "InjectionStart" in file.sidecar and (span := stated_window(file.sidecar, Path())):
+                stated[UPTAKE] = str(sum(span) / 2)
             described[key] = stated | described[key]
     return [described[key] for key in keys]
 

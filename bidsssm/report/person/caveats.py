@@ -6,6 +6,7 @@ import pandas as pd
 
 from bidsssm.model.schema import FittedModel
 from bidsssm.model.scoring import OF_THE_MODEL
+from bidsssm.report.person.follow_up import incomparable_sentence
 from bidsssm.report.person.result import PersonResult
 from bidsssm.report.sections.headline import standing
 from bidsssm.report.wording import joined
@@ -63,6 +64,8 @@ def _of_other_visits(result: PersonResult) -> list[str]:
             warnings.append(
                 f"The other visit {visit['session_id']} is {visit['status']}: {visit['reason']}."
             )
+    if result.ordered:
+        warnings += filter(None, [incomparable_sentence(result.model, result.sessions)])
     if len(result.sessions) > 1 and not result.ordered:
         warnings.append(
             "The order of the sessions is unknown, so this may not be the latest, and no "

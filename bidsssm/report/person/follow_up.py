@@ -14,8 +14,10 @@ from bidsssm.model.status import codes_of, is_provisional
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Chart, PathPanel, ResultTable
 from bidsssm.report.sections.performance_tables import limit_name
+from bidsssm.report.wording import joined
 
 _FEWEST_DAYS = 90
+_MOST_UPTAKE_RATIO = 1.5
 
 
 def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
@@ -27,6 +29,7 @@ def followed(model: FittedModel, sessions: pd.DataFrame) -> pd.DataFrame:
     first = int(value.notna().argmax())
     tainted = partly_in_sample(model, sessions)
     comparable = (tainted == tainted[first]) & _on_related_scanners(sessions, first)
+    comparable &= _of_one_protocol(sessions, first)
     return sessions.assign(value=value, change=(value - value.iloc[first]).where(comparable))
 
 
@@ -44,6 +47,29 @@ def _on_related_scanners(sessions: pd.DataFrame, first: int) -> Bools:
     return ~is_foreign & (may_be_same | stated["site"].notna().to_numpy())
 
 
+def _of_one_protocol(sessions: pd.DataFrame, first: int) -> Bools:
+    """Unless what is recorded says otherwise. Each of a model's sites has its own controls."""
+    stated = sessions.reindex(columns=["reconstruction", "uptake_minutes", "site"])
+    methods = stated["reconstruction"]
+    is_alike = methods.isna() | pd.isna(methods.iloc[first]) | methods.eq(methods.iloc[first])
+    minutes = stated["uptake_minutes"].astype(float)
+    is_far_apart = np.abs(np.log(minutes / minutes.iloc[first])) > np.log(_MOST_UPTAKE_RATIO)
+    return np.asarray((is_alike | stated["site"].notna()) & ~is_far_apart)
+
+
+def incomparable_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
+    changes = followed(model, sessions).dropna(subset="value")
+    apart = changes.loc[
+        changes["change"].isna() & ~partly_in_sample(model, sessions)[changes.index], "session_id"
+    ]
+    if apart.empty:
+        return None
+    return (
+        f"No change is given from {changes['session_id'].iloc[0]} to {joined(apart)}, since the "
+        "scanner, the reconstruction or the time after the injection differs."
+    )
+
+
 def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
     """None unless two sessions can be compared."""
     comparable = followed(model, sessions).dropna(subset="change")
@@ -52,10 +78,10 @@ def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
     what = "The prediction" if "predicted" in comparable else "z"
     change = comparable["change"].iloc[-1]
     first, last = comparable["session_id"].iloc[[0, -1]]
-    sentence = f"{what} changed by {change:+.2f} from {first} to {last}"
+    sentence = f"{what} changed by {change:+z.2f} from {first} to {last}"
     days = (comparable["date"] - comparable["date"].min()).dt.days
     if days.notna().all() and days.max() >= _FEWEST_DAYS:
-        sentence += f", at {np.polyfit(days / DAYS_A_YEAR, comparable['value'], 1)[0]:+.2f} a year"
+        sentence += f", at {np.polyfit(days / DAYS_A_YEAR, comparable['value'], 1)[0]:+z.2f} a year"
     if "site" in comparable and comparable["site"].nunique() > 1:
         return (
             f"{sentence}. The visits were on different scanners, each with its own controls, so "
@@ -75,7 +101,7 @@ def change_sentence(model: FittedModel, sessions: pd.DataFrame) -> str | None:
 def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) -> ResultTable:
     changes = followed(model, sessions)
     frame = changes.filter(
-        regex=r"^(session_id|scan_date|status|verdict|z|z_lower|z_upper|z_adjusted|risk|predicted|probability.*|decision)$"
+        regex=r"^(session_id|scan_date|status|abnormal|verdict|z|z_lower|z_upper|z_adjusted|risk|predicted|probability.*|decision)$"
     )
     frame = frame[sorted(frame.columns, key=lambda name: name not in ("session_id", "scan_date"))]
     marks = [is_provisional(row) for _, row in sessions.iterrows()]
@@ -97,9 +123,11 @@ def trajectory(results: list[tuple[FittedModel, pd.DataFrame]]) -> Chart | None:
         return None
     parts = [followed(model, sessions).assign(model=model.name) for model, sessions in with_z]
     frame = pd.concat(parts).dropna(subset="value")
+    # A visit that cannot be compared with the first is a point by itself.
+    frame["line"] = frame["model"].where(frame["change"].notna(), frame["session_id"])
     if len(frame) <= len(parts):
         return None
-    is_dated = bool(frame["date"].notna().all())
+    is_dated = bool(frame["date"].notna().all() and frame["date"].nunique() > 1)
     lead, _ = with_z[0]
     _, limit = leading_z(lead, parts[0])
     limit = limit.dropna()
@@ -110,7 +138,7 @@ def trajectory(results: list[tuple[FittedModel, pd.DataFrame]]) -> Chart | None:
         "" if is_dated else "Session",
         "z",
         by="model",
-        path="model",
+        path="line",
         y_lines={limit_name(lead): float(limit.iloc[-1])}
         if len(limit) and not lead.is_only_prognostic
         else {},

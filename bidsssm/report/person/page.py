@@ -37,6 +37,8 @@ _FACTS = {
     "scan_date": "Scanned",
     "tracer": "Tracer",
     "scanner": "Scanner",
+    "reconstruction": "Reconstruction",
+    "uptake_minutes": "Minutes after the injection",
     "session_id": "Session",
 }
 

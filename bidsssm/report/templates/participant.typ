@@ -59,7 +59,7 @@
   for warning in report.warnings {
     block(stroke: (left: 2pt + rgb("b45309")), inset: (left: 0.7em, y: 0.2em), prose(warning))
   }
-  let left-out = ()
+  let left-out = report.elsewhere
   for section in report.sections {
     let is-kept(item) = item.kind == "text" or not (item.title in dropped or item.kind in dropped)
     left-out += section.items.filter(item => not is-kept(item)).map(item => item.title)
