@@ -24,6 +24,7 @@ def test_only_visits_of_one_protocol_are_subtracted(derived, facts, is_subtracte
         {
             "session_id": ["ses-1", "ses-2"],
             "z": [1.0, 2.0],
+            "status": "scored",
             "role": "prospective",
             "is_held_out": False,
             "date": pd.to_datetime(["2020-01-01", "2021-01-01"]),
