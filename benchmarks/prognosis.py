@@ -190,7 +190,7 @@ def _of_survival(world, path):
     return [
         *rows,
         rate("New pattern of a covariate's effect alone: found", of_age, at_most=0.08),
-        rate("New pattern: effects found", power),
+        Measurement("New pattern: effects found", f"{power.mean():.1%} of {len(power)}"),
         rate("New pattern: concordance in new people covered", covered, at_least=0.9),
         Measurement(
             "New pattern of voxels: r with the planted one, in 10 cohorts",
