@@ -100,7 +100,7 @@ def _judge_blur(template: Template, figures: "pd.Series[Any]", flags_blur: bool)
 @dataclass(frozen=True)
 class _Lesion:
     ratio: Floats  # on the lattice: the scan over what it would be without the lesion
-    centre_mm: Floats
+    peak_mm: Floats  # the centre of a curved or two-sided patch may be healthy tissue
     millilitres: float
     is_hot: bool
 
@@ -142,8 +142,8 @@ def _lesions(template: Template, values: Floats) -> list[_Lesion]:
             ratio[inside] = np.where(patch == number, ratios, 1)
             core = (patch == number) & is_far
             points = all_points(template.grid)[inside.ravel()][core]
-            centre = np.average(points, axis=0, weights=sds[core] ** 2)
-            lesions.append(_Lesion(ratio, centre, sizes[number], is_hot=sign > 0))
+            peak = points[np.abs(sds[core]).argmax()]
+            lesions.append(_Lesion(ratio, peak, sizes[number], is_hot=sign > 0))
     return lesions
 
 
@@ -194,8 +194,8 @@ def judge_lesions(model: ModelStages, data: Measurements, row: int) -> QcResult:
                 "lesion",
                 is_hot=lesion.is_hot,
                 millilitres=lesion.millilitres,
-                centre_mm=tuple(lesion.centre_mm),
-                region=atlas.region_at(lesion.centre_mm, 10) if atlas else None,
+                peak_mm=tuple(lesion.peak_mm),
+                region=atlas.region_at(lesion.peak_mm, 10) if atlas else None,
                 pull=pull,
             )
             return flagged([doubt])

@@ -30,6 +30,10 @@ FINDING_COLUMNS = (
 _MOST_PLACES = 4
 _MOST_WORDED = 3
 _NOTABLE_PERCENT = 5
+_SMALLEST_P = 0.001  # that is printed
+_CLEAR_PERCENT = 10
+_UNEVEN_SIDES = 0.2  # of the worse side's change
+_AS_SURE = 4  # times the smallest p: findings that are about as sure are told by their size
 _DEEP_PERCENT = 25
 _LEAST_SPARED_ML = 10
 _PART_OF_REFERENCE = 0.1
@@ -84,6 +88,18 @@ def _ml_text(ml: float) -> str:
     return f"{ml:.0f} ml" if ml >= 1 else "under 1 ml"
 
 
+def _worse_side_text(finding: Finding) -> str:
+    """One figure for both sides would describe neither, where they differ."""
+    if finding.sides_percent is None:
+        return ""
+    left, right = (finding.direction * percent for percent in finding.sides_percent)
+    if abs(left - right) < max(_NOTABLE_PERCENT, _UNEVEN_SIDES * max(left, right)):
+        return ""
+    side = LEFT if left > right else RIGHT
+    worse, better = (signed(finding.direction * each, "%") for each in sorted((left, right))[::-1])
+    return f", more on the {side} ({worse}, against {better} in the same places of the other side)"
+
+
 def _change_text(finding: Finding, quantity: str) -> str:
     """As in "uptake is reduced in the left insula, by 22% on average (14 ml)"."""
     place = _place_text(finding.places, finding.side)
@@ -100,13 +116,18 @@ def _change_text(finding: Finding, quantity: str) -> str:
     if finding.is_of_reference:
         return f"{quantity} is reduced in {place}, {size}, against the rest of the brain"
     opposite = finding.direction * (finding.other_side_percent or 0)
-    if opposite >= max(abs(finding.change_percent) / 2, _NOTABLE_PERCENT):
+    if opposite >= np.clip(abs(finding.change_percent) / 2, _NOTABLE_PERCENT, _CLEAR_PERCENT):
         size += f", and by {opposite:.0f}% on the other side"
+    size += _worse_side_text(finding)
     return f"{quantity} is {'reduced' if is_lower else 'relatively increased'} in {place}, {size}"
 
 
 def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
-    strongest, *others = reading.findings
+    as_sure = _AS_SURE * max(reading.findings[0].p, _SMALLEST_P)
+    strongest, *others = sorted(
+        reading.findings,
+        key=lambda each: (max(each.p, as_sure), -each.ml * abs(each.change_percent)),
+    )
     sentences = [
         f"Abnormal scan. {capitalised(_change_text(strongest, quantity))}.",
         *(f"{capitalised(_change_text(each, quantity))}." for each in others[: _MOST_WORDED - 1]),
@@ -146,7 +167,7 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
     if any(_is_in_the_reference(finding, norms) for finding in reading.findings):
         # The rest of the brain tells which part of the reference is the abnormal one.
         if reading.statistics.rest_ratio > 1:
-            return [f"{against}, where it is reduced, so the other figures are too high."]
+            return [f"{against}, where it is reduced, so other losses look too small."]
         return [
             f"{against}, where it is uneven. If a part of that is increased, all figures are too "
             "low, and a reduction may not be real."
@@ -156,7 +177,8 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
     is_widespread = volumes[LOWER] >= _WIDESPREAD * reading.statistics.anatomy.ml.sum()
     if norms.reference_name and is_widespread:
         return [f"{against}, so an increase there would look the same. Check that in the scan."]
-    if is_widespread and reading.findings[0].side != BOTH:
+    sides = {finding.side for finding in reading.findings if finding.direction == LOWER}
+    if is_widespread and sides in ({LEFT}, {RIGHT}):
         return [f"{against}, so an increase of the whole other side would look the same."]
     if is_widespread:
         return [f"{against}, so a widespread increase there would look the same."]
@@ -241,7 +263,9 @@ def findings_table(reading: Reading) -> ResultTable:
             "largest change": signed(each.peak_percent, "%"),
             "change on the other side": signed(each.other_side_percent, "%"),
             "against the other side": signed(each.asymmetry_percent, "%"),
-            "p": "< 0.001" if each.p < 0.001 else f"{each.p:.3f}",
+            "left and right": " and ".join(str(signed(v, "%")) for v in each.sides_percent or ())
+            or None,
+            "p": "< 0.001" if each.p < _SMALLEST_P else f"{each.p:.3f}",
         }
         for number, each in enumerate(reading.deviations, start=1)
     ]

@@ -1,5 +1,7 @@
 """Whether a scan is abnormal, where, and whether the pattern explains it."""
 
+import re
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -268,7 +270,7 @@ def test_a_differential_says_when_a_person_is_like_none_of_its_classes(simulator
     frontal = [person(simulator, seed, loss=parcels(simulator, FRONTAL)) for seed in range(8)]
     assert model.score(frontal, **STATED)["unexplained"].all()
     reading = model.read(frontal[0], **STATED)
-    assert "like none of the classes" in reading.impression and "were right" not in reading.page
+    assert "like none of the classes" in reading.impression and "such decisions" not in reading.page
     typical = [person(simulator, seed, {"PSP": 2 + seed / 4}) for seed in range(8)]
     scores = model.score(typical, **STATED)
     assert (scores["decision"] == "PSP").all() and not scores["unexplained"].any()
@@ -337,7 +339,7 @@ def test_a_loss_in_what_a_scan_is_scaled_by_is_no_increase_elsewhere(
         )
         assert reading.findings.at[0, "side"] == side
         assert (reading.findings["change_percent"] < 0).all()
-        assert ("are too high" in reading.impression) == (reference != "robust")
+        assert ("look too small" in reading.impression) == (reference != "robust")
 
 
 def test_a_change_in_what_a_scan_is_scaled_by_is_offered_as_the_cause(simulator, controls, norms):
@@ -418,3 +420,14 @@ def test_a_deep_lesion_in_a_large_region_has_its_own_size_and_depth(real_data, n
     deviations = model.read(image, space="IXI549Space", tracer="FDG").largest_deviations
     lesion = deviations[deviations["region"].str.contains("cerebell")].iloc[0]
     assert lesion["side"] == "right" and lesion["ml"] < 26 and lesion["change_percent"] < -24
+
+
+def test_a_loss_on_both_sides_says_which_is_worse(simulator, norms):
+    left, right = (parcels(simulator, FRONTAL, side) for side in ("_L", "_R"))
+    values = person(simulator, 1).get_fdata()
+    uneven = image_of(simulator, values * (1 - 0.45 * left - 0.25 * right))
+    even = image_of(simulator, values * (1 - 0.3 * (left | right)))
+    impression = norms.model.read(uneven, **STATED).impression
+    worse, better = re.search(r"more on the left \(−(\d+)%, against −(\d+)%", impression).groups()
+    assert (int(worse), int(better)) == pytest.approx((45, 25), abs=6)
+    assert "more on the" not in norms.model.read(even, **STATED).impression

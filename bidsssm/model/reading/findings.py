@@ -37,6 +37,8 @@ class Finding:
     asymmetry_percent: float | None = None
     other_side_percent: float | None = None  # the change in the same place there
     is_side_in_doubt: bool = False
+    # Of one on both sides, the change on the left and on the right, in the same places of each.
+    sides_percent: tuple[float, float] | None = None
 
     @property
     def is_of_reference(self) -> bool:
@@ -76,7 +78,20 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         asymmetry_percent=asymmetry,
         other_side_percent=other_side,
         is_side_in_doubt=extent.is_side_in_doubt,
+        sides_percent=_by_side(statistics, columns, against) if side == BOTH else None,
     )
+
+
+def _by_side(
+    statistics: ScanStatistics, columns: Bools, against: float
+) -> tuple[float, float] | None:
+    anatomy = statistics.anatomy
+    either = (columns | anatomy.mirrored(columns)) & ~np.isnan(statistics.deviation.change)
+    left = either & (anatomy.side < 0)
+    right = either & (anatomy.side > 0)
+    if not (left.any() and right.any()):
+        return None
+    return change_in(statistics, left, against), change_in(statistics, right, against)
 
 
 def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tuple[Region, ...]]:

@@ -49,7 +49,8 @@ def diagnosis(result: PersonResult, decision: DifferentialDecision) -> Answer:
     outcome = f"{result.subject} is {brief}."
     if (right := _how_often_right(model, decided)) is not None:
         outcome += (
-            f" In cross-validation among these classes, {right:.0%} of such decisions were right."
+            f" By cross-validation among these classes, about {right:.0%} of such decisions "
+            "are right."
         )
     return Answer([outcome, *scores, probabilities], brief, decided != model.groups[0])
 
