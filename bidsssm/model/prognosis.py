@@ -33,6 +33,7 @@ class Prognosis(Record):
     people: int
     events: int
     site: str  # where they were followed
+    sites: int = 1  # over which a risk is the average
     scanner_shift: float = 0  # of their z, if the pattern does not know their scanners
     pattern: str | None = None  # the name of the locked model, if z is from one
 

@@ -52,7 +52,7 @@ SCORE_COLUMNS = {
     "provisional": (
         "Whether the result is of a scanner that the model does not know. Calibration removes this."
     ),
-    "risk": "Of the event by the model's horizon, from z and the covariates.",
+    "risk": "Of the event by the model's horizon, from z and the covariates, at an average site.",
     "risk_lower": "Lower end of its 95% interval.",
     "risk_upper": "Upper end of that interval.",
     "score": "The saved model applied to the scan. For a derivation scan this is in sample.",

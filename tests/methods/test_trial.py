@@ -143,6 +143,44 @@ def test_a_design_that_cannot_show_an_effect_is_refused(analysed, change, messag
         analysed(measures, change(facts), **ARMS)
 
 
+def test_two_visits_size_only_a_trial_of_those_two(analysed):
+    measures, facts = trial(7, years=(0, 2), missed=0)
+    derived = analysed(measures, facts)
+    z = derived.scores["z"].to_numpy().reshape(-1, 2)
+    changes = z[:, 1] - z[:, 0]
+    needed = 2 * (1.96 + 0.8416) ** 2 * changes.var(ddof=1) / (0.25 * changes.mean()) ** 2
+    assert derived.tables["samplesize"]["per_arm"].item() == pytest.approx(needed, rel=0.08)
+    assert derived.tables["rates"]["residual_sd"].isna().all()
+    with pytest.raises(InputError, match="only two visits"):
+        analysed(measures, facts, visits=[0, 0.5])
+
+
+def test_the_treatment_does_not_act_on_a_screening_visit(analysed):
+    measures, facts = trial(8, years=(-0.5, 0, 1, 2))
+    facts["years"] = facts["years"].mask(facts["session_id"] == "ses-1", 0)
+    derived = analysed(measures, facts, **ARMS)
+    treated_for = facts["years"].clip(0) * (facts["arm"] == "drug")
+    oracle = mixed_model("z ~ years + on", facts.assign(z=derived.scores["z"], on=treated_for))
+    estimate = effect(derived).loc["slope_difference", "estimate"]
+    assert estimate == pytest.approx(oracle.params["on"], abs=1e-3)
+    assert "act from ses-1 on" in repr(derived) and "visits at 0, " in repr(derived)
+
+
+def test_a_diagnosis_that_changes_does_not_choose_the_visits(analysed):
+    measures, facts = trial(1)
+    facts["stage"] = np.where((facts["updrs"] > 25) & (facts["years"] > 0), "dementia", "MCI")
+    with pytest.raises(InputError, match="only some of the visits"):
+        analysed(measures, facts, derive_on={"stage": "MCI"})
+    assert "0, 0.5" in repr(analysed(measures, facts, derive_on={"session_id": [0, 1, 2]}))
+
+
+def test_no_trial_is_sized_where_healthy_people_change_faster(analysed):
+    measures, facts = trial(5, per_arm=60, slowing=0.5)
+    derived = analysed(measures, facts, group_column="arm", healthy="placebo")
+    assert derived.tables["samplesize"]["per_arm"].isna().all()
+    assert "no faster than in healthy people" in repr(derived)
+
+
 def test_a_trial_writes_its_scores_and_no_model(study, tmp_path):
     study.save(tmp_path)
     assert not list(tmp_path.rglob("*_model.*"))

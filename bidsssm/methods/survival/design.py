@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import scan_names
-from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.inputs.designs import Roster, check_earliest, ungrouped_scans, with_roles
 from bidsssm.inputs.identifiers import Key
@@ -45,7 +45,13 @@ def by_follow_up(
     scans["value"] = scans.groupby("person")["value"].transform("first")
     scans = with_roles(scans, counted.to_numpy())
     check_events(settings, scans.loc[scans["role"] == "derivation", "value"].to_numpy(), terms=1)
-    return Roster(scans, left_out, time_unit=unit)
+    notes = []
+    if settings.event_label:
+        others = facts.text(settings.event, keys)[chosen & (events == 0)].value_counts()
+        if len(others) > 1:
+            listed = listing((f"{value} ({count})" for value, count in others.items()), 10)
+            notes.append(f"These values of {settings.event} count as no event: {listed}.")
+    return Roster(scans, left_out, notes, time_unit=unit)
 
 
 def _check_empty_cells(settings: SurvivalSettings, times: pd.Series, events: pd.Series) -> None:

@@ -86,6 +86,7 @@ def prognosis_of(followed: Followed, cohort: Cohort, event: str, horizon: float)
         people=len(followed.z),
         events=int((followed.follow_up > 0).sum()),
         site=cohort.site,
+        sites=len(set(followed.target.units)),
     )
 
 

@@ -40,8 +40,8 @@ def apply_locked(
         endpoints = {name: progression(locked.z)}
         rates = _compared(Course.of(cohort, locked.z, is_patient), endpoints[name].patients)
     except CannotFitError as error:
-        remedy = "Check the visits and who is left out, use fewer covariates, or set `site_column`."
-        raise refusal(f"analyses.{context.name}", f"has no rates of z: {error}", remedy) from None
+        remedy = "Check the visits, who is left out, the covariates and `site_column`."
+        raise refusal(f"analyses.{context.name}", f"cannot be fitted: {error}", remedy) from None
     for scale in settings.clinical:
         with suppress(CannotFitError):  # the report names it
             endpoints[scale] = progression(cohort.facts[scale].to_numpy(dtype=float))

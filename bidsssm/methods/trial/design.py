@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import NO_GROUP, scan_names
-from bidsssm.core.errors import listing, refusal
+from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.inputs.designs import Roster, groups_of, ungrouped_scans, with_roles, without_a_group
 from bidsssm.inputs.identifiers import Key
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.facts import Facts, has_label
 from bidsssm.inputs.timeline import Timeline
 from bidsssm.inputs.visit_times import interval_notes, starts_late, unit_of, visit_times
 from bidsssm.methods.trial.settings import TrialSettings
@@ -19,6 +19,7 @@ _NEAR_THE_START = 0.25  # of the usual length of a follow-up
 def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Timeline) -> Roster:
     """Every scan with a time counts, also of those who came only once."""
     scans = _with_arms(settings, ungrouped_scans(settings, keys, facts), keys, facts)
+    _check_selection(settings, scans, keys, facts)
     person = scans["person"]
     times, are_dates = visit_times(settings.order, settings.time, scans, keys, facts)
     is_in = scans["eligible"] & (scans["label"] != NO_GROUP)
@@ -68,6 +69,24 @@ def _with_arms(
     )
 
 
+def _check_selection(
+    settings: TrialSettings, scans: pd.DataFrame, keys: list[Key], facts: Facts
+) -> None:
+    """To drop the visits after a diagnosis has changed would drop those who got worse."""
+    for column, labels in settings.derive_on.items():
+        cells = facts.text(column, keys)
+        is_chosen = pd.Series(has_label(cells, labels, column, sorted(set(cells.dropna()))))
+        chooses_sessions = is_chosen.groupby(scans["session_id"]).nunique().max() == 1
+        changing = scans["person"][is_chosen.groupby(scans["person"]).transform("nunique") > 1]
+        if len(changing) and not chooses_sessions:
+            cause = f"would keep only some of the visits of {listing(changing.unique(), 4)}"
+            remedy = (
+                "Choose people by a column that all of their visits share, such as the diagnosis "
+                "at the start. Leave out single scans with `exclude`."
+            )
+            raise refusal(f"`derive_on` column '{column}'", cause, remedy, ExitCode.USAGE)
+
+
 def _check_visits(settings: TrialSettings, people: pd.Series) -> None:
     returning = int((people.value_counts() > 1).sum())
     if returning < settings.smallest_group:
@@ -85,6 +104,8 @@ def _since_the_start(times: pd.Series, person: pd.Series) -> tuple[pd.Series, bo
     first = by_person.min().dropna()
     lengths = by_person.max().dropna() - first
     usual = first.mode().iloc[0]
+    if first.median() <= 0 < by_person.max().median():  # a screening visit lies before the start
+        return times, False
     if (first == usual).mean() >= 0.5:
         return times - usual, False
     if first.abs().median() <= _NEAR_THE_START * lengths[lengths > 0].median():

@@ -16,6 +16,7 @@ from bidsssm.estimators.types import Bools, CannotFitError, Floats, Ints
 from bidsssm.model.covariates import covariate_levels, covariate_matrix
 
 _FEWEST_FOR_A_SITES_RATE = 5
+_FEWEST_WITH_THREE_VISITS = 5
 _FEWEST_DEGREES = 3
 _INTERCEPT = 0
 _RATE = 1
@@ -55,6 +56,11 @@ class Course:
         return np.bincount(self.people) > 1
 
     @property
+    def shows_noise(self) -> bool:
+        """With two visits each, the noise of a visit cannot be told from people's own rates."""
+        return bool((np.bincount(self.people) > 2).sum() >= _FEWEST_WITH_THREE_VISITS)
+
+    @property
     def arms(self) -> Ints:
         """(people,) 1 for the treated."""
         return (np.bincount(self.people, self.is_treated) > 0).astype(int)
@@ -85,6 +91,7 @@ class Rates(NamedTuple):
     degrees: int  # between people, as the rates are compared between them
     has_arms: bool
     shares_baseline: bool
+    shows_noise: bool
 
     @property
     def t(self) -> float:
@@ -107,7 +114,7 @@ class Rates(NamedTuple):
     def level(self, arm: int, time: float) -> Estimate:
         weights = {_INTERCEPT: 1.0, _RATE: time}
         if arm:
-            weights[_DIFFERENCE] = time
+            weights[_DIFFERENCE] = max(time, 0)
         if arm and not self.shares_baseline:
             weights[_AT_BASELINE] = 1
         return self.estimate(weights)
@@ -146,7 +153,7 @@ def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
         raise CannotFitError("nobody in a group has two visits that count")
     leading = [np.ones(len(times)), times]
     if has_arms:
-        leading.append(times * course.is_treated)
+        leading.append(times.clip(0) * course.is_treated)  # nothing acts before the start
     if has_arms and not shares_baseline:
         leading.append(course.is_treated.astype(float))
     of_the_rate = course.of_the_rate * times[:, np.newaxis]
@@ -159,7 +166,7 @@ def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
     if degrees < _FEWEST_DEGREES or len(times) - design.shape[1] < _FEWEST_DEGREES:
         raise CannotFitError("too few people have two visits that count, for so many terms")
     model = MixedModel.of(course.values, design, times, course.people)
-    return Rates(model, model.fit(), degrees, has_arms, shares_baseline)
+    return Rates(model, model.fit(), degrees, has_arms, shares_baseline, course.shows_noise)
 
 
 def _independent(columns: Floats) -> Floats:

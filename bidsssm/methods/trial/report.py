@@ -82,8 +82,20 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         f"The rate with {treated} less that with {untreated}, in z {per}, and how much slower that "
         "is in percent. Intervals are 95%. The slowing has none unless the untreated arm changes."
     )
-    table = ResultTable("effect", "Effect of the treatment", description, frame)
+    display = frame.assign(
+        **{end: frame[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
+    )
+    table = ResultTable("effect", "Effect of the treatment", description, frame, display=display)
+    if start := _starting_session(result.cohort):
+        summary.append(f"The treatment is taken to act from {start} on.")
     return ReportPart(summary) + section_of("Effect", [table], is_main=True)
+
+
+def _starting_session(cohort: Cohort) -> str | None:
+    """The one that most people had at the time 0."""
+    scans = cohort.scans[cohort.deriving]
+    sessions = scans.loc[scans["value"] == 0, "session_id"].mode()
+    return str(sessions.iloc[0]) if len(sessions) else None
 
 
 def _slowing_text(slowing: Estimate, untreated: str) -> str:
@@ -142,6 +154,7 @@ def _rates_table(result: TrialResult, per: str) -> ResultTable:
             by_group.append((groups[-1], progression.healthy, 0))
         for group, rates, arm in by_group:
             sds = np.sqrt([rates.fit.random[1, 1], rates.fit.residual_variance])
+            sds = sds if rates.shows_noise else np.full(2, np.nan)
             rows.append((endpoint, group, *rates.rate(arm), *sds))
     columns = ["endpoint", "group", "rate", "lower", "upper", "p", "sd_of_rates", "residual_sd"]
     description = (
@@ -181,6 +194,8 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
 
 def _need(size: pd.Series, *, is_z: bool) -> str:
     endpoint = "z" if is_z else size["endpoint"]
+    if pd.isna(size["per_arm"]):
+        return f"an unknown number for {endpoint} (which changes no faster than in healthy people)"
     if pd.isna(size["upper"]):
         return f"at least {size['lower']:,} people for {endpoint} (which does not clearly change)"
     return f"{size['per_arm']:,} people ({size['lower']:,} to {size['upper']:,}) for {endpoint}"

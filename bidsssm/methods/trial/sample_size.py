@@ -14,6 +14,7 @@ from bidsssm.methods.trial.rates import Course, Rates, rates_of
 from bidsssm.methods.trial.settings import TrialSettings
 
 RESAMPLES = 200
+_LIKE_INTERVAL = 0.2  # as the log of a ratio
 _Z_ALPHA = ndtri(0.975)
 
 
@@ -39,7 +40,14 @@ def usual_visits(settings: TrialSettings, cohort: Cohort) -> Floats:
         times = visits.median()[visits.size() >= scans["person"].nunique() / 2]
         if times.nunique() > 1:
             break
-    return np.array(sorted(float(f"{time:.3g}") for time in times))
+    start = times[times <= max(0, times.min())].max()  # earlier ones are of the screening
+    return np.array(sorted(float(f"{time:.3g}") for time in times[times >= start]))
+
+
+def _are_like(visits: Floats, course: Course) -> bool:
+    times = pd.Series(course.times).groupby(course.people)
+    usual = (times.max() - times.min())[course.returning].median()
+    return len(visits) == 2 and abs(np.log(np.ptp(visits) / usual)) < _LIKE_INTERVAL
 
 
 def progression_of(
@@ -47,6 +55,11 @@ def progression_of(
 ) -> Progression:
     """In a trial's own data, the variances are those of both arms."""
     rates = rates_of(patients, shares_baseline=False)
+    if not rates.shows_noise and not _are_like(visits, patients):
+        raise CannotFitError(
+            "people with only two visits show how large a trial of those two must be, and not one "
+            "with other `visits`"
+        )
     normal = rates_of(healthy) if healthy else None
     normal_rate = normal.rate(0).value if normal else 0
     design = np.column_stack([np.ones(len(visits)), visits])
@@ -84,10 +97,10 @@ def per_arm(effect: float, slowing: float, power: float) -> float:
 def sizes_of(settings: TrialSettings, endpoints: dict[str, Progression]) -> pd.DataFrame:
     rows = []
     for name, progression in endpoints.items():
-        effect = abs(progression.effect)
-        weakest, strongest = np.sort(
-            np.sign(progression.effect) * np.array(progression.effect_interval)
-        )
+        # Only a change that goes the patients' way, and further than in health, can be slowed.
+        way = np.sign(progression.patients.rate(0).value)
+        effect = way * progression.effect
+        weakest, strongest = np.sort(way * np.array(progression.effect_interval))
         for slowing in settings.slowing:
             for power in settings.power:
                 rows.append(

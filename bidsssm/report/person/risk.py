@@ -28,6 +28,11 @@ def risk(result: PersonResult, prognosis: Prognosis) -> Answer:
         f"{chance_text(prognosis.cohort_risk)} in all {prognosis.people} people who were followed "
         f"at “{prognosis.site}”. It holds only for a person who could have been in that cohort."
     )
+    if prognosis.sites > 1:
+        lead += (
+            f" It is the average for its {prognosis.sites} sites, and the interval includes how "
+            "much those differ."
+        )
     terms = joined(["z", *prognosis.levels])
     is_raised = row["risk_lower"] > prognosis.cohort_risk
     return Answer(
