@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bidsssm.core.errors import InputError, Problem, Problems, listing, refusal
+from bidsssm.inputs.dicom.read_ahead import read_ahead
 from bidsssm.inputs.loose.marks import LabelledScan, marks_of, write_marks
 from bidsssm.inputs.readers.loose_scans import open_scans
 from bidsssm.model.schema import FittedModel
@@ -16,6 +17,7 @@ from bidsssm.report.pdf import participant_pdf
 from bidsssm.workflow.clinic_inputs import GivenScan, given_scans
 from bidsssm.workflow.clinic_labels import PlacedScan, check_places, placed_scans, table_of
 from bidsssm.workflow.earlier_results import check_models
+from bidsssm.workflow.executor import import_nipype
 from bidsssm.workflow.model_choice import read_models, scans_by_model
 from bidsssm.workflow.plugin_choice import Plugin, choose_plugin
 from bidsssm.workflow.progress import Progress
@@ -82,6 +84,8 @@ class _Clinic:
 
     def _opened(self, given: list[GivenScan]) -> list[PlacedScan]:
         stated = self.request.stated
+        series = [each.choice.series for each in given if each.choice]
+        read_ahead(series, self.plugin.processes, meanwhile=import_nipype)
         images = iter(open_scans([each.source for each in given if not each.choice], stated))
         opened = []
         for each in given:

@@ -1,5 +1,6 @@
 """The commands' executor: it has nipype run the steps that have no cached result."""
 
+import importlib
 import os
 import shutil
 import tempfile
@@ -18,6 +19,11 @@ from bidsssm.workflow.plugin_choice import Plugin, fitted, needed_gb
 from bidsssm.workflow.progress import Progress
 from bidsssm.workflow.reading_steps import reading_steps
 from bidsssm.workflow.task_file import failure_of, killed, write_task
+
+
+def import_nipype() -> None:
+    """Work for a process that would otherwise wait."""
+    importlib.import_module("bidsssm.workflow.nipype_graph")
 
 
 def describe_steps(wanted: Sequence[Step], plugin: Plugin, progress: Progress) -> None:

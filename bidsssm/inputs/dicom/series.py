@@ -56,6 +56,7 @@ class Series:
     tags: Dataset = field(repr=False)  # of its first file
     planes: list[Plane] = field(default_factory=list, repr=False)  # of PET alone
     study_place: str = ""  # in an export that has several
+    read_ahead: nib.Nifti1Image | None = field(default=None, repr=False)  # until it is asked for
 
     @cached_property
     def patient(self) -> PatientRecord:
@@ -155,6 +156,9 @@ class Series:
         return 4 * sum(plane.shape[0] * plane.shape[1] for plane in self.planes) / 2**30
 
     def image(self) -> nib.Nifti1Image:
+        if (image := self.read_ahead) is not None:
+            self.read_ahead = None
+            return image
         stack = self.stack.within_the_limit()
         rows, columns = self.planes[0].shape
         shape = (columns, rows, len(stack.slices), len(stack.slices[0]))
