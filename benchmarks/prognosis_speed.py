@@ -2,14 +2,14 @@
 
 The 96 scans of `fdg-ad` get simulated times, which are shorter for the patients. Each library
 validates a ridge Cox model of their principal components on the same ten folds, on one thread. The
-peers get each fold's components for nothing, and choose among seven penalties in five inner folds.
-scikit-survival has two solvers for that, and the faster counts. bidsssm needs no inner folds, since
-it weighs its penalties by their marginal likelihood. The whole runs are medians of three, on both
-cores.
+peers share bidsssm's fast PCA, do it once for each fold, and choose among seven penalties in five
+inner folds. bidsssm weighs its penalties by their marginal likelihood instead. The elastic net is
+compiled, and has Breslow's rule for ties. The whole runs are medians of three, on both cores.
 """
 
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -52,9 +52,11 @@ def _by_lifelines(rows, times, others):
     )
 
 
-def _nested(path_of, components, times, fold):
+def _nested(path_of, scans, times, fold):
     scores = np.empty(len(times))
-    for rows, (train, test) in zip(components, splits(fold), strict=True):
+    for train, test in splits(fold):
+        rows = principal_components(scans, train).scores
+        rows /= np.sqrt(rows[train].var(axis=0).sum())
         held_out = np.empty((len(PENALTIES), len(train)))
         for fitted, left_out in splits(np.arange(len(train)) % 5):
             inner = train[fitted]
@@ -86,8 +88,6 @@ def _against_the_peers(facts):
     rows = compact(logs - logs.mean(axis=0)).rows
     times = (facts["months"] * (2 * facts["event"] - 1)).to_numpy()
     (fold,) = stratified_folds(facts["event"].to_numpy(), np.arange(len(rows)), 10, 1, 0)
-    components = [principal_components(rows, train).scores for train, _ in splits(fold)]
-    components = [each / np.sqrt(each.var(axis=0).sum()) for each in components]
 
     def timed(work, runs):
         seconds, scores = min((cpu_seconds(work) for _ in range(runs)), key=lambda run: run[0])
@@ -95,17 +95,15 @@ def _against_the_peers(facts):
 
     ours, concordance = timed(lambda: _ours(rows, times, fold), 3)
     measured = [Measurement("bidsssm", f"{ours:.3f} s; concordance {concordance:.3f}")]
-    for name, solvers, runs in (
-        ("scikit-survival", (_by_coordinate_descent, _by_newtons_method), 2),
-        ("lifelines", (_by_lifelines,), 1),
+    for name, solver, runs in (
+        ("scikit-survival's elastic net, with almost no lasso", _by_coordinate_descent, 3),
+        ("scikit-survival's ridge Cox model", _by_newtons_method, 1),
+        ("lifelines", _by_lifelines, 1),
     ):
         with warnings.catch_warnings(action="ignore"):
-            seconds, concordance = min(
-                timed(lambda solver=solver: _nested(solver, components, times, fold), runs)
-                for solver in solvers
-            )
+            seconds, concordance = timed(partial(_nested, solver, rows, times, fold), runs)
         value = (
-            f"{seconds:.2f} s, {seconds / ours:.0f} times as long; concordance {concordance:.3f}"
+            f"{seconds:.2f} s, {seconds / ours:.1f} times as long; concordance {concordance:.3f}"
         )
         measured.append(Measurement(name, value, "at least 10 times", seconds >= 10 * ours))
     return measured
