@@ -14,6 +14,8 @@ from bidsssm.core.records import Record
 # Settings of one reconstruction. They make sites only of a cohort in which they differ.
 PROTOCOL_KEYS = ("ReconFilterSize", "ReconMethodParameterValues")
 _RECONSTRUCTION_KEYS = ("ReconMethodName", *PROTOCOL_KEYS)
+# Which tells no scanners apart, since converters do not write it, but does tell visits apart.
+RECONSTRUCTION_DETAILS = "ReconMethodDetails"
 MAKER = "Manufacturer"
 MODEL = "ManufacturersModelName"
 INSTITUTION = "InstitutionName"

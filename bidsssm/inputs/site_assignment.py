@@ -27,6 +27,7 @@ from bidsssm.core.sites import (
     MAKER,
     MODEL,
     PROTOCOL_KEYS,
+    RECONSTRUCTION_DETAILS,
     SCANNER_KEYS,
     Site,
     Sites,
@@ -314,9 +315,14 @@ def _without_the_siteless(
 
 
 def _reconstruction(sidecar: dict[str, str]) -> str | None:
-    width = sidecar.get("ReconFilterSize")
-    stated = _values_of(sidecar, ("ReconMethodName", "ReconMethodParameterValues"))
-    return ", ".join([*stated, *([f"{width} mm filter"] if width else [])]) or None
+    """Any further details follow a semicolon."""
+    forms = {
+        "ReconMethodName": "{}",
+        "ReconMethodParameterValues": "parameters {}",
+        "ReconFilterSize": "{} mm filter",
+    }
+    usual = ", ".join(form.format(sidecar[key]) for key, form in forms.items() if key in sidecar)
+    return "; ".join(filter(None, [usual, sidecar.get(RECONSTRUCTION_DETAILS)])) or None
 
 
 def _uptake_minutes(sidecar: dict[str, str], recipes: Sequence[Recipe]) -> float:

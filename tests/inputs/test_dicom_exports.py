@@ -16,7 +16,7 @@ from bidsssm.inputs.dicom.patient_record import PatientRecord
 from bidsssm.inputs.dicom.protocol_tags import protocol_of
 from bidsssm.inputs.loose.import_settings import IMAGE_KINDS, Stated
 from bidsssm.inputs.loose.series_choice import only_choice, read_export
-from tests.dicom import AS_CT, AS_NAC, IDENTITY, slices_of, write_series, write_study
+from tests.dicom import AS_CT, AS_NAC, IDENTITY, saved, slices_of, write_series, write_study
 
 VOLUME = np.random.default_rng(0).uniform(1, 9000, (8, 8, 8))
 AFFINE = np.diag([4.0, 4, 4, 1])
@@ -259,3 +259,23 @@ def test_an_age_that_is_not_stated_is_that_on_the_day_of_the_scan(tmp_path, age,
 def test_the_narrowest_description_that_names_a_tracer_counts(tags, tracer):
     first, *_ = slices_of(VOLUME, AFFINE, **tags)
     assert protocol_of(first, PatientRecord.of(first))["TracerName"] == tracer
+
+
+def test_ges_own_tags_tell_its_reconstructions_apart():
+    def protocol(method, filter_mm):
+        first, *_ = slices_of(VOLUME, AFFINE, ReconstructionMethod=method)
+        block = first.private_block(9, "GEMS_PETD_01", create=True)
+        for offset, value in ((0xB2, 4), (0xB3, 16), (0xBA, 1)):
+            block.add_new(offset, "SS", value)
+        block.add_new(0xBB, "FL", filter_mm)
+        return protocol_of(first, PatientRecord.of(first))
+
+    usual = protocol("VPFX", 6.4)
+    assert (usual["ReconFilterSize"], usual["ReconMethodParameterValues"]) == (6.4, [16, 4])
+    assert protocol("VPFX", 2) != usual != protocol("VPFXS", 6.4)
+
+
+def test_a_syntax_that_may_lose_detail_is_taken_to_unless_the_file_says_otherwise(tmp_path):
+    saved(tmp_path / "scan", slices_of(VOLUME, AFFINE), pydicom.uid.JPEGLSNearLossless)
+    with pytest.raises(InputError, match="compressed with loss"):
+        only_choice(tmp_path / "scan", stated())

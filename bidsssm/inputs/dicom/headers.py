@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from bidsssm.core.errors import refusal
 from bidsssm.inputs.dicom.export_files import ExportFiles, Member, starts_as_dicom
@@ -20,6 +20,10 @@ from bidsssm.inputs.dicom.tag_values import first_item, text_of
 # Some anonymisers give every study, series or file one identifier.
 OF_A_STUDY = ("PatientID", "PatientName", "StudyInstanceUID", "StudyDate")
 _OF_A_SERIES = (*OF_A_STUDY, "SeriesInstanceUID", "SeriesNumber", "Modality", "SOPClassUID")
+_MAY_BE_LOSSY = (
+    *(uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless),
+    *(uid.JPEG2000, uid.HTJ2K),
+)
 _FILES_A_PROCESS = 1000  # at least, or it takes longer to start than it saves
 
 
@@ -93,6 +97,9 @@ def _of_the_series(tags: Dataset) -> Dataset:
     shared = first_item(tags, "SharedFunctionalGroupsSequence")
     kept = dict(first_item(shared, "UnassignedSharedConvertedAttributesSequence").items())
     series = Dataset(kept | dict(tags.items()))
+    syntax = tags.file_meta.get("TransferSyntaxUID")
+    if syntax in _MAY_BE_LOSSY and not text_of(series, "LossyImageCompression"):
+        series.LossyImageCompression = "01"
     series.pop("PerFrameFunctionalGroupsSequence", None)
     return series
 

@@ -1,13 +1,15 @@
 """What a series' tags say of its scanner, reconstruction and tracer, as a BIDS sidecar has it."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from pydicom import Dataset
 
+from bidsssm.core.sites import RECONSTRUCTION_DETAILS
 from bidsssm.core.words import words_of
 from bidsssm.inputs.dicom.patient_record import PatientRecord
-from bidsssm.inputs.dicom.tag_values import first_item, number_of, text_of
+from bidsssm.inputs.dicom.tag_values import first_item, number_of, text_of, values_of
 from bidsssm.inputs.features.tracers import (
     HALF_LIVES,
     KNOWN_TRACERS,
@@ -19,7 +21,12 @@ from bidsssm.inputs.features.tracers import (
 _UNITS = {"BQML": "Bq/mL", "GML": "g/mL"}
 _FDG_CODES = {("SRT", "C-B1031"), ("SNM3", "C-B1031"), ("99SDM", "C-B1031"), ("SCT", "35321007")}
 _NO_TRACER = {"", "other", "unknown", "none", "na", "solution", "18f", "f18", "fluorine"}
+_GE_TAGS = {"iterations": 0xB2, "subsets": 0xB3, "is_filtered": 0xBA, "filter_mm": 0xBB}
 _KINDS_OF_TRACER = {"amyloid", "tau"}
+_DESCRIPTIONS = (
+    *("SeriesDescription", "ProtocolName", "PerformedProcedureStepDescription"),
+    *("StudyDescription", "RequestedProcedureDescription"),
+)
 _SAME_HALF_LIFE = 0.05
 _OSEM = "Ordered Subset Expectation Maximization"
 _PSF = "Point-Spread Function"
@@ -51,19 +58,49 @@ _PARTS_OF_METHODS = {
 
 
 def protocol_of(tags: Dataset, patient: PatientRecord) -> dict[str, Any]:
-    method = text_of(tags, "ReconstructionMethod")
+    groups = first_item(tags, "SharedFunctionalGroupsSequence")
+    enhanced = first_item(groups, "PETReconstructionSequence")
+    method = text_of(tags, "ReconstructionMethod") or text_of(enhanced, "ReconstructionAlgorithm")
+    of_ge = _ge_settings(tags)
+    counts = [number_of(enhanced, each) for each in ("NumberOfSubsets", "NumberOfIterations")]
+    counts = counts if all(counts) else [of_ge.get("subsets"), of_ge.get("iterations")]
     units = text_of(tags, "Units")
     stated = {
         "ConversionSoftware": "bidsssm",
         "Manufacturer": text_of(tags, "Manufacturer"),
         "ManufacturersModelName": text_of(tags, "ManufacturerModelName"),
         "ReconMethodName": _method_name(method) or ("" if patient.is_named_in(method) else method),
-        "ReconMethodParameterValues": _subsets_and_iterations(method),
-        "ReconFilterSize": _filter_mm(text_of(tags, "ConvolutionKernel")),
+        "ReconMethodParameterValues": _subsets_and_iterations(method)
+        or (counts if all(counts) else []),
+        "ReconFilterSize": _filter_mm(text_of(tags, "ConvolutionKernel"))
+        or (of_ge.get("is_filtered") and of_ge.get("filter_mm")),
+        RECONSTRUCTION_DETAILS: _details(tags, method),
         "TracerName": _tracer(tags, patient),
         "Units": _UNITS.get(units, units),
     }
     return {key: value for key, value in stated.items() if value}
+
+
+def _ge_settings(tags: Dataset) -> dict[str, float]:
+    """GE keeps them in private tags, where an anonymiser has left those."""
+    settings = {}
+    for name, offset in _GE_TAGS.items():
+        with suppress(KeyError, TypeError, ValueError):
+            value = round(float(tags.get_private_item(9, offset, "GEMS_PETD_01").value), 2)
+            settings[name] = int(value) if value.is_integer() else value
+    return settings
+
+
+def _details(tags: Dataset, method: str) -> str:
+    """What the usual name of a method leaves out."""
+    details = []
+    if re.fullmatch("VP(HD|FX)-?S?", method):
+        details.append("with SharpIR" if method.endswith("S") else "without SharpIR")
+    corrections = values_of(tags, "CorrectedImage")
+    if corrections or (stated := text_of(tags, "ScatterCorrected")):
+        is_corrected = "SCAT" in corrections if corrections else stated == "YES"
+        details.append("scatter corrected" if is_corrected else "not scatter corrected")
+    return ", ".join(details)
 
 
 def _method_name(method: str) -> str:
@@ -111,7 +148,7 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
 
 def _described_tracer(tags: Dataset) -> str:
     """By the narrowest description that says. A study of two tracers names both."""
-    for keyword in ("SeriesDescription", "ProtocolName", "StudyDescription"):
+    for keyword in _DESCRIPTIONS:
         text = text_of(tags, keyword)
         words = set(words_of(text))
         kinds = sorted(words & _KINDS_OF_TRACER)

@@ -18,7 +18,7 @@ from bidsssm.core.features import (
     TableRecipe,
     VoxelFeatures,
 )
-from bidsssm.core.sites import MODEL, SCANNER_KEYS
+from bidsssm.core.sites import MODEL, RECONSTRUCTION_DETAILS, SCANNER_KEYS
 from bidsssm.images.frames import stated_window
 from bidsssm.inputs.features.column_roles import OtherRoles
 from bidsssm.inputs.features.compatibility import files_for_recipe
@@ -208,6 +208,8 @@ def described_scans(sources: Iterable[Source], keys: Sequence[Key]) -> list[dict
             tracer = _spelt(file.sidecar.get("TracerName")) or file.entities.get("tracer", "")
             if tracer not in ("", "n/a"):
                 stated["TracerName"] = tracer
+            if details := _spelt(file.sidecar.get(RECONSTRUCTION_DETAILS)):
+                stated[RECONSTRUCTION_DETAILS] = details
             if "InjectionStart" in file.sidecar and (span := stated_window(file.sidecar, Path())):
                 stated[UPTAKE] = str(sum(span) / 2)
             described[key] = stated | described[key]

@@ -27,6 +27,7 @@ IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz")
 _ACQUISITION_KEYS = (
     *("Manufacturer", "ManufacturersModelName", "ConversionSoftware", "AttenuationCorrection"),
     *("ReconMethodName", "ReconFilterSize", "ReconMethodParameterValues", "SmoothingFWHM"),
+    "ReconMethodDetails",
     *("TracerName", "Units", "FrameTimesStart", "FrameDuration", "InjectionStart"),
 )
 

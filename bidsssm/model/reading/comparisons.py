@@ -46,6 +46,10 @@ class Reading:
         """The findings, the strongest first, or else the largest deviations."""
         return [described(self.statistics, extent, self.limits) for extent in self._extents]
 
+    @property
+    def strongest(self) -> Finding:
+        return described(self.statistics, self._extents[0], self.limits)
+
     @cached_property
     def _extents(self) -> list[Extent]:
         return extents_in(self.statistics, self.limits)

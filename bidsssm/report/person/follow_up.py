@@ -50,8 +50,10 @@ def _on_related_scanners(sessions: pd.DataFrame, first: int) -> Bools:
 def _of_one_protocol(sessions: pd.DataFrame, first: int) -> Bools:
     """Unless what is recorded says otherwise. Each of a model's sites has its own controls."""
     stated = sessions.reindex(columns=["reconstruction", "uptake_minutes", "site"])
-    methods = stated["reconstruction"]
-    is_alike = methods.isna() | pd.isna(methods.iloc[first]) | methods.eq(methods.iloc[first])
+    methods = [
+        set(text.split("; ")) - {""} for text in stated["reconstruction"].astype(object).fillna("")
+    ]
+    is_alike = np.array([each <= methods[first] or each >= methods[first] for each in methods])
     minutes = stated["uptake_minutes"].astype(float)
     is_far_apart = np.abs(np.log(minutes / minutes.iloc[first])) > np.log(_MOST_UPTAKE_RATIO)
     return np.asarray((is_alike | stated["site"].notna()) & ~is_far_apart)

@@ -38,7 +38,7 @@ _FACTS = {
     "tracer": "Tracer",
     "scanner": "Scanner",
     "reconstruction": "Reconstruction",
-    "uptake_minutes": "Minutes after the injection",
+    "uptake_minutes": "Minutes from injection to mid-scan",
     "session_id": "Session",
 }
 

@@ -68,7 +68,7 @@ def _outstanding_table(result: AnalysisResult[Any], rows: list[int]) -> ResultTa
     comparisons = compare_scans(
         result.model, data, cohort.facts, scores=result.scores, held_out=known, rows=rows
     )
-    strongest = [each.reading.deviations[0] for each in comparisons if each.reading]
+    strongest = [each.reading.strongest for each in comparisons if each.reading]
     frame = findings_frame(strongest).iloc[:, :5]
     frame.insert(0, "control", scan_names(result.scores.iloc[rows]))
     description = (
