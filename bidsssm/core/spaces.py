@@ -112,7 +112,7 @@ class Canvas:
 
     def paint(self, values: AnyArray, outside: float = 0) -> Floats:
         """An image with each column's value in its voxels."""
-        return np.concatenate([[outside], values]).astype(np.float32)[self.column]
+        return np.concatenate([[outside], values]).astype(np.float32).take(self.column)
 
     @property
     def mask(self) -> Bools:

@@ -40,7 +40,11 @@ def sample(volume: Floats, grid: Grid, points: Floats, mapping: Floats | None = 
 @functools.lru_cache(maxsize=4)
 def all_points(grid: Grid) -> Floats:
     """(voxels, 3) the place of each voxel in mm, in C order."""
-    return grid.millimetres(np.indices(grid.shape).reshape(3, -1).T).astype(np.float32)
+    points = np.empty((*grid.shape, 3), np.float32)
+    i, j, k = np.indices(grid.shape, sparse=True)
+    for axis, (per_i, per_j, per_k, start) in enumerate(grid.matrix[:3]):
+        points[..., axis] = start + per_i * i + per_j * j + per_k * k
+    return points.reshape(-1, 3)
 
 
 def moved(volume: Floats, grid: Grid, onto: Grid, mapping: Floats | None = None) -> Floats:

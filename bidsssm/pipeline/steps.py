@@ -78,7 +78,7 @@ class Step:
         """A digest of all that the result depends on, so equal steps are run once."""
         needed = [step.name for step in self.needs]
         scans = [job.digest for job in self.scans]
-        digest = joblib.hash((versions(), _code_hash(), self.arguments, needed, scans))
+        digest = joblib.hash((versions(), _code_hash(), self.arguments, needed, scans), "sha1")
         return f"{self.function.__name__}_{digest}"
 
 

@@ -64,7 +64,7 @@ def _of_other_visits(result: PersonResult) -> list[str]:
             warnings.append(
                 f"The other visit {visit['session_id']} is {visit['status']}: {visit['reason']}."
             )
-    if result.ordered:
+    if result.ordered and len(result.sessions) > 1:
         warnings += filter(None, [incomparable_sentence(result.model, result.sessions)])
     if len(result.sessions) > 1 and not result.ordered:
         warnings.append(

@@ -121,7 +121,7 @@ def sessions_table(model: FittedModel, sessions: pd.DataFrame, ordered: bool) ->
 def trajectory(results: list[tuple[FittedModel, pd.DataFrame]]) -> Chart | None:
     """Of the models that give a z, against the dates if every session has one."""
     with_z = [(model, sessions) for model, sessions in results if "z" in sessions]
-    if not with_z:
+    if all(len(sessions) < 2 for _, sessions in with_z):
         return None
     parts = [followed(model, sessions).assign(model=model.name) for model, sessions in with_z]
     frame = pd.concat(parts).dropna(subset="value")
