@@ -279,3 +279,15 @@ def test_a_syntax_that_may_lose_detail_is_taken_to_unless_the_file_says_otherwis
     saved(tmp_path / "scan", slices_of(VOLUME, AFFINE), pydicom.uid.JPEGLSNearLossless)
     with pytest.raises(InputError, match="compressed with loss"):
         only_choice(tmp_path / "scan", stated())
+
+
+@pytest.mark.parametrize("kept", [0, 400])
+def test_a_study_whose_files_are_all_spoilt_is_not_lost_in_silence(tmp_path, kept):
+    write_series(tmp_path / "export" / "early", VOLUME, AFFINE)
+    (tmp_path / "export" / ".nomedia").touch()
+    assert not read_export(tmp_path / "export", stated()).problems.gathered
+    for path in write_series(tmp_path / "export" / "late", VOLUME, AFFINE, begun=LATER).iterdir():
+        path.write_bytes(path.read_bytes()[:kept])
+    export = read_export(tmp_path / "export", stated())
+    (problem,) = export.problems.gathered
+    assert len(export.choices) == 1 and "9 files that are empty or cut short" in problem.cause

@@ -1,10 +1,12 @@
 """Reading the header of every file of an export, and gathering those of each series."""
 
+import io
 import multiprocessing
 import warnings
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pydicom
@@ -24,6 +26,8 @@ _MAY_BE_LOSSY = (
     *(uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless),
     *(uid.JPEG2000, uid.HTJ2K),
 )
+_FEWEST_SPOILT = 5  # any export may have an empty file or two
+_META_BYTES = 512
 _FILES_A_PROCESS = 1000  # at least, or it takes longer to start than it saves
 
 
@@ -36,13 +40,22 @@ class _Part:
     planes: dict[object, Plane] = field(default_factory=dict)  # a file's copy has the same keys
 
 
+class _Headers(NamedTuple):
+    parts: list[_Part]
+    spoilt: int  # files
+
+
 def series_in(export: Path, processes: int) -> list[Series]:
     """In the order of their first files' names."""
     files = ExportFiles(export)
     whole: dict[tuple[str, ...], _Part] = {}
     members = list(files.members())
     files.check_listed(members)
-    for part in _in_processes(export, members, processes):
+    parts, spoilt = _in_processes(export, members, processes)
+    if spoilt >= _FEWEST_SPOILT:  # a whole series or study may be lost without a trace
+        cause = f"has {spoilt} files that are empty or cut short, so a study may be missing"
+        files.damaged.add(export, cause, "Copy or export it again, or remove those files.")
+    for part in parts:
         first = whole.setdefault(tuple(text_of(part.tags, name) for name in _OF_A_SERIES), part)
         first.planes |= part.planes
         # A scan that runs past midnight has the date on which it began.
@@ -57,25 +70,28 @@ def series_in(export: Path, processes: int) -> list[Series]:
     return [Series(files, part.tags, list(part.planes.values())) for part in whole.values()]
 
 
-def _in_processes(export: Path, members: list[Member], processes: int) -> list[_Part]:
+def _in_processes(export: Path, members: list[Member], processes: int) -> _Headers:
     count = min(processes, len(members) // _FILES_A_PROCESS)
     if count < 2:
         return _parts(export, members)
     ends = np.linspace(0, len(members), count + 1).astype(int)
     shares = [(export, members[start:end]) for start, end in pairwise(ends)]
     with multiprocessing.Pool(count) as pool:
-        parts = [part for of_share in pool.starmap(_parts, shares) for part in of_share]
+        by_share = pool.starmap(_parts, shares)
         pool.close()
         pool.join()
-    return parts
+    parts = [part for share in by_share for part in share.parts]
+    return _Headers(parts, sum(share.spoilt for share in by_share))
 
 
-def _parts(export: Path, members: list[Member]) -> list[_Part]:
+def _parts(export: Path, members: list[Member]) -> _Headers:
     files = ExportFiles(export)  # since processes cannot share an open zip
     parts: dict[tuple[str, ...], _Part] = {}
+    spoilt = 0
     with warnings.catch_warnings(action="ignore"):  # pydicom's would quote the headers
         for member in members:
             if (tags := _header(files, member)) is None:
+                spoilt += _is_spoilt(files, member)
                 continue
             key = tuple(_as_stored(tags, name) for name in (*_OF_A_SERIES, "AcquisitionDate"))
             if key not in parts:
@@ -83,7 +99,18 @@ def _parts(export: Path, members: list[Member]) -> list[_Part]:
             if parts[key].is_pet:
                 instance = _as_stored(tags, "SOPInstanceUID")
                 parts[key].planes |= {(instance, p[1:]): p for p in planes_of(tags, member)}
-    return list(parts.values())
+    return _Headers(list(parts.values()), spoilt)
+
+
+def _is_spoilt(files: ExportFiles, member: Member) -> bool:
+    """Of a file with no usable header: it is empty, or it is DICOM and no DICOMDIR."""
+    try:
+        with files.open(member) as stream:
+            start = stream.read(_META_BYTES)
+    except Exception:  # as in `_header`
+        return True
+    is_a_directory = uid.MediaStorageDirectoryStorage.encode() in start
+    return not any(start) or (starts_as_dicom(io.BytesIO(start)) and not is_a_directory)
 
 
 def _as_stored(tags: Dataset, keyword: str) -> str:
