@@ -185,3 +185,12 @@ def test_a_trial_writes_its_scores_and_no_model(study, tmp_path):
     study.save(tmp_path)
     assert not list(tmp_path.rglob("*_model.*"))
     assert len(pd.read_csv(tmp_path / "scores.tsv", sep="\t")) == len(study.scores)
+
+
+def test_a_scale_that_cannot_size_a_trial_is_named_with_the_true_reason(analysed):
+    measures, facts = trial(1, missed=0)
+    facts["twice"] = facts["updrs"].where(facts["session_id"].isin(["ses-0", "ses-3"]))
+    derived = analysed(measures, facts, clinical=["age", "twice"])
+    assert derived.tables["samplesize"]["endpoint"].tolist() == ["PDRP"]
+    warnings = " ".join(derived.warnings)
+    assert "age: it is the same at all" in warnings and "twice: people with only two" in warnings

@@ -1,7 +1,5 @@
 """The effect of a treatment on the rate of z, and the size of a trial that would show one."""
 
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 
@@ -9,7 +7,7 @@ from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import refusal
 from bidsssm.core.reasons import reason
 from bidsssm.derivation.locked import LockedScores, leaving_out
-from bidsssm.derivation.settings import Context
+from bidsssm.derivation.settings import Context, check_sizes
 from bidsssm.estimators.types import CannotFitError, Floats
 from bidsssm.methods.registry import Applied
 from bidsssm.methods.trial.rates import Course, Rates, rates_of
@@ -25,6 +23,8 @@ def apply_locked(
 ) -> Applied:
     name = locked.model.name
     cohort = _with_scores_of_one_kind(cohort, locked)
+    note = f"People of the derivation of {name} are left out, unless each visit is held out."
+    check_sizes(context.name, settings, cohort.scans, note)
     is_patient = cohort.deriving & (cohort.labels <= bool(settings.case))
     is_healthy = cohort.deriving & ~is_patient
     visits = usual_visits(settings, cohort)
@@ -42,10 +42,14 @@ def apply_locked(
     except CannotFitError as error:
         remedy = "Check the visits, who is left out, the covariates and `site_column`."
         raise refusal(f"analyses.{context.name}", f"cannot be fitted: {error}", remedy) from None
+    unsized = {}
     for scale in settings.clinical:
-        with suppress(CannotFitError):  # the report names it
+        try:
             endpoints[scale] = progression(cohort.facts[scale].to_numpy(dtype=float))
-    result = TrialResult(cohort, locked, rates, endpoints, visits, sizes_of(settings, endpoints))
+        except CannotFitError as error:
+            unsized[scale] = str(error)
+    sizes = sizes_of(settings, endpoints)
+    result = TrialResult(cohort, locked, rates, endpoints, visits, sizes, unsized)
     return Applied(describe(result, settings))
 
 

@@ -151,6 +151,8 @@ def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
     has_arms = bool(course.is_treated.any())
     if len(set(arms[course.returning])) < 1 + has_arms:
         raise CannotFitError("nobody in a group has two visits that count")
+    if pd.Series(course.values).groupby(course.people).nunique().max() < 2:
+        raise CannotFitError("it is the same at all of each person's visits")
     leading = [np.ones(len(times)), times]
     if has_arms:
         leading.append(times.clip(0) * course.is_treated)  # nothing acts before the start

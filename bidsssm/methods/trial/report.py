@@ -37,6 +37,7 @@ class TrialResult(NamedTuple):
     endpoints: dict[str, Progression]  # z first, and then the clinical scales
     visits: Floats  # of the trial that is sized
     sizes: pd.DataFrame
+    unsized: dict[str, str]  # the other clinical scales, and why
 
 
 def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
@@ -182,12 +183,7 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
         "analysis gives the arms a common baseline."
     )
     table = ResultTable("samplesize", "People needed in each arm", description, result.sizes)
-    warnings = []
-    if lacking := [scale for scale in settings.clinical if scale not in result.endpoints]:
-        warnings.append(
-            f"No trial is sized for {listing(lacking)}, which too few people have at two visits, "
-            "or which does not change."
-        )
+    warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
     part = section_of("Size of a trial", [table], is_main=not result.rates.has_arms)
     return ReportPart([sentence], warnings) + part
 
