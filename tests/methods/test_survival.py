@@ -252,3 +252,33 @@ def test_a_pattern_of_what_a_covariate_does_is_no_finding():
     keys = KEYS | {"log": True, "bootstraps": 0, "permutations": 19}
     assert "predicts the time" in repr(bidsssm.derive(measures, facts, **keys)).split("No ")[0]
     assert repr(bidsssm.derive(measures, facts, covariates="age", **keys)).startswith("No pattern")
+
+
+def test_a_default_horizon_is_found_where_no_round_time_fits(locked):
+    measures, facts = followed(1)
+    facts["months"] = 25 + facts["months"] % 5
+    assert "within 27 months" in repr(bidsssm.derive(measures, facts, model=locked, **KEYS))
+
+
+def test_an_event_that_only_a_later_visit_records_is_not_taken_for_none(locked):
+    measures, facts = followed(1)
+    first = facts.assign(session_id="ses-1", dementia=facts["dementia"] * (facts["months"] < 20))
+    visits = pd.concat([first, facts.assign(session_id="ses-2")], ignore_index=True)
+    both = pd.concat([measures, followed(2)[0]], ignore_index=True)
+    with pytest.raises(InputError, match="only at another visit than the first"):
+        bidsssm.derive(both, visits, model=locked, **KEYS)
+
+
+def test_risks_hold_where_z_matters_only_in_the_first_year(locked):
+    rng = np.random.default_rng(0)
+    severity = rng.normal(0.5, 0.5, 600)
+    early_hazard = np.exp(2 * (severity - 0.5)) / 60
+    early = rng.exponential(1 / early_hazard)
+    months = np.where(early < 12, early, 12 + rng.exponential(30, 600))
+    facts = pd.DataFrame({"months": months.clip(0, 80), "dementia": (months < 80).astype(int)})
+    derived = bidsssm.derive(uptake(rng, severity), facts, model=locked, horizon=12, **KEYS)
+    for _, people in facts.groupby(pd.qcut(derived.scores["z"], 4), observed=True):
+        risk = derived.scores["risk"][people.index].mean()
+        planted = 1 - np.exp(-12 * early_hazard[people.index])
+        assert risk == pytest.approx(planted.mean(), abs=0.04)
+    assert any("changes during the follow-up" in text for text in derived.warnings)

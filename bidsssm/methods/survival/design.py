@@ -6,6 +6,7 @@ import pandas as pd
 from bidsssm.core.cohort import scan_names
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.reasons import Reason, reason
+from bidsssm.estimators.types import Bools
 from bidsssm.inputs.designs import Roster, check_earliest, ungrouped_scans, with_roles
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
@@ -28,6 +29,7 @@ def by_follow_up(
     times, unit = times_of(settings, keys, facts, chosen)
     events = events_of(settings, keys, facts, chosen)
     _check_empty_cells(settings, times[chosen], events[chosen])
+    _check_later_events(settings, scans["person"], events, chosen)
     # A time that is the same in all of a person's rows counts from their first visit.
     is_of_each_scan = (times.groupby(scans["person"]).nunique() > 1).any()
     is_late = starts_late(scans[scans["eligible"]]).reindex(scans.index, fill_value=False)
@@ -52,6 +54,20 @@ def by_follow_up(
             listed = listing((f"{value} ({count})" for value, count in others.items()), 10)
             notes.append(f"These values of {settings.event} count as no event: {listed}.")
     return Roster(scans, left_out, notes, time_unit=unit)
+
+
+def _check_later_events(
+    settings: SurvivalSettings, people: pd.Series, events: pd.Series, chosen: Bools
+) -> None:
+    """A status at each visit is no outcome of the whole follow-up."""
+    has_later_event = (events == 1).groupby(people).transform("any")
+    if len(missed := people[chosen & (events != 1) & has_later_event]):
+        cause = f"marks the event only at another visit than the first, for {listing(missed, 4)}"
+        remedy = (
+            "In the row of each person's first scan, say whether they ever had the event, with "
+            "the time until it."
+        )
+        raise refusal(f"event '{settings.event}'", cause, remedy, ExitCode.USAGE)
 
 
 def _check_empty_cells(settings: SurvivalSettings, times: pd.Series, events: pd.Series) -> None:

@@ -15,6 +15,7 @@ from bidsssm.estimators.types import CannotFitError, Floats, Ints
 from bidsssm.methods.survival.settings import SurvivalSettings
 from bidsssm.model.covariates import usable_levels
 from bidsssm.validation.event_target import EventTimes
+from bidsssm.validation.permutation import SIGNIFICANCE
 
 _EVENTS_PER_TERM = 5
 _EVENTS_FOR_A_PATTERN = 10
@@ -58,6 +59,11 @@ class Followed:
     def take(self, rows: Ints) -> Self:
         return replace(self, target=self.target.take(rows), z=self.z[rows])
 
+    def until(self, horizon: float) -> Self:
+        """As if all follow-up had ended then."""
+        values = np.where(np.abs(self.follow_up) > horizon, -horizon, self.follow_up)
+        return replace(self, target=replace(self.target, values=values))
+
     @property
     def follow_up(self) -> Floats:
         return self.target.values
@@ -85,6 +91,10 @@ class Hazards(NamedTuple):
     alone: pd.DataFrame  # each term in a model of its own, without the sites
     proportionality_p: Floats  # of each term
     gain_p: float  # of z over the covariates, by the likelihood ratio
+
+    @property
+    def are_proportional(self) -> bool:
+        return not (self.proportionality_p < SIGNIFICANCE).any()
 
 
 def hazards_of(followed: Followed, terms: list[str]) -> Hazards:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bidsssm.core.cohort import Cohort
+from bidsssm.core.errors import refusal
 from bidsssm.derivation.regression_pattern import RegressionDetails
-from bidsssm.estimators.types import Floats, Ints
+from bidsssm.estimators.types import CannotFitError, Floats, Ints
 from bidsssm.methods.survival.hazards import Followed, Hazards, check_events, hazards_of
 from bidsssm.methods.survival.risks import HeldOutRisks, held_out_risks, horizon_of, prognosis_of
 from bidsssm.methods.survival.settings import SurvivalSettings
@@ -34,8 +35,19 @@ def time_to_event(
     check_events(settings, followed.follow_up, len(terms))
     horizon = horizon_of(settings, followed.follow_up, cohort.time_unit)
     hazards = hazards_of(followed, terms)
-    prognosis = prognosis_of(followed, cohort, settings.event, horizon)
     folds = followed.target.split(settings.folds, settings.repeats, seed)
-    return TimeToEvent(
-        followed, hazards, prognosis, held_out_risks(followed, horizon, folds), folds
-    )
+    prognosis = prognosis_of(followed, cohort, settings.event, horizon)
+    risks = held_out_risks(followed, horizon, folds)
+    if hazards.are_proportional:
+        return TimeToEvent(followed, hazards, prognosis, risks, folds)
+    # What happens after the horizon would then bias the risk by it.
+    early = followed.until(horizon)
+    try:
+        prognosis = prognosis_of(early, cohort, settings.event, horizon).changed(
+            events=prognosis.events
+        )
+    except CannotFitError:
+        cause = "has too few events before it for the risks, as the hazards are not proportional"
+        raise refusal("`horizon`", cause, "Set a later one, or use fewer covariates.") from None
+    risks = risks._replace(calibration=held_out_risks(early, horizon, folds).calibration)
+    return TimeToEvent(followed, hazards, prognosis, risks, folds)

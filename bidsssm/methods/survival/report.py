@@ -171,7 +171,7 @@ def _proportionality(study: TimeToEvent) -> ReportPart:
     table = ResultTable("proportionality", "Proportional hazards", description, frame)
     warnings = [
         f"The hazard ratio of {term} changes during the follow-up ({p_text(p)}), so the one that "
-        "is given is an average. Check the calibration before you use the risks."
+        "is given is an average. The risks rest only on the follow-up until the horizon."
         for term, p in frame[frame["p"] < SIGNIFICANCE / len(frame)].to_numpy()
     ]
     return ReportPart(warnings=warnings) + section_of("Proportional hazards", [table])
@@ -192,6 +192,10 @@ def _methods(cohort: Cohort, study: TimeToEvent) -> list[str]:
         f"Risks within {prognosis.period} were judged by {repeats} × "
         f"{np.max(study.folds) + 1}-fold cross-validation of that Cox model.",
     ]
+    if not study.hazards.are_proportional:
+        methods.append(
+            "As a term failed that check, the model of the risks was censored at that time."
+        )
     if cohort.tested is None:
         methods.append(
             "In the Cox model each person had their cross-validated z, and the interval of its "

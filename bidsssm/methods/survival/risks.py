@@ -45,6 +45,9 @@ def horizon_of(settings: SurvivalSettings, follow_up: Floats, unit: str) -> floa
         times = round_times(last, unit)
         if len(times := times[times >= first]):
             return float(times[np.abs(np.log(times / np.median(np.abs(follow_up)))).argmin()])
+        for digits in (1, 2, 3):
+            if first <= (middle := rounded((first + last) / 2, digits)) <= last:
+                return middle
     elif first <= settings.horizon <= last:
         return settings.horizon
     cause = (
@@ -93,7 +96,7 @@ def prognosis_of(followed: Followed, cohort: Cohort, event: str, horizon: float)
 def _between_sites(followed: Followed, coefficients: Floats, horizon: float) -> float:
     """The variance of the sites' log hazards, beyond what chance gives their numbers of events."""
     sites = followed.target.units
-    until_then = np.where(np.abs(followed.follow_up) > horizon, -horizon, followed.follow_up)
+    until_then = followed.until(horizon).follow_up
     left = Cox(followed.columns, until_then).martingale_residuals(coefficients)
     _, site = np.unique(sites, return_inverse=True)
     observed = np.bincount(site, until_then > 0)

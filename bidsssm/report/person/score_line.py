@@ -9,7 +9,7 @@ from bidsssm.model.schema import FittedModel
 from bidsssm.model.stages import (
     ControlReference,
 )
-from bidsssm.model.status import is_provisional, is_true
+from bidsssm.model.status import has_no_verdict, is_provisional, is_true
 from bidsssm.model.verdicts import BORDERLINE
 from bidsssm.report.person.diagnosis import LIKE_NONE
 from bidsssm.report.sections.performance_tables import limit_name
@@ -60,7 +60,7 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
 
 
 def _risk_text(prognosis: Prognosis, row: pd.Series) -> str:
-    if pd.isna(row["risk"]):
+    if pd.isna(row["risk"]) or has_no_verdict(row):
         return "no risk can be given"
     chance, lower, upper = (chance_text(row[column]) for column in RISK_COLUMNS)
     return f"risk of {prognosis.event} within {prognosis.period} {chance} ({lower} to {upper})"
