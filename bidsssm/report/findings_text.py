@@ -88,16 +88,27 @@ def _ml_text(ml: float) -> str:
     return f"{ml:.0f} ml" if ml >= 1 else "under 1 ml"
 
 
-def _worse_side_text(finding: Finding) -> str:
-    """One figure for both sides would describe neither, where they differ."""
-    if finding.sides_percent is None:
-        return ""
-    left, right = (finding.direction * percent for percent in finding.sides_percent)
-    if abs(left - right) < max(_NOTABLE_PERCENT, _UNEVEN_SIDES * max(left, right)):
-        return ""
-    side = LEFT if left > right else RIGHT
-    worse, better = (signed(finding.direction * each, "%") for each in sorted((left, right))[::-1])
-    return f", more on the {side} ({worse}, against {better} in the same places of the other side)"
+def _sides_text(finding: Finding) -> str:
+    parts = finding.sides.items()
+    return joined(
+        f"{signed(change, '%')} in {_ml_text(ml)} on the {side}" for side, (change, ml) in parts
+    )
+
+
+def _has_uneven_sides(finding: Finding) -> bool:
+    """Then one figure for both would describe neither."""
+    if len(finding.sides) < 2:
+        return False
+    depths, volumes = np.sort(np.abs(list(finding.sides.values())), axis=0).T
+    is_deeper = np.ptp(depths) >= max(_NOTABLE_PERCENT, _UNEVEN_SIDES * depths[1])
+    return bool(is_deeper or volumes[1] >= 2 * volumes[0])
+
+
+def _stated_percent(finding: Finding) -> float:
+    """The size of the change that its sentence gives."""
+    return abs(
+        finding.change_percent if finding.asymmetry_percent is None else finding.asymmetry_percent
+    )
 
 
 def _change_text(finding: Finding, quantity: str) -> str:
@@ -118,19 +129,20 @@ def _change_text(finding: Finding, quantity: str) -> str:
     opposite = finding.direction * (finding.other_side_percent or 0)
     if opposite >= np.clip(abs(finding.change_percent) / 2, _NOTABLE_PERCENT, _CLEAR_PERCENT):
         size += f", and by {opposite:.0f}% on the other side"
-    size += _worse_side_text(finding)
+    if _has_uneven_sides(finding):
+        size += f": {_sides_text(finding)}"
     return f"{quantity} is {'reduced' if is_lower else 'relatively increased'} in {place}, {size}"
 
 
 def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
     as_sure = _AS_SURE * max(reading.findings[0].p, _SMALLEST_P)
     strongest, *others = sorted(
-        reading.findings,
-        key=lambda each: (max(each.p, as_sure), -each.ml * abs(each.change_percent)),
+        reading.findings[:_MOST_WORDED],
+        key=lambda each: (max(each.p, as_sure), each.direction, -each.ml * _stated_percent(each)),
     )
     sentences = [
         f"Abnormal scan. {capitalised(_change_text(strongest, quantity))}.",
-        *(f"{capitalised(_change_text(each, quantity))}." for each in others[: _MOST_WORDED - 1]),
+        *(f"{capitalised(_change_text(each, quantity))}." for each in others),
     ]
     if (further := len(reading.findings) - _MOST_WORDED) > 0:
         sentences[-1] += f" The table of findings has {further} more."
@@ -213,8 +225,8 @@ def unremarkable_sentences(reading: Reading, quantity: str) -> list[str]:
         "No part of the scan differs significantly from the controls. The most unusual deviation "
         f"is that {_change_text(largest, quantity)}. {_how_common(largest.p)} have one as strong."
     )
-    deepest = max(reading.deviations, key=lambda each: abs(each.change_percent))
-    if abs(deepest.change_percent) >= max(_DEEP_PERCENT, 1.5 * abs(largest.change_percent)):
+    deepest = max(reading.deviations, key=_stated_percent)
+    if _stated_percent(deepest) >= max(_DEEP_PERCENT, 1.5 * _stated_percent(largest)):
         sentence += f" The deepest is that {_change_text(deepest, quantity)}."
     return [sentence]
 
@@ -263,8 +275,7 @@ def findings_table(reading: Reading) -> ResultTable:
             "largest change": signed(each.peak_percent, "%"),
             "change on the other side": signed(each.other_side_percent, "%"),
             "against the other side": signed(each.asymmetry_percent, "%"),
-            "left and right": " and ".join(str(signed(v, "%")) for v in each.sides_percent or ())
-            or None,
+            "by side": _sides_text(each) or None,
             "p": "< 0.001" if each.p < _SMALLEST_P else f"{each.p:.3f}",
         }
         for number, each in enumerate(reading.deviations, start=1)

@@ -428,6 +428,6 @@ def test_a_loss_on_both_sides_says_which_is_worse(simulator, norms):
     uneven = image_of(simulator, values * (1 - 0.45 * left - 0.25 * right))
     even = image_of(simulator, values * (1 - 0.3 * (left | right)))
     impression = norms.model.read(uneven, **STATED).impression
-    worse, better = re.search(r"more on the left \(−(\d+)%, against −(\d+)%", impression).groups()
+    worse, better = re.search(r"−(\d+)% in \d+ ml on the left and −(\d+)%", impression).groups()
     assert (int(worse), int(better)) == pytest.approx((45, 25), abs=6)
-    assert "more on the" not in norms.model.read(even, **STATED).impression
+    assert "ml on the left" not in norms.model.read(even, **STATED).impression

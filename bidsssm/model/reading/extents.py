@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from bidsssm.estimators.types import Bools
+from bidsssm.estimators.types import Bools, Ints
 from bidsssm.model.reading.scan_statistics import (
     CLUSTERS,
     HIGHER,
@@ -26,6 +26,7 @@ _LEAST_FOCAL_PERCENT = 25
 _FOCAL_RATIO = 2.5  # of the deepest change in a region to its mean one
 _IN_THE_FOCUS = 0.6  # of a region's change
 _SUSPECT_T = 1  # of the higher side of an asymmetry
+_UNUSUAL_T = 2
 
 
 class _Candidate(NamedTuple):
@@ -153,7 +154,7 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int]:
     lower_t = statistics.region_t[lower]
     higher_t = statistics.region_rise_t[higher]
     is_lower_usual = statistics.region_rise_t[lower] > 0
-    if higher_t > max(-2 * lower_t, _SUSPECT_T if is_lower_usual else statistics.cluster_threshold):
+    if higher_t > max(-2 * lower_t, _SUSPECT_T if is_lower_usual else _UNUSUAL_T):
         return higher, HIGHER
     return lower, LOWER
 
@@ -161,9 +162,23 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int]:
 def _core(statistics: ScanStatistics, direction: int, number: int) -> Bools:
     """A deep, small lesion can touch a wide and harmless field, which would dilute its size."""
     cluster = statistics.clusters[direction] == number + 1
-    change = np.nan_to_num(direction * statistics.deviation.change[cluster])
-    cluster[cluster] = change >= _CONTOUR * np.percentile(change, 95)
+    change = statistics.deviation.change
+    deepest = np.percentile(np.nan_to_num(direction * change[steady_part(statistics, cluster)]), 95)
+    cluster[cluster] = np.nan_to_num(direction * change[cluster]) >= _CONTOUR * deepest
     return np.asarray(cluster)
+
+
+def steady_part(statistics: ScanStatistics, columns: Bools) -> Ints:
+    """The half of some voxels in which the controls vary least, for their level.
+
+    At the brain's edge, a slip of a millimetre passes for a far deeper change than the true one.
+    """
+    deviation = statistics.deviation
+    at = np.flatnonzero(columns)
+    if not statistics.clusters:
+        return at
+    variation = np.nan_to_num(deviation.norms.sd[at] / np.abs(deviation.expected[at]).clip(1e-12))
+    return at[variation <= np.median(variation)]
 
 
 def _cluster_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:

@@ -1,13 +1,14 @@
 """A place that stands out as a finding, with its anatomy, size and p."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.reading.anatomy import Anatomy, Region
-from bidsssm.model.reading.extents import Extent, change_in
+from bidsssm.model.reading.extents import Extent, change_in, steady_part
 from bidsssm.model.reading.scan_statistics import (
     ScanStatistics,
 )
@@ -18,6 +19,11 @@ _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named 
 _NAMED = 0.6  # of a finding, at least, lies in the regions that name it
 _OTHER_SIDE = 0.15  # of a finding, from which it may be on both sides
 _SYMMETRIC = 0.3  # and from which it is
+
+
+class SidePart(NamedTuple):
+    change_percent: float
+    ml: float
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ class Finding:
     asymmetry_percent: float | None = None
     other_side_percent: float | None = None  # the change in the same place there
     is_side_in_doubt: bool = False
-    # Of one on both sides, the change on the left and on the right, in the same places of each.
-    sides_percent: tuple[float, float] | None = None
+    sides: dict[str, SidePart] = field(default_factory=dict)  # of one that is on both
 
     @property
     def is_of_reference(self) -> bool:
@@ -55,10 +60,14 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
     against = statistics.rest_ratio if is_of_reference else 1
     t = np.where(columns, np.nan_to_num(statistics.t_towards[extent.direction]), -np.inf)
     side, places = _located(anatomy, columns, np.where(columns, t.clip(0.1), 0) * anatomy.ml)
-    peak_percent = extent.direction * np.nanmax(extent.direction * deviation.change[columns])
     opposite = anatomy.mirrored(columns) & ~np.isnan(deviation.change) & (side != BOTH)
     is_opposite_seen = anatomy.ml @ opposite >= ml.sum() / 2
     change = change_in(statistics, columns, against)
+    steady = deviation.change[steady_part(statistics, columns)]
+    deepest = np.nanmax(extent.direction * ((100 + steady) / against - 100))
+    peak_percent = extent.direction * float(max(deepest, abs(change)))
+    if extent.direction * change < 0:  # it is lower or higher only than the other side
+        peak_percent = np.nan
     other_side = change_in(statistics, opposite, against) if is_opposite_seen else None
     asymmetry = None
     if extent.is_asymmetry and other_side is not None:
@@ -70,7 +79,7 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         columns=columns,
         ml=float(ml.sum()),
         change_percent=change,
-        peak_percent=float((100 + peak_percent) / against - 100),
+        peak_percent=peak_percent,
         peak=int(t.argmax()),
         statistic=extent.candidate.statistic,
         strength=extent.candidate.strength,
@@ -78,20 +87,18 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         asymmetry_percent=asymmetry,
         other_side_percent=other_side,
         is_side_in_doubt=extent.is_side_in_doubt,
-        sides_percent=_by_side(statistics, columns, against) if side == BOTH else None,
+        sides=_by_side(statistics, columns, against) if side == BOTH else {},
     )
 
 
-def _by_side(
-    statistics: ScanStatistics, columns: Bools, against: float
-) -> tuple[float, float] | None:
+def _by_side(statistics: ScanStatistics, columns: Bools, against: float) -> dict[str, SidePart]:
     anatomy = statistics.anatomy
-    either = (columns | anatomy.mirrored(columns)) & ~np.isnan(statistics.deviation.change)
-    left = either & (anatomy.side < 0)
-    right = either & (anatomy.side > 0)
-    if not (left.any() and right.any()):
-        return None
-    return change_in(statistics, left, against), change_in(statistics, right, against)
+    parts = {LEFT: columns & (anatomy.side < 0), RIGHT: columns & (anatomy.side > 0)}
+    return {
+        side: SidePart(change_in(statistics, part, against), float(anatomy.ml @ part))
+        for side, part in parts.items()
+        if part.any()
+    }
 
 
 def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tuple[Region, ...]]:
