@@ -81,7 +81,7 @@ def _rms_shift_mm(points: Floats, mapping: Floats) -> float:
 class Normalise:
     """From the scanner's space onto `grid`, smoothed, and without what is far from the brain."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     template: Template
     grid: Grid
     fwhm: float

@@ -120,9 +120,11 @@ class PoseFinder:
         return Pose(mapping, outline)
 
     def _fine_fit(self, rough: Pose) -> Pose:
-        images = (self.fine, self._grid, self._guide.fixed)
-        mapping = fit_affine(*images, rough.mapping, is_rough=True)
-        mapping = fit_affine(*images, mapping)
+        fixed = self._guide.fixed
+        mapping = fit_affine(self.fine, self._grid, fixed, rough.mapping, is_rough=True)
+        if self._template.has_anatomy:  # or a finer gain could stand in for the brain's size
+            fixed = fixed.with_finer_gain
+        mapping = fit_affine(self.fine, self._grid, fixed, mapping)
         on_lattice = moved(self.fine, self._grid, self._template.grid, mapping)
         detail = likeness(on_lattice, self._template.mean, self._guide.core)
         # The rough fit may have stopped halfway through a turn.

@@ -23,6 +23,7 @@ _COSINES = (7, 8, 7)
 _STIFFNESS = 3.0
 _GAIN_STIFFNESS = 0.2
 _PRIOR_ON_SHAPE = 0.2
+_FINER_GAIN_DEGREES = (3, 4)
 # Rows of `FixedImage.design`.
 _STRAINS = slice(6, 12)
 _PLAIN_GAIN = 12  # the first of the intensity terms
@@ -83,6 +84,7 @@ class FixedImage:
         self.grid = grid
         self.inside = inside
         self.volume = volume
+        self._modes = () if modes is None else modes
         self.points = all_points(grid)[inside.ravel()]
         self.values: Floats = volume[inside]
         self.centre: Floats = np.asarray(self.values @ self.points / self.values.sum())
@@ -94,9 +96,19 @@ class FixedImage:
         gains = [self.values * a * b for a, b in combinations_with_replacement(scaled[::-1], 2)]
         # A constant and a square stand for scatter and scalp, and the Laplacian for another blur.
         others = [np.ones(len(self.values)), self.values**2, ndimage.laplace(volume)[inside]]
-        if modes is not None:
-            others.extend(modes)
-        self.intensities = np.column_stack([*gains, *others])
+        self.intensities = np.column_stack([*gains, *others, *self._modes])
+
+    @functools.cached_property
+    def with_finer_gain(self) -> "FixedImage":
+        """A quadratic gain overshoots the loss of whole lobes, and a stretch makes up for that."""
+        axes = self.places[:, :3].T / _ARM_MM
+        gains = [
+            self.values * np.prod(factors, axis=0)
+            for degree in _FINER_GAIN_DEGREES
+            for factors in combinations_with_replacement(axes, degree)
+        ]
+        modes = np.array([*self._modes, *gains])
+        return FixedImage(self.volume, self.grid, self.inside, spread=self.spread, modes=modes)
 
     @functools.cached_property
     def design(self) -> Floats:

@@ -66,3 +66,19 @@ def test_noise_is_not_smoothed_away_as_if_it_were_sharpness(model, normalised):
         noisy.append((volume * (1 + 0.1 * noise / noise.std()), grid))
     before, after = (scored(model, scans, "IXI549Space")["z"] for scans in (normalised, noisy))
     assert abs((after - before).mean()) < 0.15
+
+
+def test_a_wide_frontal_loss_is_not_made_up_for_by_stretching_a_native_scan(model, real_data):
+    volume, grid = read_volume(scan_of(real_data / "fdg-ad", "sub-073"))
+    forward_mm = grid.millimetres(np.argwhere(np.ones(grid.shape)))[:, 1].reshape(grid.shape)
+    volume = np.nan_to_num(volume) * (1 - 0.3 * blurred((forward_mm > 10) * 1.0, grid, 8))
+
+    def leading_finding(volume, grid, **keys):
+        image = nib.Nifti1Image(np.float32(volume), grid.matrix)
+        return model.read(image, tracer="FDG", **keys).findings.iloc[0]
+
+    planted = leading_finding(volume, grid, space="IXI549Space")
+    head = as_scanned(volume, grid, np.random.default_rng(3))
+    native = leading_finding(*head, space="native", smoothed_fwhm=8)
+    assert native["ml"] == pytest.approx(planted["ml"], rel=0.1)
+    assert native["change_percent"] == pytest.approx(planted["change_percent"], abs=3)
