@@ -1,8 +1,6 @@
 """A picture for the page, and its files for a manuscript."""
 
 import io
-import re
-import unicodedata
 import zlib
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -22,20 +20,6 @@ _LARGEST_SVG = 80_000  # in the page; a larger one goes in as a picture
 class Drawn(NamedTuple):
     uri: str
     inches: float  # its width on the page
-
-
-def file_stem(analysis: str, title: str, taken: set[str]) -> str:
-    """A name for a figure's files that is not among `taken`, to which it is added."""
-    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
-    words = re.findall("[0-9a-z]+", plain)
-    usual = f"{analysis}_{'-'.join(words)[:80] or 'figure'}"
-    stem = usual
-    number = 1
-    while stem in taken:
-        number += 1
-        stem = f"{usual}-{number}"
-    taken.add(stem)
-    return stem
 
 
 def drawn(block: Drawable, style: FigureStyle, stem: Path | None) -> Drawn:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.report.charts import STYLE, draw_chart
-from bidsssm.report.drawing import file_stem
+from bidsssm.report.figure_names import file_stem
 from bidsssm.report.look import PRINT_DPI
 from bidsssm.report.parts import BrainMap, Chart, GraphView, ReportPart
 from bidsssm.report.sheet import Sheet

@@ -14,7 +14,8 @@ from markupsafe import Markup, escape
 
 from bidsssm import __version__
 from bidsssm.core.figure_style import FigureStyle
-from bidsssm.report.drawing import drawn, file_stem
+from bidsssm.report.drawing import drawn
+from bidsssm.report.figure_names import file_stem
 from bidsssm.report.log_lines import LogLine, warning_line
 from bidsssm.report.parts import (
     Block,
