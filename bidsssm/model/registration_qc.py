@@ -14,6 +14,7 @@ from bidsssm.core.reasons import QcResult, declined, flagged, reason
 from bidsssm.core.spaces import Canvas, Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import atlas_of
+from bidsssm.images.normalisation import blurred
 from bidsssm.images.registration import all_points, sample
 from bidsssm.model.schema import ModelStages
 
@@ -32,6 +33,7 @@ _RESTORABLE_MM = 10  # of blur, which sharpening makes up for
 _LESION_SDS = 4
 _LESION_EDGE_SDS = 2
 _LEAST_LESION_ML = 3
+_LESION_BLUR_MM = 20  # so that an even lesion is placed at its middle
 _MATERIAL_PULL = 0.4  # in SDs of the score
 
 
@@ -142,7 +144,8 @@ def _lesions(template: Template, values: Floats) -> list[_Lesion]:
             ratio[inside] = np.where(patch == number, ratios, 1)
             core = (patch == number) & is_far
             points = all_points(template.grid)[inside.ravel()][core]
-            peak = points[np.abs(sds[core]).argmax()]
+            depth = blurred(np.abs(np.log(ratio)), template.grid, _LESION_BLUR_MM)
+            peak = points[depth[inside][core].argmax()]
             lesions.append(_Lesion(ratio, peak, sizes[number], is_hot=sign > 0))
     return lesions
 

@@ -71,5 +71,5 @@ def _save(stem: Path, pixels: Image.Image, vector: bytes) -> None:
 
 def _webp_uri(pixels: Image.Image) -> str:
     content = io.BytesIO()
-    pixels.save(content, "webp", quality=80, method=1)
+    pixels.save(content, "webp", quality=65, method=2)
     return data_uri(content.getvalue(), "webp")

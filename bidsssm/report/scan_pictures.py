@@ -80,6 +80,6 @@ def draw_scan_views(block: ScanViews) -> list[list[str]]:
         grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)
         pixels = np.array(grey.convert("RGB"))
         pixels[outlines[axis]] = _OUTLINE_COLOUR
-        return jpeg_uri(Image.fromarray(pixels[::-1]))
+        return jpeg_uri(Image.fromarray(pixels[::-1]), quality=80)
 
     return [[picture(views, axis) for axis in axes] for views in block.previews]

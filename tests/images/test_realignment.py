@@ -95,7 +95,7 @@ def test_an_infarct_is_flagged_and_located_while_severe_disease_is_scored(world,
     severe = world.scan(np.random.default_rng(5), {"PD": 3.5})
     scores = model.score(images(world, infarct, severe), space=SPACE)
     assert list(scores["status"]) == ["flagged", "scored"] and scores.at[1, "verdict"] == "above"
-    assert "focal defect" in scores.at[0, "reason"] and "Cerebellum_R" in scores.at[0, "reason"]
+    assert "large defect" in scores.at[0, "reason"] and "Cerebellum_R" in scores.at[0, "reason"]
 
 
 def native(world, scan, change=lambda volume, grid: volume):
