@@ -194,3 +194,23 @@ def test_a_scale_that_cannot_size_a_trial_is_named_with_the_true_reason(analysed
     assert derived.tables["samplesize"]["endpoint"].tolist() == ["PDRP"]
     warnings = " ".join(derived.warnings)
     assert "age: it is the same at all" in warnings and "twice: people with only two" in warnings
+
+
+def test_healthy_people_are_compared_at_the_patients_age(analysed):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(160), 3)
+    years = np.tile([0, 1, 2], 160)
+    is_patient = person % 2
+    age = rng.normal(60, 7, 160)[person] + 10 * is_patient
+    rate = 0.2 + 0.02 * (age - 60) + rng.normal(0, 0.05, 160)[person]  # of ageing alone
+    facts = pd.DataFrame(
+        {"participant_id": person, "session_id": years, "years": years, "age": age}
+    )
+    facts["group"] = np.where(is_patient, "PD", "HC")
+    measures = uptake(rng, 0.5 * is_patient + rate * years)
+    derived = analysed(measures, facts, group_column="group", healthy="HC", covariates="age")
+    patients, healthy = derived.tables["rates"]["rate"]
+    frame = facts.assign(z=derived.scores["z"], older=age - age[is_patient == 1].mean())
+    oracle = mixed_model("z ~ years * older", frame[is_patient == 0])
+    assert healthy == pytest.approx(oracle.params["years"], abs=1e-3)
+    assert healthy == pytest.approx(patients, rel=0.15)

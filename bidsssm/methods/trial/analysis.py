@@ -33,7 +33,7 @@ def apply_locked(
         patients = Course.of(cohort, values, is_patient)
         healthy = None
         if settings.healthy:
-            healthy = Course.of(cohort, values, is_healthy, is_adjusted=False)
+            healthy = Course.of(cohort, values, is_healthy, like=is_patient)
         return progression_of(patients, healthy, visits, context.seed)
 
     try:

@@ -36,17 +36,18 @@ class Course:
     of_the_rate: Floats  # likewise, which multiply the time
 
     @classmethod
-    def of(cls, cohort: Cohort, values: Floats, among: Bools, *, is_adjusted: bool = True) -> Self:
-        """`values` has one for each scan of the cohort. Group 1 is taken to be the treated one."""
+    def of(cls, cohort: Cohort, values: Floats, among: Bools, like: Bools | None = None) -> Self:
+        """`values` has one for each scan of the cohort. Group 1 is taken to be the treated one.
+
+        The rate is that at the mean covariates of those `like`, or else of these people.
+        """
         rows = np.flatnonzero(among & ~np.isnan(values))
         if not len(rows):
             raise CannotFitError("nobody in a group has a value")
         times = cohort.scans["value"].to_numpy(dtype=float)[rows]
         people = crossed(cohort.participants[rows])
-        of_the_level: Floats = np.zeros((len(rows), 0))
-        of_the_rate = of_the_level
-        if is_adjusted:
-            of_the_level, of_the_rate = _adjusters(cohort, rows, people)
+        model_rows = rows if like is None else np.flatnonzero(like & ~np.isnan(values))
+        of_the_level, of_the_rate = _adjusters(cohort, rows, model_rows)
         is_treated = (cohort.labels[rows] == 1) & (cohort.labels[rows] == 0).any()
         return cls(values[rows], times, people, is_treated, of_the_level, of_the_rate)
 
@@ -66,23 +67,32 @@ class Course:
         return (np.bincount(self.people, self.is_treated) > 0).astype(int)
 
 
-def _adjusters(cohort: Cohort, rows: Ints, people: Ints) -> tuple[Floats, Floats]:
+def _adjusters(cohort: Cohort, rows: Ints, model_rows: Ints) -> tuple[Floats, Floats]:
     """A covariate is what a person had at first. Each scan's level is that of its own scanner."""
     in_time = cohort.facts.iloc[np.argsort(cohort.scans["value"].to_numpy(), kind="stable")]
-    at_first = in_time.groupby(pd.Series(cohort.participants)).transform("first").loc[rows]
-    covariates = at_first[list(cohort.covariates)]
-    known = covariate_matrix(covariate_levels(covariates), covariates)[:, 1:]
-    of_the_level = [known]
-    of_the_rate = [known]
-    if cohort.sites.names:
-        of_the_level.append(pd.get_dummies(cohort.facts[SITE].iloc[rows]).to_numpy(dtype=float))
-        home = at_first[SITE]
-        sizes = pd.Series(people, home.index).groupby(home).transform("nunique")
-        large = home.where(sizes >= _FEWEST_FOR_A_SITES_RATE)
-        of_the_rate.append(pd.get_dummies(large).to_numpy(dtype=float))
+    at_first = in_time.groupby(pd.Series(cohort.participants)).transform("first")
+    covariates = at_first.loc[[*rows, *model_rows], list(cohort.covariates)]
+    matrix = covariate_matrix(covariate_levels(covariates), covariates)[:, 1:]
+    own, of_the_model = np.split(matrix, [len(rows)])
+    varies = np.ptp(own, axis=0) > 0
+    known = (own - _mean_of_people(cohort, model_rows, of_the_model))[:, varies]
+    if not cohort.sites.names:
+        return known, known
+    home = at_first.loc[rows, SITE]
+    sizes = pd.Series(cohort.participants[rows], home.index).groupby(home).transform("nunique")
+
+    def with_sites(sites: "pd.Series[str]") -> Floats:
+        columns = pd.get_dummies(sites).to_numpy(dtype=float)
+        return np.hstack([known, columns - _mean_of_people(cohort, rows, columns)])
+
+    large = home.where(sizes >= _FEWEST_FOR_A_SITES_RATE)
+    return with_sites(cohort.facts[SITE].iloc[rows]), with_sites(large)
+
+
+def _mean_of_people(cohort: Cohort, rows: Ints, columns: Floats) -> Floats:
+    people = crossed(cohort.participants[rows])
     weights = 1 / np.bincount(people)[people]
-    level, rate = (np.hstack(each) for each in (of_the_level, of_the_rate))
-    return level - weights @ level / weights.sum(), rate - weights @ rate / weights.sum()
+    return np.asarray(weights @ columns / weights.sum())
 
 
 class Rates(NamedTuple):
