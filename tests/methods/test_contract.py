@@ -172,7 +172,7 @@ def test_a_model_holds_no_participant_path_or_pickle(models, diseases, name):
     assert "sub-" not in manifest and str(diseases.parent) not in manifest
 
 
-@pytest.mark.parametrize("name", list(ANALYSES)[:-1])
+@pytest.mark.parametrize("name", [name for name in ANALYSES if name not in ("outcome", "survival")])
 def test_the_planted_disease_is_found_and_performance_is_given_three_ways(out, name):
     performance = sidecar(out, name)["Performance"]
     assert set(performance) == {"Apparent", "HeldOut", "Prospective"}

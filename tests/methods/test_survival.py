@@ -282,3 +282,24 @@ def test_risks_hold_where_z_matters_only_in_the_first_year(locked):
         planted = 1 - np.exp(-12 * early_hazard[people.index])
         assert risk == pytest.approx(planted.mean(), abs=0.04)
     assert any("changes during the follow-up" in text for text in derived.warnings)
+
+
+def test_a_site_that_ends_its_follow_up_before_the_horizon_is_named(locked):
+    measures, facts = followed(2)
+    facts["hospital"] = np.resize(["A", "B", "C"], len(facts))
+    is_cut = (facts["hospital"] == "C") & (facts["months"] > 12)
+    facts.loc[is_cut, ["months", "dementia"]] = (12, 0)
+    for horizon, is_named in ((12, False), (24, True)):
+        derived = bidsssm.derive(measures, facts, model=locked, horizon=horizon, **KEYS)
+        assert ("Nobody at C was followed" in " ".join(derived.warnings)) == is_named
+
+
+def test_the_hazard_ratios_of_an_adjusted_pattern_say_which_z_they_are_of():
+    measures, facts = followed(2)
+    derived = bidsssm.derive(
+        measures, facts, covariates="age", log=True, permutations=39, bootstraps=0, **KEYS
+    )
+    oracle = PHReg(facts["months"], derived.scores["z_adjusted"], facts["dementia"], ties="efron")
+    alone = derived.tables["unadjusted"]["hazard_ratio"][0]
+    assert np.log(alone) == pytest.approx(oracle.fit().params[0])
+    assert "z_adjusted" in repr(derived)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import Cohort
+from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.locked import LockedScores
 from bidsssm.methods.survival.curves import calibration_chart, survival_chart
@@ -30,7 +30,7 @@ def describe(result: AnalysisResult[SurvivalDetails], settings: SurvivalSettings
     study = result.details.study
     cohort = result.cohort
     findings = regression_findings(result, settings, survival_chart(study, None))
-    of_hazards = _findings(cohort, study, "cross-validated z")
+    of_hazards = _findings(cohort, study, result.model, "cross-validated z")
     if not result.model.found:  # held-out noise often has a ratio below 1, which is no finding
         of_hazards = replace(of_hazards, summary=[], warnings=[])
     findings += of_hazards + ReportPart(_in_new_people(result.model))
@@ -67,7 +67,7 @@ def describe_locked(
     )
     opening = ReportPart(summary=[_verdict(study, model)])
     findings = opening + section_of("Time to the event", [chart, table], is_main=True)
-    findings += _findings(cohort, study, "z") + ReportPart(_in_new_people(model))
+    findings += _findings(cohort, study, model, "z") + ReportPart(_in_new_people(model))
     return framed_as_locked(cohort, locked, findings)
 
 
@@ -97,7 +97,7 @@ def _adjusted_for(cohort: Cohort) -> str:
     return joined([*cohort.covariates, *(["site"] if cohort.sites.names else [])])
 
 
-def _findings(cohort: Cohort, study: TimeToEvent, z: str) -> ReportPart:
+def _findings(cohort: Cohort, study: TimeToEvent, model: FittedModel, z: str) -> ReportPart:
     """`z` says which z that is."""
     prognosis = study.prognosis
     hazards = study.hazards
@@ -114,6 +114,15 @@ def _findings(cohort: Cohort, study: TimeToEvent, z: str) -> ReportPart:
     elif cohort.tested is None:
         summary.append(f"The hazard ratio for one {z} is {_ratio(hazards.adjusted)}.")
     description = f"For one {z}, and for one unit of a covariate. Intervals are 95%."
+    if model.adjustment is not None:
+        removed = (
+            f"Here z is `z_adjusted`, from which the effect of {joined(model.adjustment.levels)} "
+            "has already been removed."
+        )
+        summary.append(removed)
+        description += (
+            f" {removed} A covariate's ratio then includes what acts through the pattern."
+        )
     together = f"All terms in one model{', stratified by site' if cohort.sites.names else ''}."
     blocks: list[Block] = [
         ResultTable("hazards", "Hazard ratios", f"{together} {description}", hazards.adjusted)
@@ -121,7 +130,9 @@ def _findings(cohort: Cohort, study: TimeToEvent, z: str) -> ReportPart:
     if adjusted_for:
         alone = f"Each term in a model of its own. {description}"
         blocks.append(ResultTable("unadjusted", "Unadjusted hazard ratios", alone, hazards.alone))
-    part = ReportPart(summary, _few_events(study), methods=_methods(cohort, study))
+    part = ReportPart(
+        summary, _few_events(study) + _brief_sites(cohort, study), methods=_methods(cohort, study)
+    )
     part += section_of("Hazard ratios", blocks, is_main=True) + _gain(cohort, study)
     return part + section_of("Calibration", [calibration_chart(study)]) + _proportionality(study)
 
@@ -138,6 +149,21 @@ def _few_events(study: TimeToEvent) -> list[str]:
     return [
         f"There are under {_EVENTS_PER_TERM} events for each term, so the hazard ratios and the "
         "risks are uncertain."
+    ]
+
+
+def _brief_sites(cohort: Cohort, study: TimeToEvent) -> list[str]:
+    if not cohort.sites.names:
+        return []
+    followed = study.followed
+    sites = cohort.facts[SITE].to_numpy()[followed.target.rows]
+    longest = pd.Series(np.abs(followed.follow_up)).groupby(sites).max()
+    brief = longest.index[longest < study.prognosis.horizon]
+    if brief.empty:
+        return []
+    return [
+        f"Nobody at {joined(list(brief))} was followed for {study.prognosis.period}, so the later "
+        "part of each risk rests on the other sites. An earlier `horizon` would describe them all."
     ]
 
 
