@@ -187,7 +187,8 @@ def _how_relative(reading: Reading, quantity: str) -> list[str]:
     if volumes[HIGHER] >= _LEAST_SPARED_ML:
         return [f"{against}, so an increase may be a part that a widespread loss has spared."]
     is_widespread = volumes[LOWER] >= _WIDESPREAD * reading.statistics.anatomy.ml.sum()
-    if norms.reference_name and is_widespread:
+    is_all_low = volumes[LOWER] > 0 and reading.statistics.rest_ratio < 1 - _CLEAR_PERCENT / 100
+    if norms.reference_name and (is_widespread or is_all_low):
         return [f"{against}, so an increase there would look the same. Check that in the scan."]
     sides = {finding.side for finding in reading.findings if finding.direction == LOWER}
     if is_widespread and sides in ({LEFT}, {RIGHT}):

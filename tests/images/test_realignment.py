@@ -136,10 +136,10 @@ def test_a_native_scan_with_no_asymmetry_is_flagged(world, model, scan):
 
 
 def test_a_native_scans_filter_hardly_moves_z_until_it_is_flagged(world, model, scan):
-    filtered = [native(world, scan, partial(blurred, fwhm=fwhm)) for fwhm in (0, 4, 6, 8)]
+    filtered = [native(world, scan, partial(blurred, fwhm=fwhm)) for fwhm in (0, 4, 6, 8, 9, 10)]
     scores = model.score(filtered, space="native")
-    assert np.ptp(scores["z"][:3]) < 0.2
-    assert (scores.at[1, "status"], scores.at[3, "status"]) == ("scored", "flagged")
+    assert np.ptp(scores["z"][:5]) < 0.2
+    assert list(scores["status"][[2, 4, 5]]) == ["scored", "flagged", "declined"]
 
 
 def test_a_native_scan_that_needs_much_sharpening_is_never_simply_scored(world, model, scan):

@@ -431,3 +431,16 @@ def test_a_loss_on_both_sides_says_which_is_worse(simulator, norms):
     worse, better = re.search(r"−(\d+)% in \d+ ml on the left and −(\d+)%", impression).groups()
     assert (int(worse), int(better)) == pytest.approx((45, 25), abs=6)
     assert "ml on the left" not in norms.model.read(even, **STATED).impression
+
+
+def test_a_hot_lesion_within_a_loss_on_both_sides_is_its_own_finding(real_data):
+    root = real_data / "fdg-ad"
+    controls = {"diagnosis": "nAD", "cohort": "derivation"}
+    model = bidsssm.derive(root, method="norms", derive_on=controls).model
+    scan = nib.load(next(root.glob("sub-066/pet/*.nii.gz")))
+    places = nib.affines.apply_affine(scan.affine, np.moveaxis(np.indices(scan.shape), 0, -1))
+    ball = np.linalg.norm(places - (-45, -55, 40), axis=-1) <= 14
+    values = scan.get_fdata() * (1 + ndimage.gaussian_filter(ball * 1.0, 1.7))
+    image = nib.Nifti1Image(np.float32(values), scan.affine)
+    (finding,) = model.read(image, space="IXI549Space", tracer="FDG").findings.to_dict("records")
+    assert finding["side"] == "left" and finding["change_percent"] > 30 and finding["ml"] < 12

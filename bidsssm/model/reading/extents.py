@@ -95,6 +95,8 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> Extent:
     if not statistics.clusters:
         name, _, lobe = anatomy.regions[region]
         return whole._replace(structure=lobe or name)
+    if is_asymmetry and (hot := _hot_focus_opposite(statistics, columns, direction)) is not None:
+        return Extent(candidate, HIGHER, hot)
     cluster = _cluster_in(statistics, columns, direction)
     if cluster is not None:
         return Extent(candidate, direction, cluster, is_unclear, is_unclear)
@@ -102,6 +104,15 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> Extent:
     if focus is None or (is_asymmetry and not _makes_the_asymmetry(statistics, focus, columns)):
         return whole
     return Extent(candidate, direction, focus, is_unclear, is_unclear)
+
+
+def _hot_focus_opposite(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
+    """Within a loss on both sides, a hot lesion can leave its region's mean as usual."""
+    opposite = statistics.anatomy.mirrored(region) & ~np.isnan(statistics.deviation.t)
+    focus = _focus_in(statistics, opposite, HIGHER) if direction == LOWER else None
+    if focus is None or statistics.t_towards[HIGHER][focus].max() < statistics.cluster_threshold:
+        return None
+    return focus if _makes_the_asymmetry(statistics, focus, opposite) else None
 
 
 def _makes_the_asymmetry(statistics: ScanStatistics, focus: Bools, region: Bools) -> bool:
