@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -93,6 +94,8 @@ def table_of(scans: list[PlacedScan], request: ClinicRequest) -> ScanTable:
         with problems.collect():
             rows.append(_facts(placed))
     problems.raise_any()
+    if request.is_one_person:
+        _check_order(scans, rows)
     is_in_given_order = request.is_one_person and not any("scan_date" in row for row in rows)
     # A shell lists ses-10 before ses-2, so names that show their order overrule the given one.
     if _are_named_visits([placed.scan for placed in scans]) and Timeline().knows(keys):
@@ -111,6 +114,23 @@ def table_of(scans: list[PlacedScan], request: ClinicRequest) -> ScanTable:
         stated=request.stated,
         session_order=tuple(order),
     )
+
+
+def _check_order(scans: list[PlacedScan], rows: list[dict[str, str]]) -> None:
+    """Anonymisers shift the dates of each export apart, which can reverse a follow-up."""
+    dated = [
+        (placed.visit.path, row["scan_date"])
+        for placed, row in zip(scans, rows, strict=True)
+        if "scan_date" in row and not any(map(is_date_column, placed.visit.facts))
+    ]
+    for (first, first_date), (second, second_date) in pairwise(dated):
+        if first != second and second_date < first_date:
+            cause = f"is given after {first}, but its header has an earlier date"
+            remedy = (
+                "Give the visits from first to last. If their dates were shifted, give the true "
+                "ones with --fact scan_date."
+            )
+            raise refusal(second, cause, remedy, ExitCode.USAGE)
 
 
 def _facts(placed: PlacedScan) -> dict[str, str]:

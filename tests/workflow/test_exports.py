@@ -321,3 +321,12 @@ def test_of_two_studies_on_one_day_the_later_is_filed(models, scans, tmp_path):
         write_series(tmp_path / "export", *scan, **tags)
     clinic(models, tmp_path / "out", tmp_path / "export", "--id", "P1", "--identify")
     assert pydicom.dcmread(tmp_path / "out/sub-P1.dcm").AccessionNumber == "A14"
+
+
+def test_visits_whose_dates_contradict_their_order_are_refused(models, scans, tmp_path):
+    first = write_series(tmp_path / "first", *scans[1], begun=datetime(2019, 9, 5, 10))
+    second = write_series(tmp_path / "second", *scans[0], begun=datetime(2019, 3, 5, 10))
+    told = clinic(models, tmp_path / "out", first, second, "--visits", expect=64)
+    assert "has an earlier date" in told
+    dates = ("--fact", "scan_date=2020-01-10", "--fact", "scan_date=2021-01-10")
+    clinic(models, tmp_path / "out", first, second, "--visits", *dates)
