@@ -139,8 +139,10 @@ def test_only_a_study_whose_pet_cannot_be_used_is_a_problem(tmp_path):
     assert "person 3 of 3" in problem.where and "not corrected" in problem.cause
 
 
-def test_a_description_that_names_the_patient_is_not_shown(tmp_path):
-    write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=f"AC {IDENTITY['PatientID']}")
+@pytest.mark.parametrize("typed", [IDENTITY["PatientID"], "MUELLER", "muller", "12.04.1953"])
+def test_a_description_that_names_the_patient_is_not_shown(tmp_path, typed):
+    person = {"PatientName": "Müller^Jörg", "PatientBirthDate": "19530412"}
+    write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=f"AC {typed}", **person)
     assert only_choice(tmp_path, stated()).series.title == "PET series 3"
 
 
@@ -202,7 +204,7 @@ def test_processes_that_share_the_headers_find_the_same(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "description", ["Brain No CTAC", "Gehirn unkorrigiert", "non-AC", "w/o AC"]
+    "description", ["Brain No CTAC", "Gehirn unkorrigiert", "non-AC", "w/o AC", "non corrigee"]
 )
 def test_a_description_can_show_a_series_to_be_uncorrected(tmp_path, description):
     write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=description, CorrectedImage=None)

@@ -286,3 +286,11 @@ def test_pydicoms_own_test_files_are_truly_refused():
     for path in paths:
         with pytest.raises(InputError, match=r"holds no (PET scan|DICOM image)"):
             series_in(path)
+
+
+def test_a_decay_factor_shows_that_the_scanner_has_corrected_the_beds(tmp_path):
+    tags = {"DecayCorrection": None, "CorrectedImage": ["ATTN"], "DecayFactor": 1.03}
+    slices = slices_of(noise(), AFFINE, **tags)
+    for each in slices[3:]:
+        each.AcquisitionTime = "103500"
+    assert_same_scan(series_in(saved(tmp_path, slices)).image(), noise(), AFFINE)

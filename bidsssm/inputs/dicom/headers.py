@@ -16,7 +16,7 @@ from bidsssm.core.errors import refusal
 from bidsssm.inputs.dicom.export_files import ExportFiles, Member, starts_as_dicom
 from bidsssm.inputs.dicom.patient_record import scan_date
 from bidsssm.inputs.dicom.planes import Plane, planes_of
-from bidsssm.inputs.dicom.series import Series, is_pet_volume
+from bidsssm.inputs.dicom.series import PET_CLASSES, Series, is_pet_volume
 from bidsssm.inputs.dicom.tag_values import first_item, text_of
 
 # Some anonymisers give every study, series or file one identifier.
@@ -27,7 +27,7 @@ _MAY_BE_LOSSY = (
     *(uid.JPEG2000, uid.HTJ2K),
 )
 _FEWEST_SPOILT = 5  # any export may have an empty file or two
-_META_BYTES = 512
+_META_BYTES = 200  # by which a file has named its class
 _FILES_A_PROCESS = 1000  # at least, or it takes longer to start than it saves
 
 
@@ -103,14 +103,14 @@ def _parts(export: Path, members: list[Member]) -> _Headers:
 
 
 def _is_spoilt(files: ExportFiles, member: Member) -> bool:
-    """Of a file with no usable header: it is empty, or it is DICOM and no DICOMDIR."""
+    """Of a file with no usable header: it is empty, or it is DICOM that may have been PET."""
     try:
         with files.open(member) as stream:
             start = stream.read(_META_BYTES)
     except Exception:  # as in `_header`
         return True
-    is_a_directory = uid.MediaStorageDirectoryStorage.encode() in start
-    return not any(start) or (starts_as_dicom(io.BytesIO(start)) and not is_a_directory)
+    may_be_pet = len(start) < _META_BYTES or any(kind.encode() in start for kind in PET_CLASSES)
+    return not any(start) or (starts_as_dicom(io.BytesIO(start)) and may_be_pet)
 
 
 def _as_stored(tags: Dataset, keyword: str) -> str:

@@ -1,6 +1,7 @@
 """Whom a study is of. This stays in memory, unless a report is to be filed under their name."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 from pydicom import Dataset
@@ -76,12 +77,21 @@ class PatientRecord:
     def is_named_in(self, text: str) -> bool:
         """Staff type names and numbers into any free text."""
         telling = ("PatientName", "PatientID", "PatientBirthDate", "AccessionNumber")
-        words = re.findall(r"[^\W_]+", " ".join(self.filing[each] for each in telling).casefold())
+        stated = " ".join(self.filing[each] for each in telling)
+        # A birth date is typed in any order, but mostly with its whole year.
+        words = re.findall(r"[^\W_]+", f"{stated} {self.filing['PatientBirthDate'][:4]}")
         return any(
-            word in text.casefold()
+            _skeleton(word) in _skeleton(text)
             for word in words
             if len(word) >= _SHORTEST_TELLING or not word.isascii()
         )
+
+
+def _skeleton(text: str) -> str:
+    """The same for Müller, Muller and MUELLER."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub("(?<=[aou])e", "", plain)
 
 
 def scan_date(tags: Dataset) -> str:

@@ -27,7 +27,7 @@ from bidsssm.inputs.dicom.tag_values import number_of, seconds_after, text_of, v
 
 MOST_SERIES_GB = 4
 UNCORRECTED = "not corrected for attenuation"
-_PET_CLASSES = (
+PET_CLASSES = (
     uid.PositronEmissionTomographyImageStorage,
     uid.EnhancedPETImageStorage,
     uid.LegacyConvertedEnhancedPETImageStorage,
@@ -35,7 +35,7 @@ _PET_CLASSES = (
 _WORDS_FOR_UNCORRECTED = {"nac", "noac", "nonac", "noctac", "uncorr", "uncorrected", "unkorrigiert"}
 _PHRASES_FOR_UNCORRECTED = set(
     product(("no", "non", "not", "without", "o"), ("ac", "ctac", "mrac", "attn", "attenuation"))
-) | {("ac", "off"), ("non", "corrig")}  # "o" is of "w/o"
+) | {("ac", "off"), ("non", "corrig"), ("non", "corrige"), ("non", "corrigee")}  # "o" is of "w/o"
 _PARAMETRIC_UNITS = {"MLMINML", "MLMING", "UMOLMINML", "MGMINML", "1MIN", "MLG", "STDDEV"}
 _PROJECTIONS = {"REPROJECTION", "MIP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE", "MAXIMUM"}
 _PIXEL_TAGS = [
@@ -47,7 +47,7 @@ _PIXEL_TAGS = [
 
 def is_pet_volume(tags: Dataset) -> bool:
     """Screen captures and reports of a PET study have its modality too."""
-    return text_of(tags, "SOPClassUID") in _PET_CLASSES and text_of(tags, "Modality") in ("PT", "")
+    return text_of(tags, "SOPClassUID") in PET_CLASSES and text_of(tags, "Modality") in ("PT", "")
 
 
 @dataclass(eq=False)
@@ -114,6 +114,8 @@ class Series:
         if text_of(self.tags, "AttenuationCorrected") == "NO":
             return True
         if corrections and "ATTN" not in corrections:
+            return True
+        if not corrections and text_of(self.tags, "AttenuationCorrectionMethod").upper() == "NONE":
             return True
         for keyword in ("SeriesDescription", "AttenuationCorrectionMethod"):
             words = words_of(text_of(self.tags, keyword))
@@ -194,7 +196,9 @@ class Series:
         """None if the scanner has corrected the whole series to one moment."""
         stated = {text_of(self.tags, keyword) for keyword in ("DecayCorrection", "DecayCorrected")}
         corrections = values_of(self.tags, "CorrectedImage")
-        is_left_out = stated == {""} and bool(corrections) and "DECY" not in corrections
+        has_a_factor = (number_of(self.tags, "DecayFactor") or 1) > 1
+        is_unlisted = bool(corrections) and "DECY" not in corrections
+        is_left_out = stated == {""} and is_unlisted and not has_a_factor
         if stated.isdisjoint({"NONE", "NO"}) and not is_left_out:
             return None
         return half_life(self.tags, self.protocol.get("TracerName", ""))
