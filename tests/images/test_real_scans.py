@@ -7,6 +7,7 @@ import pytest
 import bidsssm
 from bidsssm.core.spaces import Grid
 from bidsssm.demo.scans import as_scanned
+from bidsssm.images.atlases import aal95
 from bidsssm.images.nifti import read_volume
 from bidsssm.images.normalisation import blurred
 from bidsssm.inputs.dicom.studies import people_in
@@ -82,3 +83,15 @@ def test_a_wide_frontal_loss_is_not_made_up_for_by_stretching_a_native_scan(mode
     native = leading_finding(*head, space="native", smoothed_fwhm=8)
     assert native["ml"] == pytest.approx(planted["ml"], rel=0.1)
     assert native["change_percent"] == pytest.approx(planted["change_percent"], abs=3)
+
+
+def test_the_pattern_does_not_explain_an_increase_that_shows_as_an_asymmetry(model, real_data):
+    volume, grid = read_volume(scan_of(real_data / "fdg-ad", "sub-082"))
+    atlas = aal95()
+    names = [f"Temporal_{part}_R" for part in ("Sup", "Mid", "Inf")]
+    raised = np.isin(
+        atlas.labels_on(grid.shape, grid.matrix), [1 + atlas.regions.index(name) for name in names]
+    )
+    volume = np.nan_to_num(volume) * (1 + 0.22 * blurred(raised * 1.0, grid, 8))
+    reading = model.read(nib.Nifti1Image(np.float32(volume), grid.matrix), space="IXI549Space")
+    assert reading.findings["side_in_doubt"].all() and reading.scores["explained"] < 0.33

@@ -81,8 +81,15 @@ class Reading:
         if not (self.is_abnormal and self.patterns):
             return np.nan
         observed, fitted = self._with_patterns
-        weights = sum(each.direction * each.columns for each in self._extents) * self._ml
+        weights = np.sum([self._contrast(each) for each in self._extents], axis=0) * self._ml
         return float(np.clip(weights @ fitted / max(weights @ observed, 1e-12), 0, 1))
+
+    def _contrast(self, extent: Extent) -> Floats:
+        """Where either side may be the abnormal one, the finding is their difference."""
+        weights = extent.columns.astype(float)
+        if extent.is_side_in_doubt:
+            weights -= self.statistics.anatomy.mirrored(extent.columns)
+        return extent.direction * weights
 
     @property
     def _ml(self) -> Floats:
