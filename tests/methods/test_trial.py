@@ -1,5 +1,6 @@
 """A locked pattern as the endpoint of a trial."""
 
+import re
 import warnings
 
 import numpy as np
@@ -214,3 +215,25 @@ def test_healthy_people_are_compared_at_the_patients_age(analysed):
     oracle = mixed_model("z ~ years * older", frame[is_patient == 0])
     assert healthy == pytest.approx(oracle.params["years"], abs=1e-3)
     assert healthy == pytest.approx(patients, rel=0.15)
+
+
+def test_a_screening_visit_in_place_of_the_baseline_needs_more_people(analysed):
+    """The slope of max(t, 0) over -1, 1 and 2 is 9 / 14, and over 0, 2 and 3 it is 1."""
+    study = trial(1, per_arm=40)
+    sizes = [
+        analysed(*study, **ARMS, visits=visits, slowing=0.05).tables["samplesize"]["per_arm"].item()
+        for visits in ([-1, 1, 2], [0, 2, 3])
+    ]
+    assert sizes[0] / sizes[1] == pytest.approx((14 / 9) ** 2, rel=0.01)
+
+
+def test_visits_count_from_the_start_where_only_some_people_were_screened(analysed):
+    measures, facts = trial(1, years=(-1, 0, 1, 2), missed=0)
+    is_unscreened = facts["participant_id"] < "sub-025"
+    kept = ~(is_unscreened & (facts["session_id"] == "ses-0"))
+    facts = facts[kept].assign(session_id=lambda f: f.groupby("participant_id").cumcount())
+    measures = measures[kept].reset_index(drop=True)
+    told = repr(analysed(measures, facts.reset_index(drop=True), **ARMS))
+    assert "act from time 0 on" in told
+    visits = re.search(r"visits at (.*?), (.*?) and (.*?) ", told).groups()
+    assert list(map(float, visits)) == pytest.approx([0, 1, 2], abs=0.05)

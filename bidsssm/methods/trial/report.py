@@ -11,7 +11,7 @@ from bidsssm.derivation.locked import LockedScores
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
 from bidsssm.methods.trial.rates import Rates
-from bidsssm.methods.trial.sample_size import RESAMPLES, Progression
+from bidsssm.methods.trial.sample_size import RESAMPLES, Progression, has_uneven_screening
 from bidsssm.methods.trial.settings import TrialSettings
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
@@ -87,7 +87,9 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         **{end: frame[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
     )
     table = ResultTable("effect", "Effect of the treatment", description, frame, display=display)
-    if start := _starting_session(result.cohort):
+    if has_uneven_screening(result.cohort.scans[result.cohort.deriving]):
+        summary.append("The treatment is taken to act from time 0 on.")
+    elif start := _starting_session(result.cohort):
         summary.append(f"The treatment is taken to act from {start} on.")
     return ReportPart(summary) + section_of("Effect", [table], is_main=True)
 

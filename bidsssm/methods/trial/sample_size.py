@@ -14,6 +14,8 @@ from bidsssm.methods.trial.rates import Course, Rates, rates_of
 from bidsssm.methods.trial.settings import TrialSettings
 
 RESAMPLES = 200
+_NEAR_THE_START = 0.1  # of the trial's length
+_FEW = 0.1
 _LIKE_INTERVAL = 0.2  # as the log of a ratio
 _Z_ALPHA = ndtri(0.975)
 
@@ -29,14 +31,26 @@ class Progression(NamedTuple):
     share_left: float  # of that variance, where the arms are given a common baseline
 
 
+def has_uneven_screening(scans: pd.DataFrame) -> bool:
+    """Whether some people's screening visit is the session in which others are treated."""
+    margin = _NEAR_THE_START * scans["value"].max()
+    is_screening = (scans["value"] < -margin).groupby(scans["session_id"]).mean()
+    return bool(is_screening.between(_FEW, 1 - _FEW).any())
+
+
 def usual_visits(settings: TrialSettings, cohort: Cohort) -> Floats:
     """The median times of the sessions that at least half of the patients came to."""
     if settings.visits:
         return np.array(sorted(settings.visits))
     scans = cohort.scans[cohort.deriving & (cohort.labels <= bool(settings.case))]
     scans = scans[scans.duplicated("person", keep=False)]
-    for column in ("session_id", "visit"):
-        visits = scans.groupby(column)["value"]
+    nearest = scans.loc[scans["value"].abs().groupby(scans["person"]).idxmin()].set_index("person")
+    since_start = scans["visit"] - scans["person"].map(nearest["visit"])
+    labels = [scans["session_id"], scans["visit"]]
+    if has_uneven_screening(scans):
+        labels = [since_start]
+    for label in labels:
+        visits = scans.groupby(label)["value"]
         times = visits.median()[visits.size() >= scans["person"].nunique() / 2]
         if times.nunique() > 1:
             break
@@ -65,7 +79,9 @@ def progression_of(
     design = np.column_stack([np.ones(len(visits)), visits])
     of_noise = np.linalg.inv(design.T @ design)
     measured = rates.fit.random + rates.fit.residual_variance * of_noise
-    effect = (rates.rate(0).value - normal_rate) / np.sqrt(measured[1, 1])
+    # A slope through a screening visit is slowed only for a part of its length.
+    dilution = (of_noise @ design.T @ visits.clip(0))[1]
+    effect = dilution * (rates.rate(0).value - normal_rate) / np.sqrt(measured[1, 1])
 
     people = np.arange(len(patients.arms))
     draws = bootstrap_counts(patients.arms, people, RESAMPLES, seed).astype(float)
@@ -79,10 +95,20 @@ def progression_of(
         with suppress(CannotFitError):
             fit = rates.model.fit(counts, rates.fit.root)
             variance = fit.random[1, 1] + fit.residual_variance * of_noise[1, 1]
-            effects.append((fit.coefficients[1] - subtracted) / np.sqrt(variance))
+            effects.append(dilution * (fit.coefficients[1] - subtracted) / np.sqrt(variance))
     margin = rates.t * np.std(effects, ddof=1)
-    share_left = 1 - measured[0, 1] ** 2 / (measured[0, 0] * measured[1, 1])
+    share_left = dilution**2 * _with_common_baseline(rates, design) / measured[1, 1]
     return Progression(rates, normal, effect, (effect - margin, effect + margin), share_left)
+
+
+def _with_common_baseline(rates: Rates, design: Floats) -> float:
+    """Half the variance of the arms' difference in a trial of one person in each."""
+    times = design[:, 1]
+    noise = rates.fit.residual_variance * np.eye(len(times))
+    weights = np.linalg.pinv(design @ rates.fit.random @ design.T + noise)
+    arms = [np.column_stack([design, is_treated * times.clip(0)]) for is_treated in (0, 1)]
+    information = np.sum([arm.T @ weights @ arm for arm in arms], axis=0)
+    return float(np.linalg.pinv(information)[2, 2] / 2)
 
 
 def per_arm(effect: float, slowing: float, power: float) -> float:

@@ -62,6 +62,6 @@ class TrialSettings(TakesLockedModel, AnalysisSettings):
             raise ValueError("`group_column` needs the arms, as `case` and `control`")
         if len(self.groups()) < 1 + bool(self.case) + bool(self.healthy):
             raise ValueError("a label may belong to one group only")
-        if self.visits and len(set(self.visits)) < 2:
-            raise ValueError("`visits` needs two or more different times")
+        if self.visits and (len(set(self.visits)) < 2 or max(self.visits) <= 0):
+            raise ValueError("`visits` needs two or more different times, and one of them after 0")
         return self
