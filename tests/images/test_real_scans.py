@@ -93,5 +93,7 @@ def test_the_pattern_does_not_explain_an_increase_that_shows_as_an_asymmetry(mod
         atlas.labels_on(grid.shape, grid.matrix), [1 + atlas.regions.index(name) for name in names]
     )
     volume = np.nan_to_num(volume) * (1 + 0.22 * blurred(raised * 1.0, grid, 8))
-    reading = model.read(nib.Nifti1Image(np.float32(volume), grid.matrix), space="IXI549Space")
+    reading = model.read(
+        nib.Nifti1Image(np.float32(volume), grid.matrix), space="IXI549Space", tracer="FDG"
+    )
     assert reading.findings["side_in_doubt"].all() and reading.scores["explained"] < 0.33

@@ -139,9 +139,11 @@ def test_only_a_study_whose_pet_cannot_be_used_is_a_problem(tmp_path):
     assert "person 3 of 3" in problem.where and "not corrected" in problem.cause
 
 
-@pytest.mark.parametrize("typed", [IDENTITY["PatientID"], "MUELLER", "muller", "12.04.1953"])
+@pytest.mark.parametrize(
+    "typed", [IDENTITY["PatientID"], "MUELLER", "muller", "12.04.53", "120453", "NA"]
+)
 def test_a_description_that_names_the_patient_is_not_shown(tmp_path, typed):
-    person = {"PatientName": "Müller^Jörg", "PatientBirthDate": "19530412"}
+    person = {"PatientName": "Müller^Na", "PatientBirthDate": "19530412"}
     write_series(tmp_path, VOLUME, AFFINE, SeriesDescription=f"AC {typed}", **person)
     assert only_choice(tmp_path, stated()).series.title == "PET series 3"
 
@@ -293,3 +295,10 @@ def test_a_study_whose_files_are_all_spoilt_is_not_lost_in_silence(tmp_path, kep
     export = read_export(tmp_path / "export", stated())
     (problem,) = export.problems.gathered
     assert len(export.choices) == 1 and "9 files that are empty or cut short" in problem.cause
+
+
+def test_an_anonymisers_counter_alone_does_not_make_one_person(tmp_path):
+    nobody = {"PatientID": "Anon1", "PatientName": "Anonymous", "PatientBirthDate": ""}
+    for begun in (LATER, LATER.replace(year=2026)):
+        write_series(tmp_path, VOLUME, AFFINE, begun=begun, **nobody)
+    assert list(map(len, read_export(tmp_path, stated()).people)) == [1, 1]

@@ -294,3 +294,12 @@ def test_a_decay_factor_shows_that_the_scanner_has_corrected_the_beds(tmp_path):
     for each in slices[3:]:
         each.AcquisitionTime = "103500"
     assert_same_scan(series_in(saved(tmp_path, slices)).image(), noise(), AFFINE)
+
+
+@pytest.mark.parametrize(
+    ("description", "tracer"),
+    [("Brain 18F-DOPA", "FDOPA"), ("Brain off L-DOPA", "FDG"), ("TEP amyloide", "amyloide")],
+)
+def test_a_description_tells_a_tracer_from_a_drug(tmp_path, description, tracer):
+    folder = write_series(tmp_path, noise(), AFFINE, SeriesDescription=description)
+    assert series_in(folder).sidecar["TracerName"] == tracer

@@ -18,6 +18,8 @@ FILING_TAGS = (
 )
 # What anonymisers write for everyone alike: a word, or digits that number nobody.
 _NOBODY = re.compile(r"\D*(0*|9{3,}|1{4,}|12345?6?7?8?9?0?)")
+_COUNTED = re.compile(r"anon\D*\d{1,3}")  # by an anonymiser, which may start again with each export
+_NUMBER_OR_DATE = re.compile(r"\d{4}|\d[./-]\d\d?[./-]\d")
 _SHORTEST_TELLING = 3
 _OLDEST = 110
 
@@ -72,19 +74,26 @@ class PatientRecord:
         if all(names) and names[0].isdisjoint(names[1]):  # a marriage keeps the given name
             return False
         has_one_birth_date = bool(self.identity.born and other.identity.born)
+        if _COUNTED.fullmatch(number):
+            return has_one_birth_date
         return has_one_birth_date or self.identity.plain_name == other.identity.plain_name
 
     def is_named_in(self, text: str) -> bool:
         """Staff type names and numbers into any free text."""
         telling = ("PatientName", "PatientID", "PatientBirthDate", "AccessionNumber")
         stated = " ".join(self.filing[each] for each in telling)
-        # A birth date is typed in any order, but mostly with its whole year.
-        words = re.findall(r"[^\W_]+", f"{stated} {self.filing['PatientBirthDate'][:4]}")
+        words = re.findall(r"[^\W_]+", stated)
+        typed = _skeleton(text)
         return any(
-            _skeleton(word) in _skeleton(text)
-            for word in words
+            _skeleton(word) in typed
             if len(word) >= _SHORTEST_TELLING or not word.isascii()
+            else len(word) > 1 and word.casefold() in re.findall(r"[^\W_]+", typed)
+            for word in words
         )
+
+    def may_be_told_by(self, text: str) -> bool:
+        """Also by any long number or date, as those are typed in many ways."""
+        return self.is_named_in(text) or bool(_NUMBER_OR_DATE.search(text))
 
 
 def _skeleton(text: str) -> str:

@@ -22,7 +22,8 @@ _UNITS = {"BQML": "Bq/mL", "GML": "g/mL"}
 _FDG_CODES = {("SRT", "C-B1031"), ("SNM3", "C-B1031"), ("99SDM", "C-B1031"), ("SCT", "35321007")}
 _NO_TRACER = {"", "other", "unknown", "none", "na", "solution", "18f", "f18", "fluorine"}
 _GE_TAGS = {"iterations": 0xB2, "subsets": 0xB3, "is_filtered": 0xBA, "filter_mm": 0xBB}
-_KINDS_OF_TRACER = {"amyloid", "tau"}
+_KINDS_OF_TRACER = {"amyloid", "amyloide", "amiloide", "tau"}
+_LEVODOPA = re.compile(r"(?i)(?<![\w-])l[- ]?dopa")  # the drug, which a patient is on or off
 _DESCRIPTIONS = (
     *("SeriesDescription", "ProtocolName", "PerformedProcedureStepDescription"),
     *("StudyDescription", "RequestedProcedureDescription"),
@@ -149,7 +150,7 @@ def _tracer(tags: Dataset, patient: PatientRecord) -> str:
 def _described_tracer(tags: Dataset) -> str:
     """By the narrowest description that says. A study of two tracers names both."""
     for keyword in _DESCRIPTIONS:
-        text = text_of(tags, keyword)
+        text = _LEVODOPA.sub("", text_of(tags, keyword))
         words = set(words_of(text))
         kinds = sorted(words & _KINDS_OF_TRACER)
         if kinds and "fdg" in set(map(tracer_key, words)):

@@ -78,7 +78,7 @@ class Series:
     def title(self) -> str:
         """With nothing that says who the person is."""
         modality = text_of(self.tags, "Modality").replace("PT", "PET")
-        is_shown = self.description and not self.patient.is_named_in(self.description)
+        is_shown = self.description and not self.patient.may_be_told_by(self.description)
         parts = [modality, "series", self.number, f"“{self.description}”" if is_shown else ""]
         return "".join(filter(str.isprintable, " ".join(filter(None, parts))))
 

@@ -15,7 +15,7 @@ _TRACERS = {
     "flutemetamol": "flutemetamol|fmm|flute|vizamyl",
     "flortaucipir": "flortaucipir|av1451|t807|ftp|tauvid",
     "pib": "pib|pittsburghcompoundb",
-    "fdopa": "fdopa|fluorol?dopa",
+    "fdopa": "(f|fluorol?)?dopa",
     "fpcit": "fpcit|ioflupane|datscan",
     "fet": "fet|fluoroethyll?tyrosine",
     "flt": "flt|fluorol?thymidine",
