@@ -31,7 +31,8 @@ from bidsssm.images.preparation import ScanStore
 from bidsssm.model.covariates import covariate_matrix
 from bidsssm.model.deviation import deviation_of
 from bidsssm.model.reading.anatomy import anatomy_of
-from bidsssm.model.reading.findings import described, extents_in
+from bidsssm.model.reading.extents import extents_in
+from bidsssm.model.reading.findings import described
 from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.stages import ProfileStage, Transform
 
