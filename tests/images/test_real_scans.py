@@ -97,3 +97,16 @@ def test_the_pattern_does_not_explain_an_increase_that_shows_as_an_asymmetry(mod
         nib.Nifti1Image(np.float32(volume), grid.matrix), space="IXI549Space", tracer="FDG"
     )
     assert reading.findings["side_in_doubt"].all() and reading.scores["explained"] < 0.33
+
+
+def test_a_cerebellar_loss_beside_the_disease_stays_its_own_finding(model, real_data):
+    volume, grid = read_volume(scan_of(real_data / "fdg-ad", "sub-083"))
+    atlas = aal95()
+    labels = atlas.labels_on(grid.shape, grid.matrix)
+    lost = labels == 1 + atlas.regions.index("Cerebellum_R")
+    volume = np.nan_to_num(volume) * (1 - 0.38 * blurred(lost * 1.0, grid, 8))
+    image = nib.Nifti1Image(np.float32(volume), grid.matrix)
+    reading = model.read(image, space="IXI549Space", tracer="FDG")
+    assert reading.findings["side"].tolist() == ["right", "both"]
+    assert reading.findings["region"][0] == "cerebellar hemisphere"
+    assert reading.findings["p"][1] > 0.01 and not reading.scores["unexplained"]

@@ -27,6 +27,7 @@ _FOCAL_RATIO = 2.5  # of the deepest change in a region to its mean one
 _IN_THE_FOCUS = 0.6  # of a region's change
 _SUSPECT_T = 1  # of the higher side of an asymmetry
 _UNUSUAL_T = 2
+_ACROSS_THE_MIDLINE = 0.1  # of a cluster
 
 
 class _Candidate(NamedTuple):
@@ -98,12 +99,18 @@ def _extent(statistics: ScanStatistics, candidate: _Candidate) -> Extent:
     if is_asymmetry and (hot := _hot_focus_opposite(statistics, columns, direction)) is not None:
         return Extent(candidate, HIGHER, hot)
     cluster = _cluster_in(statistics, columns, direction)
-    if cluster is not None:
+    # A loss on both sides that touches the region is no evidence of which side is abnormal there.
+    if cluster is not None and not (is_unclear and _is_on_both_sides(statistics, cluster)):
         return Extent(candidate, direction, cluster, is_unclear, is_unclear)
     focus = _focus_in(statistics, columns, direction)
     if focus is None or (is_asymmetry and not _makes_the_asymmetry(statistics, focus, columns)):
         return whole
     return Extent(candidate, direction, focus, is_unclear, is_unclear)
+
+
+def _is_on_both_sides(statistics: ScanStatistics, columns: Bools) -> bool:
+    on_the_left = np.mean(statistics.anatomy.side[columns] < 0)
+    return bool(min(on_the_left, 1 - on_the_left) > _ACROSS_THE_MIDLINE)
 
 
 def _hot_focus_opposite(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
