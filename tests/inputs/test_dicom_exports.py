@@ -140,7 +140,7 @@ def test_only_a_study_whose_pet_cannot_be_used_is_a_problem(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "typed", [IDENTITY["PatientID"], "MUELLER", "muller", "12.04.53", "120453", "NA"]
+    "typed", [IDENTITY["PatientID"], "MUELLER", "muller", "12.04.53", "120453", "12Apr53", "NA"]
 )
 def test_a_description_that_names_the_patient_is_not_shown(tmp_path, typed):
     person = {"PatientName": "Müller^Na", "PatientBirthDate": "19530412"}
@@ -302,3 +302,15 @@ def test_an_anonymisers_counter_alone_does_not_make_one_person(tmp_path):
     for begun in (LATER, LATER.replace(year=2026)):
         write_series(tmp_path, VOLUME, AFFINE, begun=begun, **nobody)
     assert list(map(len, read_export(tmp_path, stated()).people)) == [1, 1]
+
+
+def test_twins_under_one_number_stay_apart(tmp_path):
+    for begun, name in ((LATER, "Smith^Anna"), (LATER.replace(year=2026), "Smith^Maria")):
+        write_series(tmp_path, VOLUME, AFFINE, begun=begun, PatientName=name)
+    assert list(map(len, read_export(tmp_path, stated()).people)) == [1, 1]
+
+
+def test_a_name_that_is_cut_short_is_not_shown(tmp_path):
+    tags = {"PatientName": "Schwarzenberger^Karl", "SeriesDescription": "PET Brain Schwarzenb"}
+    write_series(tmp_path, VOLUME, AFFINE, **tags)
+    assert only_choice(tmp_path, stated()).series.title == "PET series 3"

@@ -19,7 +19,8 @@ FILING_TAGS = (
 # What anonymisers write for everyone alike: a word, or digits that number nobody.
 _NOBODY = re.compile(r"\D*(0*|9{3,}|1{4,}|12345?6?7?8?9?0?)")
 _COUNTED = re.compile(r"anon\D*\d{1,3}")  # by an anonymiser, which may start again with each export
-_NUMBER_OR_DATE = re.compile(r"\d{4}|\d[./-]\d\d?[./-]\d")
+_NUMBER_OR_DATE = re.compile(r"\d{4}|\d[./-]\d\d?[./-]\d|\d[ ./-]?[A-Za-z]{3,9}[ ./-]?\d\d\b")
+_CUT_SHORT = 6  # letters of a name, which a console's field may have no room for
 _SHORTEST_TELLING = 3
 _OLDEST = 110
 
@@ -73,6 +74,8 @@ class PatientRecord:
         names = [set(each.identity.plain_name.split()) for each in (self, other)]
         if all(names) and names[0].isdisjoint(names[1]):  # a marriage keeps the given name
             return False
+        if _are_of_siblings(ours["PatientName"], theirs["PatientName"]):
+            return False
         has_one_birth_date = bool(self.identity.born and other.identity.born)
         if _COUNTED.fullmatch(number):
             return has_one_birth_date
@@ -85,7 +88,7 @@ class PatientRecord:
         words = re.findall(r"[^\W_]+", stated)
         typed = _skeleton(text)
         return any(
-            _skeleton(word) in typed
+            _skeleton(word)[: _CUT_SHORT if word.isalpha() else None] in typed
             if len(word) >= _SHORTEST_TELLING or not word.isascii()
             else len(word) > 1 and word.casefold() in re.findall(r"[^\W_]+", typed)
             for word in words
@@ -94,6 +97,16 @@ class PatientRecord:
     def may_be_told_by(self, text: str) -> bool:
         """Also by any long number or date, as those are typed in many ways."""
         return self.is_named_in(text) or bool(_NUMBER_OR_DATE.search(text))
+
+
+def _are_of_siblings(*names: str) -> bool:
+    """One family name, with given names that begin differently. Twins share a birth date."""
+    ours, theirs = (re.findall(r"[^\W_]+", _skeleton(name)) for name in names)
+    given = [
+        {word[0] for word in one if word not in other}
+        for one, other in ((ours, theirs), (theirs, ours))
+    ]
+    return ours[:1] == theirs[:1] and all(given) and given[0].isdisjoint(given[1])
 
 
 def _skeleton(text: str) -> str:
