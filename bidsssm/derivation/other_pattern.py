@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace
 from bidsssm.derivation.locked import LockedScores
 from bidsssm.estimators.gram import compact
@@ -72,12 +72,24 @@ class OtherPattern:
 
     def _carried(self, weights: Floats, space: FeatureSpace, stage: ProfileStage) -> Floats:
         carried = carried_over(self.name, weights, self.space, space)
+        self._check_names(space)
         if self.takes_logs != stage.transform.log and not stage.signed:
             # A small change of a value is that of its logarithm, times the value.
             carried *= np.exp(-stage.typical if self.takes_logs else stage.typical)
         if stage.transform.centring == "global":
             carried -= carried.mean(axis=1, keepdims=True)
         return carried
+
+    def _check_names(self, space: FeatureSpace) -> None:
+        """A region under another name would keep its share of the pattern."""
+        if not (isinstance(self.space, MeasureSpace) and isinstance(space, MeasureSpace)):
+            return
+        lacking = [name for name in self.space.names if name not in space.names]
+        unknown = [name for name in space.names if name not in self.space.names]
+        if lacking and unknown:
+            cause = f"has {listing(lacking)}, where these features have {listing(unknown)}"
+            remedy = "Name the regions as it does, or leave out those that it lacks."
+            raise refusal(f"the pattern {self.name}", cause, remedy, ExitCode.USAGE)
 
     def shares_people(self, target: Target) -> bool:
         return bool(self._shared_rows(target).any())

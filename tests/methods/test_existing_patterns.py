@@ -216,3 +216,11 @@ def test_without_their_private_files_the_patterns_own_people_are_left_out(
         diseases, tmp_path / "out", expect=ExitCode.BAD_DATA, Which=DIFFERENTIAL | {"model": copies}
     )
     assert "HC has 3 to derive from" in refused.text and "Some shaped the patterns" in refused.text
+
+
+def test_a_region_under_another_name_does_not_keep_the_other_pattern(tmp_path):
+    measures, facts = derivation()
+    renamed = measures.rename(columns={measures.columns[-1]: "Pons"})
+    keys = {"group_column": "diagnosis", "case": "PD", "control": "HC", "log": True}
+    with pytest.raises(InputError, match="where these features have Pons"):
+        bidsssm.derive(renamed, facts, independent_of=locked_pattern(tmp_path / "other"), **keys)

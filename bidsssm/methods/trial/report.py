@@ -175,14 +175,16 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     firsts = result.sizes.drop_duplicates("endpoint")
     needs = [_need(row, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())]
     what = "the change beyond that of healthy people" if settings.healthy else "the change"
+    adjusters = [*result.cohort.covariates, *(["the site"] if result.cohort.sites.names else [])]
+    condition = f" Its analysis must adjust the rate for {joined(adjusters)}." if adjusters else ""
     sentence = (
         f"To show a slowing of {what} by {settings.slowing[0]:.0%}, with {settings.power[0]:.0%} "
-        f"power and {schedule}, each arm needs {joined(needs)}."
+        f"power and {schedule}, each arm needs {joined(needs)}.{condition}"
     )
     description = (
         f"For a two-sided test at 5%, with {schedule} and nobody lost. Intervals are 95%, and "
         "have no upper end unless the endpoint clearly changes. Fewer people may do where the "
-        "analysis gives the arms a common baseline."
+        "analysis gives the arms a common baseline." + condition
     )
     table = ResultTable("samplesize", "People needed in each arm", description, result.sizes)
     warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
