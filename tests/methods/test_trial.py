@@ -237,3 +237,13 @@ def test_visits_count_from_the_start_where_only_some_people_were_screened(analys
     assert "act from time 0 on" in told
     visits = re.search(r"visits at (.*?), (.*?) and (.*?) ", told).groups()
     assert list(map(float, visits)) == pytest.approx([0, 1, 2], abs=0.05)
+
+
+def test_scans_that_begin_a_year_after_randomisation_keep_their_times(analysed):
+    measures, facts = trial(1, years=(1, 1.5, 2))
+    named = facts.rename(columns={"years": "years_since_randomisation"})
+    derived = analysed(measures, named, time="years_since_randomisation", **ARMS)
+    frame = facts.assign(z=derived.scores["z"], on=facts["years"] * (facts["arm"] == "drug"))
+    oracle = mixed_model("z ~ years + on", frame)
+    estimate = effect(derived).loc["slope_difference", "estimate"]
+    assert estimate == pytest.approx(oracle.params["on"], abs=1e-3)

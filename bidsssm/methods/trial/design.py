@@ -6,6 +6,7 @@ import pandas as pd
 from bidsssm.core.cohort import NO_GROUP, scan_names
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.reasons import Reason, reason
+from bidsssm.core.words import words_of
 from bidsssm.inputs.designs import Roster, groups_of, ungrouped_scans, with_roles, without_a_group
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, has_label
@@ -14,6 +15,8 @@ from bidsssm.inputs.visit_times import interval_notes, starts_late, unit_of, vis
 from bidsssm.methods.trial.settings import TrialSettings
 
 _NEAR_THE_START = 0.25  # of the usual length of a follow-up
+_SINCE = {"since", "from", "after", "post", "on"}
+_THE_START = {"randomisation", "randomization", "treatment", "drug"}
 
 
 def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Timeline) -> Roster:
@@ -26,7 +29,10 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     is_repeated = times.notna() & pd.concat([person, times], axis=1).duplicated()
     is_timed = times.notna() & ~is_repeated
     _check_visits(settings, person[is_in & is_timed])
-    times, is_relative = _since_the_start(times.where(is_in & is_timed), person)
+    times = times.where(is_in & is_timed)
+    is_relative = False
+    if are_dates or not _counts_from_the_start(settings.time or ""):
+        times, is_relative = _since_the_start(times, person)
     in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
     is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
     is_late &= is_relative or are_dates  # their clock would start at the wrong visit
@@ -96,6 +102,12 @@ def _check_visits(settings: TrialSettings, people: pd.Series) -> None:
         )
         remedy = "Check `order` or `time`, and that each visit has its own session."
         raise refusal("A trial", cause, remedy)
+
+
+def _counts_from_the_start(column: str) -> bool:
+    """Only its name tells 1, 2 and 3 years of treatment from the numbers of three visits."""
+    words = set(words_of(column))
+    return bool(words & _SINCE and words & _THE_START)
 
 
 def _since_the_start(times: pd.Series, person: pd.Series) -> tuple[pd.Series, bool]:
