@@ -102,11 +102,10 @@ class PatientRecord:
 def _are_of_siblings(*names: str) -> bool:
     """One family name, with given names that begin differently. Twins share a birth date."""
     ours, theirs = (re.findall(r"[^\W_]+", _skeleton(name)) for name in names)
-    given = [
-        {word[0] for word in one if word not in other}
-        for one, other in ((ours, theirs), (theirs, ours))
-    ]
-    return ours[:1] == theirs[:1] and all(given) and given[0].isdisjoint(given[1])
+    our_initials = {word[0] for word in ours if word not in theirs}
+    their_initials = {word[0] for word in theirs if word not in ours}
+    do_both_differ = bool(our_initials and their_initials)
+    return ours[:1] == theirs[:1] and do_both_differ and our_initials.isdisjoint(their_initials)
 
 
 def _skeleton(text: str) -> str:

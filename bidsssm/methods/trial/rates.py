@@ -73,9 +73,9 @@ def _adjusters(cohort: Cohort, rows: Ints, model_rows: Ints) -> tuple[Floats, Fl
     at_first = in_time.groupby(pd.Series(cohort.participants)).transform("first")
     covariates = at_first.loc[[*rows, *model_rows], list(cohort.covariates)]
     matrix = covariate_matrix(covariate_levels(covariates), covariates)[:, 1:]
-    own, of_the_model = np.split(matrix, [len(rows)])
-    varies = np.ptp(own, axis=0) > 0
-    known = (own - _mean_of_people(cohort, model_rows, of_the_model))[:, varies]
+    of_these, of_the_model = np.split(matrix, [len(rows)])
+    varies = np.ptp(of_these, axis=0) > 0
+    known = (of_these - _mean_of_people(cohort, model_rows, of_the_model))[:, varies]
     if not cohort.sites.names:
         return known, known
     home = at_first.loc[rows, SITE]
