@@ -85,18 +85,19 @@ class PatientRecord:
         """Staff type names and numbers into any free text."""
         telling = ("PatientName", "PatientID", "PatientBirthDate", "AccessionNumber")
         stated = " ".join(self.filing[each] for each in telling)
-        words = re.findall(r"[^\W_]+", stated)
-        typed = _skeleton(text)
-        return any(
-            _skeleton(word)[: _CUT_SHORT if word.isalpha() else None] in typed
-            if len(word) >= _SHORTEST_TELLING or not word.isascii()
-            else len(word) > 1 and word.casefold() in re.findall(r"[^\W_]+", typed)
-            for word in words
-        )
+        return any(_is_in(word, _skeleton(text)) for word in re.findall(r"[^\W_]+", stated))
 
     def may_be_told_by(self, text: str) -> bool:
         """Also by any long number or date, as those are typed in many ways."""
         return self.is_named_in(text) or bool(_NUMBER_OR_DATE.search(text))
+
+
+def _is_in(word: str, typed: str) -> bool:
+    """A short word counts only as a whole one."""
+    if len(word) < _SHORTEST_TELLING and word.isascii():
+        return len(word) > 1 and word.casefold() in re.findall(r"[^\W_]+", typed)
+    plain = _skeleton(word)
+    return (plain[:_CUT_SHORT] if word.isalpha() else plain) in typed
 
 
 def _are_of_siblings(*names: str) -> bool:
