@@ -14,7 +14,8 @@ from bidsssm.estimators.gram import compact
 from bidsssm.estimators.taking_out import RefittedPattern, unit
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.images.preparation import resample
-from bidsssm.model.stages import ProfileStage
+from bidsssm.model.schema import FittedModel
+from bidsssm.model.stages import ProfileStage, Transform
 from bidsssm.validation.targets import Target
 
 _LEAST_COVERED = 0.5  # of a pattern's squared weight
@@ -42,6 +43,14 @@ def carried_over(name: str, weights: Floats, source: FeatureSpace, space: Featur
     raise refusal(where, cause, "Give features of its kind.", ExitCode.USAGE)
 
 
+def transform_of_one_pattern(model: FittedModel) -> Transform:
+    """Any other kind of model is refused."""
+    if len(model.patterns) != 1 or not isinstance(model.preparation, ProfileStage):
+        cause = f"is of the method {model.method}, and is no single pattern"
+        raise refusal(model.name, cause, "Give the model of one pattern.", ExitCode.USAGE)
+    return model.preparation.transform
+
+
 @dataclass(frozen=True)
 class OtherPattern:
     """The pattern that `independent_of` names."""
@@ -59,10 +68,7 @@ class OtherPattern:
     @classmethod
     def of_file(cls, locked: LockedScores) -> Self:
         model = locked.model
-        if len(model.patterns) != 1 or not isinstance(model.preparation, ProfileStage):
-            cause = f"is of the method {model.method}, and is no single pattern"
-            raise refusal(model.name, cause, "Give the model of one pattern.", ExitCode.USAGE)
-        takes_logs = model.preparation.transform.log
+        takes_logs = transform_of_one_pattern(model).log
         return cls(model.name, model.space, takes_logs, model.patterns[0].weights, locked)
 
     def direction(self, space: FeatureSpace, stage: ProfileStage) -> Floats:

@@ -13,7 +13,7 @@ from bidsssm.core.reasons import reason
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.locked import LockedScores, leaving_out
-from bidsssm.derivation.other_pattern import carried_over
+from bidsssm.derivation.other_pattern import carried_over, transform_of_one_pattern
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
 from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
@@ -29,7 +29,7 @@ from bidsssm.methods.differential.analysis import (
 )
 from bidsssm.methods.differential.settings import DifferentialSettings
 from bidsssm.model.schema import FittedModel
-from bidsssm.model.stages import LinearDecision, ProfileStage, RobustWeights, Transform
+from bidsssm.model.stages import LinearDecision, RobustWeights, Transform
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.cross_validation import CvPlan
 from bidsssm.validation.task import Task
@@ -167,17 +167,13 @@ def _without_the_flattered(cohort: Cohort, locked: list[LockedScores]) -> Cohort
 def _transform(models: list[FittedModel]) -> Transform:
     transforms: list[Transform] = []
     for model in models:
-        stage = model.preparation
-        if not isinstance(stage, ProfileStage) or len(model.patterns) != 1:
-            cause = f"is of the method {model.method}, and is no single pattern"
-            raise refusal(model.name, cause, "Give the model of one pattern.", ExitCode.USAGE)
-        if stage.transform.reference is not None or stage.transform not in (
-            transforms or [stage.transform]
-        ):
+        transform = transform_of_one_pattern(model)
+        is_unlike_the_others = bool(transforms) and transform not in transforms
+        if transform.reference is not None or is_unlike_the_others:
             cause = "scales its scans by a reference region, or not as the other patterns do"
             remedy = "Give patterns of one method, with its default scaling."
             raise refusal(model.name, cause, remedy, ExitCode.USAGE)
-        transforms.append(stage.transform)
+        transforms.append(transform)
     return transforms[0]
 
 

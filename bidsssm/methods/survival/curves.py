@@ -32,6 +32,9 @@ def survival_chart(study: TimeToEvent, limits: Floats | None) -> Chart:
         "not at a cut-off that suits the outcome."
     )
     unit = study.prognosis.unit
+    colours = {}
+    if len(groups) in _COLOURS:
+        colours = dict(zip(groups, _COLOURS[len(groups)], strict=True))
     panel = SurvivalPanel(
         ResultTable("survival", "Kaplan-Meier curves", caption, pd.concat(curves), shown=0),
         "time",
@@ -39,7 +42,7 @@ def survival_chart(study: TimeToEvent, limits: Floats | None) -> Chart:
         f"{unit.capitalize() or 'Time'} since the scan",
         f"Free of {study.prognosis.event}",
         by="group",
-        colours=dict(zip(groups, _COLOURS.get(len(groups), ()), strict=False)),
+        colours=colours,
         band=("lower", "upper"),
         at_risk=ResultTable("atrisk", "Numbers at risk", "At each time.", pd.concat(counts), 0),
     )
