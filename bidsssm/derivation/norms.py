@@ -23,7 +23,7 @@ from bidsssm.model.covariates import (
 )
 from bidsssm.model.deviation import Deviation, Scale, deviation_of
 from bidsssm.model.privacy import FEWEST_PEOPLE, rests_on_few, rounded
-from bidsssm.model.reading.anatomy import anatomy_of
+from bidsssm.model.reading.anatomy import Anatomy, anatomy_of
 from bidsssm.model.stages import Preparation, ProfileStage
 from bidsssm.model.stored_norms import Norms
 
@@ -61,7 +61,10 @@ def fit_norms(
     degrees = len(rows) - design.shape[1]
     if degrees < _FEWEST_DEGREES or np.linalg.matrix_rank(design) < design.shape[1]:
         return None
-    scale = _scale_of(stage, data, rows, reference_region)
+    anatomy = None
+    if can_be_read(data, stage):
+        anatomy = anatomy_of(data.space, cohort.recipes[0], _volumes(data))
+    scale = _scale_of(stage, data, rows, reference_region, anatomy)
 
     def values_of(row: int) -> Floats:
         fill = stage.filled if isinstance(stage, ProfileStage) else stage
@@ -96,7 +99,7 @@ def fit_norms(
     def left_out(at: int) -> Deviation:
         return deviation_of(norms, data.rows[rows[at]], design[at], is_among=True)
 
-    norms = _with_limits(norms, left_out, cohort, data, stage, scanner_changes)
+    norms = _with_limits(norms, left_out, data, anatomy, scanner_changes)
     tempered = instruments(facts)
     if np.array_equal(tempered, design):
         return norms
@@ -117,19 +120,16 @@ def can_be_read(data: Measurements, stage: Preparation) -> bool:
 def _with_limits(
     norms: Norms,
     left_out: Callable[[int], Deviation],
-    cohort: Cohort,
     data: Measurements,
-    stage: Preparation,
+    anatomy: Anatomy | None,
     scanner_changes: ScannerChanges | None,
 ) -> Norms:
     """From the controls' own maps. Of many controls, only some are tried."""
     tried = range(0, norms.count, math.ceil(norms.count / _MOST_LEFT_OUT))
     limits = None
-    if can_be_read(data, stage):
-        volumes = _volumes(data)
-        anatomy = anatomy_of(data.space, cohort.recipes[0], volumes)
+    if anatomy:
         limits, largest_t = reading_limits(left_out, tried, anatomy)
-        limits = limits.changed(volumes=volumes)
+        limits = limits.changed(volumes=_volumes(data))
         if scanner_changes:
             limits = limits.changed(scanner=scanner_spread(scanner_changes, norms, anatomy))
     else:
@@ -148,7 +148,11 @@ def _volumes(data: Measurements) -> tuple[float, ...]:
 
 
 def _scale_of(
-    stage: Preparation, data: Measurements, rows: list[int], region: ReferenceRegion | None
+    stage: Preparation,
+    data: Measurements,
+    rows: list[int],
+    region: ReferenceRegion | None,
+    anatomy: Anatomy | None,
 ) -> Scale:
     if not isinstance(stage, ProfileStage) or stage.signed:
         return Scale(is_log=False, profile=None)
@@ -158,7 +162,9 @@ def _scale_of(
         profile = np.asarray(total) / len(rows)
     # A voxel's logarithm would make far too much of a wide sulcus.
     is_log = not isinstance(data.space, VoxelSpace)
-    return Scale(is_log, profile, region.columns if region else None)
+    if region:
+        return Scale(is_log, profile, region.columns)
+    return Scale(is_log, profile, subcortical=anatomy.subcortical_parts if anatomy else ())
 
 
 def _has_a_spread(table: Floats) -> Bools:

@@ -16,6 +16,7 @@ from bidsssm.model.stored_norms import Norms
 
 # Disease lowers far more than it raises, so a scan's level is that of its best-preserved part.
 LEVEL_PERCENTILE = 75
+_OF_THE_SUBCORTICAL = 0.95  # so that it seldom sets the level of a control
 _LEAST_ML = 1
 _LEAST_OF_THE_REFERENCE = 0.9
 _ROUNDING = 1e-4  # of a stored variance
@@ -27,6 +28,7 @@ class Scale(NamedTuple):
     is_log: bool
     profile: Floats | None  # takes out their level
     reference: Bools | None = None
+    subcortical: tuple[Bools, ...] = ()
 
     def __call__(self, scan: Floats) -> Floats:
         """The values that are regressed: NaN where there is none."""
@@ -45,8 +47,14 @@ class Scale(NamedTuple):
             return float(values[seen].sum() / np.exp(profile[seen]).sum())
         some = slice(None, None, 1 + len(values) // 20_000)
         ratios = values[some] / np.exp(profile[some])
-        ratios = ratios[ratios > 0]
-        return float(np.percentile(ratios, LEVEL_PERCENTILE)) if len(ratios) else 1
+        is_seen = ratios > 0
+        if not is_seen.any():
+            return 1
+        level = float(np.percentile(ratios[is_seen], LEVEL_PERCENTILE))
+        # The cortex is over three quarters of the brain, so a loss of it all would set the level.
+        parts = [ratios[part[some] & is_seen] for part in self.subcortical]
+        levels = [np.percentile(part, LEVEL_PERCENTILE) if len(part) else 0 for part in parts]
+        return max(level, _OF_THE_SUBCORTICAL * float(min(levels, default=0)))
 
 
 @dataclass(frozen=True)
@@ -122,7 +130,7 @@ def covariate_marks(norms: Norms, facts: pd.DataFrame) -> Floats:
 
 def deviation_of(norms: Norms, scan: Floats, design: Floats, *, is_among: bool) -> Deviation:
     """For the person's row of the design. A scan that `is_among` the controls is taken out."""
-    values = Scale(norms.is_log, norms.profile, norms.reference)(scan)
+    values = Scale(norms.is_log, norms.profile, norms.reference, norms.subcortical)(scan)
     expected = sum(term * slope for term, slope in zip(design, norms.coefficients, strict=True))
     residual = np.where(norms.sd > 0, values - expected, np.nan)
     leverage = float(design @ np.array(norms.inverse_gram) @ design)

@@ -24,6 +24,7 @@ _IMPERSONAL = {
     "Template.inside": "the brain's outline",
     "Transform.reference": "the user's region",
     "Norms.reference": "the user's region",
+    "Norms.subcortical": "regions of the atlas",
     "ProfileStage.probe_points": "which points are compared",
     "ProfileStage.coverage": "rounded shares of a field of view",
     "MeasureStage.lowest": "rounded outward",

@@ -76,6 +76,7 @@ class Norms(Record):
     threshold: float  # the |t| that 5% of new controls exceed anywhere
     reference: Array | None = None  # the columns that set a scan's level, if not the best preserved
     reference_name: str | None = None
+    subcortical: tuple[Array, ...] = ()  # the columns that set it where the whole cortex is low
     limits: ReadingLimits | None = None  # of a model of images, from format 3 on
 
     @property

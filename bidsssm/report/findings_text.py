@@ -54,10 +54,12 @@ def scaling_text(model: FittedModel, norms: Norms) -> str:
         return f"{quantity} is compared in the scans' own units."
     if norms.reference_name:
         return f"{quantity} is scaled to the reference region ({norms.reference_name})."
+    level = f"the {LEVEL_PERCENTILE}th percentile of its ratio to the controls' mean"
+    if norms.subcortical:
+        level += ", or the cerebellum and deep nuclei if both are higher"
     return (
-        f"{quantity} is scaled to the best-preserved regions (the {LEVEL_PERCENTILE}th percentile "
-        "of its ratio to the controls' mean), so a uniform change is not seen, and an increase in "
-        "over a quarter of the brain shows as a reduction in the rest."
+        f"{quantity} is scaled to the best-preserved regions ({level}), so a uniform change is not "
+        "seen, and an increase in over a quarter of the brain shows as a reduction in the rest."
     )
 
 
@@ -147,7 +149,19 @@ def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
     if (further := len(reading.findings) - _MOST_WORDED) > 0:
         sentences[-1] += f" The table of findings has {further} more."
     sentences[0] += f" {_among_controls(strongest, reading.limits)}"
-    return sentences + _also_equivocal(reading, quantity) + _how_relative(reading, quantity)
+    sentences += _also_equivocal(reading, quantity)
+    sentences += _also_low(reading, quantity)
+    return sentences + _how_relative(reading, quantity)
+
+
+def _also_low(reading: Reading, quantity: str) -> list[str]:
+    """Else the reader would take every place that is not named to be spared."""
+    named = [f"the {region.key} ({signed(change, '%')})" for region, change in reading.also_low]
+    if not named:
+        return []
+    if len(named) > _MOST_PLACES:
+        named[_MOST_PLACES:] = ["other regions"]
+    return [f"{capitalised(quantity)} is also low in {joined(named)}, short of significance."]
 
 
 def _also_equivocal(reading: Reading, quantity: str) -> list[str]:
@@ -216,12 +230,12 @@ def unremarkable_sentences(reading: Reading, quantity: str) -> list[str]:
     """That nothing is significant must never read as normal, so the largest change is given."""
     if not reading.deviations:
         return ["No part of the scan differs significantly from the controls."]
-    if reading.is_widened and (doubtful := reading.unwidened().findings):
+    largest = reading.deviations[0]
+    if reading.is_equivocal:
         return [
-            f"Equivocal scan. {capitalised(_change_text(doubtful[0], quantity))}. That would be "
+            f"Equivocal scan. {capitalised(_change_text(largest, quantity))}. That would be "
             "significant on the controls' scanner, but another scanner or acquisition can cause it."
         ]
-    largest = reading.deviations[0]
     sentence = (
         "No part of the scan differs significantly from the controls. The most unusual deviation "
         f"is that {_change_text(largest, quantity)}. {_how_common(largest.p)} have one as strong."

@@ -345,8 +345,7 @@ def test_a_loss_in_what_a_scan_is_scaled_by_is_no_increase_elsewhere(
 def test_a_change_in_what_a_scan_is_scaled_by_is_offered_as_the_cause(simulator, controls, norms):
     spared = parcels(simulator, ("Cerebellum", "Vermis", "Putamen", "Thalamus"), "")
     diffuse = norms.model.read(person(simulator, 1, loss=~spared), **STATED)
-    assert "relatively increased" in diffuse.impression
-    assert "a widespread loss has spared" in diffuse.impression
+    assert "a widespread increase there would look the same" in diffuse.impression
     model = bidsssm.derive(*controls, method="norms", reading_reference="pons", **STATED).model
     hot = person(simulator, 1, loss=parcels(simulator, "Pons", ""), factor=1.5)
     assert "against the pons, so an increase there" in model.read(hot, **STATED).impression
@@ -444,3 +443,37 @@ def test_a_hot_lesion_within_a_loss_on_both_sides_is_its_own_finding(real_data):
     image = nib.Nifti1Image(np.float32(values), scan.affine)
     (finding,) = model.read(image, space="IXI549Space", tracer="FDG").findings.to_dict("records")
     assert finding["side"] == "left" and finding["change_percent"] > 30 and finding["ml"] < 12
+
+
+@pytest.mark.parametrize("kind", ["voxels", "regions"])
+def test_a_loss_of_the_whole_cortex_is_no_increase_of_what_it_spares(simulator, controls, kind):
+    model = bidsssm.derive(*controls, method="norms", kind=kind, **STATED).model
+    spared = parcels(simulator, ("Cerebel", "Vermis", "Pons", "Thal", "Put", "Pall", "Caud"), "")
+    reading = model.read(person(simulator, 1, loss=~spared, factor=0.65), **STATED)
+    first = reading.findings.iloc[0]
+    # The margin on the subcortical level hides about a fifth of the 35%, as the manual says.
+    assert first["side"] == "both" and first["change_percent"] == pytest.approx(-28, abs=3)
+    assert (reading.findings["change_percent"] < 0).all()
+    assert reading.findings["ml"].sum() > 600
+
+
+def test_a_raised_cerebellum_is_no_loss_of_the_cortex(simulator, norms):
+    raised = parcels(simulator, ("Cerebel", "Vermis"), "")
+    findings = norms.model.read(person(simulator, 1, loss=raised, factor=1.4), **STATED).findings
+    assert (findings["change_percent"] > 0).all() and "cerebell" in findings["region"][0]
+
+
+def test_a_whole_side_that_is_raised_leaves_the_side_in_doubt(simulator, norms):
+    on_the_left = simulator.grid.millimetres(np.argwhere(np.ones(simulator.grid.shape)))[:, 0] < 0
+    scan = person(simulator, 1, loss=on_the_left.reshape(simulator.grid.shape), factor=1.4)
+    assert norms.model.read(scan, **STATED).findings["side_in_doubt"][0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_clearly_low_region_is_left_out_of_an_abnormal_impression(simulator, norms, seed):
+    loss = 0.4 * parcels(simulator, FRONTAL, "_L") + 0.16 * parcels(simulator, "Insula", "_R")
+    scan = image_of(simulator, person(simulator, seed).get_fdata() * (1 - loss))
+    reading = norms.model.read(scan, **STATED)
+    insula = reading.regions.set_index("region").loc["insula"]
+    is_clearly_low = insula["right_t"] < -2.8 and insula["right_percent"] < -10
+    assert ("right insula" in reading.impression) == is_clearly_low

@@ -14,9 +14,10 @@ from bidsssm.core.sides import LEFT, NO_SIDE, RIGHT, side_of
 from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace, nearest_voxels
 from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.images.atlases import atlas_of
-from bidsssm.model.reading.lobes import LOBAR_REGIONS, MIDLINE, REGION_OF_PARCEL
+from bidsssm.model.reading.lobes import LOBAR_REGIONS, MIDLINE, REGION_OF_PARCEL, SUBCORTICAL_PARTS
 
 _LEAST_ML = 1
+_LEAST_PART_ML = 10
 # A region's SD is that of its whole mean, which part of it would exceed too often.
 _LEAST_SEEN = 0.8
 _SIGNS = {LEFT: -1, RIGHT: 1, NO_SIDE: 0}
@@ -58,6 +59,13 @@ class Anatomy:
         left, _ = self.pairs
         of_pairs = [f"asymmetry of {self.regions[at].name}" for at in left]
         return [*(region.key for region in self.regions), *of_pairs]
+
+    @property
+    def subcortical_parts(self) -> tuple[Bools, ...]:
+        """Each (p,). There are none unless the model has them all."""
+        names = np.array([*(region.name for region in self.regions), ""])[self.region_of]
+        parts = tuple(np.isin(names, part) for part in SUBCORTICAL_PARTS)
+        return parts if all(self.ml @ part >= _LEAST_PART_ML for part in parts) else ()
 
     def totals(self, values: Floats) -> Floats:
         """(k,) the sum over each region's columns."""

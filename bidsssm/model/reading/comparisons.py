@@ -16,9 +16,9 @@ from bidsssm.estimators.types import Floats
 from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
-from bidsssm.model.reading.anatomy import Anatomy, anatomy_of
+from bidsssm.model.reading.anatomy import Anatomy, Region, anatomy_of
 from bidsssm.model.reading.extents import Extent, extents_in, strongest_p
-from bidsssm.model.reading.findings import Finding, described
+from bidsssm.model.reading.findings import Finding, described, low_outside
 from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.schema import ModelStages
 from bidsssm.model.stages import ProfileStage
@@ -52,7 +52,20 @@ class Reading:
 
     @cached_property
     def _extents(self) -> list[Extent]:
-        return extents_in(self.statistics, self.limits)
+        extents = extents_in(self.statistics, self.limits)
+        if not (extents and self.is_equivocal):
+            return extents
+        # The places that would be significant are shown, and none is surer than the whole scan.
+        return [each.no_stronger_than(extents[0]) for each in self.unwidened()._extents]
+
+    @cached_property
+    def is_equivocal(self) -> bool:
+        """It would be abnormal, but for the widened limits."""
+        return self.is_widened and self.p >= SIGNIFICANT and self.unwidened().is_abnormal
+
+    @property
+    def also_low(self) -> list[tuple[Region, float]]:
+        return low_outside(self.statistics, self.findings)
 
     @property
     def findings(self) -> list[Finding]:

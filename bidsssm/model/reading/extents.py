@@ -46,6 +46,10 @@ class Extent(NamedTuple):
     is_side_in_doubt: bool = False
     structure: str | None = None  # the lobe or region, in a model that has no clusters
 
+    def no_stronger_than(self, other: "Extent") -> "Extent":
+        strength = min(self.candidate.strength, other.candidate.strength)
+        return self._replace(candidate=self.candidate._replace(strength=strength))
+
 
 def strongest_p(statistics: ScanStatistics, limits: ReadingLimits) -> float:
     largest = [(name, value) for name, value in statistics.largest.items() if value > 0]

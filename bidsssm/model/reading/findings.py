@@ -9,9 +9,7 @@ from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.reading.anatomy import Anatomy, Region
 from bidsssm.model.reading.extents import Extent, change_in, steady_part
-from bidsssm.model.reading.scan_statistics import (
-    ScanStatistics,
-)
+from bidsssm.model.reading.scan_statistics import ScanStatistics
 from bidsssm.model.stored_norms import ReadingLimits, Statistic
 
 _INVOLVED = 0.3  # of a region, for a finding to be named after it
@@ -19,6 +17,8 @@ _MAIN_PART = 0.25  # of a finding: a region that holds this much of it is named 
 _NAMED = 0.6  # of a finding, at least, lies in the regions that name it
 _OTHER_SIDE = 0.15  # of a finding, from which it may be on both sides
 _SYMMETRIC = 0.3  # and from which it is
+_WHOLE_SIDE = 0.8
+_CLEAR_PERCENT = 10
 
 
 class SidePart(NamedTuple):
@@ -86,9 +86,42 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         p=limits.p(extent.candidate.strength),
         asymmetry_percent=asymmetry,
         other_side_percent=other_side,
-        is_side_in_doubt=extent.is_side_in_doubt,
+        is_side_in_doubt=extent.is_side_in_doubt or _is_of_a_hemisphere(statistics, side, change),
         sides=_by_side(statistics, columns, against) if side == BOTH else {},
     )
+
+
+def _is_of_a_hemisphere(statistics: ScanStatistics, side: str, change: float) -> bool:
+    """In a scaled scan, a loss of one whole side is the same as an increase of the other."""
+    if side == BOTH or change >= 0 or statistics.deviation.norms.profile is None:
+        return False
+    anatomy = statistics.anatomy
+    on_its_side = anatomy.side == (-1 if side == LEFT else 1)
+    is_low = statistics.deviation.change < change / 2
+    return bool(anatomy.ml @ (on_its_side & is_low) >= _WHOLE_SIDE * (anatomy.ml @ on_its_side))
+
+
+def low_outside(statistics: ScanStatistics, findings: list[Finding]) -> list[tuple[Region, float]]:
+    """The regions that are clearly low but that no finding tells of, with their change."""
+    anatomy = statistics.anatomy
+    is_told = np.zeros(len(anatomy.regions), dtype=bool)
+    for finding in findings:
+        covered = anatomy.totals(anatomy.ml * finding.columns) / anatomy.region_ml
+        for at, region in enumerate(anatomy.regions):
+            is_on_its_side = finding.side == BOTH or region.side in (finding.side, NO_SIDE)
+            is_named = any(_names(place, region) for place in finding.places)
+            is_told[at] |= is_named or (is_on_its_side and covered[at] >= _INVOLVED)
+    is_low = statistics.region_t < -statistics.cluster_threshold
+    is_low &= statistics.region_change <= -_CLEAR_PERCENT
+    regions = [
+        (anatomy.regions[at], float(statistics.region_change[at]))
+        for at in np.flatnonzero(is_low & ~is_told)
+    ]
+    return sorted(regions, key=lambda each: each[1])
+
+
+def _names(place: Region, region: Region) -> bool:
+    return place.name in (region.name, region.lobe) and place.side in (region.side, BOTH)
 
 
 def _by_side(statistics: ScanStatistics, columns: Bools, against: float) -> dict[str, SidePart]:

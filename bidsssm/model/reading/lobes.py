@@ -65,4 +65,6 @@ LOBAR_REGIONS = (
 )
 # Too narrow for the two halves to be told apart in a smoothed scan.
 MIDLINE = frozenset(("vermis", "pons"))
+# What a loss of the whole cortex leaves. A disease that raises one of the two seldom raises both.
+SUBCORTICAL_PARTS = (("cerebellar hemisphere", "vermis", "pons"), ("lentiform nucleus", "thalamus"))
 REGION_OF_PARCEL = {parcel: region for region in LOBAR_REGIONS for parcel in region.parcels}

@@ -4,6 +4,7 @@ the pattern explain what is seen?"""
 import pandas as pd
 
 from bidsssm.model.stages import DifferentialDecision
+from bidsssm.model.status import is_true
 from bidsssm.report.findings_text import (
     abnormal_sentences,
     quantity_of,
@@ -77,10 +78,17 @@ def impression(results: list[PersonResult], measures: ResultTable | None) -> lis
     last = lead.sessions["session_id"].iloc[-1]
     if lead.ordered and last != lead.row["session_id"]:
         sentences[0] = f"This is of an earlier scan, and not of the latest ({last}). {sentences[0]}"
+    if lead.reading and not lead.is_abnormal:
+        sentences += _abnormal_at_other_visits(lead.sessions)
     change = change_sentence(lead.model, lead.sessions) if lead.ordered else None
     if change:
         sentences.append(change if len(results) == 1 else f"{lead.model.name}: {change}")
     return sentences
+
+
+def _abnormal_at_other_visits(sessions: pd.DataFrame) -> list[str]:
+    visits = [row["session_id"] for _, row in sessions.iterrows() if is_true(row, "abnormal")]
+    return [f"The scan was abnormal at another visit ({joined(visits)})."] if visits else []
 
 
 def _of_the_scan(results: list[PersonResult], measures: ResultTable | None) -> list[str]:
