@@ -182,6 +182,14 @@ def _place_of(label: str) -> _Place:
     return _Place(1, word, numbers)
 
 
+def days_of(session: str) -> float | None:
+    """The time that a label such as m06 states. A baseline or a screening visit is at 0."""
+    place = _place_of(_label(("", bids_id("ses", session))))
+    if place.scale == "first":
+        return 0
+    return place.value[0] if place.scale == "days" else None
+
+
 def _days_in(unit: str) -> float:
     return next(days for spellings, days in _DAYS.items() if re.fullmatch(spellings, unit))
 

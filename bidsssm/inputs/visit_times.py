@@ -26,13 +26,22 @@ _FEWEST_IN_OTHER_UNITS = 3
 
 
 def visit_times(
-    order: tuple[str, ...], column: str | None, scans: pd.DataFrame, keys: list[Key], facts: Facts
+    order: tuple[str, ...],
+    column: str | None,
+    scans: pd.DataFrame,
+    keys: list[Key],
+    facts: Facts,
+    *,
+    may_be_negative: bool = False,
 ) -> tuple[pd.Series, bool]:
     """Also gives whether they are from dates, which become years since each person's first."""
     if column is None:
         return _places_in_order(order, scans["session_id"]), False
     if not holds_dates(column, keys, facts):
-        return facts.numbers(column, keys), False
+        times = facts.numbers(column, keys, is_signed=may_be_negative)
+        if may_be_negative:
+            _check_order(column, scans, times)
+        return times, False
     times = years_of(column, keys, facts)
     times -= times.groupby(scans["person"]).transform("min")
     _check_order(column, scans, times)
@@ -71,9 +80,10 @@ def _check_order(column: str, scans: pd.DataFrame, times: pd.Series) -> None:
     """One mistyped year can halve everyone's rate. Labels that most dates defy imply no order."""
     dated = scans.loc[times.dropna().sort_values(kind="stable").index]
     odd = against_their_labels(zip(dated["participant_id"], dated["session_id"], strict=True))
-    if 0 < len(odd) < dated["participant_id"].nunique() / 4:
+    is_few = len(odd) < dated["participant_id"].nunique() / 4
+    if odd and (is_few or (times == -1).any()):  # which may be a code for a missing time
         cause = f"puts the sessions in another order than their labels do for {listing(odd)}"
-        raise refusal(f"time '{column}'", cause, "Correct the dates, or the sessions' labels.")
+        raise refusal(f"time '{column}'", cause, "Correct the times, or the sessions' labels.")
 
 
 def holds_dates(column: str, keys: list[Key], facts: Facts) -> bool:

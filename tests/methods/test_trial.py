@@ -64,12 +64,10 @@ def test_covariates_and_sites_adjust_the_level_and_the_rate(analysed):
 
 def test_the_form_of_the_times_changes_only_the_unit(analysed, study):
     measures, facts = trial(1)
-    months = analysed(measures, facts.assign(month=12 * facts["years"] + 1), time="month", **ARMS)
+    months = analysed(measures, facts.assign(month=12 * facts["years"]), time="month", **ARMS)
     expected = effect(study).to_numpy() / [[12, 12, 12, 1], [1, 1, 1, 1]]
     assert effect(months).to_numpy() == pytest.approx(expected, rel=1e-4)
     assert "a month" in repr(months)
-    ages = analysed(measures, facts.assign(years=facts["age"] + facts["years"]), **ARMS)
-    assert effect(ages).to_numpy() == pytest.approx(effect(study).to_numpy(), rel=1e-4)
     days = facts["participant_id"].str[4:].astype(int) * 9 + (facts["years"] * 365.25).round()
     dates = (pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")).dt.strftime("%Y-%m-%d")
     dated = analysed(measures, facts.assign(scan_date=dates), time="scan_date", **ARMS)
@@ -239,11 +237,34 @@ def test_visits_count_from_the_start_where_only_some_people_were_screened(analys
     assert list(map(float, visits)) == pytest.approx([0, 1, 2], abs=0.05)
 
 
-def test_scans_that_begin_a_year_after_randomisation_keep_their_times(analysed):
+@pytest.mark.parametrize("origin", [0, 2020, "age"])
+def test_times_that_do_not_begin_at_zero_give_each_arm_its_own_baseline(analysed, origin):
     measures, facts = trial(1, years=(1, 1.5, 2))
-    named = facts.rename(columns={"years": "years_since_randomisation"})
-    derived = analysed(measures, named, time="years_since_randomisation", **ARMS)
-    frame = facts.assign(z=derived.scores["z"], on=facts["years"] * (facts["arm"] == "drug"))
-    oracle = mixed_model("z ~ years + on", frame)
+    shifted = facts.assign(years=facts["years"] + facts.get(origin, origin))
+    derived = analysed(measures, shifted, **ARMS)
+    frame = facts.assign(z=derived.scores["z"], treated=(facts["arm"] == "drug") * 1)
+    oracle = mixed_model("z ~ years * treated", frame)
     estimate = effect(derived).loc["slope_difference", "estimate"]
-    assert estimate == pytest.approx(oracle.params["on"], abs=1e-3)
+    assert estimate == pytest.approx(oracle.params["years:treated"], abs=1e-3)
+    assert "allowed to differ" in repr(derived) and not derived.warnings[1:]
+
+
+def test_labels_that_state_their_times_are_not_taken_as_evenly_spaced(analysed):
+    measures, facts = trial(1)
+    months = facts["session_id"].map({"ses-0": 0, "ses-1": 6, "ses-2": 12, "ses-3": 24})
+    timed = analysed(measures, facts.assign(years=months / 12), **ARMS)
+    labelled = facts.assign(session_id=months.map("m{:02}".format).replace("m00", "bl"))
+    ordered = analysed(measures, labelled, time=None, order=["bl", "m06", "m12", "m24"], **ARMS)
+    assert effect(ordered).to_numpy() == pytest.approx(effect(timed).to_numpy(), rel=1e-4)
+    with pytest.raises(InputError, match="evenly spaced"):
+        analysed(measures, facts.assign(session_id=months), time=None, order=[0, 6, 12, 24], **ARMS)
+
+
+def test_a_screening_visit_at_minus_one_is_no_code_for_a_missing_time(analysed):
+    measures, facts = trial(1, missed=0)
+    month = facts["session_id"].map({"ses-0": -1, "ses-1": 0, "ses-2": 12, "ses-3": 24})
+    derived = analysed(measures, facts.assign(month=month), time="month", **ARMS)
+    assert "act from ses-1 on" in repr(derived)
+    month[3] = -1
+    with pytest.raises(InputError, match="another order"):
+        analysed(measures, facts.assign(month=month), time="month", **ARMS)

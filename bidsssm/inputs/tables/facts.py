@@ -198,7 +198,7 @@ class Facts:
         cells = self.gather(column, keys, lambda table, _: table.text(column).tolist())
         return pd.Series(cells, dtype=object, name=column)
 
-    def numbers(self, column: str, keys: Sequence[Key]) -> pd.Series:
+    def numbers(self, column: str, keys: Sequence[Key], *, is_signed: bool = False) -> pd.Series:
         if header_key(column) in _KEY_COLUMNS:
             remedy = "Choose a column of measurements."
             raise refusal(column, "holds identifiers, not numbers", remedy, ExitCode.USAGE)
@@ -206,7 +206,11 @@ class Facts:
         # A sessions table is too short to show by itself which values are far from the rest.
         pooled = (value for table in tables for value in table.legible(column))
         peers = list(pooled) if len(tables) > 1 else []
-        cells = self.gather(column, keys, lambda table, rows: table.numbers(column, rows, peers))
+        cells = self.gather(
+            column,
+            keys,
+            lambda table, rows: table.numbers(column, rows, peers, is_signed=is_signed),
+        )
         return pd.Series(np.array(cells, dtype=float), name=column, copy=False)
 
     def valid_range(self, column: str) -> Range | None:

@@ -23,7 +23,7 @@ from bidsssm.inputs.tables import numerals
 from bidsssm.inputs.tables.layout import Layout, header_key, read_layout
 from bidsssm.inputs.tables.numerals import CODES, readings, suspect_codes
 
-_MEANS_MISSING = re.compile(
+MEANS_MISSING = re.compile(
     r"\W*(n/?a|missing( data| value)?|unknown|refused|do(n't| not) know|no (data|answer)"
     r"|not (available|applicable|asked|assessed|collected|done|known|measured|recorded))\W*",
     re.IGNORECASE,
@@ -64,7 +64,7 @@ def column_notes(sidecar: dict[str, Any], column: str) -> ColumnNotes:
         level: str(_mapping(meaning).get("Description", meaning))
         for level, meaning in levels.items()
     }
-    missing = {level for level, meaning in meanings.items() if _MEANS_MISSING.fullmatch(meaning)}
+    missing = {level for level, meaning in meanings.items() if MEANS_MISSING.fullmatch(meaning)}
     low = entry.get("Minimum")
     high = entry.get("Maximum")
     return ColumnNotes(
@@ -152,7 +152,12 @@ class Table:
         return pd.Series(texts, dtype=object, name=column)
 
     def numbers(
-        self, column: str, rows: Iterable[int] | None = None, peers: Sequence[float] = ()
+        self,
+        column: str,
+        rows: Iterable[int] | None = None,
+        peers: Sequence[float] = (),
+        *,
+        is_signed: bool = False,
     ) -> list[float]:
         """Only `rows` are checked; `peers` are the same measure in all tables, this one
         included."""
@@ -163,7 +168,7 @@ class Table:
             self._check_legible(column, [row for row in rows if math.isnan(values[row])])
         if notes.missing_codes:
             values = [math.nan if value in notes.missing_codes else value for value in values]
-        codes = self._codes(column, peers or values)
+        codes = self._codes(column, peers or values, is_signed=is_signed)
         coded = [row for row in rows if values[row] in codes] if codes else []
         if coded:
             code = f"{values[coded[0]]:.15g}"
@@ -187,13 +192,13 @@ class Table:
             remedy = "Write 1234 or 1.2340, with no thousands separator, or save it as .xlsx."
             raise self._refusal(column, unread, fault, remedy)
 
-    def _codes(self, column: str, values: Sequence[float]) -> set[float]:
+    def _codes(self, column: str, values: Sequence[float], *, is_signed: bool) -> set[float]:
         notes = self.notes(column)
         values = [value for value in values if value not in notes.missing_codes]
         if CODES.isdisjoint(values):
             return set()
-        signed = not _WORDS_FOR_A_CHANGE.isdisjoint(words_of(column)) or self._is_signed
-        codes = suspect_codes(values, may_be_signed=signed)
+        is_a_change = not _WORDS_FOR_A_CHANGE.isdisjoint(words_of(column))
+        codes = suspect_codes(values, may_be_signed=is_signed or is_a_change or self._is_signed)
         if scale := self.valid_range(column):
             low, high = scale
             codes |= {code for code in CODES.intersection(values) if not low <= code <= high}

@@ -38,7 +38,9 @@ def apply_locked(
 
     try:
         endpoints = {name: progression(locked.z)}
-        rates = _compared(Course.of(cohort, locked.z, is_patient), endpoints[name].patients)
+        rates = endpoints[name].patients
+        if _share_a_baseline(cohort, rates):
+            rates = rates_of(Course.of(cohort, locked.z, is_patient))
     except CannotFitError as error:
         remedy = "Check the visits, who is left out, the covariates and `site_column`."
         raise refusal(f"analyses.{context.name}", f"cannot be fitted: {error}", remedy) from None
@@ -62,8 +64,8 @@ def _with_scores_of_one_kind(cohort: Cohort, locked: LockedScores) -> Cohort:
     return leaving_out(cohort, rows, reason("shaped_it", name=locked.model.name))
 
 
-def _compared(course: Course, apart: Rates) -> Rates:
-    """Randomised arms have one baseline. Groups that plainly do not each keep their own."""
-    if not apart.has_arms or apart.difference_at_baseline.p < _NOT_BY_CHANCE:
-        return apart
-    return rates_of(course)
+def _share_a_baseline(cohort: Cohort, apart: Rates) -> bool:
+    """Randomised arms do, but only at the start: a later first scan may show the treatment."""
+    if not apart.has_arms or not cohort.scans["knows_the_start"].all():
+        return False
+    return apart.difference_at_baseline.p >= _NOT_BY_CHANCE

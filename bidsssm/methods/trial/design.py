@@ -1,22 +1,22 @@
 """Who is in which arm of a trial, and when each of their visits was."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import NO_GROUP, scan_names
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.reasons import Reason, reason
-from bidsssm.core.words import words_of
+from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.inputs.designs import Roster, groups_of, ungrouped_scans, with_roles, without_a_group
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, has_label
-from bidsssm.inputs.timeline import Timeline
+from bidsssm.inputs.timeline import Timeline, days_of
 from bidsssm.inputs.visit_times import interval_notes, starts_late, unit_of, visit_times
 from bidsssm.methods.trial.settings import TrialSettings
 
 _NEAR_THE_START = 0.25  # of the usual length of a follow-up
-_SINCE = {"since", "from", "after", "post", "on"}
-_THE_START = {"randomisation", "randomization", "treatment", "drug"}
 
 
 def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Timeline) -> Roster:
@@ -24,15 +24,21 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     scans = _with_arms(settings, ungrouped_scans(settings, keys, facts), keys, facts)
     _check_selection(settings, scans, keys, facts)
     person = scans["person"]
-    times, are_dates = visit_times(settings.order, settings.time, scans, keys, facts)
+    times, are_dates = visit_times(
+        settings.order, settings.time, scans, keys, facts, may_be_negative=True
+    )
+    years = _years_of_labels(settings.order) if settings.order else None
+    if years:
+        times = times.map(dict(enumerate(years)))
     is_in = scans["eligible"] & (scans["label"] != NO_GROUP)
     is_repeated = times.notna() & pd.concat([person, times], axis=1).duplicated()
     is_timed = times.notna() & ~is_repeated
     _check_visits(settings, person[is_in & is_timed])
     times = times.where(is_in & is_timed)
     is_relative = False
-    if are_dates or not _counts_from_the_start(settings.time or ""):
-        times, is_relative = _since_the_start(times, person)
+    knows_the_start = _counts_from_the_start(times, person)
+    if not knows_the_start:
+        times, is_relative = _since_the_first_visit(times, person)
     in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
     is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
     is_late &= is_relative or are_dates  # their clock would start at the wrong visit
@@ -46,9 +52,11 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     for why, applies in whys.items():
         left_out |= dict.fromkeys(scan_names(scans[is_in & applies]), why)
     visit = times.where(counted).groupby(person).rank().fillna(1).astype(int) - 1
-    scans = with_roles(scans.assign(value=times, visit=visit), counted.to_numpy())
+    scans = with_roles(
+        scans.assign(value=times, visit=visit, knows_the_start=knows_the_start), counted.to_numpy()
+    )
     if settings.time is None:
-        return Roster(scans, left_out, time_unit="visits")
+        return Roster(scans, left_out, time_unit="years" if years else "visits")
     notes = interval_notes(settings.time, scans, are_dates=are_dates)
     unit = "years" if are_dates else unit_of(settings.time, facts)
     return Roster(scans, left_out, notes, are_dates, unit)
@@ -104,22 +112,40 @@ def _check_visits(settings: TrialSettings, people: pd.Series) -> None:
         raise refusal("A trial", cause, remedy)
 
 
-def _counts_from_the_start(column: str) -> bool:
-    """Only its name tells 1, 2 and 3 years of treatment from the numbers of three visits."""
-    words = set(words_of(column))
-    return bool(words & _SINCE and words & _THE_START)
+def _years_of_labels(order: tuple[str, ...]) -> list[float] | None:
+    """Labels such as m06 and m24 state their times. Others are taken to be evenly spaced."""
+    days = [days_of(label) for label in order]
+    stated = [each for each in days if each is not None]
+    if len(stated) == len(order) and all(np.diff(stated) > 0):
+        return [each / DAYS_A_YEAR for each in stated]
+    numbers = [re.search(r"\d+", label) for label in order]
+    steps = np.diff([int(number[0]) for number in numbers if number])
+    if len(order) > 2 and (any(stated) or len(set(steps)) > 1):
+        cause = f"takes visits to be evenly spaced, and {listing(order)} may not be"
+        remedy = "Give each visit's time or date in a column, and name that in `time`."
+        raise refusal("`order`", cause, remedy, ExitCode.USAGE)
+    return None
 
 
-def _since_the_start(times: pd.Series, person: pd.Series) -> tuple[pd.Series, bool]:
-    """Also gives whether they had to be counted from each person's first scan, as ages must be."""
+def _counts_from_the_start(times: pd.Series, person: pd.Series) -> bool:
+    """Whether most people's first scan is at about 0, or is a screening visit before it."""
     by_person = times.groupby(person)
     first = by_person.min().dropna()
     lengths = by_person.max().dropna() - first
+    if first.median() <= 0:
+        return bool(by_person.max().median() > 0)
+    is_near = first.median() <= _NEAR_THE_START * lengths[lengths > 0].median()
+    return bool(is_near and _usual_first(first) is None)
+
+
+def _usual_first(first: pd.Series) -> float | None:
     usual = first.mode().iloc[0]
-    if first.median() <= 0 < by_person.max().median():  # a screening visit lies before the start
-        return times, False
-    if (first == usual).mean() >= 0.5:
-        return times - usual, False
-    if first.abs().median() <= _NEAR_THE_START * lengths[lengths > 0].median():
-        return times, False
-    return times - by_person.transform("min"), True
+    return float(usual) if (first == usual).mean() >= 0.5 else None
+
+
+def _since_the_first_visit(times: pd.Series, person: pd.Series) -> tuple[pd.Series, bool]:
+    """Also gives whether they had to be counted from each person's first scan, as ages must be."""
+    usual = _usual_first(times.groupby(person).min().dropna())
+    if usual is None:
+        return times - times.groupby(person).transform("min"), True
+    return times - usual, False

@@ -87,11 +87,20 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         **{end: frame[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
     )
     table = ResultTable("effect", "Effect of the treatment", description, frame, display=display)
-    if has_uneven_screening(result.cohort.scans[result.cohort.deriving]):
+    if not _knows_the_start(result.cohort):
+        summary.append(
+            "The times do not begin at 0, so they count from the first visit, at which the arms "
+            "were allowed to differ."
+        )
+    elif has_uneven_screening(result.cohort.scans[result.cohort.deriving]):
         summary.append("The treatment is taken to act from time 0 on.")
     elif start := _starting_session(result.cohort):
         summary.append(f"The treatment is taken to act from {start} on.")
     return ReportPart(summary) + section_of("Effect", [table], is_main=True)
+
+
+def _knows_the_start(cohort: Cohort) -> bool:
+    return bool(cohort.scans["knows_the_start"].all())
 
 
 def _starting_session(cohort: Cohort) -> str | None:
@@ -170,7 +179,7 @@ def _rates_table(result: TrialResult, per: str) -> ResultTable:
 def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     unit = result.cohort.time_unit
     schedule = f"visits at {joined(f'{time:g}' for time in result.visits)} {unit}".strip()
-    if settings.order:
+    if unit == "visits":
         schedule = f"{len(result.visits)} visits like these"
     firsts = result.sizes.drop_duplicates("endpoint")
     needs = [_need(row, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())]
@@ -205,7 +214,7 @@ def _warnings(result: TrialResult) -> list[str]:
     cohort = result.cohort
     rates = result.rates
     warnings = []
-    if rates.has_arms and not rates.shares_baseline:
+    if rates.has_arms and not rates.shares_baseline and _knows_the_start(cohort):
         warnings.append(
             f"The groups differ at the start by {_text(rates.difference_at_baseline)} in z, which "
             "randomised arms would not. Each was given its own baseline, and the difference "
