@@ -164,6 +164,9 @@ def with_events(facts, count):
         (lambda f: with_events(f, 4), {}, "too few events: 4"),
         (lambda f: with_events(f, 12), {"covariates": ["age", "sex"]}, "3 terms, which need 15"),
         (lambda f: f.assign(months="2020-03-01"), {}, "one date gives no duration"),
+        (lambda f: f.assign(months=2015 + f["months"] // 12), {}, "calendar years"),
+        (lambda f: f.assign(age_at_end=f["age"] + 2), {"time": "age_at_end"}, "hold ages"),
+        (lambda f: f.assign(months=f["months"] // 12), {}, "is 0 for"),
         (lambda f: f, {"horizon": 730}, "must lie between .* months"),
         (
             lambda f: f.assign(sex=np.where(f["dementia"], "F", f["sex"])),
@@ -303,3 +306,11 @@ def test_the_hazard_ratios_of_an_adjusted_pattern_say_which_z_they_are_of():
     alone = derived.tables["unadjusted"]["hazard_ratio"][0]
     assert np.log(alone) == pytest.approx(oracle.fit().params[0])
     assert "z_adjusted" in repr(derived)
+
+
+def test_an_unknown_outcome_is_left_out_and_not_taken_for_none(locked):
+    measures, facts = followed(1)
+    status = facts["dementia"].map({1: "AD", 0: "MCI"}).mask(facts.index < 6, "Unknown")
+    keys = KEYS | {"event_label": "AD"}
+    derived = bidsssm.derive(measures, facts.assign(dementia=status), model=locked, **keys)
+    assert len(derived.tables["leftout"]) == 6

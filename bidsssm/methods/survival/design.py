@@ -16,6 +16,8 @@ from bidsssm.methods.survival.event_columns import events_of, times_of
 from bidsssm.methods.survival.hazards import check_events
 from bidsssm.methods.survival.settings import SurvivalSettings
 
+_FEW_EVENTS = 0.1
+
 
 def by_follow_up(
     settings: SurvivalSettings, keys: list[Key], facts: Facts, timeline: Timeline
@@ -29,6 +31,7 @@ def by_follow_up(
     times, unit = times_of(settings, keys, facts, chosen)
     events = events_of(settings, keys, facts, chosen)
     _check_empty_cells(settings, times[chosen], events[chosen])
+    _check_early_events(settings, times[chosen & (events == 1)])
     _check_later_events(settings, scans["person"], events, chosen)
     # A time that is the same in all of a person's rows counts from their first visit.
     is_of_each_scan = (times.groupby(scans["person"]).nunique() > 1).any()
@@ -54,6 +57,14 @@ def by_follow_up(
             listed = listing((f"{value} ({count})" for value, count in others.items()), 10)
             notes.append(f"These values of {settings.event} count as no event: {listed}.")
     return Roster(scans, left_out, notes, time_unit=unit)
+
+
+def _check_early_events(settings: SurvivalSettings, times: pd.Series) -> None:
+    """A time of 0 is left out, and to leave out many early events would lower every risk."""
+    if (times == 0).mean() > _FEW_EVENTS:
+        cause = f"is 0 for {(times == 0).sum()} of the {len(times)} people who had the event"
+        remedy = "Give finer times, or `exclude` those who had the event by the time of their scan."
+        raise refusal(f"time '{settings.time[-1]}'", cause, remedy)
 
 
 def _check_later_events(

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.core.words import words_of
 from bidsssm.estimators.types import Bools
 from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, has_label
-from bidsssm.inputs.tables.table import label_key
+from bidsssm.inputs.tables.table import MEANS_MISSING, label_key
 from bidsssm.inputs.visit_times import holds_dates, unit_of, years_of
 from bidsssm.methods.survival.settings import SurvivalSettings
 
@@ -27,6 +28,7 @@ def events_of(settings: SurvivalSettings, keys: list[Key], facts: Facts, among: 
     column = settings.event
     facts.check_matches(column, keys)
     cells = facts.text(column, keys)
+    cells = cells.mask(cells.map(MEANS_MISSING.fullmatch, "ignore").notna())
     written = sorted(set(cells[among].dropna()))
     where = f"event '{column}'"
     if settings.event_label:
@@ -64,6 +66,7 @@ def times_of(
         raise refusal(where, "holds dates, and one date gives no duration", remedy, ExitCode.USAGE)
     else:
         times = facts.numbers(first, keys)
+        _check_durations(first, times[among].dropna())
         cause = "is negative, so the follow-up ended before the scan"
     if early := [keys[row][0] for row in np.flatnonzero(among & (times < 0))]:
         remedy = "Correct the table, or `exclude` those who had the event before their scan."
@@ -71,6 +74,16 @@ def times_of(
             remedy = "In `time`, name the date of the scan first."
         raise refusal(where, f"{cause}, for {listing(dict.fromkeys(early))}", remedy)
     return times, "years" if end else unit_of(first, facts)
+
+
+def _check_durations(column: str, times: pd.Series) -> None:
+    """An age or a year at the event would make the oldest, or the last recruited, seem safest."""
+    is_an_age = "age" in words_of(column)
+    are_years = len(times) > 0 and times.between(1950, 2100).all()
+    if is_an_age or are_years:
+        cause = f"seems to hold {'ages' if is_an_age else 'calendar years'}, and no durations"
+        remedy = "Give the time from the scan to the event or the last follow-up, or two dates."
+        raise refusal(f"time '{column}'", cause, remedy, ExitCode.USAGE)
 
 
 def _has_dates(column: str, keys: list[Key], facts: Facts) -> bool:
