@@ -150,6 +150,10 @@ def abnormal_sentences(reading: Reading, quantity: str) -> list[str]:
         sentences[-1] += f" The table of findings has {further} more."
     sentences[0] += f" {_among_controls(strongest, reading.limits)}"
     sentences += _also_equivocal(reading, quantity)
+    sentences += [
+        f"{capitalised(_change_text(focus, quantity))}, short of significance."
+        for focus in reading.other_foci[:_MOST_WORDED]
+    ]
     sentences += _also_low(reading, quantity)
     return sentences + _how_relative(reading, quantity)
 

@@ -477,3 +477,36 @@ def test_no_clearly_low_region_is_left_out_of_an_abnormal_impression(simulator, 
     insula = reading.regions.set_index("region").loc["insula"]
     is_clearly_low = insula["right_t"] < -2.8 and insula["right_percent"] < -10
     assert ("right insula" in reading.impression) == is_clearly_low
+
+
+@pytest.fixture(scope="module")
+def real_pattern(real_data):
+    keys = {"group_column": "diagnosis", "case": "AD", "control": "nAD", "covariates": "age"}
+    keys |= {"derive_on": {"cohort": "derivation"}, "permutations": 0, "bootstraps": 0}
+    return bidsssm.derive(real_data / "fdg-ad", **keys).model
+
+
+def real_scan(real_data, number):
+    (path,) = (real_data / "fdg-ad" / f"sub-{number:03}").rglob("*_pet.nii*")
+    return nib.load(path)
+
+
+REAL = {"space": "IXI549Space", "tracer": "FDG", "facts": {"age": 75}}
+
+
+@pytest.mark.slow
+def test_a_hot_focus_is_named_beside_a_loss_on_the_other_side(real_data, real_pattern):
+    scan = real_scan(real_data, 71)
+    places = nib.affines.apply_affine(scan.affine, np.moveaxis(np.indices(scan.shape[:3]), 0, -1))
+    sphere = np.linalg.norm(places - (42, 30, 20), axis=-1) < 12
+    hot = ndimage.gaussian_filter(sphere * 0.7, 3.4 / np.array(scan.header.get_zooms()[:3]))
+    image = nib.Nifti1Image(np.float32(scan.get_fdata().squeeze() * (1 + hot)), scan.affine)
+    assert "increased in the right" in real_pattern.read(image, **REAL).impression
+
+
+@pytest.mark.slow
+def test_a_regions_asymmetry_is_the_same_in_the_sentence_and_the_table(real_data, real_pattern):
+    reading = real_pattern.read(real_scan(real_data, 89), **REAL)
+    percent = re.search(r"medial occipital \w+ is (\d+)% lower", reading.impression)[1]
+    regions = reading.regions[reading.regions["region"].str.startswith("medial occipital")]
+    assert int(percent) == pytest.approx(abs(regions["asymmetry_percent"].item()), abs=1.3)

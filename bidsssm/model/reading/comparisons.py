@@ -17,7 +17,7 @@ from bidsssm.model.covariates import covariate_matrix, strange_covariates
 from bidsssm.model.deviation import Deviation, covariate_marks, deviation_of
 from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.reading.anatomy import Anatomy, Region, anatomy_of
-from bidsssm.model.reading.extents import Extent, extents_in, strongest_p
+from bidsssm.model.reading.extents import Extent, extents_in, foci_outside, strongest_p
 from bidsssm.model.reading.findings import Finding, described, low_outside
 from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.schema import ModelStages
@@ -63,9 +63,15 @@ class Reading:
         """It would be abnormal, but for the widened limits."""
         return self.is_widened and self.p >= SIGNIFICANT and self.unwidened().is_abnormal
 
+    @cached_property
+    def other_foci(self) -> list[Finding]:
+        foci = foci_outside(self.statistics, self.limits, self._extents)
+        return [described(self.statistics, focus, self.limits) for focus in foci]
+
     @property
     def also_low(self) -> list[tuple[Region, float]]:
-        return low_outside(self.statistics, self.findings)
+        low_foci = [focus for focus in self.other_foci if focus.change_percent < 0]
+        return low_outside(self.statistics, self.findings + low_foci)
 
     @property
     def findings(self) -> list[Finding]:

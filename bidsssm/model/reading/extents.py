@@ -23,6 +23,8 @@ _SAME_PLACE = 0.2  # of a region: a cluster that holds this much of it is the sa
 _LEAST_LEFT_T = 1
 _CONTOUR = 0.4  # of the deepest change in a cluster, as PET lesions are commonly outlined
 _LEAST_FOCAL_PERCENT = 25
+_LEAST_FOCAL_ML = 2
+_PLAIN_PEAK = 4.5  # as a normal score
 _FOCAL_RATIO = 2.5  # of the deepest change in a region to its mean one
 _IN_THE_FOCUS = 0.6  # of a region's change
 _SUSPECT_T = 1  # of the higher side of an asymmetry
@@ -67,6 +69,27 @@ def extents_in(statistics: ScanStatistics, limits: ReadingLimits) -> list[Extent
         if not _is_accounted_for(statistics, extent, extents):
             extents = _merged(extents, extent, pools=bool(significant))
     return extents if significant else extents[:_MOST_DESCRIBED]
+
+
+def foci_outside(
+    statistics: ScanStatistics, limits: ReadingLimits, extents: list[Extent]
+) -> list[Extent]:
+    """The clusters that are plain to see, but too small to be significant by themselves."""
+    foci = []
+    for statistic in (Statistic.HIGH_PEAK, Statistic.LOW_PEAK) if statistics.clusters else ():
+        direction = CLUSTERS[statistic]
+        peaks = statistics.values[statistic]
+        for number in np.flatnonzero(peaks > _PLAIN_PEAK).tolist():
+            strength = strength_of(statistic, peaks[number], limits.usual)
+            focus = _extent(statistics, _Candidate(strength, statistic, number))
+            is_told = any(
+                each.direction == direction and (each.columns & focus.columns).any()
+                for each in extents
+            )
+            is_deep = direction * change_in(statistics, focus.columns, 1) >= _LEAST_FOCAL_PERCENT
+            if is_deep and not is_told and statistics.anatomy.ml @ focus.columns >= _LEAST_FOCAL_ML:
+                foci.append(focus)
+    return sorted(foci, key=lambda focus: focus.candidate, reverse=True)
 
 
 def _candidates(statistics: ScanStatistics, limits: ReadingLimits) -> Iterator[_Candidate]:

@@ -60,7 +60,7 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
     against = statistics.rest_ratio if is_of_reference else 1
     t = np.where(columns, np.nan_to_num(statistics.t_towards[extent.direction]), -np.inf)
     side, places = _located(anatomy, columns, np.where(columns, t.clip(0.1), 0) * anatomy.ml)
-    opposite = anatomy.mirrored(columns) & ~np.isnan(deviation.change) & (side != BOTH)
+    opposite = _opposite(statistics, columns) & ~np.isnan(deviation.change) & (side != BOTH)
     is_opposite_seen = anatomy.ml @ opposite >= ml.sum() / 2
     change = change_in(statistics, columns, against)
     steady = deviation.change[steady_part(statistics, columns)]
@@ -89,6 +89,19 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         is_side_in_doubt=extent.is_side_in_doubt or _is_of_a_hemisphere(statistics, side, change),
         sides=_by_side(statistics, columns, against) if side == BOTH else {},
     )
+
+
+def _opposite(statistics: ScanStatistics, columns: Bools) -> Bools:
+    """A whole region has its twin. Its mirror image would overlap it near the midline."""
+    anatomy = statistics.anatomy
+    region = anatomy.region_of[columns.argmax()]
+    is_whole = np.array_equal(
+        columns, (anatomy.region_of == region) & ~np.isnan(statistics.deviation.t)
+    )
+    twins = anatomy.pairs[::-1][anatomy.pairs == region]
+    if is_whole and len(twins):
+        return np.asarray(anatomy.region_of == twins[0])
+    return anatomy.mirrored(columns)
 
 
 def _is_of_a_hemisphere(statistics: ScanStatistics, side: str, change: float) -> bool:
