@@ -314,3 +314,12 @@ def test_an_unknown_outcome_is_left_out_and_not_taken_for_none(locked):
     keys = KEYS | {"event_label": "AD"}
     derived = bidsssm.derive(measures, facts.assign(dementia=status), model=locked, **keys)
     assert len(derived.tables["leftout"]) == 6
+
+
+def test_another_column_of_the_follow_up_is_no_measure():
+    measures, facts = followed(1)
+    sheet = pd.concat([measures, facts[["months", "dementia"]]], axis=1)
+    sheet["followup_years"] = facts["months"] / 12 + 0.37
+    derived = bidsssm.derive(sheet, **KEYS, permutations=0, bootstraps=0)
+    assert list(derived.weights.index) == list(measures.columns)
+    assert "followup_years" in " ".join(derived.warnings)

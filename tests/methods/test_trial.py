@@ -268,3 +268,14 @@ def test_a_screening_visit_at_minus_one_is_no_code_for_a_missing_time(analysed):
     month[3] = -1
     with pytest.raises(InputError, match="another order"):
         analysed(measures, facts.assign(month=month), time="month", **ARMS)
+
+
+@pytest.mark.parametrize("keys", [{}, {"group_column": "diagnosis", "healthy": "HC"}])
+def test_several_diagnoses_are_not_pooled_unasked_to_size_a_trial(analysed, keys):
+    measures, facts = trial(1)
+    number = facts["participant_id"].str[4:].astype(int)
+    facts["diagnosis"] = np.array(["HC", "PD", "SWEDD"])[number % 3]
+    with pytest.raises(InputError, match=r"several groups.*SWEDD \(16\)"):
+        analysed(measures, facts, **keys)
+    pooled = analysed(measures, facts, derive_on={"diagnosis": ["PD", "SWEDD"]})
+    assert pooled.tables["included"]["people"].sum() == 33

@@ -32,6 +32,11 @@ _WORDS_FOR_A_PERSONS_FACT = {
     *("weight", "height", "bmi", "dose", "education", "duration", "updrs"),
     *("icv", "tiv", "etiv"),
 }
+_WORDS_FOR_A_FOLLOW_UP = {
+    *("time", "follow", "followup", "fu", "days", "weeks", "months", "years", "visit", "visits"),
+    *("event", "status", "outcome", "censored", "survival", "death", "died", "dead", "alive"),
+    *("conversion", "converted", "converter", "progression", "progressed", "last", "final", "end"),
+}
 _FROM_PANDAS = re.compile(r"index|(level|unnamed)\d+")  # an index that has become a column
 
 
@@ -43,6 +48,7 @@ class OtherRoles:
     group_columns: frozenset[str] = frozenset()  # likewise
     measured_columns: frozenset[str] = frozenset()  # those that a classifier could well use
     is_a_profile: bool = False  # of one quantity, to which an age cannot belong
+    has_follow_up: bool = False  # which the measures are to predict
 
     @classmethod
     def of(cls, analyses: Iterable[AnalysisSettings]) -> Self:
@@ -57,6 +63,7 @@ class OtherRoles:
                 for column in settings.columns_of(Role.COVARIATE, Role.CLINICAL)
             ),
             is_a_profile=any(settings.reads_a_table_as_a_profile for settings in analyses),
+            has_follow_up=any(role is Role.TIME for _, role in roles),
         )
 
     def check_named(self, where: str, columns: Sequence[str]) -> None:
@@ -81,6 +88,13 @@ class OtherRoles:
                 f"{listing(serial)}."
             )
         columns = [name for name in columns if name not in serial]
+        later = [name for name in columns if _WORDS_FOR_A_FOLLOW_UP.intersection(words_of(name))]
+        if self.has_follow_up and later:
+            notes.append(
+                "These columns seem to be of the follow-up, and are left out unless `columns` "
+                f"names them: {listing(later)}."
+            )
+            columns = [name for name in columns if name not in later]
         if self.is_a_profile and (personal := _no_regions(keyed, columns)):
             notes.append(
                 "These columns are no regions, and are left out unless `columns` names them: "

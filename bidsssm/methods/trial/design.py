@@ -12,11 +12,13 @@ from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.inputs.designs import Roster, groups_of, ungrouped_scans, with_roles, without_a_group
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, has_label
+from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline, days_of
 from bidsssm.inputs.visit_times import interval_notes, starts_late, unit_of, visit_times
 from bidsssm.methods.trial.settings import TrialSettings
 
 _NEAR_THE_START = 0.25  # of the usual length of a follow-up
+_GROUP_HEADERS = ("diagnosis", "dx", "group")
 
 
 def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Timeline) -> Roster:
@@ -31,6 +33,8 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     if years:
         times = times.map(dict(enumerate(years)))
     is_in = scans["eligible"] & (scans["label"] != NO_GROUP)
+    if not settings.control:
+        _check_one_diagnosis(settings, scans[is_in & (scans["label"] == 0)], keys, facts)
     is_repeated = times.notna() & pd.concat([person, times], axis=1).duplicated()
     is_timed = times.notna() & ~is_repeated
     _check_visits(settings, person[is_in & is_timed])
@@ -99,6 +103,21 @@ def _check_selection(
                 "at the start. Leave out single scans with `exclude`."
             )
             raise refusal(f"`derive_on` column '{column}'", cause, remedy, ExitCode.USAGE)
+
+
+def _check_one_diagnosis(
+    settings: TrialSettings, patients: pd.DataFrame, keys: list[Key], facts: Facts
+) -> None:
+    """People who do not progress would make a trial of the patients look several times too big."""
+    first_visits = patients.drop_duplicates("person").index
+    chosen_by = set(map(header_key, settings.derive_on))
+    for column in filter(facts.holds, [settings.group_column or "", *_GROUP_HEADERS]):
+        counts = facts.text(column, keys)[first_visits].value_counts()
+        if len(counts) > 1 and header_key(column) not in chosen_by:
+            labels = listing(f"{label} ({count})" for label, count in counts.items())
+            cause = f"would take people of several groups for its patients: {labels}"
+            remedy = f"Name the patients' labels of '{column}' in `control`, or in `derive_on`."
+            raise refusal("A trial", cause, remedy, ExitCode.USAGE)
 
 
 def _check_visits(settings: TrialSettings, people: pd.Series) -> None:
