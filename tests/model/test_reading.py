@@ -507,6 +507,6 @@ def test_a_hot_focus_is_named_beside_a_loss_on_the_other_side(real_data, real_pa
 @pytest.mark.slow
 def test_a_regions_asymmetry_is_the_same_in_the_sentence_and_the_table(real_data, real_pattern):
     reading = real_pattern.read(real_scan(real_data, 89), **REAL)
-    percent = re.search(r"medial occipital \w+ is (\d+)% lower", reading.impression)[1]
+    percent = re.search(r"medial occipital \w+ is (\d+)% higher", reading.impression)[1]
     regions = reading.regions[reading.regions["region"].str.startswith("medial occipital")]
     assert int(percent) == pytest.approx(abs(regions["asymmetry_percent"].item()), abs=1.3)

@@ -35,6 +35,13 @@ class UnsolvedGraphError(NotConvergedError):
     """The graph that a pattern rests on could not be found."""
 
 
+class GraphChoice(NamedTuple):
+    """Which of a covariance's graphs is taken. A `sparsity` overrules the usual penalties."""
+
+    sparsity: float | None = None
+    partition_penalty: float = PARTITION_PENALTY
+
+
 @dataclass(frozen=True)
 class Decomposition:
     """One group's covariance and its k principal components, largest first."""
