@@ -16,6 +16,7 @@ from bidsssm.api.given_scans import (
     check_only_of_images,
     dataset_at,
     in_callers_order,
+    is_a_dataset,
     scans_in,
     stated_of,
 )
@@ -192,6 +193,9 @@ def derive(
     """
     default_method = METHOD_FOR_A_NUMBER if "outcome" in settings else METHOD_FOR_GROUPS
     settings |= {"method": method or default_method, "seed": seed}
+    if orientation and "weights" in settings:  # then it is of that pattern's files too
+        settings["orientation"] = orientation
+        orientation = None if is_a_dataset(images) else orientation
     stated = stated_of({"suffix": suffix}, space, tracer, smoothed_fwhm, orientation)
     keys: list[Key] | None = None
     if dataset := dataset_at(images, stated):

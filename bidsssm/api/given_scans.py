@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
@@ -55,9 +55,13 @@ def stated_of(
     )
 
 
+def is_a_dataset(images: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(images, str | os.PathLike) and Path(images, DESCRIPTION).exists()
+
+
 def dataset_at(images: object, stated: Stated) -> Dataset | None:
     """None unless `images` is the folder of a BIDS dataset."""
-    if not isinstance(images, str | os.PathLike) or not Path(images, DESCRIPTION).exists():
+    if not is_a_dataset(images):
         return None
     if stated.space or stated.tracer or stated.orientation or stated.smoothed_fwhm is not None:
         cause = "is a BIDS dataset, whose names and sidecars say what its scans are"

@@ -18,7 +18,7 @@ _ONLY_SET = "given"
 # `exclude` is a key of features too, but as a keyword it leaves out people.
 _FEATURE_KEYS = {key for kind in FEATURE_KINDS.values() for key in kind.model_fields} - {"exclude"}
 _OF_A_DATASET = ("participants", "sessions", "tables")
-_TOP_KEYS = ("seed", "session_order", "figures", *_OF_A_DATASET)
+_TOP_KEYS = ("seed", "as_published", "session_order", "figures", *_OF_A_DATASET)
 
 
 def study_of_keywords(

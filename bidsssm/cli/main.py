@@ -151,6 +151,7 @@ def _add_study_options(parser: Parser) -> None:
         type=float,
         metavar=("START", "END"),
     )
+    option("--as-published", "take every convention of the method's paper", action="store_true")
     option("--no-robust", "score by the published inner product alone", action="store_true")
     option("--no-realign", "take normalised scans exactly as they lie", action="store_true")
     option(
@@ -321,6 +322,7 @@ def _study_flags(args: argparse.Namespace, parser: Parser) -> StudyFlags:
         seed=args.random_seed,
         realign=not args.no_realign,
         norms=args.norms,
+        as_published=args.as_published,
     )
 
 
@@ -330,6 +332,8 @@ def _check_study_flags(args: argparse.Namespace, study: StudyFlags, parser: Pars
     if args.model and (args.smooth_fwhm or args.template):
         flag = "--template" if args.template else "--smooth-fwhm"
         parser.error(f"{flag} cannot be combined with --model, which says how to prepare a scan")
+    if args.model and args.as_published:
+        parser.error("--as-published is for deriving; a model keeps the conventions that it has")
     groups = (args.group_column, args.case, args.control)
     if args.norms and (args.case or args.outcome):
         parser.error("--norms takes controls alone; choose them with --derive-on")

@@ -23,6 +23,11 @@ SCANNER = " scanner"
 OTHER_SCANNER = " other scanner"
 IS_PROVISIONAL = " is provisional"
 AGE = " age"
+COHORT = " cohort"  # which one a scan is of, if the study tells them apart
+DESCRIBED = " described: "  # before the name of a measure that Table 1 has too
+DERIVATION = "derivation"
+VALIDATION = "validation"
+_MOST_COHORTS = 12
 UNREADABLE_AGE = np.inf
 DATE = " date"
 TRACER = " tracer"
@@ -140,6 +145,27 @@ class Cohort:
     def independent(self) -> Bools:
         """Labelled scans of other people, one for each person and group."""
         return self.scans["counted"].to_numpy() & ~self.familiar
+
+    @property
+    def test_cohorts(self) -> dict[str, Bools]:
+        """The `independent` scans by their cohort. Too many cohorts are taken as one."""
+        independent = self.independent
+        if not independent.any():
+            return {}
+        names = self.facts.get(COHORT, pd.Series(VALIDATION, self.facts.index)).to_numpy(dtype=str)
+        names = np.where(names == DERIVATION, "other people", names)
+        distinct = sorted(set(names[independent].tolist()))
+        if not 1 < len(distinct) <= _MOST_COHORTS:
+            return {VALIDATION: independent}
+        return {name: independent & (names == name) for name in distinct}
+
+    @property
+    def cohort_names(self) -> AnyArray:
+        """Each scan's cohort. It is empty for a further scan, and for another diagnosis."""
+        names = np.where(self.deriving, DERIVATION, "").astype(object)
+        for name, members in self.test_cohorts.items():
+            names[members] = name
+        return names
 
 
 FIT_FIGURES = ("likeness", "side", "resolution_mm", "smoothed_mm", "moved_mm")

@@ -4,7 +4,7 @@ import functools
 import re
 from enum import IntEnum
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import joblib
 from pydantic import (
@@ -31,6 +31,14 @@ _RANGES: dict[str, Range] = {
     "alsfrsr": (0, 48),
     "upsit": (0, 40),
 }
+# FreeSurfer's sums of other regions, which are features only on request.
+TOTAL_VOLUMES = (
+    "CortexVol",
+    "CerebralWhiteMatterVol",
+    "SubCortGrayVol",
+    "TotalGrayVol",
+    "SupraTentorialVol",
+)
 # Of FreeSurfer's regions, as it writes them and as R and spreadsheets rename them.
 MAY_BE_EMPTY = frozenset(
     f"{start}{side}{name}".replace("-", separator)
@@ -87,8 +95,15 @@ def matching(names: tuple[str, ...] | list[str], patterns: tuple[str, ...]) -> l
     ]
 
 
-class ImageFeatures(Settings):
+class FeatureSettings(Settings):
+    conventions: ClassVar[dict[str, Any]] = {}  # the keys that `as_published` sets
+
     kind: str
+
+
+class ImageFeatures(FeatureSettings):
+    conventions: ClassVar[dict[str, Any]] = {"realign": False}
+
     select: Entities = Field(default_factory=dict)
     smooth_fwhm: float | None = Field(None, ge=0, le=50)
     window: tuple[float, float] | None = None
@@ -106,8 +121,7 @@ class ImageFeatures(Settings):
         return window
 
 
-class NamedFeatures(Settings):
-    kind: str
+class NamedFeatures(FeatureSettings):
     include: OneOrMore[str] = ()
     exclude: OneOrMore[str] = ()
 
@@ -156,11 +170,15 @@ class RegionFeatures(ImageFeatures, NamedFeatures):
 
 
 class FreeSurferFeatures(NamedFeatures):
+    conventions: ClassVar[dict[str, Any]] = {"totals": True, "divisors": "regions"}
+
     kind: Literal["freesurfer"] = "freesurfer"
     measure: Keyword[Literal["volume", "thickness", "area"]] = "volume"
     parcellation: str = Field("aparc", pattern=r"^[\w.+-]+$")
     normalise_by: Keyword[Literal["icv", "mean_thickness", "total_area"]] | None = None
     files: OneOrMore[FileName] = ()
+    totals: bool = False
+    divisors: Keyword[Literal["freesurfer", "regions"]] = "freesurfer"
 
 
 class TableFeatures(NamedFeatures):
@@ -257,6 +275,7 @@ class FreeSurferRecipe(BaseRecipe):
     measure: Literal["volume", "thickness", "area"]
     parcellation: str
     table_names: tuple[str, ...] = ()
+    divisors: Literal["freesurfer", "regions"] = "freesurfer"
 
 
 # BIDS's names for them, and the short ones that pipelines use.

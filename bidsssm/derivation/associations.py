@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from bidsssm.core.cohort import SCANNER, SITE, Cohort, category_of
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role
+from bidsssm.estimators.group_tests import independence_p
 from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import agreement_icc, group_p, mean_change, pearson
 from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
@@ -22,7 +22,6 @@ from bidsssm.validation.task import Task
 
 # Reported whenever the tables have them, since nobody should have to ask about these two.
 ALWAYS_COMPARED = ("age", "sex")
-_FEWEST_EXPECTED = 5
 _FEWEST_PAIRS = 3
 
 
@@ -114,17 +113,9 @@ def _balance(cohort: Cohort, covariates: tuple[str, ...]) -> Iterator[Balance]:
                 cases = {str(level): count for level, count in counts.iloc[0].items()}
                 controls = {str(level): count for level, count in counts.iloc[1].items()}
                 difference = np.nan
-                p = _independence_p(counts.to_numpy())
+                p = independence_p(counts.to_numpy())
             missing = int((among & ~at).sum())
             yield Balance(name, group, cases, controls, difference, float(p), missing)
-
-
-def _independence_p(counts: Ints) -> float:
-    """Of (2, k) counts: the chi-squared test, or Fisher's for two sparse categories."""
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    if counts.shape[1] == 2 and expected.min() < _FEWEST_EXPECTED:
-        return scipy.stats.fisher_exact(counts).pvalue
-    return scipy.special.chdtrc(counts.shape[1] - 1, ((counts - expected) ** 2 / expected).sum())
 
 
 def _covariates_alone(cohort: Cohort, names: list[str], seed: int) -> Outcomes | None:

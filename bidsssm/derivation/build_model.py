@@ -18,6 +18,7 @@ from bidsssm.derivation.protection import ControlArrays, Protection, control_arr
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
 from bidsssm.derivation.subgroups import Subgroup, subgroups, weaknesses
+from bidsssm.estimators.types import Bools
 from bidsssm.model.deviation import covariate_marks
 from bidsssm.model.eligibility import age_range
 from bidsssm.model.explanation import least_explained
@@ -48,6 +49,7 @@ class AnalysisResult(Generic[Details]):
     scores: pd.DataFrame
     outcomes: dict[str, Outcomes]  # held-out, prospective and apparent, where there are any
     assessments: dict[str, Assessment]
+    by_cohort: dict[str, Assessment]  # of each test cohort, if there are several
     associations: Associations
     subgroups: list[Subgroup]
     sites: SitePerformance | None
@@ -86,6 +88,11 @@ def build_model(
 
     outcomes = _outcomes(fit, stages, scores) if stages.has_score else {}
     assessments = _assessments(fit, stages, outcomes, context.seed)
+    of_cohorts = {}
+    if PROSPECTIVE in outcomes and len(cohort.test_cohorts) > 1:
+        is_unseen = unseen(cohort, scores)
+        sets = {name: members & is_unseen for name, members in cohort.test_cohorts.items()}
+        of_cohorts = _by_the_saved_model(fit, stages, sets)
     associations = associations_of(stages, cohort, scores, settings=settings, seed=context.seed)
     stages = _with_spread_of_z(stages, cohort, scores, associations.changes)
     stages = _with_least_explained(stages, cohort, scores)
@@ -114,6 +121,7 @@ def build_model(
         scores=with_verdicts(stages, scores),
         outcomes=outcomes,
         assessments=assessments,
+        by_cohort=_assessments(fit, stages, of_cohorts, context.seed),
         associations=associations,
         subgroups=by_subgroup,
         sites=site_performance(cohort, fit.target, fit.validation, context.seed),
@@ -197,6 +205,14 @@ def _outcomes(
     is_scored = (scores["status"] != "declined").to_numpy()
     outcomes = {HELD_OUT: fit.validation.outcomes(fit.target, is_scored[fit.target.rows])}
     sets = {PROSPECTIVE: unseen(cohort, scores), APPARENT: cohort.deriving & is_scored}
+    return outcomes | _by_the_saved_model(fit, stages, sets)
+
+
+def _by_the_saved_model(
+    fit: MethodFit[Any], stages: ModelStages, sets: dict[str, Bools]
+) -> dict[str, Outcomes]:
+    cohort = fit.cohort
+    outcomes = {}
     for name, among in sets.items():
         if among.any():
             target = fit.target.among(cohort, among)

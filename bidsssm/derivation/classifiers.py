@@ -16,9 +16,8 @@ _CLASSIFIERS: dict[str, Callable[[], Classifier]] = {
 }
 
 
-def tuned(name: str, task: Task) -> Discriminant | RobustDiscriminant:
+def tuned(name: str, task: Task, *, balanced: bool = True) -> Discriminant | RobustDiscriminant:
     """The classifier of this name, which tunes itself in the task's inner folds."""
-    classifier = Discriminant(
-        task.rows, task.target.families, _CLASSIFIERS[name](), task.inner_folds, task.seed
-    )
+    kind = _CLASSIFIERS[name]()._replace(is_balanced=balanced)
+    classifier = Discriminant(task.rows, task.target.families, kind, task.inner_folds, task.seed)
     return classifier if task.scanner is None else RobustDiscriminant(classifier, task.scanner)

@@ -1,5 +1,6 @@
 """The analyses of one study against each other."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any, Self
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import scan_names
-from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace
+from bidsssm.core.spaces import Canvas, FeatureSpace, MeasureSpace
 from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.method_fit import PairAssessments
 from bidsssm.estimators.statistics import Estimate, pearson, rv_coefficient
 from bidsssm.estimators.types import Floats
 from bidsssm.model.privacy import FEWEST_PEOPLE
@@ -23,11 +25,15 @@ class Comparable:
     """The little that comparing analyses needs of each."""
 
     name: str
-    case: str
+    groups: tuple[str, ...]
+    canvas: Canvas | None
+    in_mni: bool
     space: FeatureSpace
     patterns: dict[str, Floats]
     scores: pd.DataFrame  # by scan name, held-out where a scan was used; a column per pattern
     scans: tuple[str, ...]  # of the derivation
+    counted: tuple[str, ...]  # those too, and the other people of its groups
+    pairs: PairAssessments
     shared: Outcomes | None  # held out on the split that all analyses of these people share
 
     @classmethod
@@ -41,11 +47,15 @@ class Comparable:
             shared = fit.validation.outcomes(fit.target, shared=True)
         return cls(
             name=model.name,
-            case=model.groups[-1],
+            groups=model.groups,
+            canvas=fit.data.canvas,
+            in_mni=fit.cohort.in_mni,
             space=model.space,
             patterns={name: pattern.weights for name, pattern in patterns},
             scores=pd.DataFrame(columns, result.scores.index).set_axis(scan_names(result.scores)),
             scans=tuple(scan_names(result.scores[fit.cohort.deriving])),
+            counted=tuple(scan_names(result.scores[fit.cohort.deriving | fit.cohort.independent])),
+            pairs=fit.pairs,
             shared=shared,
         )
 
@@ -71,6 +81,7 @@ class Contest:
     assessments: dict[str, Assessment]
     spread: pd.DataFrame  # each one's SDs over the repeats
     differences: dict[tuple[str, str], Estimate]
+    staged: dict[str, Assessment]  # differential diagnoses, between the same two groups
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,7 @@ class Comparison:
     contests: list[Contest]
     apart: list[str]  # the analyses that no other shares its scans with
     similarity: pd.DataFrame
+    analyses: list[Comparable]
     revealing: list[tuple[str, str, int]]  # two analyses, and the few people in only one of them
 
 
@@ -92,9 +104,10 @@ def compare(analyses: list[Comparable], seed: int) -> Comparison:
             alike.setdefault(design, []).append(analysis)
     rows = [row for pair in combinations(analyses, 2) for row in _similarities(*pair)]
     return Comparison(
-        [_contest(rivals, seed) for rivals in alike.values() if len(rivals) > 1],
+        [_contest(rivals, analyses, seed) for rivals in alike.values() if len(rivals) > 1],
         [rivals[0].name for rivals in alike.values() if len(rivals) == 1],
         pd.DataFrame(rows).dropna(axis=1, how="all"),
+        analyses,
         _revealing(analyses),
     )
 
@@ -109,19 +122,34 @@ def _revealing(analyses: list[Comparable]) -> list[tuple[str, str, int]]:
     return pairs
 
 
-def _contest(rivals: list[Comparable], seed: int) -> Contest:
+def _contest(rivals: list[Comparable], analyses: list[Comparable], seed: int) -> Contest:
     outcomes = {rival.name: rival.shared for rival in rivals if rival.shared is not None}
     assessments = {name: assess_two_groups(held_out, seed) for name, held_out in outcomes.items()}
     return Contest(
-        [rival.case for rival in rivals],
+        [rival.groups[-1] for rival in rivals],
         assessments,
         pd.DataFrame([held_out.per_repeat().std() for held_out in outcomes.values()]),
         {(a, b): auc_difference(outcomes[a], outcomes[b]) for a, b in combinations(outcomes, 2)},
+        dict(_staged(rivals[0], analyses)),
     )
+
+
+def _staged(rival: Comparable, analyses: list[Comparable]) -> Iterator[tuple[str, Assessment]]:
+    for analysis in analyses:
+        if not set(rival.scans) <= set(analysis.scans):
+            continue
+        for groups, assessment in analysis.pairs.items():
+            if groups == rival.groups:
+                yield analysis.name, assessment
+            elif groups[::-1] == rival.groups:
+                yield analysis.name, assessment.with_groups_swapped()
 
 
 def _similarities(first: Comparable, second: Comparable) -> list[dict[str, object]]:
     a, b = first.scores.dropna().align(second.scores.dropna(), join="inner", axis=0)
+    is_counted = a.index.isin([*first.counted, *second.counted])
+    a = a[is_counted]
+    b = b[is_counted]
     rows: list[dict[str, object]] = []
     if len(a) >= _FEWEST_SHARED and min(a.shape[1], b.shape[1]) > 1:
         rv = rv_coefficient(a.to_numpy(), b.to_numpy())
@@ -129,8 +157,7 @@ def _similarities(first: Comparable, second: Comparable) -> list[dict[str, objec
     for name, other in product(a.columns, b.columns):
         r_pattern = np.nan
         if name in first.patterns and other in second.patterns:
-            both = _overlap(first.space, first.patterns[name], second.space, second.patterns[other])
-            r_pattern = pearson(*both).value
+            r_pattern = pearson(*_overlap(first, name, second, other)).value
         r_scores = pearson(a[name].to_numpy(), b[other].to_numpy()).value
         if np.isnan(r_pattern) and np.isnan(r_scores):
             continue
@@ -148,11 +175,16 @@ def _similarities(first: Comparable, second: Comparable) -> list[dict[str, objec
     return rows
 
 
-def _overlap(a: FeatureSpace, on_a: Floats, b: FeatureSpace, on_b: Floats) -> tuple[Floats, Floats]:
-    """The weights of two patterns at the columns that both spaces have."""
-    if isinstance(a, VoxelSpace) and isinstance(b, VoxelSpace) and a.grid == b.grid:
-        return on_a[b.mask[a.mask]], on_b[a.mask[b.mask]]
-    if isinstance(a, MeasureSpace) and isinstance(b, MeasureSpace):
-        _, in_a, in_b = np.intersect1d(a.labels, b.labels, return_indices=True)
-        return on_a[in_a], on_b[in_b]
-    return on_a[:0], on_b[:0]
+def _overlap(first: Comparable, name: str, second: Comparable, other: str) -> tuple[Floats, Floats]:
+    """The weights of two patterns in the regions that both have, or else in the voxels."""
+    on_first = first.patterns[name]
+    on_second = second.patterns[other]
+    if isinstance(first.space, MeasureSpace) and isinstance(second.space, MeasureSpace):
+        _, in_a, in_b = np.intersect1d(first.space.labels, second.space.labels, return_indices=True)
+        return on_first[in_a], on_second[in_b]
+    a = first.canvas
+    b = second.canvas
+    if a is None or b is None or a.grid != b.grid:
+        return on_first[:0], on_second[:0]
+    both = a.mask & b.mask
+    return on_first[a.column[both] - 1], on_second[b.column[both] - 1]

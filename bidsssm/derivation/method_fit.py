@@ -1,8 +1,8 @@
 """What a method hands on once it has fitted and validated its stages."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Generic, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -26,9 +26,11 @@ from bidsssm.model.stages import (
 )
 from bidsssm.model.stored_norms import ScannerSpread
 from bidsssm.validation.cross_validation import CvResult
+from bidsssm.validation.performance import Assessment
 from bidsssm.validation.targets import Target
 
 Details = TypeVar("Details")
+PairAssessments: TypeAlias = dict[tuple[str, str], Assessment]  # the second group as the cases
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class MethodFit(Generic[Details]):
     scanner_changes: ScannerChanges | None = None  # of PET and perfusion images
     differences: FamilyWise | None = None
     influence: Sequence[Influence] = ()
+    pairs: PairAssessments = field(default_factory=dict)  # of a model of several classes
     variant: str | None = None
     cautions: tuple[str, ...] = ()
 

@@ -1,9 +1,10 @@
 """The settings that methods share."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
@@ -94,11 +95,16 @@ class AnalysisSettings(Settings):
     takes_voxels: ClassVar[bool] = True
     learns_pattern: ClassVar[bool] = True  # and does not apply an existing one
     can_be_independent: ClassVar[bool] = False  # of another pattern, and can be that other one
+    paper: ClassVar[str] = (
+        ""  # whose conventions `as_published` takes, by its key of references.bib
+    )
 
     method: str
+    as_published: bool = Field(False, exclude=True)  # a study file has it at its top level
     features: OneOrMore[str] = Field(min_length=1)
     group_column: str | None = None
     derive_on: dict[str, OneOrMore[Label]] = Field(default_factory=dict)
+    cohort_column: str | None = None
     exclude: OneOrMore[Label] = ()
     site: str | None = None
     site_column: Literal[False] | str | None = None
@@ -109,6 +115,23 @@ class AnalysisSettings(Settings):
     robust: bool | None = None
     reading_reference: OneOrMore[str] = Field((_BEST_PRESERVED,), min_length=1)
     independent_of: Annotated[str, AfterValidator(_analysis_or_file)] | None = None
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys that `as_published` sets, beside those that are `given`."""
+        return {"robust": False, "harmonise": "none"} if cls.paper else {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_conventions(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return cls.conventions(given) | given if given.get("as_published") else given
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The keys by which the user has overruled the paper."""
+        given = dict(self)
+        conventions = self.conventions(given)
+        return {key: given[key] for key, value in conventions.items() if given[key] != value}
 
     def for_size(self, people: int, columns: int) -> Self:
         """With the defaults that depend on the size of the data."""
@@ -176,6 +199,7 @@ class AnalysisSettings(Settings):
         roles = [
             (self.group_column, Role.TRUTH),
             *((column, Role.SELECTION) for column in self.derive_on),
+            (self.cohort_column, Role.SELECTION),
             (self.site_column, Role.SITE),
             (self.family_column, Role.FAMILY),
             *((column, Role.COVARIATE) for column in self.covariates),
@@ -184,6 +208,10 @@ class AnalysisSettings(Settings):
 
     def columns_of(self, *roles: Role) -> tuple[str, ...]:
         return tuple(column for column, role in self.column_roles() if role in roles)
+
+    def changes_since_format_2(self) -> list[str]:
+        """The new defaults of this method, for settings that 0.2.0 or 0.1.0 saved."""
+        return []
 
     def changes_since_format_1(self) -> list[str]:
         """The new defaults that these settings meet, if 0.1.0 saved them."""
@@ -200,10 +228,13 @@ class AnalysisSettings(Settings):
         if isinstance(self, Masked) and (self.mask or not voxels):
             why = "with a given `mask`" if voxels else "on regions"
             idle |= {"mask_threshold": why, "mask_coverage": why}
+        usual = {key: field.default for key, field in fields.items()}
+        if self.as_published:
+            usual |= self.conventions(dict(self))
         return [
             f"`{key}` has no effect {why}."
             for key, why in idle.items()
-            if getattr(self, key) != fields[key].default
+            if getattr(self, key) not in (fields[key].default, usual[key])
         ]
 
     @model_validator(mode="after")
@@ -296,6 +327,11 @@ class NestedCvSettings(CvSettings):
     folds: int = Field(10, ge=2)
     repeats: int = Field(10, ge=1, le=1000)
     inner_folds: int = Field(10, ge=2)
+
+    @classmethod
+    def full_size(cls) -> dict[str, Any]:
+        """The usual folds and repeats, which then do not shrink in a large cohort."""
+        return {key: cls.model_fields[key].default for key in ("folds", "repeats", "inner_folds")}
 
 
 class Masked(Settings):

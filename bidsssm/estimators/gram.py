@@ -1,5 +1,6 @@
 """The rows that patterns are made of, a compact form of them, and their PCA."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,10 +24,12 @@ def transform_scans(
     centring: Baseline = "global",
     unit_length: bool = False,
     reference: Bools | None = None,
+    brightest: tuple[Bools, ...] = (),
 ) -> Floats:
     """Divide by a mean, take logs, subtract a mean and scale to unit length, in that order.
 
     `values` is (n, p) or (p,). A mean is over all p values, or over those in `reference`.
+    With `brightest`, the sides of that region, it is centred on the brightest tenth of each.
     The defaults give the row-centred log of SSM, Q = log P - mean(log P).
     """
 
@@ -38,12 +41,19 @@ def transform_scans(
         rows /= mean(rows, scaling)
     if log:
         np.log(rows, out=rows)
-    if centring != "none":
+    if brightest:
+        rows -= np.mean([_brightest_tenth(rows[..., side]) for side in brightest], axis=0)
+    elif centring != "none":
         rows -= mean(rows, centring)
     if unit_length:
         length = np.linalg.norm(rows, axis=-1, keepdims=True)
         rows /= np.where(length > 0, length, 1)
     return rows
+
+
+def _brightest_tenth(rows: Floats) -> Floats:
+    count = math.ceil(rows.shape[-1] / 10)
+    return np.partition(rows, -count)[..., -count:].mean(axis=-1, keepdims=True)
 
 
 def is_valid(values: Floats, *, signed: bool = False) -> Bools:

@@ -203,6 +203,12 @@ def roc_points(scores: Floats, case: Bools) -> tuple[Floats, Floats, Floats]:
     return rate(scores[~case]), rate(scores[case]), thresholds
 
 
+def equal_error_accuracy(scores: Floats, case: Bools) -> float:
+    """Where the ROC curve of scores (n,) has as much sensitivity as specificity."""
+    false_positives, hits, _ = roc_points(scores, case)
+    return float(np.interp(1, false_positives + hits, hits))
+
+
 def mean_roc(scores: Floats, case: Bools) -> tuple[Floats, Floats]:
     """The ROC curve of (R, n) scores: the true positive rate, averaged over the repeats."""
     curves = [roc_points(repeat, case)[:2] for repeat in scores]

@@ -12,7 +12,7 @@ from bidsssm.core.spaces import Grid
 from bidsssm.derivation.settings import AnalysisSettings
 from bidsssm.estimators.types import Bools
 from bidsssm.images.atlases import atlas_of, read_labels
-from bidsssm.images.nifti import read_volume
+from bidsssm.images.nifti import ImageFile, read_volume
 from bidsssm.images.preparation import resample
 from bidsssm.inputs.files import read_text
 from bidsssm.inputs.tables.keyed import first_of
@@ -22,7 +22,7 @@ _INDEX_HEADERS = ("index", "id", "label_id", "value", "number")
 _NAME_HEADERS = ("name", "label_name", "region", "label", "roi")
 
 
-def read_mask(path: Path, grid: Grid) -> Bools:
+def read_mask(path: ImageFile, grid: Grid) -> Bools:
     volume, mask_grid = read_volume(path)
     volume = np.nan_to_num(volume)
     if len(np.unique(volume[volume != 0])) > 1 and (volume != volume.round()).any():

@@ -23,6 +23,7 @@ _IMPERSONAL = {
     "StoredAtlas.labels": "the user's atlas",
     "Template.inside": "the brain's outline",
     "Transform.reference": "the user's region",
+    "Transform.brightest": "the sides of the user's region",
     "Norms.reference": "the user's region",
     "Norms.subcortical": "regions of the atlas",
     "ProfileStage.probe_points": "which points are compared",

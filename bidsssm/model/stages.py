@@ -21,6 +21,14 @@ class Transform(Record):
     centring: Baseline = "global"
     unit_length: bool = False
     reference: Array | None = None
+    brightest: tuple[Array, ...] = ()  # its sides, if only their brightest voxels centre a scan
+
+    def within(self, kept: Bools) -> Self:
+        """For some of the columns."""
+        if self.reference is None:
+            return self
+        sides = tuple(side[kept] for side in self.brightest if side[kept].any())
+        return self.changed(reference=self.reference[kept], brightest=sides)
 
     @property
     def keeps_gain(self) -> bool:

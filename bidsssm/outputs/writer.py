@@ -110,6 +110,7 @@ _NOT_IN_BIDS = (
     "*.pdf",
     "*.dcm",
     "figures",
+    "manuscript",
     "scores.*",
     "group",
 )
@@ -118,7 +119,8 @@ Disease-related brain patterns and their expression scores, made by bidsssm. For
 
 group.html is the report of the derivation, and sub-*.html are those of individuals. scores.tsv has
 everyone's scores. Files of the whole group are under tpl-*/ or group/, and each person's under
-sub-*/. The desc- label is the name of the analysis. code/study.toml repeats the group run.
+sub-*/. The desc- label is the name of the analysis. code/study.toml repeats the group run,
+and manuscript/ has the figures, tables and methods for a paper.
 """
 
 

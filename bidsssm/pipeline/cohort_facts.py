@@ -1,10 +1,14 @@
 """What an analysis reads of its people from the tables, and notes about those."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import cast
 
 import pandas as pd
 
+from bidsssm.core.cohort import COHORT, DESCRIBED
 from bidsssm.core.errors import InputError, Problems, listing
+from bidsssm.core.features import Features, TableFeatures
 from bidsssm.derivation.associations import ALWAYS_COMPARED
 from bidsssm.derivation.settings import AnalysisSettings, Role
 from bidsssm.inputs.identifiers import Key
@@ -16,6 +20,8 @@ from bidsssm.inputs.site_assignment import (
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline, against_their_labels
+
+_MOST_DESCRIBED = 6
 
 
 def table_notes(
@@ -35,6 +41,26 @@ def table_notes(
             for column in patients_only(settings, scans, keys, facts)
         ]
     return notes
+
+
+def cohort_facts(
+    settings: AnalysisSettings, features: Iterable[Features], keys: list[Key], facts: Facts
+) -> dict[str, pd.Series]:
+    """Which cohort each scan is of, and the clinical measures among its features."""
+    columns = {}
+    told_by = [column for column in settings.derive_on if column != settings.group_column]
+    if settings.cohort_column:
+        told_by = [settings.cohort_column]
+    if told_by:
+        cells = (facts.text(column, keys).fillna("n/a") for column in told_by)
+        columns[COHORT] = pd.Series(list(map(", ".join, zip(*cells, strict=True))))
+    for each in features:
+        is_clinical = isinstance(each, TableFeatures) and not each.file
+        if is_clinical and len(names := cast(TableFeatures, each).columns) <= _MOST_DESCRIBED:
+            for name in names:
+                with suppress(InputError):  # as a feature it has been checked already
+                    columns[DESCRIBED + name] = facts.values(name, keys)
+    return columns
 
 
 def check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:

@@ -46,7 +46,7 @@ from bidsssm.model.rewriting import privacy_warning
 from bidsssm.model.schema import FittedModel, LegacyPattern
 from bidsssm.pipeline.analysis_inputs import AnalysisInputs
 from bidsssm.pipeline.applied_cohort import find_applied
-from bidsssm.pipeline.cohort_facts import check_sexes, read_facts, table_notes
+from bidsssm.pipeline.cohort_facts import check_sexes, cohort_facts, read_facts, table_notes
 from bidsssm.pipeline.locked_models import locked_models
 from bidsssm.pipeline.study_file import Study
 
@@ -137,6 +137,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         scans=scans.drop(columns="eligible"),
         groups=tuple(settings.groups()),
         facts=people.facts.assign(
+            **cohort_facts(settings, map(study.features.__getitem__, sources), keys, facts),
             **site_facts(sites, site_records),
             **acquisition_facts(keys, facts, site_records, sidecars, people.timeline, recipes),
         ),

@@ -11,6 +11,7 @@ import tomli_w
 from bidsssm.core.errors import Problems
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.derivation.comparison import compare
+from bidsssm.estimators.threads import using_threads
 from bidsssm.inputs.features.feature_set import FeatureSet, uris_by_scan
 from bidsssm.model.file import unsafe_model
 from bidsssm.model.schema import FittedModel
@@ -32,6 +33,7 @@ from bidsssm.pipeline.run_record import RunRecord
 from bidsssm.pipeline.steps import Executor, Step, Workspace
 from bidsssm.pipeline.study_file import COMPARISON, Study
 from bidsssm.report.log_lines import LogLine
+from bidsssm.report.manuscript.folder import write_manuscript
 from bidsssm.report.pages import (
     Chapter,
     Drawing,
@@ -44,6 +46,7 @@ from bidsssm.report.parts import group_file, write_sections
 from bidsssm.report.references import bibtex
 from bidsssm.report.sections.between_analyses import comparison_part
 
+_MOST_THREADS = 4
 _STUDY = "code/study.toml"
 _STUDY_AS_RUN = "code/study_as_run.toml"  # where the other is this run's input
 
@@ -162,6 +165,8 @@ def publish_derivation(
     }
     for name, text in texts.items():
         write_bytes(text.encode(), job.staged / name)
+    with using_threads(min(executor.capacity.processes, _MOST_THREADS)):
+        write_manuscript(job.staged, title, chapters)
     write_descriptions(job.staged, {chapter.name: chapter.description for chapter in chapters})
     findings = [line for chapter in chapters for line in chapter.lines()]
     checksums = {chapter.name: chapter.model["Checksum"] for chapter in chapters if chapter.model}

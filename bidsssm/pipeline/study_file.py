@@ -42,6 +42,7 @@ Parsed = TypeVar("Parsed", bound=Settings)
 class StudySettings(Settings):
     format: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     seed: int = Field(0, ge=0, lt=2**63)
+    as_published: bool = False
     tables: OneOrMore[FileName] = ()
     participants: OneOrMore[Label] = ()
     sessions: OneOrMore[Label] = ()
@@ -90,7 +91,10 @@ def upgrade_notes(content: dict[str, Any], study: Study) -> tuple[str, ...]:
     if saved_as == FORMAT_VERSION:
         return ()
     changes = _changes_since_format_1(study) if saved_as == 1 else []
-    named = "; ".join(dict.fromkeys([*changes, *_CHANGES_SINCE_FORMAT_2]))
+    changes += _CHANGES_SINCE_FORMAT_2
+    for analysis in study.analyses.values():
+        changes += analysis.changes_since_format_2()
+    named = "; ".join(dict.fromkeys(changes))
     release = _RELEASES[saved_as]
     return (f"This study was saved by {release}, and its results may differ, since now {named}.",)
 
@@ -173,7 +177,10 @@ def parse_study(
                 remedy = "Use letters, digits, - and _."
                 raise refusal(place, "has an unusable name", remedy, ExitCode.USAGE)
             kind = _choice(values, "kind", list(FEATURE_KINDS), place)
-            features[name] = parse(FEATURE_KINDS[kind], values | {"kind": kind}, place)
+            conventions = FEATURE_KINDS[kind].conventions if general.as_published else {}
+            features[name] = parse(
+                FEATURE_KINDS[kind], conventions | values | {"kind": kind}, place
+            )
     analyses = {}
     defaults = {"features": list(general.features)} if len(general.features) == 1 else {}
     for name, values in general.analyses.items():
@@ -181,7 +188,11 @@ def parse_study(
             place = f"{where}, [analyses.{name}]"
             _check_name(name, list(general.analyses), place)
             method = chosen_method(values, place)
-            values = defaults | values | {"method": method.name}
+            if "as_published" in values:
+                remedy = "Move it to the first line of the file, before any [table]."
+                raise refusal(place, "has `as_published` among its keys", remedy, ExitCode.USAGE)
+            fixed = {"method": method.name, "as_published": general.as_published}
+            values = defaults | values | fixed
             analyses[name] = parse(method.settings, values, place)
             _check_features(analyses[name], general, features, place)
     problems.raise_any()

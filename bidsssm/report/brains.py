@@ -1,5 +1,6 @@
 """Maps on slices and on the cortex. The person's left is always on the left."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -17,7 +18,7 @@ from bidsssm.core.spaces import Canvas, Grid, nearest_voxels, view_centre
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.images.atlases import aal95, icbm152
 from bidsssm.report.cuts import HEIGHT_MM, Cut, plane_of, values_at
-from bidsssm.report.look import shortened
+from bidsssm.report.look import WIDTH_INCHES, shortened
 from bidsssm.report.parts import BrainMap, Layer
 from bidsssm.report.sheet import Label, Line, Pixels, Sheet, round_ticks
 from bidsssm.report.surfaces import ASPECT, VIEWS, View, view_of
@@ -35,11 +36,12 @@ _FURTHEST_REGION_MM = 5
 _HINDBRAIN = ("Cerebellum", "Vermis", "Pons")
 _UNEXAMINED = 0.55  # of the light
 _MASK_COLOUR = "#009e73"
-_WIDTH_INCHES = 7.1  # two columns of a journal
 _MARGIN = 0.1  # for the colour bar, as a share of the width
 _GAP = 0.17  # for labels, in inches
+_LETTERS_A_LINE = 135
+_NOTE_INCHES = 0.12
 _PATTERN_REACH = 3.0  # the same in every figure, so that patterns can be compared
-_MAP_INCHES = _WIDTH_INCHES * (1 - _MARGIN)
+_MAP_INCHES = WIDTH_INCHES * (1 - _MARGIN)
 
 
 @cache
@@ -66,6 +68,7 @@ def _width_mm(row: list[Cut]) -> int:
 def _cuts(block: BrainMap, style: FigureStyle) -> list[list[Cut]]:
     midline = view_centre(block.canvas.grid)[0]
     asked = [Cut(axis, peak[axis], midline) for peak in block.peaks for axis in (2, 1, 0)]
+    asked += [Cut(axis, mm, midline) for axis, mm in block.cuts]
     for axis, places in ((2, style.z), (1, style.y), (0, style.x)):
         asked += [Cut(axis, mm, midline) for mm in places]
     if asked:
@@ -250,7 +253,7 @@ class _Row:
 
     def add_colour_bar(self, palette: AnyArray, reach: float, name: str) -> None:
         sheet = self.sheet
-        left = _WIDTH_INCHES * (1 - 0.92 * _MARGIN)
+        left = WIDTH_INCHES * (1 - 0.92 * _MARGIN)
         right = left + 0.09
         middle = self.top + self.height / 2
         half = 0.42 * self.height
@@ -286,19 +289,22 @@ def draw_brain_map(block: BrainMap, style: FigureStyle, dpi: int) -> Sheet:
     aspect = ASPECT / len(VIEWS) if block.on_surface else HEIGHT_MM / mm_wide
     row_height = _MAP_INCHES * aspect
     layers: Sequence[Layer | None] = block.layers or [None]
-    has_headings = len(layers) > 1
+    has_headings = any(layer and layer.label for layer in layers)
     layer_height = len(cuts) * (row_height + _GAP) + (_GAP if has_headings else 0)
-    sheet = Sheet(_WIDTH_INCHES, layer_height * len(layers), dpi)
+    notes = textwrap.wrap(block.note, _LETTERS_A_LINE)
+    sheet = Sheet(WIDTH_INCHES, layer_height * len(layers) + _NOTE_INCHES * len(notes), dpi)
+    for line, note in enumerate(reversed(notes)):
+        at_the_foot = (0.035, sheet.height - 0.03 - _NOTE_INCHES * line)
+        sheet.labels.append(Label(at_the_foot, note, 6.5, anchor="start"))
     for number, layer in enumerate(layers):
         painted = _Painted.of(layer, block.canvas, style)
         palette = _palette(layer, style)
         top = number * layer_height
+        sheet.corners.append((0, top))
         if layer and has_headings:
             top += _GAP
-            heading = shortened(layer.label, 90)
-            sheet.labels.append(
-                Label((0.035, top - 0.02), heading, 8, anchor="start", is_bold=True)
-            )
+            heading = shortened(layer.label, _LETTERS_A_LINE - 15)
+            sheet.labels.append(Label((0.22, top - 0.04), heading, 7.5, anchor="start"))
         for at, of_row in enumerate(cuts):
             row = _Row(sheet, top + at * (row_height + _GAP), row_height)
             if block.on_surface:

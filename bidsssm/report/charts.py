@@ -15,10 +15,23 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from bidsssm.report.look import FONTS, HIGHER, INK, LOWER, MUTED, PALETTE, WIDTH_INCHES, shortened
+from bidsssm.estimators.statistics import pearson
+from bidsssm.report.look import (
+    COLUMN_INCHES,
+    FONTS,
+    HIGHER,
+    INK,
+    LOWER,
+    MUTED,
+    PALETTE,
+    WIDTH_INCHES,
+    shortened,
+)
 from bidsssm.report.parts import (
     BarPanel,
     Chart,
+    ForestPanel,
+    HistogramPanel,
     LinePanel,
     Panel,
     PathPanel,
@@ -28,24 +41,26 @@ from bidsssm.report.parts import (
     StripPanel,
     SurvivalPanel,
 )
+from bidsssm.report.wording import p_text
 
 STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
+    "font.size": 7.5,
     "font.family": "sans-serif",
     "font.sans-serif": list(FONTS),
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlesize": 10,
+    "axes.titlesize": 7.5,
+    "axes.linewidth": 0.6,
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": 6.7,
     "date.converter": "concise",
     "svg.fonttype": "none",
     "svg.hashsalt": "bidsssm",
     "text.parse_math": False,  # a label with $ in it is the user's text
 }
 _DASHES: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--", "zorder": 0}
-_NOTE: dict[str, Any] = {"fontsize": 8, "color": INK, "textcoords": "offset points"}
+_NOTE: dict[str, Any] = {"fontsize": 6.5, "color": INK, "textcoords": "offset points"}
 
 
 def draw_chart(chart: Chart) -> Figure:
@@ -54,16 +69,15 @@ def draw_chart(chart: Chart) -> Figure:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     is_wide = count > 1 or chart.is_low
-    width = WIDTH_INCHES if is_wide else 6.2
-    height = 2.3 if chart.is_low else max(map(_height, chart.panels))
+    width = WIDTH_INCHES if is_wide else COLUMN_INCHES
+    height = 1.8 if chart.is_low else max(map(_height, chart.panels))
     figure = Figure((width, rows * height), layout="constrained")
     explained = []
     for number, panel in enumerate(chart.panels, start=1):
         axes = figure.add_subplot(rows, columns, number)
         _draw_panel(axes, panel)
-        axes.set(
-            xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label), title=panel.title
-        )
+        axes.set(xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label))
+        axes.set_title(_heading(panel, letters=round(15 * width / columns)))
         if isinstance(panel, StripPanel):
             continue  # it names its groups itself
         colours = _colours(panel)
@@ -71,6 +85,22 @@ def draw_chart(chart: Chart) -> Figure:
             _legend(axes, panel, colours)
             explained.append(colours)
     return figure
+
+
+def _heading(panel: Panel, letters: int) -> str:
+    """Its title and its statistics, in lines of so many letters."""
+    lines = [panel.title, *panel.note.splitlines()]
+    if isinstance(panel, PointPanel) and panel.fit:
+        lines += _correlations(panel)
+    return "\n".join(textwrap.fill(line, letters) for line in lines if line)
+
+
+def _correlations(panel: PointPanel) -> Iterator[str]:
+    for part, _ in _series(panel, _rows(panel)):
+        r = pearson(part[panel.x].to_numpy(dtype=float), part[panel.y].to_numpy(dtype=float))
+        if not np.isnan(r.p):
+            who = f"{shortened(part[panel.by].iloc[0], 14)}: " if panel.by else ""
+            yield f"{who}r = {r.value:z.2f}, {p_text(r.p)}"
 
 
 def _draw_panel(axes: Axes, panel: Panel) -> None:
@@ -88,6 +118,11 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
             _bars(axes, panel, frame)
         case RankingPanel():
             _ranking(axes, panel, frame)
+        case ForestPanel():
+            _forest(axes, panel, frame)
+        case HistogramPanel():
+            axes.hist(frame[panel.x].dropna(), bins=25, color=MUTED, histtype="stepfilled")
+            _x_lines(axes, panel.x_lines)
         case StripPanel():
             _strip(axes, panel, frame)
         case PathPanel():
@@ -104,14 +139,16 @@ def _rows(panel: Panel) -> pd.DataFrame:
 def _height(panel: Panel) -> float:
     match panel:
         case RankingPanel():
-            return 0.8 + 0.19 * len(_rows(panel))
-        case BarPanel():
-            return 2.8
+            return 0.7 + 0.14 * len(_rows(panel))
+        case ForestPanel():
+            return 0.9 + 0.25 * len(_rows(panel))
+        case BarPanel() | HistogramPanel():
+            return 2.2
         case SurvivalPanel():
-            return 4.3
+            return 3.4
         case RocPanel():
-            return 3.5
-    return 2.8 if panel.muted else 3.5
+            return 2.9
+    return 2.2 if panel.muted else 2.7
 
 
 def _colours(panel: Panel) -> dict[Any, str]:
@@ -140,14 +177,14 @@ def _line(axes: Axes, panel: LinePanel, frame: pd.DataFrame) -> None:
     for part, colour in reversed(list(_series(panel, frame))):
         if panel.is_sorted:
             part = part.sort_values(panel.x, kind="stable")
-        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6)
+        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.3)
         if panel.band:
             lower, upper = panel.band
             axes.fill_between(
                 part[panel.x], part[lower], part[upper], color=colour, alpha=0.15, linewidth=0
             )
     if panel.star:
-        axes.plot(*panel.star, "*", color=INK, markersize=17, markeredgecolor="white")
+        axes.plot(*panel.star, "*", color=INK, markersize=13, markeredgecolor="white")
     _whole_ticks(axes, panel)
     _x_lines(axes, panel.x_lines)
 
@@ -155,29 +192,29 @@ def _line(axes: Axes, panel: LinePanel, frame: pd.DataFrame) -> None:
 def _survival(axes: Axes, panel: SurvivalPanel, frame: pd.DataFrame) -> None:
     counts = panel.at_risk.frame
     below = ("data", "axes fraction")
-    axes.annotate("At risk", (0, 0), (-22, -42), "axes fraction", ha="right", **_NOTE)
+    axes.annotate("At risk", (0, 0), (-18, -36), "axes fraction", ha="right", **_NOTE)
     for row, (group, colour) in enumerate(_colours(panel).items()):
         part = frame[frame[panel.by] == group]
-        axes.step(part[panel.x], part[panel.y], where="post", color=colour, linewidth=1.6)
+        axes.step(part[panel.x], part[panel.y], where="post", color=colour, linewidth=1.3)
         lower, upper = (part[end] for end in panel.band)
         axes.fill_between(part[panel.x], lower, upper, step="post", color=colour, alpha=0.12, lw=0)
         its = counts[counts[panel.by] == group]
         for time, count in zip(its[panel.x], its["at_risk"], strict=True):
             style: dict[str, Any] = _NOTE | {"color": colour, "ha": "center"}
-            axes.annotate(str(count), (time, 0), (0, -42 - 12 * row), below, **style)
+            axes.annotate(str(count), (time, 0), (0, -36 - 10 * row), below, **style)
     axes.set(xticks=counts[panel.x].unique(), ylim=(0, 1.02), xlim=(0, None))
 
 
 def _roc(axes: Axes, panel: RocPanel, frame: pd.DataFrame) -> None:
     for part, colour in reversed(list(_series(panel, frame))):
-        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.6, clip_on=False)
+        axes.plot(part[panel.x], part[panel.y], color=colour, linewidth=1.3, clip_on=False)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
     axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), box_aspect=1)
 
 
 def _dots(count: int) -> dict[str, Any]:
     return {
-        "markersize": 4.5 if count < 1000 else 1.5,
+        "markersize": 3.6 if count < 1000 else 1.2,
         "markeredgewidth": 0,
         "rasterized": count > 3000,
     }
@@ -240,13 +277,26 @@ def _ranking(axes: Axes, panel: RankingPanel, frame: pd.DataFrame) -> None:
     else:
         colours = list(frame[panel.by].map(_colours(panel)))
     axes.barh(range(len(values)), values, color=colours, height=0.72)
-    axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=8.5)
+    axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=6.5)
     axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     _x_lines(axes, panel.x_lines)
+
+
+def _forest(axes: Axes, panel: ForestPanel, frame: pd.DataFrame) -> None:
+    places = range(len(frame))
+    lower, upper = (frame[end] for end in panel.x_range)
+    axes.hlines(places, lower, upper, color=PALETTE[0], linewidth=1.2)
+    axes.plot(frame[panel.x], places, "s", color=PALETTE[0], markersize=4)
+    axes.set_yticks(places, map(shortened, frame[panel.y]))
+    axes.set_ylim(len(frame) - 0.4, -0.6)
+    axes.axvline(int(panel.is_ratio), **_DASHES)
+    if panel.is_ratio:
+        axes.set_xscale("log", base=2)
+        _plain_log_ticks(axes.xaxis)
 
 
 def _categories(axes: Axes, labels: list[object]) -> None:
@@ -258,7 +308,7 @@ def _categories(axes: Axes, labels: list[object]) -> None:
     axes.set_xticks(
         range(len(labels)),
         texts,
-        fontsize=8.5 if len(labels) < 6 else 7,
+        fontsize=6.7 if len(labels) < 6 else 6,
         rotation=35 if crowded else 0,
         ha="right" if crowded else "center",
     )
@@ -355,7 +405,7 @@ def _legend(axes: Axes, panel: Panel, colours: dict[Any, str]) -> None:
             marker = "o"
         case PathPanel():
             place = {"loc": "upper left", "bbox_to_anchor": (1.07, 1)}
-    width = 0 if marker else 1.6
+    width = 0 if marker else 1.3
     handles = [
         Line2D([], [], color=colour, marker=marker, linewidth=width) for colour in colours.values()
     ]

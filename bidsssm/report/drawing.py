@@ -3,30 +3,55 @@
 import io
 import zlib
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from PIL import Image
 
 from bidsssm.core.figure_style import FigureStyle
-from bidsssm.report.look import PAGE_DPI, PRINT_DPI, WIDTH_INCHES, data_uri
-from bidsssm.report.parts import BrainMap, Chart, Contributions, GraphView, ScoreRanges
+from bidsssm.report.flow_sheet import draw_flow
+from bidsssm.report.look import PAGE_DPI, PAGE_INCHES, PRINT_DPI, WIDTH_INCHES, data_uri
+from bidsssm.report.parts import (
+    BrainMap,
+    Chart,
+    Contributions,
+    Flow,
+    GraphView,
+    Printable,
+    ScoreRanges,
+)
 from bidsssm.report.score_sheets import draw_contributions, draw_score_ranges
-from bidsssm.report.sheet import jpeg_uri
+from bidsssm.report.sheet import Point, Sheet, jpeg_uri
 
-Drawable: TypeAlias = Chart | GraphView | BrainMap | ScoreRanges | Contributions
 _LARGEST_SVG = 80_000  # in the page; a larger one goes in as a picture
+_ONE_COLUMN_ON_A_PAGE = 5  # inches
+
+
+class Printed(NamedTuple):
+    """The size of a figure's files, and the top left of each of its panels, in inches."""
+
+    width: float
+    height: float
+    corners: list[Point]
 
 
 class Drawn(NamedTuple):
     uri: str
     inches: float  # its width on the page
+    printed: Printed | None = None
 
 
-def drawn(block: Drawable, style: FigureStyle, stem: Path | None) -> Drawn:
+def drawn(
+    block: Printable | ScoreRanges | Contributions, style: FigureStyle, stem: Path | None
+) -> Drawn:
     """With a `stem`, a figure of the group report is also saved as PNG and as SVG."""
     match block:
         case BrainMap():
-            return Drawn(_brain_map(block, style, stem), WIDTH_INCHES)
+            return _brain_map(block, style, stem)
+        case Flow():
+            sheet = draw_flow(block, PRINT_DPI)
+            if stem:
+                save_figure(stem, sheet.image(), sheet.svg())
+            return Drawn(data_uri(sheet.svg(), "svg+xml"), PAGE_INCHES, _printed(sheet))
         case ScoreRanges():
             sheet = draw_score_ranges(block)
         case Contributions():
@@ -36,15 +61,19 @@ def drawn(block: Drawable, style: FigureStyle, stem: Path | None) -> Drawn:
     return Drawn(data_uri(sheet.svg(), "svg+xml"), sheet.width)
 
 
-def _brain_map(block: BrainMap, style: FigureStyle, stem: Path | None) -> str:
+def _printed(sheet: Sheet) -> Printed:
+    return Printed(sheet.width, sheet.height, sheet.corners)
+
+
+def _brain_map(block: BrainMap, style: FigureStyle, stem: Path | None) -> Drawn:
     from bidsssm.report.brains import draw_brain_map  # which loads the template
 
     sheet = draw_brain_map(block, style, PRINT_DPI if stem else PAGE_DPI)
     pixels = sheet.image()
     if stem is None:
-        return jpeg_uri(pixels)  # which goes into a PDF as it is
-    _save(stem, pixels, sheet.svg())
-    return _webp_uri(pixels.reduce(2))
+        return Drawn(jpeg_uri(pixels), PAGE_INCHES)  # which goes into a PDF as it is
+    save_figure(stem, pixels, sheet.svg())
+    return Drawn(_webp_uri(pixels.reduce(2)), PAGE_INCHES, _printed(sheet))
 
 
 def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Drawn:
@@ -53,17 +82,20 @@ def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Dr
     with figures.house_style():
         figure = figures.figure_of(block, style)
         is_chart = isinstance(block, Chart)
+        width, height = figure.get_size_inches()
+        printed = Printed(width, height, figures.corners_of(figure) if is_chart else [(0, 0)])
+        inches = PAGE_INCHES if width == WIDTH_INCHES else _ONE_COLUMN_ON_A_PAGE
         pixels = figures.pixels_of(figure, PRINT_DPI) if stem else None
         vector = figures.svg_of(figure) if stem or is_chart else b""
         if stem and pixels:
-            _save(stem, pixels, vector)
+            save_figure(stem, pixels, vector)
         if is_chart and len(vector) < _LARGEST_SVG:
-            return Drawn(data_uri(vector, "svg+xml"), figure.get_figwidth())
+            return Drawn(data_uri(vector, "svg+xml"), inches, printed)
         shown = pixels.reduce(2) if pixels else figures.pixels_of(figure, PAGE_DPI)
-        return Drawn(_webp_uri(shown), figure.get_figwidth())
+        return Drawn(_webp_uri(shown), inches, printed)
 
 
-def _save(stem: Path, pixels: Image.Image, vector: bytes) -> None:
+def save_figure(stem: Path, pixels: Image.Image, vector: bytes) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     pixels.save(f"{stem}.png", dpi=(PRINT_DPI, PRINT_DPI), compress_type=zlib.Z_RLE)
     Path(f"{stem}.svg").write_bytes(vector)

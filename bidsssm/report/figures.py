@@ -14,9 +14,10 @@ from PIL import Image
 from bidsssm.core.figure_style import FigureStyle
 from bidsssm.report.charts import STYLE, draw_chart
 from bidsssm.report.figure_names import file_stem
+from bidsssm.report.flow_sheet import draw_flow
 from bidsssm.report.look import PRINT_DPI
-from bidsssm.report.parts import BrainMap, Chart, GraphView, ReportPart
-from bidsssm.report.sheet import Sheet
+from bidsssm.report.parts import BrainMap, Flow, GraphView, Printable, ReportPart
+from bidsssm.report.sheet import Point, Sheet
 
 
 @contextmanager
@@ -27,12 +28,14 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def figure_of(block: Chart | BrainMap | GraphView, style: FigureStyle) -> Figure:
+def figure_of(block: Printable, style: FigureStyle) -> Figure:
     # Each of these modules loads libraries and atlases that the others have no use for.
     if isinstance(block, BrainMap):
         from bidsssm.report.brains import draw_brain_map
 
         return _figure_of_sheet(draw_brain_map(block, style, PRINT_DPI))
+    if isinstance(block, Flow):
+        return _figure_of_sheet(draw_flow(block, PRINT_DPI))
     if isinstance(block, GraphView):
         from bidsssm.report.graph_figures import draw_graph
 
@@ -78,7 +81,7 @@ class Figures(Mapping[str, Figure]):
             file_stem("", block.title, stems).removeprefix("_"): block
             for section in part.sections
             for block in section.blocks
-            if isinstance(block, Chart | BrainMap | GraphView)
+            if isinstance(block, Printable)
         }
 
     def __getitem__(self, name: str) -> Figure:
@@ -104,6 +107,18 @@ def pixels_of(figure: Figure, dpi: int) -> Image.Image:
     canvas.draw()
     figure.set_layout_engine("none")  # it is laid out now
     return Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+
+
+def corners_of(figure: Figure) -> list[Point]:
+    """The top left of each panel of a chart, in inches."""
+    width, height = figure.get_size_inches()
+    corners = []
+    for axes in figure.axes:
+        place = axes.get_subplotspec()
+        assert place is not None
+        rows, columns = place.get_gridspec().get_geometry()
+        corners.append((width * place.colspan[0] / columns, height * place.rowspan[0] / rows))
+    return corners
 
 
 def svg_of(figure: Figure) -> bytes:

@@ -1,6 +1,7 @@
 """Graphs: in a glass brain, on a ring, and as matrices."""
 
 import functools
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from matplotlib.lines import Line2D
 from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.atlases import icbm152
 from bidsssm.report.look import (
+    COLUMN_INCHES,
     HIGHER,
     INK,
     LOWER,
@@ -64,7 +66,7 @@ def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], 
         palette = list(legend.values())
         rank = matrix[ends[:, 0], ends[:, 1]].astype(int) - 1
     else:
-        hubs = list(zip(block.hubs, PALETTE[2:], strict=False))
+        hubs = list(zip(block.hubs, cycle((*PALETTE[2:], *PALETTE[:2]))))
         legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs}
         palette = [_plain_edge_colour(len(ends), has_hubs=bool(hubs))]
         rank = np.zeros(len(ends), dtype=int)
@@ -92,7 +94,11 @@ def _legend(figure: Figure, entries: dict[str, str]) -> None:
     if entries:
         handles = [Line2D([], [], color=colour, linewidth=2.5) for colour in entries.values()]
         figure.legend(
-            handles, list(entries), loc="lower center", ncols=len(entries), borderaxespad=0.1
+            handles,
+            list(entries),
+            loc="lower center",
+            ncols=min(len(entries), 6),
+            borderaxespad=0.1,
         )
 
 
@@ -109,9 +115,10 @@ def _silhouette(along: int) -> tuple[Floats, Floats, Floats]:
 
 def _glass(block: GraphView, nodes: pd.DataFrame) -> Figure:
     ends, colours, legend = _edges(block, nodes)
-    figure = Figure((WIDTH_INCHES, 3.1))
+    figure = Figure((WIDTH_INCHES, 2.3))
+    figure.text(0.45, 0.99, block.note, ha="center", va="top")
     grid = figure.add_gridspec(
-        1, 3, width_ratios=(190, 155, 155), left=0, right=0.9, top=1, bottom=0.07, wspace=0.02
+        1, 3, width_ratios=(190, 155, 155), left=0, right=0.9, top=0.94, bottom=0.07, wspace=0.02
     )
     for along in range(3):
         axes = figure.add_subplot(grid[along])
@@ -123,13 +130,13 @@ def _glass(block: GraphView, nodes: pd.DataFrame) -> Figure:
                 list(places[ends]), colors=colours, linewidths=0.9 if block.hubs else 0.5
             )
         )
-        scale = _draw_nodes(axes, places, nodes, 130)
+        scale = _draw_nodes(axes, places, nodes, 85)
         axes.set(
             xlim=(-77, 77) if along else (-112, 78), ylim=(-112, 78) if along == 2 else (-75, 88)
         )
         for x, side in zip((0.04, 0.96), "LR" if along else "PA", strict=True):
             axes.text(
-                x, 0.92, side, transform=axes.transAxes, ha="center", fontsize=8.5, color="#57606a"
+                x, 0.92, side, transform=axes.transAxes, ha="center", fontsize=6.7, color="#57606a"
             )
     figure.colorbar(scale, figure.add_axes((0.91, 0.25, 0.013, 0.55)), label="PC weight")
     _legend(figure, legend)
@@ -148,7 +155,7 @@ def _ring(block: GraphView, nodes: pd.DataFrame) -> Figure:
     t = np.linspace(0, 1, 12)[:, np.newaxis]
     # Quadratic curves that bend toward the middle, the more so the further they reach.
     arcs = [(1 - t) ** 2 * a + t * (1 - t) * 0.6 * (a + b) + t**2 * b for a, b in places[ends]]
-    figure = Figure((7.2, 7.2))
+    figure = Figure((WIDTH_INCHES, WIDTH_INCHES))
     axes = figure.add_axes((0, 0.035, 1, 0.965), xlim=(-1.52, 1.52), ylim=(-1.52, 1.52))
     axes.add_collection(LineCollection(arcs, colors=colours, linewidths=0.6))
     _draw_nodes(axes, places, nodes, 70)
@@ -186,24 +193,41 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
             for label, table in zip(block.labels, block.edges, strict=True)
         }
         scale = ScalarMappable(Normalize(0, 1), "Blues")
-    width = 4.2 * len(panels) + 0.6
-    figure = Figure((width, 4.3))
+    width = WIDTH_INCHES if len(panels) > 1 else COLUMN_INCHES
+    side = 2.35
+    height = side + 1.05
+    figure = Figure((width, height))
+    figure.text(0.5, 0.99, block.note, ha="center", va="top")
     for number, (title, matrix) in enumerate(panels.items()):
-        axes = figure.add_axes(
-            ((0.55 + 4.1 * number) / width, 0.17, 3.25 / width, 3.25 / 4.3),
-            title=title,
-            xlabel="Region",
-            ylabel="Region",
-        )
+        place = ((0.42 + 3.5 * number) / width, 0.6 / height, side / width, side / height)
+        axes = figure.add_axes(place, title=title, xlabel="Region", ylabel="Region")
         edge = len(matrix) + 0.5
         axes.imshow(scale.to_rgba(matrix), interpolation="none", extent=(0.5, edge, edge, 0.5))
         axes.spines[:].set_visible(True)
+        if block.kind == "orders":
+            _name_hubs(axes, block, np.argsort(fiedler) if number else np.arange(len(matrix)))
     if block.kind == "orders":
         _legend(figure, _EDGE_KINDS)
     else:
-        figure.colorbar(
-            scale,
-            figure.add_axes((1 - 0.85 / width, 0.17, 0.12 / width, 3.25 / 4.3)),
-            label="Frequency",
-        )
+        place = (1 - 0.6 / width, 0.6 / height, 0.09 / width, side / height)
+        figure.colorbar(scale, figure.add_axes(place), label="Frequency")
     return figure
+
+
+def _name_hubs(axes: Axes, block: GraphView, rows: AnyArray) -> None:
+    """To the right of each one's row, and moved down where two names would overlap."""
+    line = 0.045 * len(rows)
+    lowest = -line
+    hubs = sorted(block.hubs, key=rows.__getitem__)
+    for number, hub in enumerate(hubs):
+        last_place = len(rows) - line * (len(hubs) - 1 - number)
+        lowest = min(max(rows[hub] + 1, lowest + line), last_place)
+        axes.annotate(
+            shortened(block.nodes.frame["region"][hub], 13),
+            (len(rows), rows[hub] + 1),
+            (1.04 * len(rows), lowest),
+            fontsize=5.5,
+            va="center",
+            annotation_clip=False,
+            arrowprops={"arrowstyle": "-", "linewidth": 0.4, "relpos": (0, 0.5), "shrinkB": 0},
+        )

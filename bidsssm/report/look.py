@@ -4,7 +4,10 @@ import base64
 import importlib.util
 from pathlib import Path
 
-WIDTH_INCHES = 9.0
+PAGE_INCHES = 9.0  # the width that a page gives to a figure
+# A journal's two columns, and one of them.
+WIDTH_INCHES = 7.1
+COLUMN_INCHES = 3.45
 PRINT_DPI = 300
 PAGE_DPI = 170
 # Okabe and Ito's colours, which stay apart under colour blindness.

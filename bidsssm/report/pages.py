@@ -21,7 +21,9 @@ from bidsssm.report.parts import (
     Block,
     BrainMap,
     Chart,
+    Flow,
     Picture,
+    Printable,
     ReportPart,
     ResultMap,
     ResultTable,
@@ -30,6 +32,7 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.references import reference_list, with_citations
 from bidsssm.report.scan_pictures import draw_scan_stack, draw_scan_views
+from bidsssm.report.wording import p_cell
 
 _EFFORT_OF_WRITING = 7
 _ACRONYMS = {
@@ -165,7 +168,7 @@ def _effort(block: Picture) -> int:
         return 4 if block.on_surface else 2 + len(block.layers)
     if isinstance(block, Chart):
         return 1 + len(block.panels)
-    return 1 if isinstance(block, ScanViews) else 4
+    return 1 if isinstance(block, ScanViews | Flow) else 4
 
 
 def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
@@ -174,9 +177,12 @@ def _picture(block: Picture, drawing: Drawing, stem: str) -> dict[str, Any]:
         return {"kind": "views", "scans": list(scans)}
     if isinstance(block, ScanStack):
         return {"kind": "stack", "stacks": draw_scan_stack(block)}
-    uri, inches = drawn(block, drawing.style, drawing.folder / stem if drawing.folder else None)
+    path = drawing.folder / stem if drawing.folder else None
+    uri, inches, printed = drawn(block, drawing.style, path)
     file = stem if drawing.folder else None
-    content = {"kind": "figure", "file": file, "uri": uri, "inches": inches}
+    content: dict[str, Any] = {"kind": "figure", "file": file, "uri": uri, "inches": inches}
+    if file and isinstance(block, Printable):
+        content |= {"theme": block.theme, "printed": printed}
     if isinstance(block, BrainMap) and any(layer.visible is None for layer in block.layers):
         content["caption"] = (
             f"{block.caption} A pattern's weights within {drawing.style.threshold:g} SD of zero "
@@ -198,6 +204,7 @@ def _table(table: ResultTable, file: Path | None) -> dict[str, Any]:
         "rows": list(zip(*columns, strict=True)),
         "more": len(whole) - len(frame),
         "key": table.key,
+        "manuscript": table.manuscript,
         "file": f"{file.as_posix()}.tsv" if file else None,
     }
 
@@ -227,7 +234,7 @@ def _cells(column: pd.Series, name: str) -> list[str]:
             return str(value)
         value = float(value)
         if is_p:
-            return f"{value:.1e}" if value < 0.001 else f"{value:.3f}"
+            return p_cell(value)
         if name.endswith("_per_unit") or largest >= 1000:
             text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
         else:
@@ -279,13 +286,13 @@ def group_page(
     )
 
 
+def methods_of(chapter: Chapter) -> str:
+    return chapter.methods and f"{chapter.methods} The analysis was run with bidsssm {__version__}."
+
+
 def methods_text(chapters: list[Chapter]) -> str:
     """For a manuscript, in Markdown."""
-    parts = [
-        f"## {chapter.name}\n\n{chapter.methods} The analysis was run with bidsssm {__version__}."
-        for chapter in chapters
-        if chapter.methods
-    ]
+    parts = [f"## {each.name}\n\n{methods_of(each)}" for each in chapters if each.methods]
     papers = [f"- {paper}" for paper in reference_list(citations_of(chapters))]
     return "\n\n".join(["# Methods", *parts, "## References", "\n".join(papers)]) + "\n"
 

@@ -13,6 +13,7 @@ from bidsssm.estimators.types import AnyArray, Floats
 from bidsssm.images.nifti import nifti_bytes
 from bidsssm.outputs.naming import Names
 from bidsssm.outputs.writer import write_bytes, write_described, write_json
+from bidsssm.report.themes import Theme
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class ResultTable:
     sidecar: dict[str, object] = field(default_factory=dict)
     display: pd.DataFrame | None = None  # how the report words it, if not as it is
     nodes: "ResultTable | None" = None  # of a matrix
+    manuscript: int = 0  # its rank among a manuscript's tables, if it is one of them
 
     @property
     def shown_frame(self) -> pd.DataFrame:
@@ -58,6 +60,7 @@ class _Axes:
     y_label: str
     _: KW_ONLY
     title: str = ""
+    note: str = ""  # its statistics, under the title
     where: dict[str, object] = field(default_factory=dict)  # only the rows with these values
     by: str | None = None  # the column whose values each get a colour
     muted: tuple[str, ...] = ()  # values of `by` that are grey
@@ -114,6 +117,21 @@ class RankingPanel(_Axes):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ForestPanel(_Axes):
+    """x with its interval for each y, the first on top."""
+
+    x_range: tuple[str, str]
+    is_ratio: bool = False  # then no effect is 1, on a log scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistogramPanel(_Axes):
+    """How often each x occurs. It has no use for y."""
+
+    x_lines: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class StripPanel(_Axes):
     """y of every row and their median, for each x."""
 
@@ -136,6 +154,8 @@ Panel: TypeAlias = (
     | PointPanel
     | BarPanel
     | RankingPanel
+    | ForestPanel
+    | HistogramPanel
     | StripPanel
     | PathPanel
 )
@@ -147,6 +167,19 @@ class Chart:
     caption: str
     panels: tuple[Panel, ...]
     is_low: bool = False  # wide and flat, to leave room on a sheet
+    theme: Theme | None = None  # of the manuscript's figure that it is a part of
+
+
+@dataclass(frozen=True)
+class Flow:
+    """From all scans, past those that are set `aside`, to a box of lines for each cohort."""
+
+    title: str
+    caption: str
+    top: str
+    aside: tuple[str, ...]
+    boxes: tuple[tuple[str, ...], ...]
+    theme: Theme | None = None
 
 
 @dataclass(frozen=True)
@@ -194,6 +227,9 @@ class BrainMap:
     layers: tuple[Layer, ...] = ()
     on_surface: bool = False
     peaks: tuple[Floats, ...] = ()  # places in mm, each to be shown in three planes
+    cuts: tuple[tuple[int, float], ...] = ()  # the axis and the mm of each slice, if not the usual
+    note: str = ""  # written under it
+    theme: Theme | None = None
 
 
 @dataclass(frozen=True)
@@ -237,11 +273,12 @@ class GraphView:
     nodes: ResultTable
     hubs: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
+    note: str = ""  # written over it
+    theme: Theme | None = None
 
 
-Picture: TypeAlias = (
-    Chart | ScoreRanges | Contributions | BrainMap | ScanViews | ScanStack | GraphView
-)
+Printable: TypeAlias = Chart | BrainMap | GraphView | Flow  # each has files in figures/
+Picture: TypeAlias = Printable | ScoreRanges | Contributions | ScanViews | ScanStack
 Block: TypeAlias = str | ResultTable | ResultMap | Picture
 
 

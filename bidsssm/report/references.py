@@ -30,13 +30,23 @@ def with_citations(text: str) -> tuple[str, list[str]]:
     return text, keys
 
 
-def reference_list(keys: Collection[str]) -> list[str]:
+def _with_all_authors(paper: Entry) -> str:
+    names = []
+    for author in paper.persons["author"]:
+        initials = "".join(author.first_names + author.middle_names).replace(".", "")
+        names.append(" ".join([*author.prelast_names, *author.last_names, initials]).strip())
+    return f"{', '.join(names).replace('others', 'et al.')} ({paper.fields['year']})"
+
+
+def reference_list(keys: Collection[str], *, whole: bool = False) -> list[str]:
+    """A `whole` reference names every author."""
     lines = []
     for key in sorted(set(keys)):
         paper = _papers()[key]
         title = paper.fields["title"].strip("{}")
         journal = paper.fields["journal"].replace(r"\&", "&")
-        lines.append(f"{_cited_as(paper)}. {title}. {journal}. doi:{paper.fields['doi']}")
+        authors = _with_all_authors(paper) if whole else _cited_as(paper)
+        lines.append(f"{authors}. {title}. {journal}. doi:{paper.fields['doi']}")
     return lines
 
 

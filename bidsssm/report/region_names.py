@@ -1,13 +1,6 @@
-"""Regions by their names: what a physician calls them, and where they lie."""
-
-import re
-
-import numpy as np
+"""Regions by their names: what a physician calls them."""
 
 from bidsssm.core.sides import NO_SIDE, side_of
-from bidsssm.core.spaces import Canvas
-from bidsssm.images.atlases import aal95
-from bidsssm.images.normalisation import GRID
 from bidsssm.model.reading.lobes import REGION_OF_PARCEL
 
 _QUALIFIERS = {
@@ -39,20 +32,3 @@ def plain_region(name: str) -> str:
     if side == NO_SIDE or structure not in REGION_OF_PARCEL:
         return name
     return f"{side.capitalize()} {plain_name(structure).lower()}"
-
-
-def canvas_of(names: list[str]) -> Canvas | None:
-    """Where the named measures lie, for those that AAL has: its own, and FreeSurfer's nuclei."""
-    atlas = aal95()
-
-    def key(name: str) -> tuple[str, str]:
-        structure, side = side_of(name.rpartition(": ")[2])
-        return re.sub("-(proper|cortex)$", "", structure.lower()), side
-
-    numbers: dict[tuple[str, str], int] = {}
-    for number, name in enumerate(names, start=1):
-        numbers.setdefault(key(name), number)
-    lookup = np.array(
-        [0, *(numbers.get(key(region), 0) for region in atlas.regions)], dtype=np.int32
-    )
-    return Canvas(GRID, lookup[atlas.labels_on(GRID.shape, GRID.matrix)]) if lookup.any() else None

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.estimators.types import AnyArray
-from bidsssm.report.look import INK, MUTED, PAGE_DPI, WIDTH_INCHES, shortened
+from bidsssm.report.look import INK, MUTED, PAGE_DPI, PAGE_INCHES, shortened
 from bidsssm.report.parts import Contributions, ScoreRanges
 from bidsssm.report.region_names import plain_region
 from bidsssm.report.sheet import Label, Line, Point, Sheet, round_ticks
@@ -84,7 +84,7 @@ def draw_score_ranges(block: ScoreRanges) -> Sheet:
     frame = block.table.frame
     names = list(frame["model"].unique())
     values = frame[["q05", "q95", "z", "lower", "upper", "limit"]].to_numpy(dtype=float)
-    rows = _rows(names, values.ravel(), "z", WIDTH_INCHES, row_inches=0.42)
+    rows = _rows(names, values.ravel(), "z", PAGE_INCHES, row_inches=0.42)
     for group in frame.to_dict("records"):
         row = names.index(group["model"]) + (0.26 if group["side"] == "patients" else -0.26)
         rows.span(group["q05"], group["q95"], row, 1, _OF_GROUPS[group["side"]])

@@ -5,6 +5,7 @@ It needs no layout, so it is drawn in a tenth of the time that Matplotlib would 
 
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple
@@ -55,6 +56,7 @@ class Sheet:
     pictures: list[Pixels] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)
+    corners: list[Point] = field(default_factory=list)  # the top left of each of its panels
 
     def image(self) -> Image.Image:
         whole = Image.new("RGB", self._pixel((self.width, self.height)), "white")
@@ -73,7 +75,8 @@ class Sheet:
                 pen.text(self._pixel(label.at), label.text, label.colour, font, anchor)
         return whole
 
-    def svg(self) -> bytes:
+    def svg(self, beneath: Sequence[str] = ()) -> bytes:
+        """`beneath` are further elements, which all else lies on."""
         width, height = _points((self.width, self.height))
         opening = (
             '<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" '
@@ -82,6 +85,7 @@ class Sheet:
             '<rect width="100%" height="100%" fill="white"/>'
         )
         tags = [
+            *beneath,
             *map(self._image_tag, self.pictures),
             *map(_line_tag, self.lines),
             *map(_text_tag, self.labels),

@@ -21,6 +21,13 @@ def p_text(p: float) -> str:
     return f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
+def p_cell(p: float) -> str:
+    """As a table has it."""
+    if math.isnan(p):
+        return "–"
+    return f"{p:.1e}" if p < 0.001 else f"{p:.3f}"
+
+
 def chance_text(probability: float) -> str:
     """Never 0% or 100%, which would claim certainty."""
     if probability > 0.99:

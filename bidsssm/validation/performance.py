@@ -103,6 +103,19 @@ class Assessment:
     curves: dict[str, tuple[Floats, Floats, float]]  # ROC curves, each with its area
     by_class: pd.DataFrame | None = None
 
+    def with_groups_swapped(self) -> "Assessment":
+        """Of two groups, with the controls as the cases."""
+        assert isinstance(self.summary, Discrimination)
+        figures = dict(self.summary)
+        twins = {"cases": "controls", "sensitivity": "specificity"}
+        twins["sensitivity_interval"] = "specificity_interval"
+        twins |= {second: first for first, second in twins.items()}
+        false_positives, hits, area = self.curves[""]
+        return Assessment(
+            self.summary.changed(**{name: figures[twin] for name, twin in twins.items()}),
+            {"": (1 - hits[::-1], 1 - false_positives[::-1], area)},
+        )
+
 
 def _no_tighter_than_perfect(resampled: Floats, bound: float) -> Interval:
     """Resamples of a nearly perfect result hardly vary, so no interval may claim more than the

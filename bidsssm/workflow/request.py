@@ -18,6 +18,7 @@ class StudyFlags:
     seed: int | None = None
     realign: bool = True
     norms: bool = False
+    as_published: bool = False
 
 
 @dataclass(frozen=True)

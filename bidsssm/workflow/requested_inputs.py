@@ -35,6 +35,8 @@ def study_of(request: Request) -> Study:
         content = _study_of_flags(request.study)
         where = "The command line"
         folders = [Path()]
+    if request.study.as_published:
+        content["as_published"] = True
     written = parse_study(content, where, folders)
     study = parse_study(_with_flags(written.filled_in(), request), where, folders)
     return replace(study, upgrade_notes=upgrade_notes(content, written))

@@ -258,6 +258,9 @@ def test_labels_that_state_their_times_are_not_taken_as_evenly_spaced(analysed):
     assert effect(ordered).to_numpy() == pytest.approx(effect(timed).to_numpy(), rel=1e-4)
     with pytest.raises(InputError, match="evenly spaced"):
         analysed(measures, facts.assign(session_id=months), time=None, order=[0, 6, 12, 24], **ARMS)
+    visits = months.map({0: "BL", 6: "V02", 12: "V04", 24: "V06"})
+    with pytest.raises(InputError, match="evenly spaced"):
+        analysed(measures, facts.assign(session_id=visits), time=None, order=["BL", "V02", "V06"])
 
 
 def test_a_screening_visit_at_minus_one_is_no_code_for_a_missing_time(analysed):

@@ -1,6 +1,6 @@
 """The three linear classifiers, each fitted along a grid of settings to one training set.
 
-Classes are balanced: a scan weighs m / (2 * the size of its class). Every setting is relative
+In balanced classes, a scan weighs m / (2 * the size of its class). Every setting is relative
 to the training set, so none depends on the data's units, and grids run from simple to flexible.
 """
 
@@ -35,10 +35,17 @@ class FitPath(NamedTuple):
 
 
 class Classifier(NamedTuple):
-    """`path` takes the (m, m) Gram matrix of centred scans, (m,) signs of +-1, and `grid`."""
-
-    path: Callable[[Floats, Floats, SettingGrid], FitPath]
+    solve: Callable[[Floats, Floats, Floats, SettingGrid], FitPath]
     grid: SettingGrid
+    is_balanced: bool = True
+
+    def path(self, kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
+        """Of the (m, m) Gram matrix of centred scans, and (m,) signs of +-1."""
+        return self.solve(kernel, signs, self.weights(signs), grid)
+
+    def weights(self, signs: Floats) -> Floats:
+        """(m,) each scan's."""
+        return 1 / (1 + self.is_balanced * signs * (signs.sum() / len(signs)))
 
 
 def svm(costs: Sequence[float] = COSTS) -> Classifier:
@@ -80,19 +87,14 @@ def _axis(name: str, values: Sequence[float], limit: float) -> list[float]:
     return ordered
 
 
-def _balanced(signs: Floats) -> Floats:
-    """(m,) each scan's weight, m / (2 * the size of its class)."""
-    return 1 / (1 + signs * (signs.sum() / len(signs)))
-
-
-def _svm_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
-    duals, intercepts = _svm_duals(kernel / np.trace(kernel), signs, grid["cost"])
+def _svm_path(kernel: Floats, signs: Floats, weights: Floats, grid: SettingGrid) -> FitPath:
+    duals, intercepts = _svm_duals(kernel / np.trace(kernel), signs, weights, grid["cost"])
     return FitPath(
         duals.T / np.trace(kernel), intercepts, [{"cost": cost} for cost in grid["cost"]]
     )
 
 
-def _pca_svm_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
+def _pca_svm_path(kernel: Floats, signs: Floats, weights: Floats, grid: SettingGrid) -> FitPath:
     scores, loadings = _kernel_components(kernel)
     total = np.trace(kernel)
     counts = [int(min(k, scores.shape[1])) for k in grid["n_components"]]
@@ -100,7 +102,7 @@ def _pca_svm_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
     intercepts = {}
     for k in set(counts):
         leading = scores[:, :k]
-        duals, intercepts[k] = _svm_duals(leading @ leading.T / total, signs, grid["cost"])
+        duals, intercepts[k] = _svm_duals(leading @ leading.T / total, signs, weights, grid["cost"])
         coefficients[k] = loadings[:, :k] @ (duals @ leading).T / total
     return FitPath(
         np.hstack([coefficients[k] for k in counts]),
@@ -109,18 +111,20 @@ def _pca_svm_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
     )
 
 
-def _logistic_path(kernel: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
+def _logistic_path(kernel: Floats, signs: Floats, weights: Floats, grid: SettingGrid) -> FitPath:
     scores, loadings = _kernel_components(kernel)
-    path = _logistic_on_scores(scores, signs, grid)
+    path = _logistic_on_scores(scores, signs, weights, grid)
     return path._replace(coefficients=loadings @ path.coefficients)
 
 
-def _logistic_on_scores(scores: Floats, signs: Floats, grid: SettingGrid) -> FitPath:
+def _logistic_on_scores(
+    scores: Floats, signs: Floats, weights: Floats, grid: SettingGrid
+) -> FitPath:
     """Its coefficients are those of the PCs."""
     unit = np.sqrt(np.vdot(scores, scores) / len(signs))
     columns = np.ascontiguousarray(scores.T) / unit
     labels = (signs + 1) / 2
-    weights = _balanced(signs) / len(signs)
+    weights = weights / len(signs)
     largest = np.abs(columns @ (weights * signs)).max() / 2
     fits = []
     intercepts = []
@@ -142,7 +146,9 @@ def _logistic_on_scores(scores: Floats, signs: Floats, grid: SettingGrid) -> Fit
     return FitPath(np.transpose(fits), np.array(intercepts), settings)
 
 
-def fit_tall(centred: Floats, signs: Floats, grid: SettingGrid) -> tuple[Floats, float, Setting]:
+def fit_tall(
+    centred: Floats, signs: Floats, weights: Floats, grid: SettingGrid
+) -> tuple[Floats, float, Setting]:
     """The weights (k,), intercept and setting of a one-point grid, for many rows (m, k)."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
@@ -150,7 +156,7 @@ def fit_tall(centred: Floats, signs: Floats, grid: SettingGrid) -> tuple[Floats,
     components = principal_components(centred, np.arange(len(centred)))
     setting = {name: values[0] for name, values in grid.items()}
     if "cost" not in setting:
-        path = _logistic_on_scores(components.scores, signs, grid)
+        path = _logistic_on_scores(components.scores, signs, weights, grid)
         return components.axes @ path.coefficients[:, 0], float(path.intercepts[0]), setting
     count = int(min(setting.get("n_components", inf), len(components.eigenvalues)))
     unit = np.sqrt(components.eigenvalues.sum() / len(centred))
@@ -158,7 +164,6 @@ def fit_tall(centred: Floats, signs: Floats, grid: SettingGrid) -> tuple[Floats,
     fit = LinearSVC(
         C=setting["cost"] / len(centred),
         loss="hinge",
-        class_weight="balanced",
         intercept_scaling=3,
         max_iter=20_000,
         random_state=0,
@@ -166,7 +171,7 @@ def fit_tall(centred: Floats, signs: Floats, grid: SettingGrid) -> tuple[Floats,
     with warnings.catch_warnings():
         warnings.simplefilter("error", ConvergenceWarning)
         try:
-            fit.fit(components.scores[:, :count] / unit, signs)
+            fit.fit(components.scores[:, :count] / unit, signs, sample_weight=weights)
         except ConvergenceWarning:
             raise NotConvergedError("The SVM did not converge.") from None
     if "n_components" in setting:
@@ -174,9 +179,11 @@ def fit_tall(centred: Floats, signs: Floats, grid: SettingGrid) -> tuple[Floats,
     return components.axes[:, :count] @ fit.coef_[0] / unit, float(fit.intercept_[0]), setting
 
 
-def _svm_duals(kernel: Floats, signs: Floats, costs: Sequence[float]) -> tuple[Floats, Floats]:
+def _svm_duals(
+    kernel: Floats, signs: Floats, weights: Floats, costs: Sequence[float]
+) -> tuple[Floats, Floats]:
     duals, intercepts, converged = solve_costs(
-        kernel, signs, _balanced(signs), np.array(costs, dtype=np.float64), _TOLERANCE
+        kernel, signs, weights, np.array(costs, dtype=np.float64), _TOLERANCE
     )
     if not converged:
         raise NotConvergedError(f"The SVM did not converge for one of the costs {list(costs)}.")

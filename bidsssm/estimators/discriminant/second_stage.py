@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 
 from bidsssm.estimators.statistics import UNDECIDED
-from bidsssm.estimators.types import Floats, Ints
+from bidsssm.estimators.types import Bools, Floats, Ints
 
 _RIDGE = 0.25
 
@@ -25,7 +27,9 @@ class SecondStage:
         return softmax(scores @ self.weights.T + self.offsets, axis=-1)
 
 
-def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = None) -> SecondStage:
+def fit_second_stage(
+    scores: Floats, labels: Ints, prevalence: Floats | None = None, *, by_svm: bool = False
+) -> SecondStage:
     """Multinomial logistic regression on out-of-fold scores, (n, d) or (repeats, n, d).
 
     `labels` (n,) are 0 to k - 1. Classes weigh the same, so priors are equal unless `prevalence`
@@ -33,7 +37,7 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
     a new scan's score. Weights on the standardised scores have a normal prior of SD 2, which
     keeps separable classes finite. The log-odds then shrink by L / (L + 2 df), for the likelihood
     ratio statistic L, since a weak fit is partly luck (after van Houwelingen and le Cessie 1990).
-    The paper's linear SVM has two classes and no probabilities.
+    With `by_svm`, the paper's linear SVM tells the diseases from each other.
     """
     counts = np.bincount(labels)
     if len(counts) < 2 or not counts.all():
@@ -47,6 +51,12 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
     spread[np.ptp(rows, axis=0) == 0] = np.inf
     weight = len(labels) / (len(counts) * np.bincount(classes)[classes])
     slopes, intercepts = _multinomial((rows - mean) / spread, classes, weight, len(counts))
+    if by_svm:
+        is_ill = classes > 0
+        repeats = len(rows) // len(labels)
+        planes = _svm_planes((rows[is_ill] - mean) / spread, classes[is_ill], repeats)
+        slopes[1:] = slopes[1:].mean(axis=0) + planes[:, :-1]
+        intercepts[1:] = intercepts[1:].mean() + planes[:, -1]
     weights = slopes / spread
     offsets = intercepts - weights @ mean
     right = log_softmax(rows @ weights.T + offsets, axis=1)[np.arange(len(rows)), classes]
@@ -55,6 +65,27 @@ def fit_second_stage(scores: Floats, labels: Ints, prevalence: Floats | None = N
     shrinkage = likelihood_ratio / (likelihood_ratio + 2 * degrees)
     offsets = shrinkage * offsets + np.log(_priors(prevalence, len(counts)))
     return SecondStage(shrinkage * weights, offsets - offsets.mean())
+
+
+def linear_svm(rows: Floats, is_case: Bools, cost: float = 1) -> Floats:
+    """(d + 1,) the slopes and then the intercept, for standardised rows (m, d)."""
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        fit = SVC(kernel="linear", C=cost, tol=1e-6).fit(rows, is_case)
+    return np.append(fit.coef_[0], fit.intercept_)
+
+
+def _svm_planes(rows: Floats, diseases: Ints, repeats: int) -> Floats:
+    """(k - 1, d + 1) an SVM of each disease against the others, scaled to give log-odds."""
+    names, disease = np.unique(diseases, return_inverse=True)
+    planes = np.array([linear_svm(rows, diseases == name, 1 / repeats) for name in names])
+    planes -= planes.mean(axis=0)
+    decisions = rows @ planes[:, :-1].T + planes[:, -1]
+
+    def loss(scale: float) -> float:
+        right = log_softmax(scale * decisions, axis=1)[np.arange(len(rows)), disease]
+        return float(_RIDGE / 2 * scale**2 * (planes[:, :-1] ** 2).sum() - right.sum() / repeats)
+
+    return minimize_scalar(loss, bounds=(1e-3, 20), method="bounded").x * planes
 
 
 def _multinomial(

@@ -144,7 +144,8 @@ class Discriminant:
         training = self.rows[train]
         mean = training.mean(axis=0)
         if len(training) > _MOST_IN_A_KERNEL:
-            weights, intercept, setting = fit_tall(training - mean, signs, grid)
+            of_scans = self.classifier.weights(signs)
+            weights, intercept, setting = fit_tall(training - mean, signs, of_scans, grid)
             scale = float(np.linalg.norm(weights))
         else:
             kernel = _centred_products(training, np.arange(len(train)))

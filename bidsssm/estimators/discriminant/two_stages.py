@@ -26,10 +26,11 @@ class TwoStages:
     procedures: Sequence[Procedure]
     prevalence: Floats | None = None
     fold: Ints | None = None
+    by_svm: bool = False
     _without: dict[frozenset[int], Floats] = field(default_factory=dict)
 
     def on_split(self, fold: Ints) -> Procedure:
-        return TwoStages(self.procedures, self.prevalence, fold)
+        return TwoStages(self.procedures, self.prevalence, fold, self.by_svm)
 
     def __call__(self, labels: Ints, train: Ints, test: Ints) -> FoldScores:
         fold = self.fold
@@ -49,7 +50,7 @@ class TwoStages:
                     labels, train[~out[train]], np.flatnonzero(out)
                 )
             seen[fold == other] = self._without[pair][fold == other]
-        stage = fit_second_stage(seen[train], labels[train], self.prevalence)
+        stage = fit_second_stage(seen[train], labels[train], self.prevalence, by_svm=self.by_svm)
         scores, published = self._expression(labels, train, test)
         return FoldScores(seen[train], np.hstack([scores, stage.probabilities(scores)]), published)
 

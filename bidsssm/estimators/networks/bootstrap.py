@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,9 @@ from bidsssm.estimators.networks.graphs import (
 from bidsssm.estimators.networks.penalty import sparsity_of, sparsity_path
 from bidsssm.estimators.types import Bools, Floats, Ints
 
-# The paper's bands for its disease partition: lower sparsity, high sparsity, and both.
-BANDS = ((0.85, 0.92), (0.92, 0.95), (0.85, 0.95))
+# The paper's bands for its disease partition: lower sparsity, and high sparsity.
+Bands: TypeAlias = tuple[tuple[float, float], ...]
+BANDS: Bands = ((0.85, 0.92), (0.92, 0.95))
 COMPOSITE_FREQUENCY = 0.95
 _SPACING = 0.0125
 _FINE_SPACING = 0.001
@@ -93,7 +94,7 @@ class PathFit(NamedTuple):
 
 
 def resampled_path(
-    rows: Floats, patterns: Floats, like: Floats | None, drawn: Ints
+    rows: Floats, patterns: Floats, like: Floats | None, drawn: Ints, bands: Bands = BANDS
 ) -> list[PathFit]:
     """Estimate the graphs of one group's rows (n, p) afresh, from the rows `drawn`.
 
@@ -103,15 +104,16 @@ def resampled_path(
     """
     group = decompose(rows[drawn])
     if like is None:
-        return _path(group.covariance, patterns, _SPACING)
+        return _path(group.covariance, patterns, _SPACING, bands)
     matched = int(np.abs(group.components @ like).argmax())
-    return _path(partition_covariance(group, matched), patterns, _SPACING)
+    return _path(partition_covariance(group, matched), patterns, _SPACING, bands)
 
 
 def fixed_component_network(
     group: Decomposition,
     component: int,
     patterns: Floats,
+    bands: Bands = BANDS,
 ) -> NetworkBootstrap:
     """The paper's bootstrap of a partition, in which the PC is held fixed. Descriptive only.
 
@@ -119,13 +121,14 @@ def fixed_component_network(
     penalty. Every resample therefore lies on one path, and that path is followed once, finely.
     Pure noise gives as large a composite as a real pattern does.
     """
-    return tally([_path(partition_covariance(group, component), patterns, _FINE_SPACING)])
+    path = _path(partition_covariance(group, component), patterns, _FINE_SPACING, bands)
+    return tally([path], bands)
 
 
-def _path(covariance: Floats, patterns: Floats, spacing: float) -> list[PathFit]:
+def _path(covariance: Floats, patterns: Floats, spacing: float, bands: Bands) -> list[PathFit]:
     fits = []
     nodes = len(covariance)
-    lowest = min(lower for lower, _ in BANDS)
+    lowest = min(lower for lower, _ in bands)
     for graph in sparsity_path(PathSolver(covariance), lowest, spacing):
         adjacency = graph.adjacency & graph.converged
         centrality, connected = eigenvector_centrality(adjacency)
@@ -148,12 +151,14 @@ def _path(covariance: Floats, patterns: Floats, spacing: float) -> list[PathFit]
     return fits
 
 
-def tally(paths: Sequence[list[PathFit]]) -> NetworkBootstrap:
-    """Of one path for each resample."""
+def tally(paths: Sequence[list[PathFit]], bands: Bands = BANDS) -> NetworkBootstrap:
+    """Of one path for each resample. The last of its bands spans all that are asked for."""
+    widest = (min(lowest for lowest, _ in bands), max(highest for _, highest in bands))
+    bands = (*(band for band in dict.fromkeys(bands) if band != widest), widest)
     fits = [fit for path in paths for fit in path]
     return NetworkBootstrap(
         resamples=len(paths),
-        bands=tuple(_band(paths, lowest, highest) for lowest, highest in BANDS),
+        bands=tuple(_band(paths, lowest, highest) for lowest, highest in bands),
         resample=np.repeat(np.arange(len(paths)), [len(path) for path in paths]),
         penalty=np.array([fit.penalty for fit in fits]),
         converged=np.array([fit.converged for fit in fits]),

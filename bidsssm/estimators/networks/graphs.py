@@ -19,10 +19,8 @@ from bidsssm.estimators.types import (
     Bools,
     CannotFitError,
     Floats,
-    FoldScores,
     Ints,
     NotConvergedError,
-    Procedure,
 )
 
 PARTITION_PENALTY = 0.15  # of the largest off-diagonal covariance
@@ -40,6 +38,9 @@ class GraphChoice(NamedTuple):
 
     sparsity: float | None = None
     partition_penalty: float = PARTITION_PENALTY
+
+
+_USUAL = GraphChoice()
 
 
 @dataclass(frozen=True)
@@ -109,14 +110,14 @@ def whole_network(
 def partition_network(
     group: Decomposition,
     component: int,
-    sparsity: float | None = None,
+    choice: GraphChoice = _USUAL,
     tolerance: float = TOLERANCE,
 ) -> Network:
     """The graph of one PC's partition, which depends on the PC's absolute weights alone."""
     solver = GraphSolver(partition_covariance(group, component), tolerance)
-    if sparsity is None:
-        return Network(solver.fit(PARTITION_PENALTY * solver.largest_penalty), True)
-    return Network(*fit_at_sparsity(solver, sparsity))
+    if choice.sparsity is None:
+        return Network(solver.fit(choice.partition_penalty * solver.largest_penalty), True)
+    return Network(*fit_at_sparsity(solver, choice.sparsity))
 
 
 def separation(rows: Floats, labels: Ints, patterns: Floats) -> Floats:
@@ -148,7 +149,7 @@ def closest_component(adjacency: Bools, components: Floats) -> int:
 
 
 def centrality_pattern(
-    rows: Floats, labels: Ints, sparsity: float | None = None, tolerance: float = TOLERANCE
+    rows: Floats, labels: Ints, choice: GraphChoice = _USUAL, tolerance: float = TOLERANCE
 ) -> CentralityPattern:
     """The signed centrality of the disease partition, for cases (1) and controls (0).
 
@@ -160,12 +161,8 @@ def centrality_pattern(
     group = decompose(cases)
     candidates = toward_cases(rows, labels, group.components[:CANDIDATE_COMPONENTS])
     component = int(separation(rows, labels, candidates).argmax())
-    network = partition_network(group, component, sparsity, tolerance)
-    if not network.graph.converged:
-        residual = f"an optimality residual of {network.graph.residual:.2g}"
-        raise UnsolvedGraphError(f"the graph of PC{component + 1} stopped at {residual}")
-    if not network.graph.edges:
-        raise UnsolvedGraphError(f"the graph of PC{component + 1} has no edge at this sparsity")
+    network = partition_network(group, component, choice, tolerance)
+    _check_solved(network.graph, f"the graph of PC{component + 1}")
     weights = signed_centrality(network.graph.adjacency, candidates[component])
     return CentralityPattern(
         profile=rows.mean(axis=0, dtype=np.float64),
@@ -176,16 +173,25 @@ def centrality_pattern(
     )
 
 
-def centrality_procedure(
-    rows: Floats, sparsity: float | None = None, tolerance: float = TOLERANCE
-) -> Procedure:
-    """`centrality_pattern` for validation: profile, PC, penalty and signs are learnt per fold."""
+def whole_brain_weights(
+    rows: Floats, labels: Ints, choice: GraphChoice, tolerance: float = TOLERANCE
+) -> Floats:
+    """(p,) the centrality of the cases' whole-brain graph, with the signs of its closest PC."""
+    cases, _ = _groups(rows, labels)
+    group = decompose(cases)
+    graph = whole_network(group, choice.sparsity, tolerance).graph
+    _check_solved(graph, "the whole-brain graph")
+    candidates = group.components[:CANDIDATE_COMPONENTS]
+    signs = candidates[closest_component(graph.adjacency, candidates)]
+    return toward_cases(rows, labels, signed_centrality(graph.adjacency, signs))
 
-    def procedure(labels: Ints, train: Ints, test: Ints) -> FoldScores:
-        pattern = centrality_pattern(rows[train], labels[train], sparsity, tolerance)
-        return FoldScores(pattern.scores(rows[train]), pattern.scores(rows[test]))
 
-    return procedure
+def _check_solved(graph: SparseGraph, name: str) -> None:
+    if not graph.converged:
+        residual = f"an optimality residual of {graph.residual:.2g}"
+        raise UnsolvedGraphError(f"{name} stopped at {residual}")
+    if not graph.edges:
+        raise UnsolvedGraphError(f"{name} has no edge at this sparsity")
 
 
 def _groups(rows: Floats, labels: Ints) -> tuple[Floats, Floats]:

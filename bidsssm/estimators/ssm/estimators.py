@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from bidsssm.estimators.classifier import BinaryClassifier
 from bidsssm.estimators.gram import Baseline, compact, transform_scans
-from bidsssm.estimators.ssm.fitting import Rule, RuleName, Ssm
+from bidsssm.estimators.ssm.fitting import Rule, RuleName, Ssm, is_a_global_factor
 from bidsssm.estimators.statistics import youden_cutoff
 from bidsssm.estimators.types import Floats
 
@@ -19,7 +19,7 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, BinaryClassifier):
     score = (log x - mean(log x) - profile_) @ pattern_, and the second of `classes_` scores
     higher. `transform` gives that score, and `decision_function` subtracts Youden's `cutoff_`.
 
-    `components` is "variance", "best", "significant", "aic", "scree", "shrinkage" or a list of
+    `components` is a rule of a study file, such as "variance" or "shrinkage", or a list of
     PC numbers from 1. After fitting, `component_weights_` holds each leading PC's weight, and
     `explained_variance_ratio_` their shares of the variance.
     """
@@ -38,7 +38,8 @@ class SSMPattern(ClassNamePrefixFeaturesOutMixin, BinaryClassifier):
         self.profile_ = residuals.mean(axis=0)
         residuals -= self.profile_
         small = compact(residuals)
-        ssm = Ssm(small.rows, self.components, share=small.share)
+        is_global = not self.centre_scans and is_a_global_factor(small.rows, residuals.mean(axis=1))
+        ssm = Ssm(small.rows, self.components, share=small.share, has_global_factor=is_global)
         fit = ssm.fit(labels, np.arange(len(labels)))
         self.pattern_ = small.expanded(fit.weights, residuals)
         self.component_weights_ = fit.combination.weights[0]

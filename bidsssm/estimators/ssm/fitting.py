@@ -8,21 +8,32 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import stdtrit, xlogy
+from scipy.special import stdtrit
 
 from bidsssm.estimators.gram import Components, principal_components
 from bidsssm.estimators.regression import fit_logistic
-from bidsssm.estimators.statistics import student_t
+from bidsssm.estimators.ssm.subsets import best_subsets, forward_stepwise, gathered
+from bidsssm.estimators.statistics import pearson, student_t
 from bidsssm.estimators.types import Bools, CannotFitError, Floats, FoldScores, Ints
 
 RuleName: TypeAlias = Literal[
-    "variance", "best", "significant", "aic", "scree", "shrinkage", "difference"
+    "variance",
+    "variance-strict",
+    "best",
+    "significant",
+    "aic",
+    "aic-all",
+    "scree",
+    "shrinkage",
+    "difference",
 ]
+BY_VARIANCE = ("variance", "variance-strict")
 OF_EVERY_COMPONENT = ("shrinkage", "difference")
 Rule: TypeAlias = RuleName | Sequence[int]
 LEADING = 10
 VARIANCE_SHARE = 0.5
 ALPHA = 0.05
+_OF_A_GLOBAL_FACTOR = 0.8  # R²
 PcaGroup: TypeAlias = Literal["both", "case", "control"]
 
 
@@ -40,6 +51,7 @@ def combine_components(
     *,
     share: float = 1,
     paired: bool = False,
+    has_global_factor: bool = False,
 ) -> Combination:
     """Weights of the components, given training scores (m, k) and labels (P, m).
 
@@ -50,6 +62,11 @@ def combine_components(
     person, so that every difference is there twice, which the tests allow for.
     """
     candidates = candidate_components(eigenvalues, rule, share)
+    if has_global_factor and rule in (*BY_VARIANCE, "scree") and len(eigenvalues) > 1:
+        # It can hold nearly all of the variance, so the rule is of what it leaves.
+        rest = eigenvalues[1:]
+        share_of_rest = rest.sum() / (eigenvalues.sum() / share - eigenvalues[0])
+        candidates = np.append(True, candidate_components(rest, rule, share_of_rest))
     scores = scores[:, : len(candidates)]
     difference, t = student_t(scores, labels)
     fell_back, separated = np.zeros((2, len(labels)), dtype=bool)
@@ -78,9 +95,10 @@ def candidate_components(eigenvalues: Floats, rule: Rule, share: float) -> Bools
                 f"components names PC{max(rule)}, but a fit has only {len(eigenvalues)}"
             )
         return np.isin(np.arange(1, max(rule) + 1), rule)
-    if rule == "variance":
+    if rule in BY_VARIANCE:
         half = VARIANCE_SHARE * eigenvalues.sum() / share
-        count = min(int(np.searchsorted(eigenvalues.cumsum(), half)) + 1, len(eigenvalues))
+        within = int(np.searchsorted(eigenvalues.cumsum(), half))
+        count = min(within + 1, len(eigenvalues)) if rule == "variance" else max(1, within)
     elif rule == "scree":
         # Cattell's elbow: the eigenvalue farthest below the line from the first to the last.
         chord = np.linspace(eigenvalues[0], eigenvalues[-1], len(eigenvalues))
@@ -95,20 +113,16 @@ def _qualifying(
 ) -> Bools:
     """(P, k) the candidates that pass the rule's test, of which there may be none."""
     copies = 2 if paired else 1
-    if rule in ("variance", "significant"):
+    if rule in (*BY_VARIANCE, "significant"):
         degrees = len(scores) / 2 - 1 if paired else len(scores) - 2
         return candidates & (np.abs(t) > np.sqrt(copies) * stdtrit(degrees, 1 - ALPHA / 2))
     if rule == "aic":
-        return _forward_stepwise(scores, labels, 2 * copies)
+        return forward_stepwise(scores, labels, 2 * copies).selected
+    if rule == "aic-all":
+        return best_subsets(scores, labels, 2 * copies)
     if rule == "best":
         return np.zeros(t.shape, dtype=bool)
     return np.broadcast_to(candidates, t.shape).copy()
-
-
-def _gather(scores: Floats, selected: Bools) -> Floats:
-    """(B, m, s) scores for B selections of s components each."""
-    columns = np.nonzero(selected)[1].reshape(len(selected), -1)
-    return np.ascontiguousarray(scores.T[columns].mT)
 
 
 def _logistic_weights(scores: Floats, labels: Bools, selected: Bools) -> tuple[Floats, Bools]:
@@ -118,33 +132,16 @@ def _logistic_weights(scores: Floats, labels: Bools, selected: Bools) -> tuple[F
     sizes = selected.sum(axis=1)
     for size in set(sizes.tolist()) - {1}:
         rows = sizes == size
-        fits = fit_logistic(_gather(scores, selected[rows]), labels[rows])
+        fits = fit_logistic(gathered(scores, selected[rows]), labels[rows])
         weights[selected & rows[:, np.newaxis]] = fits.slopes.ravel()
         separated[rows] = fits.separated
     return weights, separated
 
 
-def _forward_stepwise(scores: Floats, labels: Bools, cost: float) -> Bools:
-    """Add the component that lowers the AIC most, while any does."""
-    m, k = scores.shape
-    n_cases = labels.sum(axis=1)
-    deviance = -2 * (xlogy(n_cases, n_cases / m) + xlogy(m - n_cases, 1 - n_cases / m))
-    selected = np.zeros((len(labels), k), dtype=bool)
-    active = np.arange(len(labels))
-    while len(active):
-        trial = np.full((len(active), k), np.inf)
-        for column in range(k):
-            free = ~selected[active, column]
-            if free.any():
-                widened = selected[active[free]] | (np.arange(k) == column)
-                fits = fit_logistic(_gather(scores, widened), labels[active[free]], firth=False)
-                trial[free, column] = fits.deviance
-        improves = trial.min(axis=1) + cost < deviance[active]
-        active = active[improves]
-        trial = trial[improves]
-        selected[active, trial.argmin(axis=1)] = True
-        deviance[active] = trial.min(axis=1)
-    return selected
+def is_a_global_factor(rows: Floats, levels: Floats) -> bool:
+    """Whether the first component of rows (n, k) is little else than each scan's level (n,)."""
+    first = principal_components(rows, np.arange(len(rows))).scores[:, 0]
+    return pearson(first, levels).value ** 2 > _OF_A_GLOBAL_FACTOR
 
 
 @dataclass(frozen=True)
@@ -180,6 +177,7 @@ class Ssm:
     pca_on: PcaGroup = "both"
     share: float = 1  # of the scans' variance that the rows hold
     paired: bool = False
+    has_global_factor: bool = False  # as its first component, since the scans keep their gain
 
     def fit(self, labels: Ints, train: Ints) -> SsmFit:
         """`labels` is (n,), or (P, n) when the PCA is of both groups. 1 marks a case."""
@@ -197,6 +195,7 @@ class Ssm:
             self.rule,
             share=self.share,
             paired=self.paired,
+            has_global_factor=self.has_global_factor,
         )
         return SsmFit(decomposed, components, combination)
 

@@ -64,6 +64,7 @@ class RankedSelection:
     max_features: int = 15
     n_inner_folds: int = 5
     seed: int = 0
+    ranks_once: bool = False  # and takes the most accurate number of features, as the paper does
 
     def __post_init__(self) -> None:
         if self.kernel not in ("rbf", "linear"):
@@ -81,11 +82,12 @@ class RankedSelection:
         fit = self.fit(labels, train)
         return FoldScores(fit.inner_scores, fit.model.decision(self.features[test]))
 
-    def fit(self, labels: Ints, train: Ints) -> RankedFit:
+    def fit(self, labels: Ints, train: Ints, size: int | None = None) -> RankedFit:
         """Choose the number of features in the inner loop, and fit the rows `train`.
 
         The choice is the lowest balanced error, and the fewest features among ties. Unlike the
-        paper, each inner fold ranks the features afresh, and the groups count equally.
+        paper, each inner fold ranks the features afresh, and the groups count equally. A
+        `size` that is given overrules the choice.
         """
         table = self.features[train]
         known = training_labels(labels, train)
@@ -93,13 +95,18 @@ class RankedSelection:
         ranked = rank_features(table, known)
         held_out = np.empty((min(self.max_features, len(ranked.columns)), len(train)))
         people = self.participants[train]
-        for fitted, left_out in inner_splits(known, people, self.n_inner_folds, self.seed):
+        fold = np.empty(len(train), dtype=int)
+        inner = inner_splits(known, people, self.n_inner_folds, self.seed)
+        for number, (fitted, left_out) in enumerate(inner):
+            fold[left_out] = number
             scaling = rank_features(table[fitted], known[fitted])
             held_out[:, left_out] = self._curve(
                 scaling, table[fitted], known[fitted], table[left_out], len(held_out)
             )
         errors = _balanced_error(held_out, known)
-        size = _fewest(errors)
+        if size is None and self.ranks_once:
+            size = self.paper_protocol(labels, train, fold[np.newaxis]).n_features
+        size = size or _fewest(errors)
         model = self._model(ranked.subset(np.arange(size)), table, known)
         return RankedFit(model, ranked.columns, errors, held_out[size - 1])
 
@@ -119,6 +126,8 @@ class RankedSelection:
                     learn_scaling(seen), seen, groups, table[left_out], len(repeat)
                 )
         errors = _balanced_error(scores, known).mean(axis=0)
+        if self.ranks_once:
+            errors = ((scores > 0) != known).mean(axis=(0, 2))
         size = _fewest(errors)
         return PaperProtocol(ranking, errors, size, scores[:, size - 1])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from bidsssm.core.errors import ExitCode, Problems, listing, refusal
-from bidsssm.core.features import FreeSurferFeatures, FreeSurferRecipe
+from bidsssm.core.features import TOTAL_VOLUMES, FreeSurferFeatures, FreeSurferRecipe
 from bidsssm.core.reasons import QcResult
 from bidsssm.inputs.features.feature_set import FeatureSet, chosen_names, counterparts
 from bidsssm.inputs.freesurfer.subject_measures import Measures
@@ -61,6 +61,8 @@ class FreeSurferSource:
             raise refusal(where, cause, remedy, ExitCode.USAGE)
         keys = filter(None, counterparts(deriving, self.subjects, where))
         names = sorted({name for key in keys for name in self.subjects[key].regions})
+        if not settings.totals:
+            names = [name for name in names if name not in TOTAL_VOLUMES]
         return FreeSurferRecipe(
             name=self.name,
             measure=settings.measure,
@@ -68,11 +70,14 @@ class FreeSurferSource:
             table_names=tuple(Path(file).stem for file in settings.files),
             columns=chosen_names(names, settings, where),
             normalise_by=settings.normalise_by,
+            divisors=settings.divisors,
         )
 
     def gather(self, recipe: FreeSurferRecipe, keys: Sequence[Key]) -> FeatureSet:
         matches = counterparts(keys, self.subjects, self.name)
         subjects = [self.subjects[key] if key else None for key in matches]
+        if recipe.divisors == "regions":
+            subjects = [subject and subject.with_divisors_of_regions() for subject in subjects]
         regions = [subject.regions if subject else {} for subject in subjects]
         totals = [vars(subject) if subject else {} for subject in subjects]
         return FeatureSet(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, InputError, listing, refusal
+from bidsssm.core.features import TOTAL_VOLUMES
 from bidsssm.inputs.files import read_text
 from bidsssm.inputs.freesurfer.subject_measures import (
     HEMISPHERES,
@@ -38,8 +39,9 @@ def read_subject(folder: Path, measure: Measure, parcellation: str = "aparc") ->
         structures = _read_stats(segmentation, _COLUMNS[measure])
         summaries = structures.summaries
         regions = {volume_name(name): value for name, value in structures.values.items()}
-        sided = {name: value for name, value in summaries.items() if name.startswith(HEMISPHERES)}
-        regions |= {volume_name(name): value for name, value in sided.items()}
+        for name, value in summaries.items():
+            if name.startswith(HEMISPHERES) or volume_name(name) in TOTAL_VOLUMES:
+                regions[volume_name(name)] = value
     for hemisphere in HEMISPHERES:
         # FastSurfer adds ".mapped", and version 5.3 calls the DKT atlas DKTatlas40.
         names = [f"{hemisphere}.{parcellation}{ending}" for ending in ("", ".mapped", "40")]

@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from bidsssm.core.features import MAY_BE_EMPTY
+from bidsssm.core.features import MAY_BE_EMPTY, TOTAL_VOLUMES
 
 Measure = Literal["volume", "thickness", "area"]
 
@@ -42,6 +42,11 @@ class Measures:
     total_area: float
     subject: str  # as FreeSurfer names it
 
+    def with_divisors_of_regions(self) -> "Measures":
+        """With the plain mean and sum of the parcels, in place of FreeSurfer's own summaries."""
+        total = sum(self.regions.values()) or math.nan
+        return replace(self, mean_thickness=total / max(1, len(self.regions)), total_area=total)
+
     @classmethod
     def of(cls, regions: dict[str, float], summaries: dict[str, float], subject: str) -> "Measures":
         """`summaries` has FreeSurfer's names, those of a surface with `lh_` or `rh_` in front."""
@@ -66,9 +71,11 @@ class Measures:
 
 
 def volume_name(written: str) -> str | None:
-    """The name of a segmented structure, as in version 7; None for a summary."""
+    """The name of a segmented structure, as in version 7; None for most summaries."""
     if written in _HEMISPHERE_VOLUMES:
         return _HEMISPHERE_VOLUMES[written]
+    if (total := written.replace("CorticalWhite", "CerebralWhite")) in TOTAL_VOLUMES:
+        return total
     if _NOT_A_REGION.fullmatch(written):
         return None
     return written.removesuffix("*").removesuffix("-Proper")

@@ -132,7 +132,7 @@ def _open_series(series: Series) -> LooseImage:
 
 
 def _open_file(path: Path, stated: Stated) -> LooseImage:
-    image = _open_image(path, stated.orientation)
+    image = open_image(path, stated.orientation)
     beside = sidecar_beside(path)
     if not stated.is_native and _frame_count(image) == 1:
         return image
@@ -148,7 +148,7 @@ def sidecar_beside(path: Path) -> dict[str, Any]:
     return sidecar
 
 
-def _open_image(path: Path, orientation: str | None) -> LooseImage:
+def open_image(path: Path, orientation: str | None) -> LooseImage:
     require_file(path)
     if not path.name.lower().endswith(IMAGE_ENDINGS):
         remedy = "Name a .nii or .nii.gz file, either half of an .img/.hdr pair, or DICOM."

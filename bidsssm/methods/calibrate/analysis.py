@@ -320,13 +320,12 @@ def _local_stages(
             f"{likeness:.2f}"
         )
         raise refusal("The controls", cause, "Check their alignment, orientation and tracer.")
-    region = original.transform.reference
     # Controls vary less than patients, so the looser of the two sites' limits applies.
     correlation = local.correlation
     if correlation:
         correlation = min(correlation, original.correlation or 1)
     local = local.changed(
-        transform=original.transform.changed(reference=None if region is None else region[kept]),
+        transform=original.transform.within(kept),
         rms=max(local.rms, original.rms),
         correlation=correlation,
     )

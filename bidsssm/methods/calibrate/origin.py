@@ -1,11 +1,7 @@
 """The existing pattern that an analysis calibrates."""
 
-import hashlib
-import re
 from pathlib import Path
 from typing import cast
-
-import numpy as np
 
 from bidsssm.core.errors import ExitCode, refusal
 from bidsssm.core.features import (
@@ -18,12 +14,9 @@ from bidsssm.core.features import (
     TemplateRecipe,
     VoxelRecipe,
 )
-from bidsssm.core.spaces import VoxelSpace
 from bidsssm.images.frames import Window, is_early, is_other_phase
-from bidsssm.images.nifti import read_volume
-from bidsssm.images.preparation import resample
 from bidsssm.inputs.features.tracers import KNOWN_TRACERS, OF_BLOOD_FLOW, tracer_key
-from bidsssm.inputs.masks_and_atlases import read_mask
+from bidsssm.methods.calibrate.legacy_pattern import read_legacy
 from bidsssm.methods.calibrate.settings import CalibrateSettings
 from bidsssm.model.file import only_model, read_model
 from bidsssm.model.schema import FittedModel, LegacyPattern
@@ -42,7 +35,7 @@ def read_origin(
             raise refusal(
                 where, "a pattern image needs voxels", 'Use kind = "voxels".', ExitCode.USAGE
             )
-        legacy = _read_legacy(settings)
+        legacy = read_legacy(settings, local.grid)
         return legacy, local.changed(grid=legacy.space.grid)
     path = only_model(Path(settings.model or ""))
     model = read_model(path)
@@ -140,26 +133,3 @@ def _for_local_files(original: FileRecipe, local: FileRecipe) -> FileRecipe:
         if local.smooth_fwhm:
             names += ["smooth_fwhm", "total_fwhm", "prior_fwhm", "blurs_edge"]
     return original.changed(**{name: getattr(local, name) for name in names})
-
-
-def _read_legacy(settings: CalibrateSettings) -> LegacyPattern:
-    path = Path(settings.weights or "")
-    weights, grid = read_volume(path)
-    mask = np.isfinite(weights) & (weights != 0)
-    if settings.mask:
-        mask &= read_mask(Path(settings.mask), grid)
-    if mask.sum() < 3 or np.ptp(weights[mask]) == 0:
-        raise refusal(path, "holds no pattern: its weights do not vary", "Give the weights' image.")
-    values, counts = np.unique(weights[mask], return_counts=True)
-    if not settings.mask and mask.all() and counts.max() > 0.2 * mask.size:
-        # A z-scored image turns its background into one constant.
-        mask &= weights != values[counts.argmax()]
-    profile = None
-    if settings.mean_profile:
-        volume, profile_grid = read_volume(Path(settings.mean_profile))
-        profile = np.nan_to_num(
-            resample(np.where(volume == 0, np.nan, volume), profile_grid, grid)[mask]
-        )
-    name = re.sub(r"\.nii(\.gz)?$", "", path.name)
-    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    return LegacyPattern(name, checksum, VoxelSpace(grid=grid, mask=mask), weights[mask], profile)

@@ -1,10 +1,10 @@
 """The keys of an existing pattern at a new site."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from bidsssm.core.records import FileName
+from bidsssm.core.records import FileName, Keyword
 from bidsssm.derivation.settings import Permutations, TwoGroupSettings
 from bidsssm.model.privacy import FEWEST_PEOPLE
 
@@ -17,6 +17,7 @@ class CalibrateSettings(TwoGroupSettings):
     weights: FileName | None = None
     mean_profile: FileName | None = None
     mask: FileName | None = None
+    orientation: Keyword[Literal["radiological", "neurological"]] | None = None
     permutations: Permutations = 1000
 
     def fewest_people(self) -> list[int]:
@@ -28,8 +29,10 @@ class CalibrateSettings(TwoGroupSettings):
     def _one_origin(self) -> Self:
         if bool(self.model) == bool(self.weights):
             raise ValueError("give either `model` or `weights`")
-        if self.model and (self.mean_profile or self.mask):
-            raise ValueError("`mean_profile` and `mask` go with `weights`; a model has its own")
+        if self.model and (self.mean_profile or self.mask or self.orientation):
+            raise ValueError(
+                "`mean_profile`, `mask` and `orientation` go with `weights`; a model has its own"
+            )
         if self.case and not self.control:
             raise ValueError("calibration needs `control`")
         if self.remove_covariates:

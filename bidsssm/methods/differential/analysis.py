@@ -13,7 +13,7 @@ from bidsssm.core.cohort import Cohort, Measurements
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.classifiers import UNIT_LENGTH, tuned
 from bidsssm.derivation.locked import LockedScores
-from bidsssm.derivation.method_fit import MethodFit
+from bidsssm.derivation.method_fit import MethodFit, PairAssessments
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
 from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import Selection, choose_columns
@@ -28,7 +28,6 @@ from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
 from bidsssm.estimators.statistics import Estimate, youden_cutoff
 from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
 from bidsssm.methods.differential.settings import DifferentialSettings
-from bidsssm.model.schema import Discrimination
 from bidsssm.model.stages import (
     ClassReference,
     DifferentialDecision,
@@ -51,7 +50,6 @@ from bidsssm.validation.task import Task
 
 @dataclass(frozen=True)
 class DifferentialDetails:
-    pairs: pd.DataFrame  # the held-out AUC of each two classes, among their scans alone
     differences: list[FamilyWise]  # of each disease from the controls; p allows for them all
     contests: list["PairContest"] = field(default_factory=list)
     # Of patterns that existed already: each disease's, with how its scores agree with its model's.
@@ -88,13 +86,14 @@ class _Direct:
 
 def _first_stage(settings: DifferentialSettings, task: Task) -> Procedure:
     if settings.classifier != "ssm":
-        return tuned(settings.classifier, task)
+        return tuned(settings.classifier, task, balanced=settings.balanced)
     ssm = Ssm(task.rows, settings.components)
     return ssm if task.scanner is None else robust_ssm(ssm, task.scanner, task.target.families)
 
 
 def _two_stages(settings: DifferentialSettings, task: Task) -> TwoStages:
-    return TwoStages([_first_stage(settings, task)] * len(settings.cases), settings.priors())
+    first = [_first_stage(settings, task)] * len(settings.cases)
+    return TwoStages(first, settings.priors(), by_svm=settings.by_svm)
 
 
 def _direct(settings: DifferentialSettings, task: Task) -> _Direct:
@@ -176,7 +175,9 @@ class DifferentialPlan:
         fit = replace(
             fit,
             made_from=prepared.ingredients(*(pair.train for pair in self.pairs)),
-            details=replace(fit.details, contests=_contests(self.target, two_stage, direct, seed)),
+            details=replace(
+                fit.details, contests=_contests(self.target, two_stage, fit.pairs, direct, seed)
+            ),
             influence=[person for loop in self.influence for person in results.successes(loop)],
             variant=self.settings.classifier,
         )
@@ -203,7 +204,7 @@ def second_stage_fit(
     priors = settings.priors()
     held_out = validation.outcomes(target)
     expression = held_out.scores[..., : len(patterns)]
-    second = fit_second_stage(expression, held_out.truth, priors)
+    second = fit_second_stage(expression, held_out.truth, priors, by_svm=settings.by_svm)
     decision = DifferentialDecision(
         patterns=tuple(patterns),
         matrix=second.weights,
@@ -219,7 +220,8 @@ def second_stage_fit(
     if "published" in validation.held_out:
         is_control = target.judged & (target.values == 0)
         published = Ellipse.of(validation.held_out["published"].mean(axis=0)[is_control])
-    details = DifferentialDetails(_pairs(target, held_out, seed), _differences(prepared, seed))
+    pairs = _pairs(target, held_out, seed)
+    details = DifferentialDetails(_differences(prepared, seed))
     return MethodFit(
         cohort=cohort,
         data=prepared.data,
@@ -232,6 +234,7 @@ def second_stage_fit(
         target=target,
         validation=validation,
         details=details,
+        pairs=pairs,
         scanner_changes=prepared.scanner_changes,
     )
 
@@ -244,26 +247,26 @@ def _differences(prepared: Prepared, seed: int) -> list[FamilyWise]:
     return [test._replace(p=(test.p * len(tests)).clip(max=1)) for test in tests]
 
 
-def _pairs(target: Classes, two_stage: Outcomes, seed: int) -> pd.DataFrame:
-    rows = []
-    for pair in combinations(range(len(target.groups)), 2):
-        staged = _between(pair, partial(_by_odds, target, pair), two_stage)
-        summary = cast(Discrimination, assess_two_groups(staged, seed).summary)
-        rows.append((*(target.groups[at] for at in pair), summary.auc, *summary.auc_interval))
-    return pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"])
+def _pairs(target: Classes, two_stage: Outcomes, seed: int) -> PairAssessments:
+    assessments = {}
+    for first, second in combinations(range(len(target.groups)), 2):
+        staged = _between((first, second), partial(_by_odds, target, (first, second)), two_stage)
+        assessments[target.groups[first], target.groups[second]] = assess_two_groups(staged, seed)
+    return assessments
 
 
 def _contests(
-    target: Classes, two_stage: Outcomes, direct: Outcomes, seed: int
+    target: Classes, two_stage: Outcomes, assessed: PairAssessments, direct: Outcomes, seed: int
 ) -> list[PairContest]:
     contests = []
     for number, pair in enumerate(combinations(range(len(target.groups)), 2)):
         staged = _between(pair, partial(_by_odds, target, pair), two_stage)
         alone = _between(pair, partial(_by_direct_classifier, number), direct)
         control, case = pair
+        groups = (target.groups[control], target.groups[case])
         contest = PairContest(
-            groups=(target.groups[control], target.groups[case]),
-            two_stage=assess_two_groups(staged, seed),
+            groups=groups,
+            two_stage=assessed[groups],
             direct=assess_two_groups(alone, seed),
             difference=auc_difference(alone, staged),
         )

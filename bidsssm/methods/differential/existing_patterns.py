@@ -52,7 +52,8 @@ def _two_stages(settings: DifferentialSettings, task: Task) -> TwoStages:
     count = len(settings.cases)
     columns = list(task.rows.T)
     published: list[Floats | None] = [*columns[count:]] or [None] * count
-    return TwoStages(list(map(_GivenScores, columns[:count], published)), settings.priors())
+    first = list(map(_GivenScores, columns[:count], published))
+    return TwoStages(first, settings.priors(), by_svm=settings.by_svm)
 
 
 class ExistingPatternsPlan:

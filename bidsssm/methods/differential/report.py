@@ -9,6 +9,7 @@ import pandas as pd
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.estimators.types import Ints
 from bidsssm.methods.differential.analysis import DifferentialDetails
+from bidsssm.methods.differential.published import two_stage_part
 from bidsssm.methods.differential.settings import DifferentialSettings
 from bidsssm.model.schema import Discrimination, Figures, FittedModel
 from bidsssm.model.scoring import INDETERMINATE
@@ -25,7 +26,13 @@ from bidsssm.report.parts import (
 )
 from bidsssm.report.sections.class_scores import ScoreAxes, score_axes
 from bidsssm.report.sections.common import framed
-from bidsssm.report.sections.headline import figure_text, headline, standing, testing_part
+from bidsssm.report.sections.headline import (
+    figure_text,
+    headline,
+    standing,
+    statistics_line,
+    validation_methods,
+)
 from bidsssm.report.sections.locked_model import overlap_part
 from bidsssm.report.sections.pattern import (
     difference_blocks,
@@ -40,6 +47,14 @@ from bidsssm.report.sections.performance_tables import (
     roc_panel,
     split_text,
 )
+from bidsssm.report.themes import (
+    OTHER_MODELS,
+    PATTERN,
+    PERFORMANCE,
+    TABLE_OF_A_METHOD,
+    TABLE_OF_DETAILS,
+    TABLE_OF_PERFORMANCE,
+)
 from bidsssm.report.wording import CLASSIFIER_NAMES, class_priors_text, joined, with_interval
 from bidsssm.validation.classes import CLASS_MEASURES
 from bidsssm.validation.performance import APPARENT, HELD_OUT
@@ -52,13 +67,17 @@ def describe(
     particular = ReportPart(
         warnings=fold_warnings(result.fit, settings), methods=[_methods(settings)]
     )
+    if settings.as_published:
+        particular += two_stage_part(result)
     maps = {
         name: ResultMap("", "", standardised(pattern.weights))
         for name, pattern in zip(diseases, result.model.patterns, strict=True)
     }
     caption = f"z-scored weights. Red is relatively higher than in {controls}, and blue lower."
     particular += section_of(
-        "The patterns", maps_side_by_side("The patterns", caption, maps, result), is_main=True
+        "The patterns",
+        maps_side_by_side("The patterns", caption, maps, result, PATTERN),
+        is_main=True,
     )
     particular += _existing(result) if settings.model else _direct_against_two_stage(result)
     for name, pattern, differences in zip(
@@ -111,9 +130,16 @@ def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> Re
     return ReportPart(methods=[methods]) + section_of(
         "Direct against two-stage diagnosis",
         [
-            Chart("Direct against two-stage diagnosis", description, tuple(panels)),
+            Chart(
+                "Direct against two-stage diagnosis", description, tuple(panels), theme=OTHER_MODELS
+            ),
             performance_table(
-                "direct", "Each pair of classes, in both ways", description, rows, "classes"
+                "direct",
+                "Each pair of classes, in both ways",
+                description,
+                rows,
+                "classes",
+                TABLE_OF_A_METHOD,
             ),
             differences_table("directdifferences", differences),
         ],
@@ -153,7 +179,7 @@ def _scores_chart(result: AnalysisResult[DifferentialDetails]) -> Chart:
         "Each derivation scan's held-out expression of the patterns. The shading is the likeliest "
         "class, with any other score at its mean."
     )
-    return Chart("Score against score", caption, tuple(panels))
+    return Chart("Score against score", caption, tuple(panels), theme=PERFORMANCE)
 
 
 def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
@@ -172,22 +198,42 @@ def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
     counts = "Scans of each class by decision; held-out counts are means over the repeats."
     pairs = "Held-out AUC of the odds of one class over the other, among their scans alone."
     roc = roc_panel("roc", result.assessments[HELD_OUT].curves)
+    roc = replace(roc, note=statistics_line(model))
     blocks: list[Block] = [
         _class_table(pd.concat(by_class), priors),
-        ResultTable("confusion", "Confusion matrix", counts, pd.concat(confusion)),
+        ResultTable(
+            "confusion",
+            "Confusion matrix",
+            counts,
+            pd.concat(confusion),
+            manuscript=TABLE_OF_DETAILS,
+        ),
         _scores_chart(result),
-        Chart("ROC curves", "Each class against all others, by its held-out probability.", (roc,)),
-        ResultTable("pairs", "Each pair of classes", pairs, result.details.pairs),
+        Chart(
+            "ROC curves",
+            "Each class against all others, by its held-out probability.",
+            (roc,),
+            theme=PERFORMANCE,
+        ),
+        ResultTable("pairs", "Each pair of classes", pairs, _pairs_frame(result)),
     ]
     stages = "the second stage" if result.details.locked else "both stages together"
-    tables, methods = testing_part(result, f"{split_text(result.fit)} of {stages}")
-    section = Section("Performance", [*blocks, *tables], is_main=True)
+    methods = validation_methods(result, f"{split_text(result.fit)} of {stages}")
+    section = Section("Performance", blocks, is_main=True)
     return headline(result) + ReportPart(
         _in_words(model, by_class[0]),
         [],
         [section],
         [*methods, f"Probabilities and predictive values assume {priors}."],
     )
+
+
+def _pairs_frame(result: AnalysisResult[DifferentialDetails]) -> pd.DataFrame:
+    rows = []
+    for groups, assessment in result.fit.pairs.items():
+        summary = cast(Discrimination, assessment.summary)
+        rows.append((*groups, summary.auc, *summary.auc_interval))
+    return pd.DataFrame(rows, columns=["first", "second", "auc", "lower", "upper"])
 
 
 def _confusion(decisions: Ints, labels: Ints, groups: list[str], name: str) -> pd.DataFrame:
@@ -213,7 +259,13 @@ def _class_table(frame: pd.DataFrame, priors: str) -> ResultTable:
         "flatter."
     )
     return ResultTable(
-        "performance", "Performance by class", description, frame, 60, display=display
+        "performance",
+        "Performance by class",
+        description,
+        frame,
+        60,
+        display=display,
+        manuscript=TABLE_OF_PERFORMANCE,
     )
 
 
@@ -237,18 +289,22 @@ def _methods(settings: DifferentialSettings) -> str:
             f"{settings.components})"
         )
     else:
+        classes = "balanced" if settings.balanced else "unweighted"
         first = (
-            f"{CLASSIFIER_NAMES[settings.classifier]}, tuned in an inner loop, on demeaned scans "
-            "of unit length"
+            f"{CLASSIFIER_NAMES[settings.classifier]} with {classes} classes, tuned in an inner "
+            "loop, on demeaned scans of unit length"
         )
     patterns = f"A pattern of each disease against the controls was derived by {first}"
     if settings.model:
         patterns = "Each disease had an existing pattern, which was not refitted"
+    svm = ""
+    if settings.by_svm:
+        svm = " The odds of one disease against another were those of a linear SVM on the scores."
     return (
         f"{patterns}. A multinomial "
         "logistic regression on out-of-fold expression scores gave a probability for each class, "
         "controls included, after the published method [@Devrome2018]; a scan was indeterminate "
-        f"if none reached {settings.threshold:g}. Each feature was also tested alone, with "
+        f"if none reached {settings.threshold:g}.{svm} Each feature was also tested alone, with "
         "family-wise control by "
         "permutation of the largest |t| [@Winkler2014], and by Bonferroni's correction over "
         "the diseases."

@@ -1,6 +1,7 @@
 """The keys of a differential diagnosis."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -17,15 +18,27 @@ from bidsssm.validation.task import HarmoniserSettings
 class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
     smallest_group: ClassVar[int] = 5
     can_be_independent: ClassVar[bool] = True
+    paper: ClassVar[str] = "Devrome2018"
 
     control: OneOrMore[Label] = Field(min_length=1)
     cases: tuple[Annotated[OneOrMore[Label], Field(min_length=1)], ...] = Field(min_length=2)
     model: OneOrMore[FileName] = ()
     classifier: Keyword[Literal["ssm", "pca-lr", "pca-svm", "svm"]] = "pca-svm"
     components: Keyword[RuleName] = "variance"
+    balanced: bool = True
+    second_stage: Keyword[Literal["logistic", "svm"]] = "logistic"
     threshold: float = Field(0.75, ge=0, le=1)
     prevalence: dict[str, Annotated[float, Field(gt=0)]] | None = None
     folds: int = Field(10, ge=FEWEST_FOLDS)
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        published = {"balanced": False, "second_stage": "svm"}
+        return super().conventions(given) | cls.full_size() | published
+
+    @property
+    def by_svm(self) -> bool:
+        return self.second_stage == "svm"
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         return {"+".join(labels): labels for labels in (self.control, *self.cases)}
@@ -44,8 +57,11 @@ class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
 
     def idle(self) -> dict[str, str]:
         if self.model:
-            return dict.fromkeys(("classifier", "components", "inner_folds"), "with a `model`")
-        return {"inner_folds": "on SSM, which tunes nothing"} if self.classifier == "ssm" else {}
+            keys = ("classifier", "components", "inner_folds", "balanced")
+            return dict.fromkeys(keys, "with a `model`")
+        if self.classifier == "ssm":
+            return dict.fromkeys(("inner_folds", "balanced"), "on SSM, which tunes nothing")
+        return {}
 
     def priors(self) -> Floats | None:
         if self.prevalence is None:

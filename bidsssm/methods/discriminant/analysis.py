@@ -52,7 +52,7 @@ class DiscriminantPlan:
             other=context.other,
         )
         task = self.prepared.task(
-            partial(tuned, settings.classifier),
+            partial(tuned, settings.classifier, balanced=settings.balanced),
             inner_folds=settings.inner_folds,
             seed=context.seed,
             centres_people=True,

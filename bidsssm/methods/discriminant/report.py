@@ -5,6 +5,7 @@ from bidsssm.estimators.discriminant.tuning import MOST_TUNED_ON
 from bidsssm.methods.discriminant.analysis import DiscriminantDetails
 from bidsssm.methods.discriminant.settings import DiscriminantSettings
 from bidsssm.report.parts import ReportPart
+from bidsssm.report.sections.as_published import merits_over_repeats, published_part
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import pattern_part, stability_part
 from bidsssm.report.sections.performance_tables import validated_findings
@@ -17,9 +18,10 @@ def describe(
     chosen = ", ".join(
         f"{key.replace('_', ' ')} {value:.3g}" for key, value in result.details.setting.items()
     )
+    classes = "balanced" if settings.balanced else "unweighted"
     methods = (
         "Each scan was demeaned and divided by its L2 norm, and the groups were separated by "
-        f"{CLASSIFIER_NAMES[settings.classifier]} with balanced classes [@Devrome2018], "
+        f"{CLASSIFIER_NAMES[settings.classifier]} with {classes} classes [@Devrome2018], "
         "tuned for the AUC "
         f"in an inner loop of up to {settings.inner_folds} folds (chosen: {chosen}). A "
         "score is the scan, less the mean, times the unit-length pattern."
@@ -31,7 +33,8 @@ def describe(
         "disease in that place."
     )
     particular = (
-        pattern_part(result, note)
+        (_published(result) if settings.as_published else ReportPart())
+        + pattern_part(result, note)
         + ReportPart(methods=[methods])
         + stability_part(result.details.stability, result)
     )
@@ -39,3 +42,11 @@ def describe(
         result, settings, "the mean, any PCA, the tuning, the probability"
     )
     return framed(result, settings, findings=findings, particular=particular)
+
+
+def _published(result: AnalysisResult[DiscriminantDetails]) -> ReportPart:
+    target = result.fit.target
+    scores = result.fit.validation.held_out["score"][:, target.fitted]
+    merits = merits_over_repeats(scores, target.values[target.fitted] == 1)
+    how = f"the mean ± SD over {len(scores)} repeats of the validation, which is no interval"
+    return published_part(result, merits, how)

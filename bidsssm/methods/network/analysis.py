@@ -1,6 +1,6 @@
 """Fitting and validating sparse networks of regions, whose signed centrality is the pattern."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,14 +16,13 @@ from bidsssm.derivation.selection import usable_regions
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import differences_of, influence_loop
 from bidsssm.estimators.networks.bootstrap import MAIN_HUBS, PathFit
-from bidsssm.estimators.networks.glasso import RESAMPLING_TOLERANCE, TOLERANCE
 from bidsssm.estimators.networks.graphs import (
     centrality_pattern,
-    centrality_procedure,
     signed_centrality,
 )
 from bidsssm.estimators.robust.procedures import RobustPattern
-from bidsssm.estimators.types import AnyArray, Floats, Ints, Procedure
+from bidsssm.estimators.types import AnyArray, Floats, Ints
+from bidsssm.methods.network.centrality import RESAMPLES_IN_A_FOLD, Centrality, in_a_fold
 from bidsssm.methods.network.group_graphs import (
     GroupGraph,
     centrality_rows,
@@ -43,7 +42,6 @@ from bidsssm.model.stages import LinearDecision, Transform
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.change import two_groups
 from bidsssm.validation.cross_validation import CvPlan
-from bidsssm.validation.task import Task
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,7 @@ class NetworkDetails:
     resampled: list[ResampledGraph]
     curves: pd.DataFrame  # that correlation by sparsity, over the resamples
     separation: pd.DataFrame
+    scores: pd.DataFrame  # of every scan, on each PC and centrality
     components: pd.DataFrame  # both groups' leading PCs, by region
     group_tests: pd.DataFrame  # of each graph measure
 
@@ -79,22 +78,31 @@ class NetworkPlan:
             keeps_columns=True,
         )
         rows = self.prepared.residuals
-        sparsity = settings.sparsity
-        self.whole = centrality_pattern(rows[target.train], target.values[target.train], sparsity)
+        self.centrality = Centrality(rows, settings, context.seed)
+        self.weights = self.centrality.weights(target.values, target.train)
+        partition = centrality_pattern(
+            rows[target.train], target.values[target.train], settings.choice
+        )
         self.graphs, self.components = group_graphs(self.prepared, cohort, settings, context.seed)
         (self.disease,) = [
             graph
             for graph in self.graphs
-            if graph.label == 1 and graph.component == self.whole.component
+            if graph.label == 1 and graph.component == partition.component
         ]
         leading = [f"{group} PC{number}" for group in cohort.groups for number in (1, 2)]
         is_compared = self.components.columns.isin([*leading, self.disease.title])
         self.compared = self.components.loc[:, is_compared]
-        task = self.prepared.task(partial(_centrality, sparsity), seed=context.seed)
+        task = self.prepared.task(partial(in_a_fold, settings), seed=context.seed)
         self.validation = CvPlan(task, settings.cv_options(context))
-        names, _ = data.regions
-        hubs = partial(_main_hubs, rows, target.values, sparsity, np.array(names))
-        self.influence = influence_loop(hubs, task, "hubs")
+        if settings.pattern == "composite":
+            quicker = replace(self.centrality, resamples=RESAMPLES_IN_A_FOLD)
+            self.influence = influence_loop(
+                partial(quicker.weights, target.values), task, "pattern"
+            )
+        else:
+            names, _ = data.regions
+            hubs = partial(_main_hubs, self.centrality, target.values, np.array(names))
+            self.influence = influence_loop(hubs, task, "hubs")
         self.permuted = permuted_measures(rows, target, settings, context.seed)
         # Both whole-brain graphs, and the cases' partitions.
         self.paths: dict[GroupGraph, Loop[list[PathFit]]] = {}
@@ -105,7 +113,7 @@ class NetworkPlan:
                     rows,
                     self.compared,
                     target=target,
-                    count=settings.bootstraps,
+                    settings=settings,
                     seed=context.seed,
                 )
 
@@ -116,16 +124,12 @@ class NetworkPlan:
     def finish(self, results: LoopResults) -> AnalysisResult[NetworkDetails]:
         prepared = self.prepared
         target = self.target
-        in_sample = self.whole.scores(prepared.residuals[target.train])
-        decision = LinearDecision(profile=prepared.profile, weights=self.whole.weights)
+        in_sample: Floats = prepared.residuals[target.train] @ self.weights
+        decision = LinearDecision(profile=prepared.profile, weights=self.weights)
         changes = prepared.scanner_changes
         if changes and changes.is_robust:
-            learn = partial(
-                _centrality_weights, prepared.residuals, self.settings.sparsity, TOLERANCE
-            )
-            robust = RobustPattern(prepared.residuals, changes.filter, learn).fit(
-                target.values, target.train
-            )
+            filtered = RobustPattern(prepared.residuals, changes.filter, self.centrality.weights)
+            robust = filtered.fit(target.values, target.train)
             decision = decision.changed(
                 robust=changes.robust_weights(robust.source, robust.strength)
             )
@@ -152,7 +156,9 @@ class NetworkPlan:
         resampled: list[ResampledGraph] = []
         for graph, loop in self.paths.items():
             paths = results.successes(loop)
-            resampled += resampled_graphs(graph, paths, self.compared, self.context.seed)
+            resampled += resampled_graphs(
+                graph, paths, self.compared, self.settings.bands, self.context.seed
+            )
         composites = {}
         curves = []
         for composite in resampled:
@@ -162,7 +168,7 @@ class NetworkPlan:
             if not composite.is_fixed:
                 curve = correlation_curve(composite.run, list(self.compared.columns))
                 curves.append(curve.assign(graph=composite.graph.title))
-        separation = separation_table(
+        separation, scores = separation_table(
             self.graphs, self.components, composites, prepared=self.prepared, cohort=self.cohort
         )
         return NetworkDetails(
@@ -172,27 +178,12 @@ class NetworkPlan:
             resampled=resampled,
             curves=pd.concat(curves or [pd.DataFrame()]),
             separation=separation,
+            scores=scores,
             components=self.components,
             group_tests=group_tests(results.successes(self.permuted)),
         )
 
 
-def _centrality(sparsity: float | None, task: Task) -> Procedure:
-    tolerance = RESAMPLING_TOLERANCE if task.is_quick else TOLERANCE
-    if task.scanner is None:
-        return centrality_procedure(task.rows, sparsity, tolerance)
-    learn = partial(_centrality_weights, task.rows, sparsity, tolerance)
-    return RobustPattern(task.rows, task.scanner, learn)
-
-
-def _centrality_weights(
-    rows: Floats, sparsity: float | None, tolerance: float, labels: Ints, train: Ints
-) -> Floats:
-    return centrality_pattern(rows[train], labels[train], sparsity, tolerance).weights
-
-
-def _main_hubs(
-    rows: Floats, labels: Ints, sparsity: float | None, names: AnyArray, train: Ints
-) -> AnyArray:
-    weights = centrality_pattern(rows[train], labels[train], sparsity).weights
+def _main_hubs(centrality: Centrality, labels: Ints, names: AnyArray, train: Ints) -> AnyArray:
+    weights = centrality.weights(labels, train)
     return names[np.argsort(-np.abs(weights).round(10), kind="stable")[:MAIN_HUBS]]

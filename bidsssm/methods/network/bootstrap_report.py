@@ -2,11 +2,13 @@
 
 import pandas as pd
 
-from bidsssm.estimators.networks.bootstrap import MAIN_HUBS, Band, NetworkBootstrap
+from bidsssm.estimators.networks.bootstrap import Band, NetworkBootstrap
 from bidsssm.estimators.networks.graph_measures import GraphMeasures
 from bidsssm.methods.network.analysis import NetworkDetails
 from bidsssm.methods.network.graph_tables import GraphTables
 from bidsssm.methods.network.resampled_graphs import ResampledGraph
+from bidsssm.methods.network.settings import NetworkSettings
+from bidsssm.methods.network.themes import COMPOSITES
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -22,8 +24,11 @@ _REPEATED = "Resampled"
 _FIXED = "PC fixed (descriptive)"
 
 
-def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: int) -> ReportPart:
-    """What `count` resamples show of the graphs; empty if there were none."""
+def bootstrap_part(
+    graphs: list[GraphTables], details: NetworkDetails, settings: NetworkSettings
+) -> ReportPart:
+    """What the resamples show of the graphs; empty if there were none."""
+    count = settings.bootstraps
     if not count:
         return ReportPart()
     bands = []
@@ -36,13 +41,16 @@ def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: in
         tables = [_matrices(graph, kind, band) for band in resampled.run.bands]
         blocks += [table for pair in tables for table in pair if table]
         frequency, composite = tables[-1]  # of the widest band
-        is_drawn = not graph.key or resampled.graph is details.disease
-        if composite is None or frequency is None or not is_drawn:
+        if composite is None or frequency is None:
             continue
-        heat_maps.setdefault(graph, {})[kind] = composite if resampled.is_fixed else frequency
+        if not graph.key or resampled.graph is details.disease:
+            heat_maps.setdefault(graph, {})[kind] = composite if resampled.is_fixed else frequency
         if resampled.composite is not None:
-            blocks.append(_composite_view(graph, resampled, resampled.composite, composite))
-    blocks += [_frequency_view(graph, matrices) for graph, matrices in heat_maps.items()]
+            blocks.append(
+                _composite_view(graph, resampled, resampled.composite, composite, settings)
+            )
+    span = _span(details.resampled[0].run.bands[-1])
+    blocks += [_frequency_view(graph, matrices, span) for graph, matrices in heat_maps.items()]
     description = (
         "A composite has the edges of at least 95% frequency, and needs half of the resamples to "
         "reach the band. Those that hold the PC fixed do not measure stability."
@@ -58,7 +66,9 @@ def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: in
     methods = (
         f"Graphs were re-estimated along a path of penalties in {count:,} bootstrap resamples of "
         "each group, repeating the PCA and matching the component; composites hold the edges of "
-        f"at least 95% frequency. {failures:,} of {counted(fits, 'fit')} failed."
+        "at least 95% frequency. A partition's composite was also made with its component held "
+        "fixed, as published, which describes it and does not show stability. "
+        f"{failures:,} of {counted(fits, 'fit')} failed."
     )
     warning = (
         f"{failures:,} of {fits:,} bootstrap fits failed, and are left out of the frequencies."
@@ -72,23 +82,42 @@ def bootstrap_part(graphs: list[GraphTables], details: NetworkDetails, count: in
 
 
 def _composite_view(
-    graph: GraphTables, resampled: ResampledGraph, measures: GraphMeasures, edges: ResultTable
+    graph: GraphTables,
+    resampled: ResampledGraph,
+    measures: GraphMeasures,
+    edges: ResultTable,
+    settings: NetworkSettings,
 ) -> GraphView:
     nodes = graph.node_table(measures, edges.key.capitalize(), resampled.title)
     nodes.frame["composite_centrality"] = nodes.frame["centrality"]
     nodes.frame["centrality"] = resampled.run.bands[-1].mean_centrality
+    traced = "the chosen regions" if settings.trace else "the main hubs"
     caption = (
-        "Edges in at least 95% of the graphs of sparsity 85 to 95%, with those of the main hubs in "
-        "colour. A node's size is its mean centrality over those graphs."
+        f"Edges in at least 95% of the graphs of {_span(resampled.run.bands[-1])}, with those of "
+        f"{traced} in colour. A node's size is its mean centrality over those graphs."
     )
     if resampled.is_fixed:
         caption += " Noise gives such a graph too: it does not show stability."
-    hubs = tuple(measures.hubs[:MAIN_HUBS].tolist())
-    return GraphView("brain", resampled.title, caption, (edges,), nodes, hubs)
+    # The paper holds a partition's PC fixed.
+    is_in_the_manuscript = not graph.key or resampled.is_fixed == settings.as_published
+    return GraphView(
+        "brain",
+        resampled.title,
+        caption,
+        (edges,),
+        nodes,
+        graph.traced(measures, settings.trace),
+        note=f"{resampled.title}: {counted(measures.edges, 'edge')}",
+        theme=COMPOSITES if is_in_the_manuscript else None,
+    )
 
 
-def _frequency_view(graph: GraphTables, matrices: dict[str, ResultTable]) -> GraphView:
-    caption = "How often each edge appears at sparsity 85 to 95%, with regions in Fiedler order."
+def _span(band: Band) -> str:
+    return f"sparsity {100 * band.lowest:g} to {100 * band.highest:g}%"
+
+
+def _frequency_view(graph: GraphTables, matrices: dict[str, ResultTable], span: str) -> GraphView:
+    caption = f"How often each edge appears at {span}, with regions in Fiedler order."
     if len(matrices) > 1:
         caption += " The right one holds the PC fixed, and only describes that PC."
     title = f"{graph.title}, edge frequency"
@@ -103,7 +132,7 @@ def _band_row(
     return {
         "graph": graph.title,
         "bootstrap": kind,
-        "sparsity": f"{100 * band.lowest:g}–{band.highest:.0%}",
+        "sparsity": f"{100 * band.lowest:g}–{100 * band.highest:g}%",
         "resamples": band.resamples,
         "graphs": band.graphs,
         "failed_fits": run.failures,
@@ -117,8 +146,9 @@ def _matrices(
 ) -> tuple[ResultTable | None, ResultTable | None]:
     """The band's edge frequencies and its composite, each if it has them."""
     fixed = "Fixed" if kind == _FIXED else ""
-    key = f"{graph.key}{fixed}Band{100 * band.lowest:.0f}to{100 * band.highest:.0f}"
-    where = f"sparsity {100 * band.lowest:g} to {band.highest:.0%}; {kind}"
+    key = f"{graph.key}{fixed}Band{100 * band.lowest:g}to{100 * band.highest:g}"
+    key = key.replace(".", "p")
+    where = f"{_span(band)}; {kind}"
     frequency = graph.matrix(f"frequency{key}", f"Edge frequency: {where}", band.frequency)
     if band.composite is None:
         return (frequency if band.resamples else None), None

@@ -1,5 +1,7 @@
 """The measures, pictures and hubs of each group's graphs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,8 @@ from bidsssm.estimators.networks.graph_measures import GLOBAL_MEASURES, edge_kin
 from bidsssm.methods.network.analysis import NetworkDetails
 from bidsssm.methods.network.graph_tables import GraphTables
 from bidsssm.methods.network.group_graphs import GroupGraph
+from bidsssm.methods.network.settings import NetworkSettings
+from bidsssm.methods.network.themes import GRAPHS, STRUCTURE
 from bidsssm.report.parts import (
     Block,
     GraphView,
@@ -15,7 +19,10 @@ from bidsssm.report.parts import (
     ResultTable,
     Section,
 )
+from bidsssm.report.themes import TABLE_OF_A_METHOD, TABLE_OF_DETAILS
 from bidsssm.report.wording import counted
+
+_MOST_LABELLED = 6
 
 
 def bootstrap_of(graph: GroupGraph, details: NetworkDetails) -> NetworkBootstrap | None:
@@ -27,7 +34,7 @@ def bootstrap_of(graph: GroupGraph, details: NetworkDetails) -> NetworkBootstrap
 
 
 def graphs_part(
-    everything: list[GraphTables], details: NetworkDetails, sparsity: float | None
+    everything: list[GraphTables], details: NetworkDetails, settings: NetworkSettings
 ) -> ReportPart:
     """The sections on the graphs that converged, and warnings of the others."""
     graphs = [graph for graph in everything if graph.network.graph.converged]
@@ -39,7 +46,7 @@ def graphs_part(
         if graph not in graphs
     ]
     warnings += [
-        f"{graph.title} cannot reach a sparsity of {sparsity:.1%}; the nearest is "
+        f"{graph.title} cannot reach a sparsity of {settings.sparsity:.1%}; the nearest is "
         f"{graph.measures.whole_sparsity:.1%}, with {counted(graph.measures.edges, 'edge')}."
         for graph in graphs
         if not graph.network.reached
@@ -67,7 +74,13 @@ def graphs_part(
         )
         blocks += [graph.nodes, graph.adjacency, partial]
         view = GraphView(
-            "brain", graph.title, f"{glass} {colour}.", (graph.adjacency,), graph.nodes
+            "brain",
+            graph.title,
+            f"{glass} {colour}.",
+            (graph.adjacency,),
+            graph.nodes,
+            note=_note(graph),
+            theme=GRAPHS if graph.label or not graph.key else None,
         )
         if graph is disease:
             main.append(view)
@@ -81,9 +94,17 @@ def graphs_part(
         Section("The disease partition", main, is_main=True),
         Section("Graphs", blocks),
         Section("Structure", structure),
-        Section("Hubs", _hubs(graphs, disease, details)),
+        Section("Hubs", _hubs(graphs, disease, details, settings.trace)),
     ]
     return ReportPart(warnings=warnings, sections=sections)
+
+
+def _note(graph: GraphTables) -> str:
+    measures = graph.measures
+    return (
+        f"{graph.title}: {counted(measures.edges, 'edge')} on {measures.connected.sum()} regions, "
+        f"sparsity {measures.whole_sparsity:.1%}"
+    )
 
 
 def _with_reported_measures(tests: pd.DataFrame, graphs: list[GraphTables]) -> pd.DataFrame:
@@ -105,10 +126,12 @@ def _structure_views(graph: GraphTables) -> list[GraphView]:
     )
     edges = (graph.matrix(f"edgekind{graph.key}", meaning, kinds),)
     central = "A node is central when its centrality is an SD above the mean; signs are the PC's."
-    modules = f"The Fiedler order brings modules together. {central}"
+    modules = f"The Fiedler order brings modules together, and the main hubs are named. {central}"
+    hubs = tuple(graph.measures.hubs[:_MOST_LABELLED].tolist())
+    orders = GraphView("orders", f"{graph.title}, adjacency", modules, edges, graph.nodes, hubs)
     return [
         GraphView("ring", f"{graph.title}, on a ring", central, edges, graph.nodes),
-        GraphView("orders", f"{graph.title}, adjacency", modules, edges, graph.nodes),
+        replace(orders, note=_note(graph), theme=STRUCTURE if graph.label else None),
     ]
 
 
@@ -135,7 +158,14 @@ def _measures_table(graphs: list[GraphTables]) -> ResultTable:
     frame["small_worldness"] = frame["small_worldness"].mask(
         np.array([graph.measures.is_star for graph in graphs])
     )
-    return ResultTable("graphs", "Graph measures", description, frame, display=frame.iloc[:, :-2])
+    return ResultTable(
+        "graphs",
+        "Graph measures",
+        description,
+        frame,
+        display=frame.iloc[:, :-2],
+        manuscript=TABLE_OF_A_METHOD,
+    )
 
 
 def _r_text(r: float, by_construction: bool) -> str:
@@ -161,7 +191,9 @@ def _correlations(frame: pd.DataFrame) -> ResultTable:
     )
 
 
-def _hubs(graphs: list[GraphTables], disease: GraphTables, details: NetworkDetails) -> list[Block]:
+def _hubs(
+    graphs: list[GraphTables], disease: GraphTables, details: NetworkDetails, trace: tuple[str, ...]
+) -> list[Block]:
     names = disease.regions["region"].to_numpy()
     rows = []
     for graph in graphs:
@@ -194,16 +226,17 @@ def _hubs(graphs: list[GraphTables], disease: GraphTables, details: NetworkDetai
         f"frequency is how often a hub is among the {MAIN_HUBS} most central nodes of a resample's "
         "graph of the nearest sparsity."
     )
-    blocks: list[Block] = [ResultTable("hubs", "Hubs", description, frame, 40, display=display)]
+    blocks: list[Block] = [
+        ResultTable(
+            "hubs", "Hubs", description, frame, 40, display=display, manuscript=TABLE_OF_DETAILS
+        )
+    ]
     for graph in graphs:
-        hubs = graph.measures.hubs[:MAIN_HUBS]
+        hubs = graph.traced(graph.measures, trace)
         is_drawn = graph is disease or (graph.label and not graph.key)
         if is_drawn and len(hubs):
-            caption = "The links of the most central hubs, each in its own colour."
+            which = "the chosen regions" if trace else "the most central hubs"
+            caption = f"The links of {which}, each in its own colour."
             title = f"Paths of the main hubs of {graph.title}"
-            blocks.append(
-                GraphView(
-                    "brain", title, caption, (graph.adjacency,), graph.nodes, tuple(hubs.tolist())
-                )
-            )
+            blocks.append(GraphView("brain", title, caption, (graph.adjacency,), graph.nodes, hubs))
     return blocks

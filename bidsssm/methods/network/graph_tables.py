@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bidsssm.core.features import matching
+from bidsssm.estimators.networks.bootstrap import MAIN_HUBS
 from bidsssm.estimators.networks.graph_measures import GraphMeasures
 from bidsssm.estimators.types import AnyArray
 from bidsssm.methods.network.group_graphs import GroupGraph
@@ -34,6 +36,12 @@ class GraphTables(GroupGraph):
     @cached_property
     def nodes(self) -> ResultTable:
         return self.node_table(self.measures, self.key, self.title)
+
+    def traced(self, measures: GraphMeasures, trace: tuple[str, ...]) -> tuple[int, ...]:
+        """The nodes whose links are coloured: those that `trace` names, or else the main hubs."""
+        if not trace:
+            return tuple(measures.hubs[:MAIN_HUBS].tolist())
+        return tuple(np.flatnonzero(matching(list(self.regions["region"]), trace)).tolist())
 
     def matrix(self, key: str, measure: str, values: AnyArray) -> ResultTable:
         """`values` (regions, regions) as a BIDS relationship matrix, which `measure` describes."""

@@ -74,7 +74,7 @@ def group_graphs(
                 network = whole_network(decomposition, settings.sparsity)
                 weights = signed[closest_component(network.graph.adjacency, signed)]
             else:
-                network = partition_network(decomposition, component, settings.sparsity)
+                network = partition_network(decomposition, component, settings.choice)
                 weights = signed[component]
             measures = graph_measures(network.graph.adjacency, seed)
             graphs.append(
@@ -118,8 +118,8 @@ def separation_table(
     *,
     prepared: Prepared,
     cohort: Cohort,
-) -> pd.DataFrame:
-    """How well each PC, signed centrality and composite tells the groups apart."""
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """How well each PC, signed centrality and composite tells the groups apart, and its scores."""
     patterns = {str(name): column.to_numpy() for name, column in components.items()}
     for graph in graphs:
         if graph.network.graph.converged:
@@ -127,17 +127,17 @@ def separation_table(
             patterns[f"{graph.title}, signed centrality"] = centrality
     patterns |= composites
     every = prepared.scores(np.array(list(patterns.values())), cohort)
-    sets = {
-        "apparent": cohort.deriving,
-        "prospective": cohort.independent & ~unscorable(prepared.stage, prepared.data),
-    }
+    is_scored = ~unscorable(prepared.stage, prepared.data)
+    sets = {"apparent": cohort.deriving, "prospective": cohort.independent & is_scored}
+    if len(cohort.test_cohorts) > 1:
+        sets |= {f"in_{name}": members & is_scored for name, members in cohort.test_cohorts.items()}
     is_case = cohort.labels[cohort.deriving] == 1
     results = []
     for (name, weights), scores in zip(patterns.items(), every.T, strict=True):
         row: dict[str, object] = {"pattern": name, "has_edges": weights.any()}
         in_sample = scores[cohort.deriving]
         if in_sample[is_case].mean() < in_sample[~is_case].mean():
-            scores = -scores
+            scores *= -1
         for kind, among in sets.items():
             case = cohort.labels[among] == 1
             if weights.any() and min(case.sum(), (~case).sum()) > 1:
@@ -146,4 +146,5 @@ def separation_table(
                     f"p_{kind}": group_p(scores[among, None], case, cohort.participants[among])[0],
                 }
         results.append(row)
-    return pd.DataFrame(results)
+    every[~(is_scored | cohort.deriving)] = np.nan
+    return pd.DataFrame(results), pd.DataFrame(every, columns=list(patterns))

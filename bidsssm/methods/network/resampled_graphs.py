@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.estimators.networks.bootstrap import (
+    Bands,
     NetworkBootstrap,
     PathFit,
     fixed_component_network,
@@ -51,25 +52,25 @@ def resampled_paths(
     compared: pd.DataFrame,
     *,
     target: Target,
-    count: int,
+    settings: NetworkSettings,
     seed: int,
 ) -> Loop[list[PathFit]]:
     """A graph's path of sparsities in each resample of its group. `compared` has PCs as columns."""
     in_group = target.fitted & (target.values == graph.label)
     like = None if graph.component is None else graph.decomposition.components[graph.component]
-    draws = [drawn[in_group[drawn]] for drawn in target.resamples(count, seed)]
-    fit_path = partial(resampled_path, rows, compared.to_numpy().T, like)
+    draws = [drawn[in_group[drawn]] for drawn in target.resamples(settings.bootstraps, seed)]
+    fit_path = partial(resampled_path, rows, compared.to_numpy().T, like, bands=settings.bands)
     return Loop(f"{graph.title}: paths", fit_path, draws)
 
 
 def resampled_graphs(
-    graph: GroupGraph, paths: list[list[PathFit]], compared: pd.DataFrame, seed: int
+    graph: GroupGraph, paths: list[list[PathFit]], compared: pd.DataFrame, bands: Bands, seed: int
 ) -> Iterator[ResampledGraph]:
     """The tally of the resamples' paths and, for a partition, the same with its PC held fixed."""
-    runs = {False: tally(paths)}
+    runs = {False: tally(paths, bands)}
     if graph.component is not None:
         runs[True] = fixed_component_network(
-            graph.decomposition, graph.component, compared.to_numpy().T
+            graph.decomposition, graph.component, compared.to_numpy().T, bands
         )
     for is_fixed, run in runs.items():
         stable = run.bands[-1].composite

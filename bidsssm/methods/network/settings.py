@@ -1,14 +1,18 @@
 """The keys of sparse networks of regions, whose signed centrality is the pattern."""
 
-from typing import Annotated, ClassVar, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.records import Keyword, OneOrMore
 from bidsssm.derivation.settings import Bootstraps, CvSettings, Permutations, TwoGroupSettings
-from bidsssm.estimators.networks.graphs import CANDIDATE_COMPONENTS
+from bidsssm.estimators.networks.bootstrap import BANDS
+from bidsssm.estimators.networks.graphs import CANDIDATE_COMPONENTS, PARTITION_PENALTY, GraphChoice
 
 MOST_NODES = 500
+_LEAST_SPARSITY = 0.5
 
 
 def _as_fraction(sparsity: float) -> float:
@@ -16,16 +20,48 @@ def _as_fraction(sparsity: float) -> float:
     return sparsity / 100 if sparsity > 1 else sparsity
 
 
+def _rises(band: tuple[float, float]) -> tuple[float, float]:
+    if not _LEAST_SPARSITY <= band[0] < band[1]:
+        raise ValueError("must run from a lower sparsity to a higher one, and not from under 50%")
+    return band
+
+
+Sparsity = Annotated[float, Field(gt=0, lt=100), AfterValidator(_as_fraction), Field(lt=1)]
+Band = Annotated[tuple[Sparsity, Sparsity], AfterValidator(_rises)]
+
+
 class NetworkSettings(CvSettings, TwoGroupSettings):
     smallest_group: ClassVar[int] = 6
     takes_voxels: ClassVar[bool] = False
+    paper: ClassVar[str] = "Spetsieris2021"
 
-    sparsity: (
-        Annotated[float, Field(gt=0, lt=100), AfterValidator(_as_fraction), Field(lt=1)] | None
-    ) = None
+    pattern: Keyword[Literal["composite", "partition", "whole"]] = "composite"
+    sparsity: Sparsity | None = None
+    partition_penalty: float = Field(PARTITION_PENALTY, ge=0.005, lt=1)
+    bands: tuple[Band, ...] = Field(BANDS, min_length=1, max_length=6)
+    trace: OneOrMore[str] = ()
     partitions: int = Field(2, ge=0, le=CANDIDATE_COMPONENTS)
     bootstraps: Bootstraps = 200
     permutations: Permutations = 199
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        published = {"pattern": "partition", "partitions": 2, "bands": BANDS, "bootstraps": 200}
+        return super().conventions(given) | published
+
+    @property
+    def choice(self) -> GraphChoice:
+        return GraphChoice(self.sparsity, self.partition_penalty)
+
+    def regions(self) -> list[str | tuple[str, ...]]:
+        return [self.trace] if self.trace else []
+
+    def idle(self) -> dict[str, str]:
+        idle = {"partition_penalty": "beside a `sparsity`"} if self.sparsity else {}
+        return idle if self.bootstraps else idle | {"bands": "without `bootstraps`"}
+
+    def changes_since_format_2(self) -> list[str]:
+        return ['a network is averaged over resamples (`pattern = "partition"` turns that off)']
 
     def for_size(self, people: int, columns: int) -> Self:
         """The graphical lasso's cost grows with the cube of the number of regions."""

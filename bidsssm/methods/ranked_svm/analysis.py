@@ -79,6 +79,7 @@ def _ranked(settings: RankedSvmSettings, task: Task) -> RankedSelection:
         max_features=settings.max_features,
         n_inner_folds=task.inner_folds,
         seed=task.seed,
+        ranks_once=settings.protocol == "published",
     )
 
 
@@ -108,17 +109,20 @@ class RankedSvmPlan:
         )
         self.task = task
         self.svm = _ranked(settings, task.on(target.train))
-        self.whole = self.svm.fit(target.values, target.train)
-        self.used = len(self.whole.model.scaling.columns)
         options = settings.cv_options(context)
         self.validation = CvPlan(task, options)
+        folds = self.validation.folds
+        self.paper = self.svm.paper_protocol(target.values, target.train, folds[:, target.fitted])
+        size = self.paper.n_features if self.svm.ranks_once else None
+        self.whole = self.svm.fit(target.values, target.train, size)
+        self.used = len(self.whole.model.scaling.columns)
         rerank = partial(
             _best_names, self.svm.features, target.values, labels_of(self.data), self.used
         )
         self.influence = influence_loop(rerank, task, "selection")
         self.feature_sets: Loop[dict[str, object]] = Loop(
             "feature sets",
-            partial(_feature_set, task, everything.variants, self.validation.folds[:_SIDE_REPEATS]),
+            partial(_feature_set, task, everything.variants, folds),
             list(_combinations(everything.variants)),
         )
         self.baseline: CvPlan | None = None
@@ -137,8 +141,7 @@ class RankedSvmPlan:
         whole = self.whole
         validation = self.validation.finish(results)
         cutoff, probability = target.operating_point(whole.inner_scores, target.train)
-        folds = validation.folds[:, target.fitted]
-        paper = self.svm.paper_protocol(target.values, target.train, folds)
+        paper = self.paper
         univariate, pairs = _univariate(self.cohort, self.everything)
         top_two = None
         if len(whole.ranking) > 1:
@@ -150,7 +153,7 @@ class RankedSvmPlan:
         details = RankedSvmDetails(
             ranking=labels_of(self.data)[whole.ranking],
             used=self.used,
-            protocols=_both_protocols(validation.held_out, paper, target),
+            protocols=_both_protocols(validation.held_out, paper, target, self.svm),
             errors=(whole.inner_errors, paper.errors),
             top_two=top_two,
             feature_sets=pd.DataFrame(results.successes(self.feature_sets)),
@@ -184,15 +187,18 @@ def _best_names(
 
 
 def _both_protocols(
-    held_out: HeldOut, paper: PaperProtocol, target: TwoGroups
+    held_out: HeldOut, paper: PaperProtocol, target: TwoGroups, svm: RankedSelection
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Both call a case where the SVM's own decision is positive, so that only the ranking
     differs."""
     labels = target.values[target.fitted]
     families = target.families[target.fitted]
 
+    # The paper's precision is that in its own sample.
+    prevalence = target.prevalence or (labels.mean() if svm.ranks_once else None)
+
     def per_repeat(scores: Floats) -> pd.DataFrame:
-        return Outcomes(scores, scores > 0, labels, families).per_repeat(target.prevalence)
+        return Outcomes(scores, scores > 0, labels, families).per_repeat(prevalence)
 
     return per_repeat(held_out["score"][:, target.fitted]), per_repeat(paper.scores)
 
@@ -241,14 +247,20 @@ def _feature_set(
     row: dict[str, object] = {"features": tuple(choice), "divided_by": tuple(choice.values())}
     with suppress(CannotFitError):
         svm = cast(RankedSelection, variant.procedure(target.train))
-        paper = svm.paper_protocol(target.values, target.train, folds[:, target.fitted])
-        nested, optimistic = _both_protocols(cross_validate(variant, folds), paper, target)
+        some = folds[:_SIDE_REPEATS]
+        of_the_paper = folds if svm.ranks_once else some
+        paper = svm.paper_protocol(target.values, target.train, of_the_paper[:, target.fitted])
+        nested, optimistic = _both_protocols(cross_validate(variant, some), paper, target, svm)
         row |= {name: nested[name].mean() for name in PROTOCOL_MEASURES}
         for name in PROTOCOL_MEASURES:
             row[f"{name}_min"] = nested[name].min()
             row[f"{name}_max"] = nested[name].max()
             row[f"{name}_std"] = nested[name].std()
-        row["optimistic_accuracy"] = optimistic["accuracy"].mean()
+        row["optimistic_features"] = paper.n_features
+        for name in PROTOCOL_MEASURES:
+            row[f"optimistic_{name}"] = optimistic[name].mean()
+            row[f"optimistic_{name}_min"] = optimistic[name].min()
+            row[f"optimistic_{name}_max"] = optimistic[name].max()
     return row
 
 

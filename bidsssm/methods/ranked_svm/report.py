@@ -12,6 +12,7 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.estimators.tabular.ranking import MOST_FITTED, MOST_TUNED_ON
 from bidsssm.methods.ranked_svm.analysis import PROTOCOL_MEASURES, RankedSvmDetails
 from bidsssm.methods.ranked_svm.settings import RankedSvmSettings
+from bidsssm.report.measure_maps import measures_on_a_brain
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -22,14 +23,15 @@ from bidsssm.report.parts import (
     ResultTable,
     Section,
 )
+from bidsssm.report.sections.as_published import Merit, published_part
 from bidsssm.report.sections.common import framed
-from bidsssm.report.sections.pattern import measures_on_a_brain
 from bidsssm.report.sections.performance_tables import (
     baseline_name,
     differences_table,
     gain_text,
     validated_findings,
 )
+from bidsssm.report.themes import FEATURES, REGIONS, TABLE_OF_A_METHOD, TABLE_OF_DETAILS
 from bidsssm.report.wording import joined, prior_text, with_interval
 
 _OPTIMISTIC = "ranked on all scans (optimistic)"
@@ -45,7 +47,7 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
     ranking["in_the_model"] = ranking["rank"] <= details.used
     blocks: list[Block] = [
         _protocol_table(
-            dict(zip(("nested", _OPTIMISTIC), details.protocols, strict=True)), settings.prevalence
+            dict(zip(("nested", _OPTIMISTIC), details.protocols, strict=True)), settings
         ),
         ResultTable(
             "ranking",
@@ -54,7 +56,7 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
             ranking,
             max(10, details.used),
         ),
-        _error_curve(details),
+        _error_curve(details, settings),
         *_decision_space(result),
     ]
     nested, optimistic = (frame["accuracy"].mean() for frame in details.protocols)
@@ -70,27 +72,47 @@ def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
         gains.append(differences_table("modeldifferences", {pair: details.gain}))
     sections = [
         Section("Ranked features", blocks, is_main=True),
-        Section("Feature sets", [_feature_sets(details.feature_sets), *gains]),
+        Section("Feature sets", [*_feature_sets(details.feature_sets, settings), *gains]),
         _univariate(result),
     ]
     learnt = "the imputation, the scaling, the ranking, the number of features, the probability"
     findings = validated_findings(result, settings, learnt)
+    particular = _published(result) if settings.as_published else ReportPart()
     return framed(
         result,
         settings,
         findings=findings,
-        particular=ReportPart([summary], [], sections, [_methods(result, settings)]),
+        particular=particular + ReportPart([summary], [], sections, [_methods(result, settings)]),
     )
+
+
+def _published(result: AnalysisResult[RankedSvmDetails]) -> ReportPart:
+    _, repeats = result.details.protocols
+    merits = [
+        Merit(name, repeats[name].mean(), lower=repeats[name].min(), upper=repeats[name].max())
+        for name in PROTOCOL_MEASURES[:-1]
+    ]
+    how = (
+        f"the mean and range over {len(repeats)} repeats, with the features ranked and counted on "
+        "all scans, which is optimistic"
+    )
+    return published_part(result, merits, how)
 
 
 def _methods(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettings) -> str:
     kernel = (
         f"an RBF SVM (sigma {settings.sigma:g}, " if settings.kernel == "rbf" else "a linear SVM ("
     )
+    choice = f"an inner loop of up to {settings.inner_folds} folds chose their number"
+    if settings.protocol == "published":
+        choice = (
+            "they were ranked once, and the number with the highest cross-validated accuracy was "
+            "taken"
+        )
     methods = (
         "Features were ranked by Student's t-test and added one at a time, up to "
-        f"{settings.max_features}, to {kernel}C = {settings.cost:g}, balanced classes); an inner "
-        f"loop of up to {settings.inner_folds} folds chose their number [@Zhou2014]."
+        f"{settings.max_features}, to {kernel}C = {settings.cost:g}, balanced classes); "
+        f"{choice} [@Zhou2014]."
     )
     if result.cohort.deriving.sum() > MOST_TUNED_ON:
         methods += (
@@ -100,7 +122,7 @@ def _methods(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettin
     return methods
 
 
-def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None) -> ResultTable:
+def _protocol_table(protocols: dict[str, pd.DataFrame], settings: RankedSvmSettings) -> ResultTable:
     numbers = []
     words = []
     for name, repeats in protocols.items():
@@ -116,7 +138,7 @@ def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None
     description = (
         "Means and ranges over the repeats; a range is not a confidence interval. Ranking "
         "and counting the features on all scans makes even noise look good. Precision assumes "
-        f"{prior_text(prevalence)}."
+        f"{_prior(settings)}."
     )
     return ResultTable(
         "protocols",
@@ -124,32 +146,38 @@ def _protocol_table(protocols: dict[str, pd.DataFrame], prevalence: float | None
         description,
         pd.DataFrame(numbers),
         display=pd.DataFrame(words),
+        manuscript=TABLE_OF_DETAILS,
     )
 
 
-def _error_curve(details: RankedSvmDetails) -> Chart:
+def _prior(settings: RankedSvmSettings) -> str:
+    if settings.protocol == "published" and settings.prevalence is None:
+        return "this sample's share of patients"
+    return prior_text(settings.prevalence)
+
+
+def _error_curve(details: RankedSvmDetails, settings: RankedSvmSettings) -> Chart:
     nested, optimistic = details.errors
     curves = {"ranked inside the folds": nested, _OPTIMISTIC: optimistic}
     frame = pd.concat(
         pd.DataFrame({"protocol": name, "features": np.arange(len(errors)) + 1, "error": errors})
         for name, errors in curves.items()
     )
-    table = ResultTable(
-        "errors", "Error curve", "Balanced error against the number of features.", frame, 0
-    )
+    caption = "Cross-validated error as features are added, with both groups weighing the same."
+    if settings.protocol == "published":
+        caption += " In the optimistic curve, as published, each scan weighs the same."
+    table = ResultTable("errors", "Error curve", caption, frame, 0)
     chosen = {"chosen": float(details.used)}
     panel = LinePanel(
         table,
         "features",
         "error",
         "Top-ranked features",
-        "Balanced error",
+        "Error",
         by="protocol",
         x_lines=chosen,
     )
-    return Chart(
-        "Incremental error analysis", "Cross-validated error as features are added.", (panel,)
-    )
+    return Chart("Incremental error analysis", caption, (panel,), theme=FEATURES)
 
 
 def _axis_label(feature: str, divisor: str | None) -> str:
@@ -179,6 +207,7 @@ def _decision_space(result: AnalysisResult[RankedSvmDetails]) -> list[Block]:
             "Decision space",
             caption,
             (PointPanel(scans, "x", "y", x_label, y_label, by="group", backdrop=shades),),
+            theme=FEATURES,
         )
     ]
 
@@ -188,7 +217,7 @@ def _divisors_text(ways: Iterable[str]) -> str:
     return joined(dict.fromkeys(divisors)) if divisors else "nothing"
 
 
-def _feature_sets(sets: pd.DataFrame) -> ResultTable:
+def _feature_sets(sets: pd.DataFrame, settings: RankedSvmSettings) -> list[ResultTable]:
     frame = sets.assign(
         features=sets["features"].map(" + ".join),
         divided_by=[_divisors_text(ways) for ways in sets["divided_by"]],
@@ -198,21 +227,44 @@ def _feature_sets(sets: pd.DataFrame) -> ResultTable:
         "has the SDs. The last column ranks the features on all scans. A dash marks features with "
         "no usable column. Choosing the best row would make its figures optimistic."
     )
-    display = frame.filter(["features", "divided_by"])
-    for name in frame.columns.intersection(PROTOCOL_MEASURES):
-        rows = frame[[name, f"{name}_min", f"{name}_max"]].to_numpy()
-        display[name] = [
-            None if np.isnan(row[0]) else with_interval(row[0], row[1:]) for row in rows
-        ]
-    display = display.join(frame.filter(["optimistic_accuracy"]))
-    return ResultTable(
+    table = ResultTable(
         "featuresets",
         "Each set alone and combined, raw and normalised",
         description,
         frame,
         50,
-        display=display,
+        display=_with_ranges(frame, "").join(frame.filter(["optimistic_accuracy"])),
+        manuscript=TABLE_OF_A_METHOD,
     )
+    if settings.protocol != "published":
+        return [table]
+    published = frame.filter(regex="^(features|divided_by|optimistic_.*)$")
+    description = (
+        f"Means and ranges over {settings.repeats} repeats, with the features ranked and counted "
+        f"on all scans, which is optimistic. Precision assumes {_prior(settings)}."
+    )
+    as_published = ResultTable(
+        "publishedsets",
+        "Each set by the published protocol",
+        description,
+        published.rename(columns={"optimistic_features": "used"}).rename(
+            columns=lambda name: name.removeprefix("optimistic_")
+        ),
+        50,
+        display=_with_ranges(frame, "optimistic_"),
+        manuscript=TABLE_OF_A_METHOD,
+    )
+    return [as_published, table]
+
+
+def _with_ranges(frame: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    display = frame.filter(["features", "divided_by"])
+    for name in PROTOCOL_MEASURES if "accuracy" in frame else ():
+        rows = frame[[f"{prefix}{name}{ending}" for ending in ("", "_min", "_max")]].to_numpy()
+        display[name] = [
+            None if np.isnan(row[0]) else with_interval(row[0], row[1:]) for row in rows
+        ]
+    return display
 
 
 def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
@@ -230,20 +282,32 @@ def _univariate(result: AnalysisResult[RankedSvmDetails]) -> Section:
     tested = ResultTable("univariate", "Univariate tests", description, frame, shown=0)
     blocks: list[Block] = [
         tested,
-        ResultTable("sides", "Left beside right", description, _by_side(frame), 20),
+        ResultTable(
+            "sides",
+            "Left beside right",
+            description,
+            _by_side(frame),
+            20,
+            manuscript=TABLE_OF_DETAILS,
+        ),
     ]
     if significant.any():
+        colours = f"Red is higher in {cohort.groups[1]}, and blue lower."
         caption = (
             f"The strongest of the {significant.sum()} features that differ at an FDR of "
             f"{_FDR:.0%}, "
-            f"as the model gets them. Red is higher in {cohort.groups[1]}, and blue lower."
+            f"as the model gets them. {colours}"
         )
         panel = RankingPanel(tested, "t", "feature", "t", "", where={"drawn": True})
-        blocks.append(Chart("Significant regions", caption, (panel,)))
+        blocks.append(Chart("Significant regions", caption, (panel,), theme=FEATURES))
         for name, tests in frame[significant].groupby("features"):
-            words = f"The measures of {name} that differ at an FDR of {_FDR:.0%}."
+            words = f"The measures of {name} that differ at an FDR of {_FDR:.0%}. {colours}"
             blocks += measures_on_a_brain(
-                f"Significant regions of {name}", words, tests.set_index("feature")["t"], "t"
+                f"Significant regions of {name}",
+                words,
+                tests.set_index("feature")["t"],
+                "t",
+                REGIONS,
             )
     else:
         blocks.append(f"No feature differs between the groups at an FDR of {_FDR:.0%}.")

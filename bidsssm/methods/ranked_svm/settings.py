@@ -1,6 +1,7 @@
 """The keys of an SVM of ranked features."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -9,6 +10,9 @@ from bidsssm.derivation.measure_stages import MeasureSettings
 
 
 class RankedSvmSettings(MeasureSettings):
+    paper: ClassVar[str] = "Zhou2014"
+
+    protocol: Keyword[Literal["nested", "published"]] = "nested"
     kernel: Keyword[Literal["rbf", "linear"]] = "rbf"
     sigma: float = Field(3, gt=0)
     cost: float = Field(1, gt=0)
@@ -16,6 +20,11 @@ class RankedSvmSettings(MeasureSettings):
     folds: int = Field(5, ge=2)
     repeats: int = Field(50, ge=1, le=1000)
     inner_folds: int = Field(5, ge=2)
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        published = {"protocol": "published", "kernel": "rbf", "sigma": 3, "cost": 1}
+        return super().conventions(given) | cls.full_size() | published
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()

@@ -29,6 +29,13 @@ from bidsssm.estimators.tabular.selection_checks import (
 )
 from bidsssm.estimators.tabular.sparse_logistic import Penalty, SparseLogistic, separable
 from bidsssm.estimators.types import AnyArray, Ints
+from bidsssm.methods.sparse_logistic.random_splits import (
+    THRESHOLDS,
+    SplitResults,
+    on_all_components,
+    split_loop,
+    split_results,
+)
 from bidsssm.methods.sparse_logistic.settings import SparseLogisticSettings
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.change import two_groups
@@ -36,8 +43,6 @@ from bidsssm.validation.cross_validation import CvPlan, CvResult
 from bidsssm.validation.performance import Assessment, assess_two_groups, auc_difference
 from bidsssm.validation.targets import HeldOut, TwoGroups
 from bidsssm.validation.task import Task
-
-_THRESHOLDS = np.arange(1, 50) / 50
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class SparseLogisticDetails:
     auc_sds: list[float]  # of each of them, over the repeats
     thresholds: pd.DataFrame
     differences: dict[str, Estimate]  # the model's AUC less each rival's
+    splits: SplitResults | None
 
 
 def _sparse(penalty: Penalty, task: Task) -> SparseLogistic:
@@ -107,10 +113,18 @@ class SparseLogisticPlan:
             seed=context.seed,
         )
         self.subsamples = Loop("subsamples", partial(_selected, sparse, target.values), halves)
+        tasks = self._rival_tasks()
         self.rivals = {
-            name: CvPlan(rival, options.for_a_rival(), name)
-            for name, rival in self._rival_tasks().items()
+            name: CvPlan(each, options.for_a_rival(), name) for name, each in tasks.items()
         }
+        if settings.random_splits:
+            tasks["pca"] = on_all_components(tasks["pca"], self._selected_count)
+        samples = halves if settings.random_splits else []
+        self.splits = split_loop({settings.penalty: task, **tasks}, samples)
+
+    @property
+    def _selected_count(self) -> int:
+        return max(1, len(self.whole.model.coefficients))
 
     def _rival_tasks(self) -> dict[str, Task]:
         task = self.task
@@ -122,14 +136,13 @@ class SparseLogisticPlan:
             rivals["baseline"] = replace(task, rows=task.rows[:, columns], learner=unpenalised)
         if self.settings.penalty != "lasso":
             rivals["lasso"] = replace(task, learner=partial(_sparse, lasso))
-        selected = max(1, len(self.whole.model.coefficients))
-        rivals["pca"] = replace(task, learner=partial(_on_components, lasso, selected))
+        rivals["pca"] = replace(task, learner=partial(_on_components, lasso, self._selected_count))
         return rivals
 
     @property
     def loops(self) -> list[Loop[Any]]:
         of_rivals = [loop for rival in self.rivals.values() for loop in rival.loops]
-        return [*self.validation.loops, self.influence, self.subsamples, *of_rivals]
+        return [*self.validation.loops, self.influence, self.subsamples, self.splits, *of_rivals]
 
     def finish(self, results: LoopResults) -> AnalysisResult[SparseLogisticDetails]:
         validation = self.validation.finish(results)
@@ -208,6 +221,7 @@ class SparseLogisticPlan:
             differences={
                 name: auc_difference(outcomes[model], outcomes[name]) for name in self.rivals
             },
+            splits=split_results(self.splits, results),
         )
 
 
@@ -228,7 +242,7 @@ def _selected_names(
 def _by_threshold(name: str, held_out: HeldOut, target: TwoGroups) -> pd.DataFrame:
     """A model's rates at each threshold of its probability, with one SD over the repeats."""
     chances = held_out["probability"] if "probability" in held_out else expit(held_out["score"])
-    called = chances[:, target.fitted, np.newaxis] > _THRESHOLDS
+    called = chances[:, target.fitted, np.newaxis] > THRESHOLDS
     case = target.case
     share = target.prevalence or 0.5
     hits = called[:, case].mean(axis=1)
@@ -238,7 +252,7 @@ def _by_threshold(name: str, held_out: HeldOut, target: TwoGroups) -> pd.DataFra
         "specificity": 1 - false_calls,
         "error": share * (1 - hits) + (1 - share) * false_calls,
     }
-    frame = pd.DataFrame({"model": name, "threshold": _THRESHOLDS})
+    frame = pd.DataFrame({"model": name, "threshold": THRESHOLDS})
     for measure, repeats in rates.items():
         mean = repeats.mean(axis=0)
         sd = repeats.std(axis=0)

@@ -10,6 +10,7 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.selection import MeasureSelection
 from bidsssm.methods.sparse_logistic.analysis import SparseLogisticDetails
 from bidsssm.methods.sparse_logistic.settings import SparseLogisticSettings
+from bidsssm.report.measure_maps import measures_on_a_brain
 from bidsssm.report.parts import (
     Block,
     Chart,
@@ -18,9 +19,10 @@ from bidsssm.report.parts import (
     ReportPart,
     ResultTable,
     Section,
+    section_of,
 )
+from bidsssm.report.sections.as_published import Merit, published_part
 from bidsssm.report.sections.common import framed
-from bidsssm.report.sections.pattern import measures_on_a_brain
 from bidsssm.report.sections.performance_tables import (
     baseline_name,
     differences_table,
@@ -29,6 +31,7 @@ from bidsssm.report.sections.performance_tables import (
     roc_panel,
     validated_findings,
 )
+from bidsssm.report.themes import FEATURES, OTHER_MODELS, TABLE_OF_A_METHOD, TABLE_OF_DETAILS
 from bidsssm.report.wording import counted, prior_text
 
 _PENALTIES = {"mcp": "MCP", "scad": "SCAD", "lasso": "lasso"}
@@ -67,7 +70,7 @@ def describe(
         result,
         settings,
         findings=findings,
-        particular=ReportPart([summary], [], sections, [methods]),
+        particular=_splits_part(result, settings) + ReportPart([summary], [], sections, [methods]),
     )
 
 
@@ -77,7 +80,13 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
         f"in-sample deviance at that step (with no feature: {details.null_deviance:.1f})."
     )
     blocks: list[Block] = [
-        ResultTable("coefficients", "Coefficients", description, details.coefficients)
+        ResultTable(
+            "coefficients",
+            "Coefficients",
+            description,
+            details.coefficients,
+            manuscript=TABLE_OF_A_METHOD,
+        )
     ]
     per_sd = details.coefficients.set_index("feature")["coefficient_per_sd"]
     blocks += measures_on_a_brain(
@@ -85,6 +94,7 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
         "Red speaks for the disease when high, and blue when low.",
         per_sd,
         "Log-odds per SD",
+        FEATURES,
     )
     if details.frequency is not None:
         every = details.frequency.rename_axis("feature").reset_index(name="frequency")
@@ -108,7 +118,7 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
             where={"drawn": True},
             muted=("left out",),
         )
-        blocks.append(Chart("Selection frequency", caption, (panel,)))
+        blocks.append(Chart("Selection frequency", caption, (panel,), theme=FEATURES))
     unstable = (
         "Pairs with |r| of 0.6 or more. Either could stand in for the other, so the choice is "
         "unstable."
@@ -121,7 +131,7 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
 
 def _rivals(details: SparseLogisticDetails, settings: SparseLogisticSettings) -> list[Block]:
     baseline = baseline_name(settings)
-    names = _PENALTIES | {"baseline": baseline, "pca": "PCA-logistic"}
+    names = _model_names(settings)
     description = (
         "Held out, on the same folds. PCA-logistic has as many components as the main model "
         "selects features."
@@ -134,7 +144,38 @@ def _rivals(details: SparseLogisticDetails, settings: SparseLogisticSettings) ->
     )
     frame = details.thresholds.assign(model=details.thresholds["model"].map(names))
     table = ResultTable("thresholds", "Against the threshold", caption, frame, shown=0)
-    panels = [
+    rivals = {names[key]: rival for key, rival in details.rivals.items()}
+    roc = roc_panel("modelroc", {name: rival.curves[""] for name, rival in rivals.items()})
+    models = performance_table(
+        "models",
+        "Against other models",
+        description,
+        {name: rival.summary for name, rival in rivals.items()},
+        "model",
+        TABLE_OF_DETAILS,
+    )
+    for shown in (models.frame, cast(pd.DataFrame, models.display)):
+        shown["auc_sd_over_repeats"] = details.auc_sds
+    chosen = names[settings.penalty]
+    differences = {(chosen, names[key]): gain for key, gain in details.differences.items()}
+    return [
+        models,
+        differences_table("modeldifferences", differences),
+        Chart(
+            "ROC curves, and results by threshold",
+            caption,
+            (roc, *_by_threshold(table)),
+            theme=None if details.splits else OTHER_MODELS,
+        ),
+    ]
+
+
+def _model_names(settings: SparseLogisticSettings) -> dict[str, str]:
+    return _PENALTIES | {"baseline": baseline_name(settings), "pca": "PCA-logistic"}
+
+
+def _by_threshold(table: ResultTable) -> list[LinePanel]:
+    return [
         LinePanel(
             table,
             "threshold",
@@ -146,21 +187,36 @@ def _rivals(details: SparseLogisticDetails, settings: SparseLogisticSettings) ->
         )
         for y in ("sensitivity", "specificity", "error")
     ]
-    rivals = {names[key]: rival for key, rival in details.rivals.items()}
-    roc = roc_panel("modelroc", {name: rival.curves[""] for name, rival in rivals.items()})
-    models = performance_table(
-        "models",
-        "Against other models",
-        description,
-        {name: rival.summary for name, rival in rivals.items()},
-        "model",
-    )
-    for shown in (models.frame, cast(pd.DataFrame, models.display)):
-        shown["auc_sd_over_repeats"] = details.auc_sds
-    chosen = names[settings.penalty]
-    differences = {(chosen, names[key]): gain for key, gain in details.differences.items()}
-    return [
-        models,
-        differences_table("modeldifferences", differences),
-        Chart("ROC curves, and results by threshold", caption, (roc, *panels)),
+
+
+def _splits_part(
+    result: AnalysisResult[SparseLogisticDetails], settings: SparseLogisticSettings
+) -> ReportPart:
+    splits = result.details.splits
+    if splits is None:
+        return ReportPart()
+    names = _model_names(settings)
+    count = len(splits.areas)
+    merits = [
+        Merit(f"AUC of {names[str(name)]}", areas.mean(), areas.std())
+        for name, areas in splits.areas.items()
     ]
+    how = f"the mean ± SD over {count} random splits, each of which trains on 55% of the people"
+    caption = (
+        f"Means over the {count} splits. Bands are 95% intervals of that mean, as published, and "
+        "not of the performance in new people."
+    )
+    frame = splits.thresholds.assign(model=splits.thresholds["model"].map(names))
+    thresholds = ResultTable("splitthresholds", "Against the threshold", caption, frame, 0)
+    roc = roc_panel("splitroc", {names[name]: curve for name, curve in splits.curves.items()})
+    description = "Each model's probability for the people whom each split leaves out."
+    blocks: list[Block] = [
+        Chart("Random splits", caption, (roc, *_by_threshold(thresholds)), theme=OTHER_MODELS),
+        ResultTable("splits", "Random splits", description, splits.scans, 0),
+    ]
+    methods = (
+        f"The models were also compared in {count} random splits that trained on 55% of each "
+        "group, with the principal components of the PCA model taken from all scans."
+    )
+    part = published_part(result, merits, how) + section_of("Random splits", blocks)
+    return part + ReportPart(methods=[methods])

@@ -1,6 +1,7 @@
 """The keys of a logistic regression that selects its features."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -10,10 +11,18 @@ from bidsssm.estimators.tabular.sparse_logistic import Penalty, PenaltyName
 
 
 class SparseLogisticSettings(MeasureSettings):
+    paper: ClassVar[str] = "Liu2016"
+
     penalty: Keyword[PenaltyName] = "mcp"
     concavity: float | None = Field(None, gt=1)
     ridge: float = Field(1e-3, gt=0)
     subsamples: int = Field(50, ge=0, le=10_000)
+    random_splits: bool = False
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        published = {"penalty": "mcp", "subsamples": 50, "random_splits": True}
+        return super().conventions(given) | published
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()
@@ -24,4 +33,6 @@ class SparseLogisticSettings(MeasureSettings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         Penalty(self.penalty, self.concavity, self.ridge)
+        if self.random_splits and self.subsamples < 2:
+            raise ValueError("`random_splits` needs two or more `subsamples`")
         return self

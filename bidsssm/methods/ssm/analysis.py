@@ -1,6 +1,6 @@
 """Fitting and validating an SSM pattern."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from bidsssm.derivation.selection import choose_columns
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.stability import Stability, differences_of, influence_loop, stability_of
 from bidsssm.estimators.ssm.fitting import Ssm, SsmFit
-from bidsssm.estimators.statistics import Estimate, auc, group_p, pearson
+from bidsssm.estimators.statistics import Estimate, group_p
 from bidsssm.estimators.types import AnyArray, Floats, Ints
 from bidsssm.methods.ssm.components import LeadingComponents, leading_components
 from bidsssm.methods.ssm.rival import ShrinkageRival
@@ -27,7 +27,6 @@ from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
 from bidsssm.validation.blocks import Loop, LoopResults, run_loops
 from bidsssm.validation.change import two_groups
 from bidsssm.validation.cross_validation import CvPlan, bootstrap
-from bidsssm.validation.performance import APPARENT, PROSPECTIVE
 from bidsssm.validation.targets import Target, TwoGroups
 
 
@@ -40,12 +39,11 @@ class SsmDetails:
     in_sample_p: float | None
     stability: Stability | None
     shrinkage_gain: Estimate | None  # in held-out AUC over the paper's rule, if that is clear
+    has_global_factor: bool
     is_pooled: bool = False  # the rule's own pattern would have shown one person
     # These need to know which scans the model declines.
     sensitivity: Sensitivity | None = None
     leading: LeadingComponents | None = None
-    halves: pd.DataFrame = field(default_factory=pd.DataFrame)
-    subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 class SsmPlan:
@@ -80,6 +78,7 @@ class SsmPlan:
         )
         task = ssm_task(settings, self.prepared, context.seed)
         ssm: Ssm = self.prepared.whole(task)
+        self.has_global_factor = ssm.has_global_factor
         self.whole = ssm.fit(target.values, target.train)
         self.robust = self.prepared.robust_fit(task)
         self.rival = None
@@ -115,8 +114,6 @@ class SsmPlan:
         details = replace(
             result.details,
             leading=leading_components(self.whole, self.prepared, self.cohort, is_new),
-            halves=_halves(self.cohort, result.scores),
-            subgroups=_subgroups(self.cohort, result.scores),
             sensitivity=sensitivity,
         )
         return result.with_details(details)
@@ -154,6 +151,7 @@ class SsmPlan:
             in_sample_p=in_sample_p,
             stability=stability_of(pattern.weights, results.of(self.resamples), prepared),
             shrinkage_gain=self.rival.gain(validation, results) if self.rival else None,
+            has_global_factor=self.has_global_factor,
         )
         return MethodFit(
             cohort=self.cohort,
@@ -185,33 +183,6 @@ def _weights(ssm: Ssm, labels: AnyArray, rows: Ints) -> Floats:
     return ssm.fit(labels, rows).weights
 
 
-def _subgroups(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
-    """z and the global mean under each label of the group column, one scan a person."""
-    frame = scores.assign(is_control=cohort.labels == 0).dropna(subset=["group", "z"])
-    frame = frame[frame["role"] != "copy"].drop_duplicates(["participant_id", "group"])
-    of_controls = []
-    of_others = []
-    for label, members in frame.groupby("group", sort=False):
-        row = {"label": label, "people": len(members)}
-        for name in ("z", "global_mean"):
-            row |= {name: members[name].mean(), f"{name}_sd": members[name].std()}
-        if members["is_control"].any():
-            of_controls.append(row)
-            continue
-        controls = frame[frame["is_control"]]
-        if min(len(members), len(controls)) > 1:
-            row["global_mean_p"] = _global_mean_p(members, controls)
-        of_others.append(row)
-    return pd.DataFrame(of_controls + of_others)
-
-
-def _global_mean_p(members: pd.DataFrame, controls: pd.DataFrame) -> float:
-    both = pd.concat([members, controls])
-    is_member = np.arange(len(both)) < len(members)
-    people = both["participant_id"].to_numpy(dtype=str)
-    return float(group_p(both[["global_mean"]].to_numpy(), is_member, people)[0])
-
-
 def _components(fit: SsmFit, target: Target, held: float) -> pd.DataFrame:
     """A row for each PC. `held` is the share of the variance that the compact rows hold."""
     share = 100 * held * fit.components.eigenvalues / fit.components.eigenvalues.sum()
@@ -226,29 +197,3 @@ def _components(fit: SsmFit, target: Target, held: float) -> pd.DataFrame:
         weights *= np.where(scores[case].mean(axis=0) < scores[~case].mean(axis=0), -1, 1)
     # Adding zero turns -0.0 into 0.0.
     return frame.assign(weight=weights + 0.0, selected=weights != 0)
-
-
-def _halves(cohort: Cohort, scores: pd.DataFrame) -> pd.DataFrame:
-    """Whether each half of the pattern, and the global mean, tells the groups apart."""
-    rows = []
-    measures = ["score_published", "score_positive", "score_negative", "global_mean"]
-    others = cohort.independent & scores["score"].notna().to_numpy()
-    for name, among in ((APPARENT, cohort.deriving), (PROSPECTIVE, others)):
-        case = cohort.labels[among] == 1
-        values = scores.loc[among, measures].to_numpy()
-        if min(case.sum(), (~case).sum()) < 2:
-            continue
-        tests = group_p(values, case, cohort.participants[among])
-        for measure, column, p in zip(measures, values.T, tests, strict=True):
-            rows.append(
-                {
-                    "set": name,
-                    "measure": measure.removesuffix("_published"),
-                    "mean_cases": column[case].mean(),
-                    "mean_controls": column[~case].mean(),
-                    "auc": float(auc(column, case)),
-                    "p": p,
-                    "r2_with_score": pearson(column, values[:, 0]).value ** 2,
-                }
-            )
-    return pd.DataFrame(rows)

@@ -21,13 +21,16 @@ class LeadingComponents:
 
 def separation_of(scores: Floats, cohort: Cohort, new: Bools) -> pd.DataFrame:
     """For each column of the scores (n, k), the t-test in sample, and the AUC and t-test among the
-    `new` people, where there are both groups."""
+    `new` people, where there are both groups. Each of several cohorts has its own t-test too."""
     columns = {}
-    for ending, among in (("", cohort.deriving), ("_prospective", new)):
+    sets = {"": cohort.deriving, "_prospective": new}
+    if len(cohort.test_cohorts) > 1:
+        sets |= {f"_in_{name}": new & members for name, members in cohort.test_cohorts.items()}
+    for ending, among in sets.items():
         case = cohort.labels[among] == 1
         if min(case.sum(), (~case).sum()) > 1:
             columns[f"p{ending}"] = group_p(scores[among], case, cohort.participants[among])
-            if ending:
+            if ending == "_prospective":
                 columns["auc_prospective"] = auc(scores[among].T, case)
     return pd.DataFrame(columns, index=range(scores.shape[1]))
 

@@ -1,22 +1,21 @@
-"""What only SSM has: its components, its halves, the global mean, and its variants."""
+"""What only SSM has: its components, and how they were chosen."""
 
-import re
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bidsssm.derivation.build_model import AnalysisResult
-from bidsssm.estimators.ssm.fitting import ALPHA, LEADING, OF_EVERY_COMPONENT
+from bidsssm.estimators.ssm.fitting import ALPHA, BY_VARIANCE, LEADING, OF_EVERY_COMPONENT
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.methods.ssm.analysis import SsmDetails
 from bidsssm.methods.ssm.components import LeadingComponents
-from bidsssm.methods.ssm.sensitivity import Sensitivity
+from bidsssm.methods.ssm.global_mean import global_mean_part
 from bidsssm.methods.ssm.settings import SsmSettings
+from bidsssm.methods.ssm.variants_report import sensitivity_part
 from bidsssm.model.stages import ProfileStage, Transform
 from bidsssm.report.parts import (
     BarPanel,
-    Block,
     Chart,
     Panel,
     PointPanel,
@@ -24,9 +23,9 @@ from bidsssm.report.parts import (
     ResultMap,
     ResultTable,
     Section,
-    StripPanel,
     section_of,
 )
+from bidsssm.report.sections.as_published import in_sample_part
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import (
     maps_side_by_side,
@@ -36,6 +35,7 @@ from bidsssm.report.sections.pattern import (
     transform_text,
 )
 from bidsssm.report.sections.performance_tables import validated_findings
+from bidsssm.report.themes import COMPONENTS, TABLE_OF_DETAILS
 from bidsssm.report.wording import joined, p_text, with_interval
 
 _PAPER_CRITERION = 0.001
@@ -45,6 +45,11 @@ _RULES = {
     "variance": (
         "Of the components needed to reach 50% of the variance, those with p < 0.05 were kept"
     ),
+    "variance-strict": (
+        "Of the leading components that together held at most 50% of the variance, those with "
+        "p < 0.05 were kept"
+    ),
+    "aic-all": "Of all subsets of the first ten components, that with the lowest AIC was kept",
     "best": "Of the first ten components, the one that best separated the groups was kept",
     "significant": "Of the first ten components, those with p < 0.05 were kept",
     "aic": "Of the first ten components, those chosen by forward selection on the AIC were kept",
@@ -64,7 +69,8 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
     if details.is_pooled:
         settings = settings.model_copy(update={"components": "difference"})
     particular = (
-        pattern_part(result)
+        (in_sample_part(result) if settings.as_published else ReportPart())
+        + pattern_part(result, made_of=_made_of(details, settings))
         + _components(details, settings, cast(ProfileStage, result.model.preparation).transform)
         + _leading(result)
         + stability_part(details.stability, result)
@@ -74,7 +80,7 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
     if details.shrinkage_gain:
         particular += ReportPart(summary=[_shrinkage_is_better(details.shrinkage_gain)])
     if details.sensitivity:
-        particular += _sensitivity(details.sensitivity, settings, result)
+        particular += sensitivity_part(details.sensitivity, settings, result)
     if (
         settings.rule == "shrinkage"
         and settings.pca_on == "both"
@@ -95,9 +101,17 @@ def describe(result: AnalysisResult[SsmDetails], settings: SsmSettings) -> Repor
         result,
         settings,
         findings=findings,
-        particular=particular + _halves(result),
+        particular=particular + global_mean_part(result),
         plots_global_mean=True,
     )
+
+
+def _made_of(details: SsmDetails, settings: SsmSettings) -> str:
+    chosen = details.components[details.components["selected"]]
+    if settings.rule in OF_EVERY_COMPONENT:
+        return ""
+    used = joined(f"PC{number}" for number in chosen["component"])
+    return f"{used}, {chosen['variance_percent'].sum():.1f}% of the variance"
 
 
 def _shrinkage_is_better(gain: Estimate) -> str:
@@ -160,7 +174,7 @@ def _components_chart(details: SsmDetails, last_drawn: int) -> Chart:
             PointPanel(table, "component", "p", "Component", "p", y_lines=alpha, log_y=True, **rows)
         )
         caption += " p is from a t-test in sample, which is paired in a paired design."
-    return Chart("Variance and group difference", caption, tuple(panels))
+    return Chart("Variance and group difference", caption, tuple(panels), theme=COMPONENTS)
 
 
 def _fallback(settings: SsmSettings, frame: pd.DataFrame, candidates: int, used: str) -> str:
@@ -183,6 +197,8 @@ def _methods(
     whose = {"both": "", "case": " of the cases alone", "control": " of the controls alone"}
     rule = settings.rule
     choice = _RULES[rule] if isinstance(rule, str) else "The components were fixed beforehand"
+    if details.has_global_factor and rule in (*BY_VARIANCE, "scree"):
+        choice += ", not counting the variance of the global factor"
     if details.fell_back:
         choice += ", or the best of them if none was"
     if rule not in OF_EVERY_COMPONENT:
@@ -198,63 +214,6 @@ def _methods(
         f"{choice}. The published score is a scan's residual profile times the unit-length "
         "pattern.",
     ]
-
-
-def _halves(result: AnalysisResult[SsmDetails]) -> ReportPart:
-    cohort = result.cohort
-    scores = result.scores
-    halves = result.details.halves
-    frame = scores[["participant_id", "session_id", "global_mean", "score"]].assign(
-        group=np.array(cohort.groups)[cohort.labels], label=cohort.labels
-    )
-    frame = frame[cohort.deriving].sort_values("label", kind="stable").drop(columns="label")
-    means = ResultTable(
-        "globalmean", "Global mean", "Each derivation scan's mean in the mask.", frame, 0
-    )
-    wide = bool(frame["global_mean"].max() > 20 * frame["global_mean"].min())
-    panels = (
-        StripPanel(means, "group", "global_mean", "", "Global mean", by="group", log_y=wide),
-        PointPanel(means, "global_mean", "score", "Global mean", "Score", by="group", log_x=wide),
-    )
-    description = (
-        "Scores from the pattern's positive weights alone and from its negative ones, which sum "
-        "to the published score, and the global mean in the scans' own units. p is from a "
-        "t-test, paired in a paired design."
-    )
-    caption = (
-        "The derivation scans, in their own units. The score should not follow the global mean."
-    )
-    blocks: list[Block] = []
-    if len(halves):
-        blocks.append(ResultTable("halves", "Halves and global mean", description, halves))
-    blocks += [Chart("Global mean", caption, panels), *_subgroups(result)]
-    return section_of("Halves, global mean and subgroups", blocks)
-
-
-def _subgroups(result: AnalysisResult[SsmDetails]) -> list[Block]:
-    labels = result.details.subgroups
-    if len(labels) < 2:
-        return []
-    description = (
-        "Every label of the group column, whether or not it derived: the mean and SD of z and of "
-        "the global mean, and a t-test of that against the controls. The global mean can be "
-        "compared only between scans in the same units."
-    )
-    table = ResultTable("subgroups", "Subgroups", description, labels)
-    if len(labels) == 2:
-        return [table]
-    frame = result.scores[["participant_id", "session_id", "group", "z", "global_mean"]].dropna()
-    frame = frame.iloc[
-        np.argsort(pd.Index(labels["label"]).get_indexer(pd.Index(frame["group"])), kind="stable")
-    ]
-    scans = ResultTable(
-        "subgroupvalues", "Subgroups", "Each labelled scan's z and global mean.", frame, 0
-    )
-    panels = tuple(
-        StripPanel(scans, "group", y, "", name, by="group")
-        for y, name in (("z", "z"), ("global_mean", "Global mean"))
-    )
-    return [table, Chart("Subgroups", "Each point is a scan; bars are medians.", panels)]
 
 
 def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
@@ -276,12 +235,20 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
     components = zip(names, leading.weights, leading.tests["variance_percent"], strict=True)
     for at, (name, weights, share) in enumerate(components):
         if at < _PCS_DRAWN or (selected[at] and not selected.all()):
-            label = f"{name}, {share:.1f}% of the variance"
+            label = f"{name}: {share:.1f}% of the variance"
+            if "p" in leading.tests:
+                label += f", in sample {p_text(leading.tests['p'][at])}"
             maps[label] = ResultMap(name.lower(), f"{name}, z-scored.", standardised(weights))
     return section_of(
         "Leading components",
         [
-            ResultTable("leading", "The leading components", description, leading.tests),
+            ResultTable(
+                "leading",
+                "The leading components",
+                description,
+                leading.tests,
+                manuscript=TABLE_OF_DETAILS,
+            ),
             ResultTable(
                 "pcscores",
                 "Scores on the components",
@@ -294,64 +261,7 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
                 "The first components, and those in the pattern.",
                 maps,
                 result,
+                COMPONENTS,
             ),
         ],
     )
-
-
-def _variant_maps(sensitivity: Sensitivity) -> dict[str, ResultMap]:
-    if not sensitivity.canvas:
-        return {}
-    maps = {}
-    for name, weights in sensitivity.weights.items():
-        known = ~np.isnan(weights)
-        z = np.zeros(len(weights))
-        z[known] = standardised(weights[known])
-        key = "variant" + "".join(map(str.capitalize, re.findall("[a-z0-9]+", name.lower())))
-        maps[name] = ResultMap(key, f"The z-scored pattern: {name}.", z, canvas=sensitivity.canvas)
-    return maps
-
-
-def _sensitivity(
-    sensitivity: Sensitivity, settings: SsmSettings, result: AnalysisResult[SsmDetails]
-) -> ReportPart:
-    description = (
-        "The derivation and its validation, repeated on the same folds with one setting changed. "
-        "R² is with the reported pattern, over what both masks hold, and over in-sample scores. "
-        "Choosing the best row would make its AUC optimistic."
-    )
-    if not isinstance(settings.rule, str):
-        description += " The positive half has other PCs, so it takes the rule 'variance'."
-    table = ResultTable(
-        "sensitivity", "Sensitivity to the settings", description, sensitivity.variants
-    )
-    skipped = [
-        f"Not possible here: {name} ({why})." for name, why in sensitivity.impossible.items()
-    ]
-    methods = "Masks, component rules and transforms were varied in a sensitivity analysis."
-    maps = _variant_maps(sensitivity)
-    components = (
-        "The leading components under each transform, with R² to the reported pattern and of "
-        "their scores to the log of the global mean."
-    )
-    blocks: list[Block] = [
-        table,
-        *skipped,
-        *maps_side_by_side("Variants", "The pattern with one setting changed.", maps, result),
-        ResultTable(
-            "variantcomponents",
-            "Components of the variants",
-            components,
-            sensitivity.components,
-            60,
-            display=sensitivity.components[sensitivity.components["component"] <= 3],
-        ),
-        ResultTable(
-            "variantpairs",
-            "Each two variants",
-            "R² over what both masks hold, and over in-sample scores.",
-            sensitivity.pairs,
-            10,
-        ),
-    ]
-    return ReportPart(sections=[Section("Sensitivity", blocks)], methods=[methods])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -24,31 +24,48 @@ from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
 from bidsssm.validation.folds import cross_validate, held_out_metric
 from bidsssm.validation.task import Task
 
-_REPORTED = "as reported"
+REPORTED = "as reported"
+MASKS = "Other masks"
+TRANSFORMS = "Other transforms"
+_RULES = "Other rules for the components"
+_SUBSETS = "Parts of the data"
+UNSCALED = "no log, unscaled"
+UNCENTRED = "log, no row centring"
+DECENTRED = "log, reference-region centring"
+_POSITIVE_HALF = "re-derived in the positive half"
 _THRESHOLDS = (0.15, 0.25, 0.35, 0.45, 0.55)
 _TRANSFORMS = {
     "log, centred (standard)": (True, "none", "global"),
-    "no log, unscaled": (False, "none", "global"),
+    UNSCALED: (False, "none", "global"),
     "no log, global-mean scaling": (False, "global", "global"),
     "no log, reference-region scaling": (False, "reference", "global"),
-    "log, no row centring": (True, "none", "none"),
-    "log, reference-region centring": (True, "none", "reference"),
+    UNCENTRED: (True, "none", "none"),
+    DECENTRED: (True, "none", "reference"),
 }
 
 
-def _variants(settings: SsmSettings, voxels: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+def _variants(settings: SsmSettings, voxels: bool) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each one's kind, its name, and the keys that it changes."""
     if voxels and not settings.mask:
         for threshold in _THRESHOLDS:
-            yield f"mask threshold {threshold:.0%}", {"mask_threshold": threshold}
+            yield MASKS, f"mask threshold {threshold:.0%}", {"mask_threshold": threshold}
         for coverage in (0.9, 1.0):
-            yield f"mask coverage {coverage:.0%}", {"mask_coverage": coverage}
+            yield MASKS, f"mask coverage {coverage:.0%}", {"mask_coverage": coverage}
     for rule in get_args(RuleName):
         if rule != "difference":  # which takes no PCA
-            yield f"components: {rule}", {"components": rule}
+            yield _RULES, f"components: {rule}", {"components": rule}
     for name, (log, scaling, centring) in _TRANSFORMS.items():
-        yield name, {"log": log, "scaling": scaling, "centring": centring}
+        yield TRANSFORMS, name, {"log": log, "scaling": scaling, "centring": centring}
     for group in ("case", "control"):
-        yield f"PCA of the {group}s alone", {"pca_on": group}
+        yield _SUBSETS, f"PCA of the {group}s alone", {"pca_on": group}
+
+
+class VariantComponents(NamedTuple):
+    """The leading PCs under one transform."""
+
+    tests: pd.DataFrame
+    weights: list[Floats]  # over all columns, NaN outside the mask
+    scores: Floats  # (n, k) of the derivation scans
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,9 @@ class Sensitivity:
     weights: dict[str, Floats]  # over all columns, NaN outside a variant's own
     canvas: Canvas | None  # of all columns
     pairs: pd.DataFrame  # R² of each two variants
-    components: pd.DataFrame  # the leading ones under each transform
+    components: dict[str, VariantComponents]  # under each transform
+    kinds: dict[str, str]  # of the variants
+    log_means: Floats  # of the derivation scans
 
 
 def sensitivity_of(
@@ -72,9 +91,11 @@ def sensitivity_of(
 ) -> Sensitivity:
     """`new` marks the prospective scans."""
     reruns = _Reruns(settings, cohort, everything, main=main, new=new, seed=seed)
-    rows = [reruns.of_variant(_REPORTED, {})]
+    rows = [reruns.of_variant(REPORTED, {})]
     impossible = {}
-    for name, change in _variants(settings, isinstance(main.data.space, VoxelSpace)):
+    kinds = {REPORTED: TRANSFORMS, _POSITIVE_HALF: _SUBSETS}
+    for kind, name, change in _variants(settings, isinstance(main.data.space, VoxelSpace)):
+        kinds[name] = kind
         if settings.model_copy(update=change).model_dump() == settings.model_dump():
             continue
         try:
@@ -83,7 +104,7 @@ def sensitivity_of(
             impossible[name] = str(error).splitlines()[0]
     if main.correction or main.target.within_person:
         impossible["the positive half"] = "each fold has rows of its own"
-    elif np.count_nonzero(reruns.maps[_REPORTED] > 0) > 2:
+    elif np.count_nonzero(reruns.maps[REPORTED] > 0) > 2:
         rows.append(reruns.of_positive_half())
     return Sensitivity(
         variants=pd.DataFrame(rows),
@@ -91,7 +112,9 @@ def sensitivity_of(
         weights=reruns.maps,
         canvas=everything.canvas,
         pairs=reruns.pairs(),
-        components=pd.concat(reruns.components),
+        components=reruns.components,
+        kinds=kinds,
+        log_means=reruns.log_means,
     )
 
 
@@ -126,11 +149,11 @@ class _Reruns:
         self.target = main.target
         self.folds = self.target.split(settings.folds, settings.repeats, seed)
         rows = np.flatnonzero(cohort.deriving).tolist()
-        means = [np.abs(main.stage.filled(main.data.rows[row])).mean() for row in rows]
-        self.log_means = np.log(means)
+        scans = (np.abs(main.stage.filled(main.data.rows[row])) for row in rows)
+        self.log_means = np.array([np.log(scan[scan > 0]).mean(dtype=float) for scan in scans])
         self.maps: dict[str, Floats] = {}
         self.expressions: dict[str, Floats] = {}  # of the derivation scans
-        self.components: list[pd.DataFrame] = []
+        self.components: dict[str, VariantComponents] = {}
 
     def of_variant(self, name: str, change: dict[str, Any]) -> dict[str, Any]:
         """The table's row for the settings with this `change`."""
@@ -144,7 +167,7 @@ class _Reruns:
         scores = prepared.scores_by(pattern, self.cohort)
         row = self._assess(name, task, prepared, pattern.weights, scores)
         if "log" in change or not change:
-            self.components.append(self._leading(name, fit, prepared))
+            self.components[name] = self._leading(fit, prepared)
         used = np.flatnonzero(fit.combination.weights[0])
         eigenvalues = fit.components.eigenvalues
         percent = 100 * prepared.compact.share * eigenvalues[used].sum() / eigenvalues.sum()
@@ -157,7 +180,7 @@ class _Reruns:
         weights, _ = half.fit(self.target.values, self.target.train)
         scores = self.main.scores(np.nan_to_num(weights)[np.newaxis], self.cohort)[:, 0]
         task = Task(lambda _: half, self.main.compact.rows, self.target)
-        return self._assess("re-derived in the positive half", task, self.main, weights, scores)
+        return self._assess(_POSITIVE_HALF, task, self.main, weights, scores)
 
     def pairs(self) -> pd.DataFrame:
         rows = []
@@ -205,20 +228,22 @@ class _Reruns:
         }
         tests = separation_of(scores[:, np.newaxis], self.cohort, self.new)
         row |= {str(key): column.item() for key, column in tests.items()}
-        row["r2_pattern"] = _r2(self.maps[name], self.maps[_REPORTED])
-        row["r2_scores"] = _r2(self.expressions[name], self.expressions[_REPORTED])
+        row["r2_pattern"] = _r2(self.maps[name], self.maps[REPORTED])
+        row["r2_scores"] = _r2(self.expressions[name], self.expressions[REPORTED])
         return row
 
-    def _leading(self, name: str, fit: SsmFit, prepared: Prepared) -> pd.DataFrame:
+    def _leading(self, fit: SsmFit, prepared: Prepared) -> VariantComponents:
         """A variant's leading PCs, against the reported pattern and the global mean."""
         leading = leading_components(fit, prepared, self.cohort, self.new)
-        maps = (self._on_all_columns(weights, prepared) for weights in leading.weights)
+        maps = [self._on_all_columns(weights, prepared) for weights in leading.weights]
         in_sample = leading.scores[self.cohort.deriving]
         table = leading.tests.assign(
-            r2_pattern=[_r2(weights, self.maps[_REPORTED]) for weights in maps],
+            r2_pattern=[_r2(weights, self.maps[REPORTED]) for weights in maps],
             r2_log_global_mean=[_r2(scores, self.log_means) for scores in in_sample.T],
         )
-        return table.set_axis(pd.Index([name] * len(table), name="variant")).reset_index()
+        used = np.flatnonzero(fit.combination.weights[0]) + 1
+        table["selected"] = table["component"].isin(used)
+        return VariantComponents(table, maps, in_sample)
 
     def _on_all_columns(self, weights: Floats, prepared: Prepared) -> Floats:
         painted = np.full(self.everything.space.size, np.nan, dtype=np.float32)

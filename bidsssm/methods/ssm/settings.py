@@ -1,6 +1,7 @@
 """The keys of an SSM pattern."""
 
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -24,6 +25,7 @@ CEREBELLUM = ("*cerebellum*",)
 class SsmSettings(Masked, CvSettings, TwoGroupSettings):
     can_be_independent: ClassVar[bool] = True
     needs_both_groups: ClassVar[bool] = False
+    paper: ClassVar[str] = "Spetsieris2011"
 
     components: Keyword[RuleName] | PcNumbers = "variance"
     pca_on: Keyword[PcaGroup] = "both"
@@ -31,10 +33,31 @@ class SsmSettings(Masked, CvSettings, TwoGroupSettings):
     scaling: Keyword[Baseline] = "none"
     centring: Keyword[Baseline] = "global"
     reference_region: Region = CEREBELLUM
+    reference_voxels: Keyword[Literal["all", "brightest"]] = "all"
     z_reference: Keyword[Literal["held-out", "derivation"]] = "held-out"
     bootstraps: Bootstraps = 1000
     permutations: Permutations = 1000
     sensitivity: bool = False
+
+    @classmethod
+    def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        conventions = super().conventions(given) | {
+            "mask_threshold": 0.35,
+            "mask_coverage": 1.0,
+            "pca_on": "both",
+            "log": True,
+            "scaling": "none",
+            "centring": "global",
+            "reference_voxels": "brightest",
+            "z_reference": "derivation",
+        }
+        if given.get("case") and given.get("control"):
+            conventions |= {"components": "variance-strict", "sensitivity": True}
+        return conventions
+
+    def changes_since_format_2(self) -> list[str]:
+        keeps_gain = self.scaling == "none" and (not self.log or self.centring == "none")
+        return ["a global factor does not count toward half of the variance"] if keeps_gain else []
 
     @property
     def uses_reference(self) -> bool:
@@ -77,6 +100,8 @@ class SsmSettings(Masked, CvSettings, TwoGroupSettings):
         idle = {"permutations": "with one group alone"} if len(self.groups()) == 1 else {}
         if not (self.uses_reference or self.sensitivity):
             idle["reference_region"] = 'unless `scaling` or `centring` is "reference"'
+        if not (self.centring == "reference" or self.sensitivity):
+            idle["reference_voxels"] = 'unless `centring` is "reference"'
         return idle
 
     @model_validator(mode="after")

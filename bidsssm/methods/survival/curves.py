@@ -8,10 +8,13 @@ from bidsssm.estimators.types import Bools, Floats
 from bidsssm.methods.survival.prognostics import TimeToEvent
 from bidsssm.methods.survival.risks import round_times
 from bidsssm.report.look import HIGHER, LOWER, MUTED
-from bidsssm.report.parts import Chart, PointPanel, ResultTable, SurvivalPanel
+from bidsssm.report.parts import Chart, ForestPanel, PointPanel, ResultTable, SurvivalPanel
+from bidsssm.report.themes import CALIBRATION, Theme
 
 _LEAST_SHARE = 0.15  # of the people, on either side of the limit
 _MOST_TICKS = 8
+_CURVES = Theme(3, "Time to the event")
+_HAZARDS = Theme(6.8, "Hazard ratios")
 _COLOURS = {2: (LOWER, HIGHER), 3: (LOWER, MUTED, HIGHER)}
 
 
@@ -43,10 +46,11 @@ def survival_chart(study: TimeToEvent, limits: Floats | None) -> Chart:
         f"Free of {study.prognosis.event}",
         by="group",
         colours=colours,
+        note=f"{study.prognosis.events} events in {study.prognosis.people} people",
         band=("lower", "upper"),
         at_risk=ResultTable("atrisk", "Numbers at risk", "At each time.", pd.concat(counts), 0),
     )
-    return Chart("Kaplan-Meier curves", caption, (panel,))
+    return Chart("Kaplan-Meier curves", caption, (panel,), theme=_CURVES)
 
 
 def _groups(z: Floats, limits: Floats | None) -> tuple[dict[str, Bools], str]:
@@ -70,6 +74,13 @@ def _ticks(longest: float, unit: str) -> Floats:
     return np.arange(0, longest + 1e-9, step).round(6)
 
 
+def hazards_chart(table: ResultTable) -> Chart:
+    panel = ForestPanel(
+        table, "hazard_ratio", "term", "Hazard ratio", "", x_range=("lower", "upper"), is_ratio=True
+    )
+    return Chart("Hazard ratios", table.description, (panel,), theme=_HAZARDS)
+
+
 def calibration_chart(study: TimeToEvent) -> Chart:
     caption = (
         f"The predicted risk within {study.prognosis.period}, from Cox models that left each "
@@ -86,4 +97,4 @@ def calibration_chart(study: TimeToEvent) -> Chart:
         diagonal=True,
         y_range=("lower", "upper"),
     )
-    return Chart("Calibration at the horizon", caption, (panel,))
+    return Chart("Calibration at the horizon", caption, (panel,), theme=CALIBRATION)

@@ -8,7 +8,7 @@ import pandas as pd
 from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.locked import LockedScores
-from bidsssm.methods.survival.curves import calibration_chart, survival_chart
+from bidsssm.methods.survival.curves import calibration_chart, hazards_chart, survival_chart
 from bidsssm.methods.survival.prognostics import SurvivalDetails, TimeToEvent
 from bidsssm.methods.survival.settings import SurvivalSettings
 from bidsssm.model.schema import FittedModel
@@ -19,6 +19,7 @@ from bidsssm.report.sections.headline import figure_text
 from bidsssm.report.sections.locked_model import framed_as_locked
 from bidsssm.report.sections.performance_tables import performance_table
 from bidsssm.report.sections.regression_sections import components_part, regression_findings
+from bidsssm.report.themes import TABLE_OF_A_METHOD, TABLE_OF_DETAILS
 from bidsssm.report.wording import difference_text, joined, p_text, with_interval
 from bidsssm.validation.performance import HELD_OUT, PROSPECTIVE
 from bidsssm.validation.permutation import SIGNIFICANCE
@@ -124,9 +125,14 @@ def _findings(cohort: Cohort, study: TimeToEvent, model: FittedModel, z: str) ->
             f" {removed} A covariate's ratio then includes what acts through the pattern."
         )
     together = f"All terms in one model{', stratified by site' if cohort.sites.names else ''}."
-    blocks: list[Block] = [
-        ResultTable("hazards", "Hazard ratios", f"{together} {description}", hazards.adjusted)
-    ]
+    table = ResultTable(
+        "hazards",
+        "Hazard ratios",
+        f"{together} {description}",
+        hazards.adjusted,
+        manuscript=TABLE_OF_A_METHOD,
+    )
+    blocks: list[Block] = [table, hazards_chart(table)]
     if adjusted_for:
         alone = f"Each term in a model of its own. {description}"
         blocks.append(ResultTable("unadjusted", "Unadjusted hazard ratios", alone, hazards.alone))
@@ -187,7 +193,9 @@ def _gain(cohort: Cohort, study: TimeToEvent) -> ReportPart:
         f"The cross-validated concordance of Cox models of {names}, without and with z. The "
         f"interval takes their predictions as given, and p is from {test}."
     )
-    table = ResultTable("gain", "What the scan adds", description, pd.DataFrame([row]))
+    table = ResultTable(
+        "gain", "What the scan adds", description, pd.DataFrame([row]), manuscript=TABLE_OF_DETAILS
+    )
     return ReportPart([sentence]) + section_of("What the scan adds", [table], is_main=True)
 
 

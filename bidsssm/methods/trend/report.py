@@ -10,6 +10,7 @@ from bidsssm.methods.trend.settings import TrendSettings
 from bidsssm.report.parts import Block, Chart, PathPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.regression_sections import regression_findings, regression_part
+from bidsssm.report.themes import TABLE_OF_A_METHOD
 from bidsssm.report.wording import difference_text, p_text
 
 
@@ -84,6 +85,7 @@ def _rates(details: TrendDetails, unit: str) -> ReportPart:
             pd.DataFrame(rows.values(), pd.Index(rows, name="group"))
             .rename(columns={"value": "rate"})
             .reset_index(),
+            manuscript=TABLE_OF_A_METHOD,
         ),
         ResultTable(
             "change",

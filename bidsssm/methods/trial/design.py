@@ -138,8 +138,11 @@ def _years_of_labels(order: tuple[str, ...]) -> list[float] | None:
     if len(stated) == len(order) and all(np.diff(stated) > 0):
         return [each / DAYS_A_YEAR for each in stated]
     numbers = [re.search(r"\d+", label) for label in order]
-    steps = np.diff([int(number[0]) for number in numbers if number])
-    if len(order) > 2 and (any(stated) or len(set(steps)) > 1):
+    visits = [int(number[0]) for number in numbers if number]
+    steps = set(np.diff(visits).tolist())
+    if steps and not numbers[0] and visits[0] - 1 not in steps:  # a baseline is visit 0 or 1
+        steps.add(visits[0])
+    if len(order) > 2 and (any(stated) or len(steps) > 1):
         cause = f"takes visits to be evenly spaced, and {listing(order)} may not be"
         remedy = "Give each visit's time or date in a column, and name that in `time`."
         raise refusal("`order`", cause, remedy, ExitCode.USAGE)

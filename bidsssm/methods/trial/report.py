@@ -11,22 +11,30 @@ from bidsssm.derivation.locked import LockedScores
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
 from bidsssm.methods.trial.rates import Rates
-from bidsssm.methods.trial.sample_size import RESAMPLES, Progression, has_uneven_screening
+from bidsssm.methods.trial.sample_size import RESAMPLES, Progression, has_uneven_screening, sizes_of
 from bidsssm.methods.trial.settings import TrialSettings
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
+    Block,
     Chart,
+    ForestPanel,
     LinePanel,
     PathPanel,
+    PointPanel,
     ReportPart,
     ResultTable,
     section_of,
     with_group_colours,
 )
 from bidsssm.report.sections.locked_model import framed_as_locked
+from bidsssm.report.themes import TABLE_OF_A_METHOD, TABLE_OF_PERFORMANCE, Theme
 from bidsssm.report.wording import joined, p_text
 from bidsssm.validation.permutation import SIGNIFICANCE
 
+_COURSE = Theme(3.1, "The course of the endpoint")
+_RATES = Theme(6.9, "Rates of change")
+_SIZE = Theme(7.1, "The size of a trial")
+_SLOWINGS = tuple(percent / 100 for percent in range(10, 61, 5))
 _ESTIMATE = ["estimate", "lower", "upper", "p"]
 
 
@@ -44,9 +52,9 @@ def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
     cohort = result.cohort
     per = _per_time(cohort, settings)
     findings = _effect(result, per) if result.rates.has_arms else _natural_course(result, per)
-    findings += section_of(
-        "Course", [_course_chart(result, settings), _rates_table(result, per)], is_main=True
-    )
+    rates = _rates_table(result, per)
+    course: list[Block] = [_course_chart(result, settings), rates, _rates_chart(rates, per)]
+    findings += section_of("Course", course, is_main=True)
     findings += _sizes(result, settings) + ReportPart(warnings=_warnings(result))
     findings += ReportPart(methods=_methods(result, settings))
     return with_group_colours(framed_as_locked(cohort, result.locked, findings), cohort.groups)
@@ -86,7 +94,14 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
     display = frame.assign(
         **{end: frame[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
     )
-    table = ResultTable("effect", "Effect of the treatment", description, frame, display=display)
+    table = ResultTable(
+        "effect",
+        "Effect of the treatment",
+        description,
+        frame,
+        display=display,
+        manuscript=TABLE_OF_PERFORMANCE,
+    )
     if not _knows_the_start(result.cohort):
         summary.append(
             "The times do not begin at 0, so they count from the first visit, at which the arms "
@@ -153,7 +168,7 @@ def _course_chart(result: TrialResult, settings: TrialSettings) -> Chart:
         PathPanel(people, "time", "z", label, "z", by="group", path="participant_id"),
         LinePanel(course, "time", "z", label, "Mean z", by="group", band=("lower", "upper")),
     )
-    return Chart("Course of z", caption, panels)
+    return Chart("Course of z", caption, panels, theme=_COURSE)
 
 
 def _rates_table(result: TrialResult, per: str) -> ResultTable:
@@ -173,7 +188,30 @@ def _rates_table(result: TrialResult, per: str) -> ResultTable:
         f"The mean change {per}, with its 95% interval; the SD of people's true rates; and the SD "
         "of one visit about a person's own line."
     )
-    return ResultTable("rates", "Rates of change", description, pd.DataFrame(rows, columns=columns))
+    return ResultTable(
+        "rates",
+        "Rates of change",
+        description,
+        pd.DataFrame(rows, columns=columns),
+        manuscript=TABLE_OF_A_METHOD,
+    )
+
+
+def _rates_chart(table: ResultTable, per: str) -> Chart:
+    panels = tuple(
+        ForestPanel(
+            table,
+            "rate",
+            "group",
+            f"Change {per}",
+            "",
+            title=endpoint,
+            where={"endpoint": endpoint},
+            x_range=("lower", "upper"),
+        )
+        for endpoint in table.frame["endpoint"].unique()
+    )
+    return Chart("Rates of change", "Each group's, with its 95% interval.", panels, theme=_RATES)
 
 
 def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
@@ -195,10 +233,34 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
         "have no upper end unless the endpoint clearly changes. Fewer people may do where the "
         "analysis gives the arms a common baseline." + condition
     )
-    table = ResultTable("samplesize", "People needed in each arm", description, result.sizes)
+    table = ResultTable(
+        "samplesize",
+        "People needed in each arm",
+        description,
+        result.sizes,
+        manuscript=TABLE_OF_A_METHOD,
+    )
     warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
-    part = section_of("Size of a trial", [table], is_main=not result.rates.has_arms)
+    part = section_of(
+        "Size of a trial",
+        [table, *_power_chart(result, settings)],
+        is_main=not result.rates.has_arms,
+    )
     return ReportPart([sentence], warnings) + part
+
+
+def _power_chart(result: TrialResult, settings: TrialSettings) -> list[Block]:
+    varied = settings.model_copy(update={"slowing": _SLOWINGS, "power": settings.power[:1]})
+    frame = sizes_of(varied, result.endpoints).dropna(subset="per_arm")
+    if frame.empty:
+        return []
+    frame = frame.assign(percent=100 * frame["slowing"], per_arm=frame["per_arm"].astype(int))
+    caption = f"People needed in each arm for {settings.power[0]:.0%} power."
+    table = ResultTable("sizecurve", "Size by slowing", caption, frame, 0)
+    panel = PointPanel(
+        table, "percent", "per_arm", "Slowing (%)", "People in each arm", by="endpoint", log_y=True
+    )
+    return [Chart("Size by slowing", caption, (panel,), theme=_SIZE)]
 
 
 def _need(size: pd.Series, *, is_z: bool) -> str:

@@ -1,12 +1,27 @@
 """The analyses of one study against each other."""
 
+from typing import cast
+
+import pandas as pd
+
+from bidsssm.core.spaces import Canvas
 from bidsssm.derivation.comparison import Comparison, Contest
-from bidsssm.report.parts import Block, Chart, ReportPart, ResultTable, section_of
+from bidsssm.report.parts import (
+    Block,
+    BrainMap,
+    Chart,
+    ReportPart,
+    ResultMap,
+    ResultTable,
+    section_of,
+)
+from bidsssm.report.sections.pattern import rows_of_maps, standardised
 from bidsssm.report.sections.performance_tables import (
     differences_table,
     performance_table,
     roc_panel,
 )
+from bidsssm.report.themes import PATTERN, PERFORMANCE, TABLE_OF_DETAILS, TABLE_OF_PERFORMANCE
 from bidsssm.report.wording import counted, joined
 
 
@@ -22,11 +37,18 @@ def comparison_part(comparison: Comparison) -> ReportPart:
     if len(comparison.similarity):
         description = (
             "Pearson's r of the weights, over the voxels or regions that both have, and of the "
-            "scores, over the scans that both have (held-out ones for derivation scans). Sets of "
+            "scores, over the people of their groups (held-out ones in the derivation). Sets of "
             "scores are compared by the RV coefficient."
         )
         blocks.append(
-            ResultTable("similarity", "Similarity", description, comparison.similarity, shown=36)
+            ResultTable(
+                "similarity",
+                "Similarity",
+                description,
+                comparison.similarity,
+                36,
+                manuscript=TABLE_OF_DETAILS,
+            )
         )
     warnings = [
         f"{first} and {second} differ by only {counted(count, 'scan')}, which could be worked out "
@@ -35,9 +57,43 @@ def comparison_part(comparison: Comparison) -> ReportPart:
     ]
     return (
         section_of("", blocks[:2], is_main=True)
+        + section_of("The patterns", _maps(comparison))
         + section_of("Paired differences and similarity", blocks[2:])
         + ReportPart(warnings=warnings, methods=_methods(comparison))
     )
+
+
+def _maps(comparison: Comparison) -> list[Block]:
+    """All patterns that have a brain, and those of the same groups next to each other."""
+    drawn = [analysis for analysis in comparison.analyses if analysis.canvas and analysis.patterns]
+    by_groups: dict[str, dict[str, ResultMap]] = {}
+    for analysis in drawn:
+        controls, *cases = analysis.groups
+        for at, (name, weights) in enumerate(analysis.patterns.items()):
+            groups = f", {cases[at]} against {controls}" if cases else ""
+            statmap = ResultMap("", "", standardised(weights), canvas=analysis.canvas)
+            by_groups.setdefault(groups, {})[name] = statmap
+    maps = {}
+    first = None
+    for groups, alike in by_groups.items():
+        first = first or next(iter(alike))
+        for at, (name, statmap) in enumerate(alike.items()):
+            other = next(iter(alike)) if at else first
+            maps[f"{name}{groups}{_likeness(comparison.similarity, name, other)}"] = statmap
+    if len(maps) < 2:
+        return []
+    caption = "z-scored weights. Red is relatively higher where the score is high, and blue lower."
+    in_mni = all(analysis.in_mni for analysis in drawn)
+    empty = BrainMap("The patterns", caption, cast(Canvas, drawn[0].canvas), in_mni, theme=PATTERN)
+    return rows_of_maps(empty, maps)
+
+
+def _likeness(similarity: pd.DataFrame, name: str, other: str) -> str:
+    if "r_pattern" not in similarity:
+        return ""
+    is_the_pair = similarity[["first", "second"]].isin([name, other]).all(axis=1)
+    r = similarity.loc[is_the_pair, "r_pattern"].dropna()
+    return f": r = {r.iloc[0]:z.2f} with {other}" if len(r) else ""
 
 
 def _methods(comparison: Comparison) -> list[str]:
@@ -53,26 +109,40 @@ def _methods(comparison: Comparison) -> list[str]:
 
 
 def _on_identical_folds(contest: Contest, key: str) -> list[Block]:
-    results = {name: assessment.summary for name, assessment in contest.assessments.items()}
+    staged = {f"{name}, two-stage": assessment for name, assessment in contest.staged.items()}
+    assessments = contest.assessments | staged
+    results = {name: assessment.summary for name, assessment in assessments.items()}
     description = (
         "Held-out results on one shared split of the same scans. SDs are over its repeats."
     )
+    if staged:
+        description += " A two-stage diagnosis has folds of its own, which hold its other classes."
     table = performance_table(
-        f"performance{key}", "Performance on identical folds", description, results, "analysis"
+        f"performance{key}",
+        "Performance on identical folds",
+        description,
+        results,
+        "analysis",
+        TABLE_OF_PERFORMANCE,
     )
     assert table.display is not None
     if len(set(contest.cases)) > 1:
         for frame in (table.frame, table.display):
-            frame.insert(1, "case", contest.cases)
+            frame.insert(1, "case", contest.cases + contest.cases[:1] * len(staged))
     for name in ("auc", "sensitivity", "specificity"):
         table.frame[f"{name}_sd_over_repeats"] = contest.spread[name]
         table.display[f"{name[:4]}_sd"] = contest.spread[name]
     roc = roc_panel(
         f"roc{key}",
-        {name: assessment.curves[""] for name, assessment in contest.assessments.items()},
+        {name: assessment.curves[""] for name, assessment in assessments.items()},
     )
     return [
         table,
-        Chart("ROC curves on identical folds", "Each is the mean of the repeats.", (roc,)),
+        Chart(
+            "ROC curves on identical folds",
+            "Each is the mean of the repeats.",
+            (roc,),
+            theme=PERFORMANCE,
+        ),
         differences_table(f"differences{key}", contest.differences),
     ]

@@ -28,10 +28,12 @@ from bidsssm.report.parts import (
     with_group_colours,
 )
 from bidsssm.report.sections.alignment_table import alignment_part
+from bidsssm.report.sections.as_published import conventions_part
 from bidsssm.report.sections.by_site import sites_part
 from bidsssm.report.sections.by_subgroup import subgroups_part
+from bidsssm.report.sections.cohort_tables import cohorts_part, demographics_table, flow_of
 from bidsssm.report.sections.covariate_tables import associations_part, sessions_part
-from bidsssm.report.sections.headline import calibration_part, influence_part
+from bidsssm.report.sections.headline import calibration_part, chance_part, influence_part
 from bidsssm.report.sections.independent_pattern import independence_part
 from bidsssm.report.sections.other_scanners import other_scanners_part
 from bidsssm.report.sections.pattern import differences_part
@@ -59,11 +61,13 @@ def framed(
     selection = selection_part(result.fit.selection, settings, result.cohort, result.fit.data)
     whole = (
         _inclusion(result.cohort, result.scores)
+        + conventions_part(settings)
         + _set_aside_part(result.cohort)
         + _family_part(result.cohort)
         + ReportPart(methods=selection.methods + particular.methods)
         + findings
         + ReportPart(summary=list(result.model.weaknesses))
+        + cohorts_part(result)
         + independence_part(result)
         + subgroups_part(result)
         + replace(particular, methods=[])
@@ -72,6 +76,7 @@ def framed(
         + other_scanners_part(result, settings)
         + sites_part(result, settings)
         + calibration_part(result)
+        + chance_part(result)
         + influence_part(result)
         + privacy_part(result)
         + replace(selection, methods=[])
@@ -159,7 +164,11 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
         for name in dict.fromkeys([*cohort.groups, *groups])
     )
     key = "".join(f" {group} is {meaning}." for group, meaning in cohort.meanings.items())
-    blocks: list[Block] = [ResultTable("included", "Scans", f"By group and role.{key}", counts)]
+    blocks: list[Block] = [
+        demographics_table(cohort),
+        flow_of(cohort, scores),
+        ResultTable("included", "Scans", f"By group and role.{key}", counts),
+    ]
     warnings = [*copy_warnings(cohort), *cohort.notes]
     if cohort.left_out:
         frame = pd.DataFrame(cohort.left_out.items(), columns=["who", "why"]).astype(str)

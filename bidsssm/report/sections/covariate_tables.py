@@ -25,6 +25,7 @@ from bidsssm.report.parts import (
     section_of,
 )
 from bidsssm.report.sections.performance_tables import performance_table
+from bidsssm.report.themes import CLINICAL, TABLE_OF_DETAILS
 from bidsssm.report.wording import joined, p_text, with_interval
 from bidsssm.validation.permutation import SIGNIFICANCE
 
@@ -65,7 +66,7 @@ def _balance(balances: list[Balance], cohort: Cohort) -> tuple[list[Block], list
             )
     description = (
         "The derivation's groups: mean ± SD with a t-test, paired in a paired design, or counts "
-        "with Pearson's chi-squared test, or Fisher's exact test for a small 2 × 2 table."
+        "with Fisher's exact test, or Pearson's chi-squared test for more than two categories."
     )
     table = ResultTable("balance", "Balance of the groups", description, pd.DataFrame(rows))
     return [table] if rows else [], warnings
@@ -153,11 +154,13 @@ def _clinical(
             "Correlation with clinical measures",
             description,
             result.associations.clinical,
+            manuscript=TABLE_OF_DETAILS,
         ),
         Chart(
             "Score against clinical measures",
             "Each group has its least-squares line.",
             _scatter(points, columns),
+            theme=CLINICAL,
         ),
     ]
     if plots_global_mean:
@@ -166,7 +169,12 @@ def _clinical(
             for panel in _scatter(points, columns)
         )
         blocks.append(
-            Chart("Global mean against clinical measures", "In the scans' own units.", panels)
+            Chart(
+                "Global mean against clinical measures",
+                "In the scans' own units.",
+                panels,
+                theme=CLINICAL,
+            )
         )
     space = result.model.space
     features = (

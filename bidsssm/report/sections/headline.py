@@ -18,8 +18,16 @@ from bidsssm.model.schema import (
 )
 from bidsssm.model.stages import OutcomeReference
 from bidsssm.report.group_names import group_name
-from bidsssm.report.parts import Block, Chart, PointPanel, ReportPart, ResultTable, section_of
-from bidsssm.report.wording import joined, permutation_text, with_interval
+from bidsssm.report.parts import (
+    Chart,
+    HistogramPanel,
+    PointPanel,
+    ReportPart,
+    ResultTable,
+    section_of,
+)
+from bidsssm.report.themes import CALIBRATION, CHANCE
+from bidsssm.report.wording import joined, p_text, permutation_text, with_interval
 from bidsssm.validation.cross_validation import MOST_RESAMPLED
 from bidsssm.validation.event_target import EventTimes
 from bidsssm.validation.folds import QUICK_FOLDS
@@ -44,6 +52,18 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
     change = figures if isinstance(figures, Change) else cast(Change, figures.within_person)
     lower, upper = change.right_way_interval
     return f"rise in {change.right_way:.0%} ({lower:.0%} to {upper:.0%}) of {change.people} people"
+
+
+def statistics_line(model: FittedModel) -> str:
+    """For a figure: the held-out performance and its test."""
+    held_out = model.performance.held_out
+    if held_out is None or model.sites.confounded:
+        return ""
+    kind = "Local" if model.origin else "Held-out"
+    line = f"{kind} {figure_text(held_out, is_adjusted=bool(model.covariates))}"
+    if held_out.permutation_p is None:
+        return f"{line}, untested"
+    return f"{line}, permutation {p_text(held_out.permutation_p)}"
 
 
 def claim_of(model: FittedModel) -> str:
@@ -155,8 +175,7 @@ def _tested_figure(result: AnalysisResult[Any], shown: Figures, test: Permutatio
     return f" (the test is of {tested}, with the declined scans counted)"
 
 
-def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], list[str]]:
-    """The permutations as a table, and the methods of the validation."""
+def validation_methods(result: AnalysisResult[Any], how: str) -> list[str]:
     validation = result.fit.validation
     methods = []
     if result.model.performance.held_out:
@@ -172,8 +191,8 @@ def testing_part(result: AnalysisResult[Any], how: str) -> tuple[list[Block], li
             )
     test = validation.test
     if test is None:
-        return [], methods
-    return [_null_table(result, test)], methods + _permutation_methods(result, test)
+        return methods
+    return methods + _permutation_methods(result, test)
 
 
 def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> list[str]:
@@ -205,19 +224,32 @@ def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> 
     return methods
 
 
-def _null_table(result: AnalysisResult[Any], test: PermutationTest) -> ResultTable:
-    if result.fit.target.within_person:
-        name = "right_way"
-    elif isinstance(result.fit.target, Outcome):
-        name = "q2"
-    elif isinstance(result.fit.target, EventTimes):
-        name = "concordance"
-    else:
-        name = "auc"
+def chance_part(result: AnalysisResult[Any]) -> ReportPart:
+    test = result.fit.validation.test
+    if test is None or not result.model.has_score:
+        return ReportPart()
+    name, label = _tested_measure(result)
     frame = pd.DataFrame({"permutation": np.arange(1, len(test.null) + 1), name: test.null})
-    return ResultTable(
-        "null", "Permutations", "Held-out performance of each permutation.", frame, 0
-    )
+    description = "Held-out performance of each permutation."
+    table = ResultTable("null", "Permutations", description, frame, 0)
+    if result.model.sites.confounded:
+        return section_of("Permutations", [table])
+    observed = {"observed": test.tested}
+    panel = HistogramPanel(table, name, name, label, "Permutations", x_lines=observed)
+    caption = f"{description} The line is that of the true data: {p_text(test.p)}."
+    return section_of("Permutations", [Chart("Permutations", caption, (panel,), theme=CHANCE)])
+
+
+def _tested_measure(result: AnalysisResult[Any]) -> tuple[str, str]:
+    """Its column, and its label."""
+    target = result.fit.target
+    if target.within_person:
+        return "right_way", "Share of people whose score rises"
+    if isinstance(target, Outcome):
+        return "q2", "Q²"
+    if isinstance(target, EventTimes):
+        return "concordance", "Concordance"
+    return "auc", "AUC"
 
 
 def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
@@ -247,8 +279,10 @@ def calibration_part(result: AnalysisResult[Any]) -> ReportPart:
         "Predicted probability",
         "Observed share",
         diagonal=True,
+        note="" if np.isnan(calibration.slope) else f"Slope {calibration.slope:.2f}",
     )
-    return section_of("Calibration", [Chart("Calibration of the probabilities", caption, (panel,))])
+    chart = Chart("Calibration of the probabilities", caption, (panel,), theme=CALIBRATION)
+    return section_of("Calibration", [chart])
 
 
 def influence_part(result: AnalysisResult[Any]) -> ReportPart:

@@ -11,6 +11,7 @@ from bidsssm.model.scoring import OF_THE_MODEL
 from bidsssm.model.status import codes_of
 from bidsssm.report.parts import Block, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.by_site import sites_line
+from bidsssm.report.sections.cohort_tables import demographics_table, flow_of
 from bidsssm.report.sections.common import copy_warnings
 from bidsssm.report.sections.headline import standing
 from bidsssm.report.sections.recipe_wording import recipe_text
@@ -37,7 +38,7 @@ def framed_as_locked(cohort: Cohort, locked: LockedScores, findings: ReportPart)
         opening
         + findings
         + overlap_part(cohort, locked)
-        + _inclusion(cohort)
+        + _inclusion(cohort, locked)
         + _checks(cohort, locked)
     )
 
@@ -67,13 +68,17 @@ def overlap_part(cohort: Cohort, locked: LockedScores) -> ReportPart:
     return ReportPart(methods=[f"None of the scans was recognised from the derivation of {name}."])
 
 
-def _inclusion(cohort: Cohort) -> ReportPart:
+def _inclusion(cohort: Cohort, locked: LockedScores) -> ReportPart:
     scans = pd.DataFrame({"group": cohort.group_names, "person": cohort.participants})
     if cohort.sites.names:
         scans.insert(0, "site", cohort.facts[SITE].fillna("unknown"))
     groups = scans[cohort.deriving].groupby(list(scans.columns[:-1]))["person"]
     counts = groups.agg(people="nunique", scans="size").reset_index()
-    blocks: list[Block] = [ResultTable("included", "Scans", "Those that count.", counts)]
+    blocks: list[Block] = [
+        demographics_table(cohort),
+        flow_of(cohort, locked.scores),
+        ResultTable("included", "Scans", "Those that count.", counts),
+    ]
     if cohort.sites.names:
         blocks.append(sites_line(cohort.sites))
     warnings = [*copy_warnings(cohort), *cohort.notes]

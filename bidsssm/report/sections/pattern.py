@@ -25,7 +25,8 @@ from bidsssm.report.parts import (
     Section,
     section_of,
 )
-from bidsssm.report.region_names import canvas_of
+from bidsssm.report.sections.headline import statistics_line
+from bidsssm.report.themes import PATTERN, STABILITY, TABLE_OF_DETAILS, Theme
 from bidsssm.report.wording import joined
 from bidsssm.validation.permutation import SIGNIFICANCE
 
@@ -38,9 +39,15 @@ def standardised(weights: Floats) -> Floats:
 
 
 def pattern_blocks(
-    pattern: LinearDecision, result: AnalysisResult[Any], higher_in: str, group: str | None = None
+    pattern: LinearDecision,
+    result: AnalysisResult[Any],
+    higher_in: str,
+    group: str | None = None,
+    made_of: str = "",
 ) -> list[Block]:
     """The weights as maps, a figure and, for regions, a table. `group` has it alone."""
+    theme = None if group else PATTERN
+    label = "" if group else ". ".join(filter(None, [made_of, statistics_line(result.model)]))
     data = result.fit.data
     cohort = result.cohort
     stage = result.model.preparation
@@ -55,9 +62,9 @@ def pattern_blocks(
     if canvas is not None:
         z_map = ResultMap("z", f"Pattern weights, z-scored over the {data.space.unit}.", z, group)
         title = f"The {group} pattern" if group else "The pattern"
-        slices = BrainMap(
-            title, f"{z_map.description} {meaning}", canvas, cohort.in_mni, (Layer(z_map),)
-        )
+        caption = f"{z_map.description} {meaning}"
+        layer = Layer(z_map, label=label)
+        slices = BrainMap(title, caption, canvas, cohort.in_mni, (layer,), theme=theme)
         blocks += [
             ResultMap(
                 "weight",
@@ -71,9 +78,8 @@ def pattern_blocks(
             slices,
         ]
         if cohort.in_mni:
-            blocks.append(
-                replace(slices, title=f"{title} on the cortex", caption=meaning, on_surface=True)
-            )
+            cortex = replace(slices, title=f"{title} on the cortex", caption=meaning)
+            blocks.append(replace(cortex, layers=(Layer(z_map),), on_surface=True))
     if not isinstance(data.space, VoxelSpace):
         frame = pd.DataFrame({"region": data.space.labels, "weight": pattern.weights, "z": z})
         frame["mean"] = pattern.profile
@@ -82,33 +88,47 @@ def pattern_blocks(
         frame = frame.sort_values("weight", ascending=False, kind="stable")
         table = ResultTable("regions", "Regional weights", description, frame, shown=0, group=group)
         panel = RankingPanel(table, "z", "region", "Weight (z)", "", where={"largest": True})
-        blocks.append(Chart("The regions that weigh most", meaning, (panel,)))
+        if canvas is None:
+            panel = replace(panel, note=label)
+        blocks.append(Chart("The regions that weigh most", meaning, (panel,), theme=theme))
     return blocks
 
 
 def maps_side_by_side(
-    title: str, caption: str, maps: dict[str, ResultMap], result: AnalysisResult[Any]
+    title: str,
+    caption: str,
+    maps: dict[str, ResultMap],
+    result: AnalysisResult[Any],
+    theme: Theme | None = None,
 ) -> list[Block]:
     """z-scored maps by their labels, at one threshold and on one scale, if there is a brain."""
     canvas = result.fit.data.canvas
     if canvas is None:
         return []
+    return rows_of_maps(BrainMap(title, caption, canvas, result.cohort.in_mni, theme=theme), maps)
+
+
+def rows_of_maps(empty: BrainMap, maps: dict[str, ResultMap]) -> list[Block]:
+    """As many figures like the `empty` one as the maps need."""
     layers = [Layer(statmap, label=label) for label, statmap in maps.items()]
     figures: list[Block] = []
     for number, start in enumerate(range(0, len(layers), _MAPS_A_FIGURE), start=1):
-        heading = f"{title}, part {number}" if len(layers) > _MAPS_A_FIGURE else title
+        heading = f"{empty.title}, part {number}" if len(layers) > _MAPS_A_FIGURE else empty.title
         shown = tuple(layers[start : start + _MAPS_A_FIGURE])
-        figures.append(BrainMap(heading, caption, canvas, result.cohort.in_mni, shown))
+        figures.append(replace(empty, title=heading, layers=shown))
     return figures
 
 
-def pattern_part(result: AnalysisResult[Any], *notes: str, slices_only: bool = False) -> ReportPart:
+def pattern_part(
+    result: AnalysisResult[Any], *notes: str, slices_only: bool = False, made_of: str = ""
+) -> ReportPart:
     """With `slices_only`, the other views of the pattern are folded away."""
     groups = result.model.groups
     higher = "where the score is high"
     if len(groups) > 1 and not result.model.origin:
         higher = f"in {groups[1]}"
-    blocks = [*pattern_blocks(cast(LinearDecision, result.model.decision), result, higher), *notes]
+    pattern = cast(LinearDecision, result.model.decision)
+    blocks = [*pattern_blocks(pattern, result, higher, made_of=made_of), *notes]
     if not slices_only:
         return section_of("The pattern", blocks, is_main=True)
     more = [
@@ -152,7 +172,16 @@ def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> 
         frame = frame.sort_values("icv", key=lambda v: -v.abs(), kind="stable")
         description = "Each region's weight, that over its bootstrap SD, and its 95% interval."
         shown = min(_REGIONS_DRAWN, int(stable.sum())) if passed_test else 0
-        blocks.append(ResultTable("stability", "Stable regions", description, frame, shown))
+        blocks.append(
+            ResultTable(
+                "stability",
+                "Stable regions",
+                description,
+                frame,
+                shown,
+                manuscript=TABLE_OF_DETAILS,
+            )
+        )
     elif passed_test and stability.peaks is not None:
         blocks.append(_peaks(stability.peaks, result))
     methods = (
@@ -190,7 +219,12 @@ def _stability_maps(
             caption,
             canvas,
             result.cohort.in_mni,
-            (Layer(ratio, "Weight / SD", stable),),
+            (
+                Layer(
+                    ratio, "Weight / SD", stable, label=f"{stable.mean():.0%} of {unit} are stable"
+                ),
+            ),
+            theme=STABILITY,
         ),
     ]
 
@@ -212,7 +246,7 @@ def _peaks(peaks: pd.DataFrame, result: AnalysisResult[Any]) -> ResultTable:
     )
     if result.fit.data.atlas:
         description += " Regions are those of AAL (Tzourio-Mazoyer et al. 2002)."
-    return ResultTable("peaks", "Stable peaks", description, frame, shown=16)
+    return ResultTable("peaks", "Stable peaks", description, frame, 16, manuscript=TABLE_OF_DETAILS)
 
 
 def _question(groups: tuple[str, ...], group: str | None) -> str:
@@ -263,7 +297,8 @@ def difference_blocks(
                 caption,
                 canvas,
                 result.cohort.in_mni,
-                (Layer(t_map, "t", beyond),),
+                (Layer(t_map, "t", beyond, label=f"{group or 't'}, family-wise p ≤ 0.05"),),
+                theme=STABILITY,
             ),
         ]
     if isinstance(data.space, MeasureSpace):
@@ -302,24 +337,11 @@ def transform_text(transform: Transform) -> str:
     steps = [f"divided by {means[transform.scaling]}"] if transform.scaling in means else []
     if transform.log:
         steps.append("log-transformed")
-    if transform.centring in means:
+    if transform.brightest:
+        steps.append("centred on the brightest tenth of each side of the reference region")
+    elif transform.centring in means:
         steps.append(f"centred on {means[transform.centring]}")
     else:
         steps.append("not centred")
     aside = "" if transform.log else " (it was not log-transformed)"
     return f"Each scan was {joined(steps)}{aside}"
-
-
-def measures_on_a_brain(
-    title: str, caption: str, values: "pd.Series[float]", scale_label: str
-) -> list[Block]:
-    """Those of the named measures that AAL has a region for, if any."""
-    canvas = canvas_of(list(values.index))
-    if canvas is None:
-        return []
-    drawn = values.to_numpy(dtype=float)
-    layer = Layer(
-        ResultMap("", "", drawn), scale_label, drawn != 0, reach=float(np.abs(drawn).max())
-    )
-    caption += " Only the measures that have a region in AAL are drawn, and on that region."
-    return [BrainMap(title, caption, canvas, True, (layer,))]

@@ -28,7 +28,13 @@ from bidsssm.report.parts import (
     StripPanel,
     section_of,
 )
-from bidsssm.report.sections.headline import figure_text, headline, testing_part
+from bidsssm.report.sections.headline import (
+    figure_text,
+    headline,
+    statistics_line,
+    validation_methods,
+)
+from bidsssm.report.themes import PERFORMANCE, TABLE_OF_PERFORMANCE
 from bidsssm.report.wording import (
     counted,
     difference_text,
@@ -60,7 +66,12 @@ def _with_intervals(figures: Figures) -> dict[str, tuple[float, float, float]]:
 
 
 def performance_table(
-    key: str, title: str, description: str, rows: Mapping[str, Figures], first: str = "set"
+    key: str,
+    title: str,
+    description: str,
+    rows: Mapping[str, Figures],
+    first: str = "set",
+    manuscript: int = 0,
 ) -> ResultTable:
     """A row for each set of figures, whose name is in the column `first`."""
     numbers = []
@@ -84,6 +95,13 @@ def performance_table(
         f"{description} Intervals are 95%.".strip(),
         pd.DataFrame(numbers),
         display=pd.DataFrame(words),
+        manuscript=manuscript,
+    )
+
+
+def main_performance_table(description: str, rows: Mapping[str, Figures]) -> ResultTable:
+    return performance_table(
+        "performance", "Performance", description, rows, manuscript=TABLE_OF_PERFORMANCE
     )
 
 
@@ -161,8 +179,9 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
                 "upper limit of normal."
             )
         rows = {name: assessment.summary for name, assessment in assessments.items()}
-        blocks.append(performance_table("performance", "Performance", description, rows))
+        blocks.append(main_performance_table(description, rows))
         curves = {name: assessment.curves[""] for name, assessment in assessments.items()}
+        curves |= {name: assessment.curves[""] for name, assessment in result.by_cohort.items()}
         panels.append(roc_panel("roc", curves))
     caption = "Each point is a scan; bars are medians."
     if reference.sd and reference.held_out:
@@ -176,9 +195,9 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
             f"the {limit_name(model)}."
         )
     title = "Scores by group, and ROC curves" if assessments else "Scores by group"
-    chart = Chart(title, caption, tuple(panels))
-    tables, methods = testing_part(result, how)
-    section = Section("Performance", [chart, *blocks, *tables], is_main=True)
+    chart = Chart(title, caption, tuple(panels), theme=PERFORMANCE)
+    methods = validation_methods(result, how)
+    section = Section("Performance", [chart, *blocks], is_main=True)
     return headline(result) + ReportPart(_summary(result), [], [section], methods + _methods(model))
 
 
@@ -274,9 +293,12 @@ def _scores_panel(result: AnalysisResult[Any]) -> StripPanel:
         y = "z_adjusted"
         name = "adjusted z-score"
     frame = scores[["participant_id", "session_id", y]].assign(group=cohort.group_names)
-    frame["set"] = frame["group"] + np.where(cohort.deriving, ", derivation", ", prospective")
+    cohorts = np.where(cohort.deriving, "derivation", "prospective").astype(object)
+    if len(cohort.test_cohorts) > 1:
+        cohorts = np.where(cohort.cohort_names == "", "other", cohort.cohort_names)
+    frame["set"] = frame["group"] + ", " + cohorts
     others_last = np.where(cohort.labels == NO_GROUP, len(cohort.groups), cohort.labels)
-    frame = frame.iloc[np.lexsort((cohort.group_names, others_last, ~cohort.deriving))]
+    frame = frame.iloc[np.lexsort((cohort.group_names, others_last, cohorts, ~cohort.deriving))]
     description = f"Each scan's {name}, group and role."
     table = ResultTable("groups", "Scores by group", description, frame.dropna(subset=y), shown=0)
     usual = scores["z_adjusted_limit" if reference.adjustment else "normal_limit"].median()
@@ -285,7 +307,9 @@ def _scores_panel(result: AnalysisResult[Any]) -> StripPanel:
         cutoff = (reference.cutoff - reference.mean) / reference.sd
         if not np.isclose(cutoff, reference.normal_limit):
             limit["cut-off"] = cutoff
-    return StripPanel(table, "set", y, "", f"{model.name} {name}", by="group", y_lines=limit)
+    label = f"{model.name} {name}"
+    note = statistics_line(model)
+    return StripPanel(table, "set", y, "", label, by="group", y_lines=limit, note=note)
 
 
 def model_part(model: FittedModel) -> ReportPart:

@@ -2,6 +2,7 @@
 
 from bidsssm.core.errors import listing
 from bidsssm.core.features import (
+    TOTAL_VOLUMES,
     AtlasRecipe,
     CurveRecipe,
     FileRecipe,
@@ -56,6 +57,12 @@ def _features_text(recipe: Recipe) -> str:
             return f"means of {_images_text(recipe)} under each person's own segmentation"
         case CurveRecipe():
             return "regional time-activity curves"
+        case FreeSurferRecipe(measure="volume"):
+            totals = "with" if set(TOTAL_VOLUMES) & set(recipe.columns) else "without"
+            return (
+                f"regional volumes from FreeSurfer [@Fischl2012], {totals} its totals of grey and "
+                "white matter"
+            )
         case FreeSurferRecipe():
             return f"regional {recipe.measure} from FreeSurfer [@Fischl2012]"
         case TableRecipe():

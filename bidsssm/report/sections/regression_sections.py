@@ -1,5 +1,6 @@
 """The performance and the components of a pattern that is regressed on a number."""
 
+from dataclasses import replace
 from typing import Any
 
 from bidsssm.derivation.build_model import AnalysisResult
@@ -10,14 +11,15 @@ from bidsssm.derivation.regression_pattern import (
 )
 from bidsssm.model.stages import ProfileStage
 from bidsssm.report.parts import Block, Chart, ReportPart, ResultTable, Section, section_of
-from bidsssm.report.sections.headline import headline, testing_part
+from bidsssm.report.sections.headline import headline, statistics_line, validation_methods
 from bidsssm.report.sections.pattern import pattern_part, stability_part, transform_text
 from bidsssm.report.sections.performance_tables import (
     SETS,
     fold_warnings,
-    performance_table,
+    main_performance_table,
     split_text,
 )
+from bidsssm.report.themes import PERFORMANCE
 from bidsssm.report.wording import joined
 
 
@@ -28,12 +30,12 @@ def regression_findings(
         f"{split_text(result.fit)}, with the PCA and the choice or shrinkage of components learnt "
         "inside each fold"
     )
-    tables, methods = testing_part(result, how)
+    methods = validation_methods(result, how)
     rows = {name: assessment.summary for name, assessment in result.assessments.items()}
+    noted = tuple(replace(panel, note=statistics_line(result.model)) for panel in chart.panels)
     blocks: list[Block] = [
-        chart,
-        performance_table("performance", "Performance", SETS.format(how=how), rows),
-        *tables,
+        replace(chart, panels=noted, theme=chart.theme or PERFORMANCE),
+        main_performance_table(SETS.format(how=how), rows),
     ]
     return headline(result) + ReportPart(
         [],

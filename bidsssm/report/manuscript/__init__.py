@@ -1,0 +1,1 @@
+"""What goes into a paper: numbered figures, tables, methods and references, in one Word file."""
