@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import cast
 
+import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import COHORT, DESCRIBED
+from bidsssm.core.cohort import COHORT, DERIVATION, DESCRIBED
 from bidsssm.core.errors import InputError, Problems, listing
 from bidsssm.core.features import Features, TableFeatures
 from bidsssm.derivation.associations import ALWAYS_COMPARED
@@ -17,7 +18,7 @@ from bidsssm.inputs.scan_table import ScanTable
 from bidsssm.inputs.site_assignment import (
     patients_only,
 )
-from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.tables.facts import Facts, has_label
 from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.timeline import Timeline, against_their_labels
 
@@ -48,12 +49,10 @@ def cohort_facts(
 ) -> dict[str, pd.Series]:
     """Which cohort each scan is of, and the clinical measures among its features."""
     columns = {}
-    told_by = [column for column in settings.derive_on if column != settings.group_column]
     if settings.cohort_column:
-        told_by = [settings.cohort_column]
-    if told_by:
-        cells = (facts.text(column, keys).fillna("n/a") for column in told_by)
-        columns[COHORT] = pd.Series(list(map(", ".join, zip(*cells, strict=True))))
+        columns[COHORT] = facts.text(settings.cohort_column, keys).fillna("n/a")
+    elif settings.derive_on:
+        columns[COHORT] = _unlike_the_derivation(settings, keys, facts)
     for each in features:
         is_clinical = isinstance(each, TableFeatures) and not each.file
         if is_clinical and len(names := cast(TableFeatures, each).columns) <= _MOST_DESCRIBED:
@@ -61,6 +60,18 @@ def cohort_facts(
                 with suppress(InputError):  # as a feature it has been checked already
                     columns[DESCRIBED + name] = facts.values(name, keys)
     return columns
+
+
+def _unlike_the_derivation(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.Series:
+    """The values by which `derive_on` leaves each scan out."""
+    columns = []
+    for column, labels in settings.derive_on.items():
+        cells = facts.text(column, keys)
+        is_chosen = has_label(cells, labels, column, sorted(set(cells.dropna())))
+        is_a_group = column == settings.group_column
+        columns.append(np.where(np.logical_or(is_chosen, is_a_group), "", cells.fillna("n/a")))
+    names = [", ".join(filter(None, values)) for values in zip(*columns, strict=True)]
+    return pd.Series([name or DERIVATION for name in names])
 
 
 def check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:

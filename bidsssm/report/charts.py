@@ -1,6 +1,7 @@
 """Charts of tables."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from itertools import cycle
@@ -92,7 +93,13 @@ def _heading(panel: Panel, letters: int) -> str:
     lines = [panel.title, *panel.note.splitlines()]
     if isinstance(panel, PointPanel) and panel.fit:
         lines += _correlations(panel)
-    return "\n".join(textwrap.fill(line, letters) for line in lines if line)
+    # A line breaks at a comma before it does within a statistic.
+    parts = [part for line in lines for part in _at_commas(line, letters) if part]
+    return "\n".join(textwrap.fill(part, letters) for part in parts)
+
+
+def _at_commas(line: str, letters: int) -> list[str]:
+    return re.split("(?<=[,;]) ", line) if len(line) > letters else [line]
 
 
 def _correlations(panel: PointPanel) -> Iterator[str]:
@@ -299,8 +306,12 @@ def _forest(axes: Axes, panel: ForestPanel, frame: pd.DataFrame) -> None:
         _plain_log_ticks(axes.xaxis)
 
 
+def _longest_word(label: object) -> int:
+    return max(map(len, shortened(label).split()), default=0)
+
+
 def _categories(axes: Axes, labels: list[object]) -> None:
-    crowded = len(labels) > 6
+    crowded = len(labels) > 6 or len(labels) * max(map(_longest_word, labels), default=0) > 50
     texts = [shortened(label) for label in labels]
     if not crowded:
         # The tabs break the line where a comma was.

@@ -194,7 +194,7 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
         }
         scale = ScalarMappable(Normalize(0, 1), "Blues")
     width = WIDTH_INCHES if len(panels) > 1 else COLUMN_INCHES
-    side = 2.35
+    side = 2.15
     height = side + 1.05
     figure = Figure((width, height))
     figure.text(0.5, 0.99, block.note, ha="center", va="top")
@@ -216,14 +216,14 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
 
 def _name_hubs(axes: Axes, block: GraphView, rows: AnyArray) -> None:
     """To the right of each one's row, and moved down where two names would overlap."""
-    line = 0.045 * len(rows)
+    line = 0.05 * len(rows)
     lowest = -line
     hubs = sorted(block.hubs, key=rows.__getitem__)
     for number, hub in enumerate(hubs):
         last_place = len(rows) - line * (len(hubs) - 1 - number)
         lowest = min(max(rows[hub] + 1, lowest + line), last_place)
         axes.annotate(
-            shortened(block.nodes.frame["region"][hub], 13),
+            shortened(block.nodes.frame["region"][hub], 20),
             (len(rows), rows[hub] + 1),
             (1.04 * len(rows), lowest),
             fontsize=5.5,

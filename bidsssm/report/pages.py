@@ -150,7 +150,9 @@ def chapter_of(
     for section in part.sections:
         if items := list(filter(None, map(item, section.blocks))):
             sections.append(ChapterSection(section.title, items, section.is_main))
-    methods, citations = with_citations(" ".join(part.methods))
+    methods, citations = with_citations(
+        re.sub(r"\s*\n\n\s*", "\n\n", " ".join(part.methods)).strip()
+    )
     return Chapter(
         name,
         model,
@@ -205,6 +207,7 @@ def _table(table: ResultTable, file: Path | None) -> dict[str, Any]:
         "more": len(whole) - len(frame),
         "key": table.key,
         "manuscript": table.manuscript,
+        "shared_caption": table.shared_description or table.description,
         "file": f"{file.as_posix()}.tsv" if file else None,
     }
 

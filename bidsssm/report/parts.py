@@ -31,6 +31,7 @@ class ResultTable:
     display: pd.DataFrame | None = None  # how the report words it, if not as it is
     nodes: "ResultTable | None" = None  # of a matrix
     manuscript: int = 0  # its rank among a manuscript's tables, if it is one of them
+    shared_description: str = ""  # where it is one table with those of other analyses
 
     @property
     def shown_frame(self) -> pd.DataFrame:
@@ -346,6 +347,9 @@ def with_group_colours(part: ReportPart, groups: tuple[str, ...]) -> ReportPart:
 
     sections = [replace(each, blocks=list(map(coloured, each.blocks))) for each in part.sections]
     return replace(part, sections=sections)
+
+
+NEW_PARAGRAPH = ReportPart(methods=["\n\n"])
 
 
 def section_of(title: str, blocks: Iterable[Block], *, is_main: bool = False) -> ReportPart:

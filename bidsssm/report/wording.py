@@ -25,7 +25,7 @@ def p_cell(p: float) -> str:
     """As a table has it."""
     if math.isnan(p):
         return "–"
-    return f"{p:.1e}" if p < 0.001 else f"{p:.3f}"
+    return f"{p:.1e}" if p < 0.0005 else f"{p:.3f}"
 
 
 def chance_text(probability: float) -> str:

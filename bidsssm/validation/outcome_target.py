@@ -76,7 +76,7 @@ class Outcome(Continuous):
         q2, r, mae = _figures(outcomes)
         counts = bootstrap_counts(np.zeros(size), outcomes.families, _RESAMPLES, seed)
         draws = [np.repeat(np.arange(size), times) for times in counts]
-        resampled = [_figures(outcomes, rows) for rows in draws]
+        resampled = [_figures(outcomes, rows) for rows in draws if np.ptp(outcomes.truth[rows])]
         fixed_q2, fixed_r, fixed_mae = np.percentile(resampled, [2.5, 97.5], axis=0).T
         refitted = [_figures(refit) for refit in outcomes.refitted]
         again_q2, again_r, again_mae = np.reshape(refitted, (-1, 3)).T

@@ -11,20 +11,28 @@ from sklearn.metrics import roc_auc_score
 from bidsssm.estimators.networks import bootstrap as network_bootstrap
 from bidsssm.estimators.networks import graphs as networks
 from bidsssm.estimators.networks.bootstrap import fixed_component_network, resampled_path, tally
+from bidsssm.estimators.networks.composite import (
+    composite_weights,
+    disease_components,
+    partition_centralities,
+)
 from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver
 from bidsssm.estimators.networks.graphs import (
+    GraphChoice,
     UnsolvedGraphError,
     centrality_pattern,
-    centrality_procedure,
     closest_component,
     decompose,
     partition_covariance,
     partition_network,
     separation,
+    signed_centrality,
     whole_network,
 )
 from bidsssm.estimators.resampling import splits
 from bidsssm.images.atlases import aal95, regional_means
+from bidsssm.methods.network.centrality import Centrality
+from bidsssm.methods.network.settings import NetworkSettings
 from tests.helpers import measured
 
 DISEASE = np.r_[np.repeat([1.0, -1.0], 4), np.zeros(32)] / np.sqrt(8)
@@ -96,20 +104,27 @@ def test_a_partition_is_closest_to_its_own_component(planted):
     assert closest_component(partition_network(group, 1).graph.adjacency, group.components[:3]) == 1
 
 
-def test_a_fold_learns_nothing_from_its_test_scans(planted):
+def centrality_procedure(rows, pattern):
+    keys = {"features": "x", "group_column": "g", "case": "a", "control": "b"}
+    return Centrality(rows, NetworkSettings(method="network", pattern=pattern, **keys), 0, 24)
+
+
+@pytest.mark.parametrize("pattern", ["composite", "partition", "whole"])
+def test_a_fold_learns_nothing_from_its_test_scans(planted, pattern):
     rows, labels = planted
     train, test = np.arange(60), np.arange(60, 80)
-    before = centrality_procedure(rows)(labels, train, test)
+    before = centrality_procedure(rows, pattern)(labels, train, test)
     rows[61:], labels[test] = 100 * noise(19, 40), -1
-    after = centrality_procedure(rows)(labels, train, test)
+    after = centrality_procedure(rows, pattern)(labels, train, test)
     assert_allclose(after.train, before.train)
     assert_allclose(after.test[0], before.test[0])
 
 
-def test_noise_is_at_chance_when_held_out_but_not_in_sample():
+@pytest.mark.parametrize("pattern", ["composite", "partition"])
+def test_noise_is_at_chance_when_held_out_but_not_in_sample(pattern):
     labels, held_out, apparent = np.arange(24) % 2, [], []
     for seed in range(60):
-        procedure = centrality_procedure(noise(24, 20, seed))
+        procedure = centrality_procedure(noise(24, 20, seed), pattern)
         folds = [procedure(labels, *split) for split in splits(np.arange(24))]
         held_out.append(roc_auc_score(labels, [fold.test[0] for fold in folds]))
         apparent.append(roc_auc_score(labels[1:], folds[0].train))
@@ -139,7 +154,7 @@ def bootstrap_network(rows, drawn, patterns, component=None):
 def test_failed_fits_stop_a_pattern_and_are_counted_by_the_bootstrap(planted, monkeypatch):
     rows, labels = planted
     with pytest.raises(UnsolvedGraphError, match="no edge"):
-        centrality_pattern(rows, labels, sparsity=0.9999)
+        centrality_pattern(rows, labels, GraphChoice(0.9999))
     monkeypatch.setattr(networks, "GraphSolver", functools.partial(GraphSolver, max_sweeps=1))
     monkeypatch.setattr(
         network_bootstrap, "PathSolver", functools.partial(PathSolver, max_sweeps=1)
@@ -217,3 +232,30 @@ def test_fdg_edges_equal_gglasso(fdg, component):
     )
     assert_array_equal(graph.precision != 0, solution["Theta"] != 0)
     assert_allclose(graph.precision * scale, solution["Theta"], atol=1e-5)
+
+
+def composite(rows, labels):
+    return composite_weights(rows, labels, GraphChoice(), resamples=1000, seed=0)
+
+
+def test_the_composite_finds_the_planted_disease_whatever_the_order(planted):
+    rows, labels = planted
+    weights = composite(rows, labels)
+    assert weights @ DISEASE > 0.9
+    people, regions = (np.random.default_rng(0).permutation(size) for size in rows.shape)
+    assert_allclose(composite(7 * rows[people][:, regions], labels[people]), weights[regions], 1e-6)
+
+
+@pytest.mark.parametrize("choice", [GraphChoice(), GraphChoice(0.95), GraphChoice(None, 0.3)])
+def test_the_closed_form_gives_the_solvers_centrality(fdg, choice):
+    rows, labels, _ = fdg
+    components = disease_components(rows, labels, 40, seed=0)
+    quick = partition_centralities(components, choice)
+    solved = []
+    for weights in components:
+        group = networks.Decomposition(np.outer(weights, weights), np.ones(1), weights[np.newaxis])
+        solved.append(
+            signed_centrality(partition_network(group, 0, choice).graph.adjacency, weights)
+        )
+    assert np.mean([np.corrcoef(pair)[0, 1] for pair in zip(quick, solved, strict=True)]) > 0.99
+    assert np.corrcoef(quick.mean(axis=0), np.mean(solved, axis=0))[0, 1] > 0.998

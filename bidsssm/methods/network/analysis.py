@@ -56,6 +56,13 @@ class NetworkDetails:
     components: pd.DataFrame  # both groups' leading PCs, by region
     group_tests: pd.DataFrame  # of each graph measure
 
+    def is_in_the_manuscript(self, graph: GroupGraph) -> bool:
+        """Both whole-brain graphs, the disease partition, and the cases' first other one."""
+        others = [
+            each for each in self.graphs if each.label and each.key and each is not self.disease
+        ]
+        return not graph.key or graph.title in [each.title for each in (self.disease, *others[:1])]
+
 
 class NetworkPlan:
     def __init__(

@@ -1,5 +1,7 @@
 """How stable each graph's edges and centrality are over the bootstrap."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from bidsssm.estimators.networks.bootstrap import Band, NetworkBootstrap
@@ -46,9 +48,11 @@ def bootstrap_part(
         if not graph.key or resampled.graph is details.disease:
             heat_maps.setdefault(graph, {})[kind] = composite if resampled.is_fixed else frequency
         if resampled.composite is not None:
-            blocks.append(
-                _composite_view(graph, resampled, resampled.composite, composite, settings)
-            )
+            view = _composite_view(graph, resampled, resampled.composite, composite, settings)
+            # The paper holds a partition's PC fixed.
+            is_its_kind = not graph.key or resampled.is_fixed == settings.as_published
+            is_chosen = is_its_kind and details.is_in_the_manuscript(graph)
+            blocks.append(replace(view, theme=COMPOSITES) if is_chosen else view)
     span = _span(details.resampled[0].run.bands[-1])
     blocks += [_frequency_view(graph, matrices, span) for graph, matrices in heat_maps.items()]
     description = (
@@ -98,8 +102,6 @@ def _composite_view(
     )
     if resampled.is_fixed:
         caption += " Noise gives such a graph too: it does not show stability."
-    # The paper holds a partition's PC fixed.
-    is_in_the_manuscript = not graph.key or resampled.is_fixed == settings.as_published
     return GraphView(
         "brain",
         resampled.title,
@@ -108,7 +110,6 @@ def _composite_view(
         nodes,
         graph.traced(measures, settings.trace),
         note=f"{resampled.title}: {counted(measures.edges, 'edge')}",
-        theme=COMPOSITES if is_in_the_manuscript else None,
     )
 
 

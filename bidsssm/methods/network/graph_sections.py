@@ -80,7 +80,7 @@ def graphs_part(
             (graph.adjacency,),
             graph.nodes,
             note=_note(graph),
-            theme=GRAPHS if graph.label or not graph.key else None,
+            theme=GRAPHS if details.is_in_the_manuscript(graph) else None,
         )
         if graph is disease:
             main.append(view)

@@ -84,7 +84,8 @@ def _selection(details: SparseLogisticDetails, settings: SparseLogisticSettings)
             "coefficients",
             "Coefficients",
             description,
-            details.coefficients,
+            details.coefficients.assign(**{"lambda": details.strength}),
+            display=details.coefficients,
             manuscript=TABLE_OF_A_METHOD,
         )
     ]

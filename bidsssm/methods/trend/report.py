@@ -65,8 +65,8 @@ def _rates(details: TrendDetails, unit: str) -> ReportPart:
     overall = rates.pop(EVERYONE)
     named = f" ({listing(against, 5)})" if len(against) else ""
     summary = [
-        f"{len(against)} of {len(details.people)} people go against the trend{named}. "
-        f"The held-out z changes by {overall} a {unit}."
+        f"{len(against)} of {len(details.people)} people go against the trend{named}.",
+        f"The held-out z changes by {overall} a {unit}.",
     ]
     rows = dict(details.rates)
     difference = details.difference

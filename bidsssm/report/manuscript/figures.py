@@ -75,13 +75,13 @@ class Figure:
         for part, following in zip_longest(self.parts, self.parts[1:]):
             first, *others = [next(letters) for _ in part.printed.corners]
             span = f"{first}–{others[-1]}" if others else first
-            opening = f"({span}) " if self.panels > 1 else ""
+            opening = f"({span}) " if len(self.parts) > 1 else ""
             whose = f"{part.analysis}: " if part.analysis else ""
-            if opening or whose or part.title != self.title:
-                sentences.append(f"{opening}{whose}{part.title}.")
+            is_named = bool(whose) or part.title != self.title
+            sentences.append(f"{opening}{whose}{part.title}." if is_named else opening.strip())
             if following is None or following.caption != part.caption:
                 sentences.append(part.caption)
-        return " ".join(sentences)
+        return " ".join(filter(None, sentences))
 
 
 def choose_figures(chapters: Sequence[Chapter]) -> list[Figure]:

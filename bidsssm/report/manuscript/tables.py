@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from bidsssm.derivation.settings import EVERYONE
 from bidsssm.report.pages import Chapter
 from bidsssm.report.themes import TABLE_OF_PEOPLE
 
@@ -49,7 +50,7 @@ def _stacked(items: dict[str, dict[str, Any]]) -> Table:
     omitted = []
     for name, item in items.items():
         records += [({"analysis": name} if name else {}) | record for record in _records(item)]
-        captions[item["caption"]].append(name)
+        captions[item["shared_caption" if len(items) > 1 else "caption"]].append(name)
         if item["more"]:
             omitted.append(f"{item['more']:,} more rows are in {item['file']}.")
     told = [
@@ -62,8 +63,10 @@ def _stacked(items: dict[str, dict[str, Any]]) -> Table:
 def _people(items: dict[str, dict[str, Any]]) -> Table:
     """A group that several analyses share has one row, with all that any of them tells of it."""
     merged: list[dict[str, str]] = []
-    for item in items.values():
+    for analysis, item in items.items():
         for record in _records(item):
+            if analysis and record["group"] == EVERYONE:  # they need not be another's everyone
+                record["group"] = f"{EVERYONE}, in {analysis}"
             known = {name: cell for name, cell in record.items() if cell != _NO_VALUE}
             agreeing = (
                 row

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 import docx
@@ -17,7 +18,8 @@ from bidsssm.report.manuscript.tables import Table
 from bidsssm.report.pages import Chapter, methods_of
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-_WIDE_TABLE = 8  # columns
+_NAMES_SOMEONE = re.compile(r"\bsub-\w")
+_WIDE_TABLE = 110  # letters
 _TABLE_INCHES = 7.08
 
 
@@ -31,8 +33,13 @@ def word_file(
     """`figures` are by their PNG files."""
     document = _blank()
     document.add_heading(_plain(title), 0)
-    _add_texts(document, "Methods", {each.name: [methods_of(each)] for each in chapters})
-    _add_texts(document, "Results", {each.name: each.summary for each in chapters})
+    _add_texts(
+        document, "Methods", {each.name: methods_of(each).split("\n\n") for each in chapters}
+    )
+    results = {
+        each.name: list(filterfalse(_NAMES_SOMEONE.search, each.summary)) for each in chapters
+    }
+    _add_texts(document, "Results", results)
     document.add_heading("References", 1)
     for reference in references:
         document.add_paragraph(_plain(reference))
@@ -45,7 +52,10 @@ def word_file(
         paragraph.paragraph_format.keep_with_next = height < TALLEST_INCHES - 1
         paragraph.add_run().add_picture(str(path), Inches(min(width, _TABLE_INCHES)))
         _add_legend(document, f"Figure {number}. {figure.title}.", figure.legend)
-    notes = {each.name: each.warnings for each in chapters}
+    notes = {
+        each.name: [*filter(_NAMES_SOMEONE.search, each.summary), *each.warnings]
+        for each in chapters
+    }
     _add_texts(document, "For the authors to resolve, and then delete", notes)
     return _reproducible(document)
 
@@ -95,23 +105,23 @@ def _add_table(document: Document, number: int, table: Table) -> None:
     legend.paragraph_format.keep_with_next = True
     legend.paragraph_format.page_break_before = number == 1
     legend.paragraph_format.space_before = Pt(14)
-    grid = document.add_table(0, len(table.header), "Light Shading")
+    grid = document.add_table(0, len(table.header), "Table Grid")
     grid.autofit = False
     needs = [_letters_needed(*column) for column in zip(table.header, *table.rows, strict=True)]
     for column, need in zip(grid.columns, needs, strict=True):
-        column.width = Inches(_TABLE_INCHES * need / max(sum(needs), 80))
-    style = document.styles["Small table text" if len(needs) > _WIDE_TABLE else "Table text"]
-    for row in (table.header, *table.rows):
+        column.width = Inches(_TABLE_INCHES * need / max(sum(needs), _WIDE_TABLE))
+    style = document.styles["Small table text" if sum(needs) > _WIDE_TABLE else "Table text"]
+    for at, row in enumerate((table.header, *table.rows)):
         for cell, text in zip(grid.add_row().cells, row, strict=True):
             (paragraph,) = cell.paragraphs
             paragraph.style = style
-            paragraph.add_run(_plain(text))
+            paragraph.add_run(_plain(text)).bold = None if at else True
 
 
 def _letters_needed(heading: str, *cells: str) -> float:
     """A heading may be broken between its words, and a long cell too."""
     longest_word = max(map(len, " ".join([heading, *cells]).split()), default=1)
-    return 4 + max(longest_word, 0.6 * min(40, max(map(len, cells))))
+    return 3 + max(1.2 * longest_word, 0.9 * min(28, max(map(len, cells))))
 
 
 def _reproducible(document: Document) -> bytes:

@@ -66,7 +66,7 @@ def in_sample_part(result: AnalysisResult[Any]) -> ReportPart:
     cohort = result.cohort
     scores = result.scores["score_published"].to_numpy()
     sets = {"the derivation": cohort.deriving}
-    sets |= {f"the cohort {name}": members for name, members in cohort.test_cohorts.items()}
+    sets |= {f"the {name} cohort": members for name, members in cohort.test_cohorts.items()}
     merits = []
     for name, members in sets.items():
         at = members & ~np.isnan(scores)

@@ -20,6 +20,7 @@ from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Masked
 from bidsssm.model.scoring import OF_THE_MODEL
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
+    NEW_PARAGRAPH,
     Block,
     ReportPart,
     ResultTable,
@@ -33,7 +34,12 @@ from bidsssm.report.sections.by_site import sites_part
 from bidsssm.report.sections.by_subgroup import subgroups_part
 from bidsssm.report.sections.cohort_tables import cohorts_part, demographics_table, flow_of
 from bidsssm.report.sections.covariate_tables import associations_part, sessions_part
-from bidsssm.report.sections.headline import calibration_part, chance_part, influence_part
+from bidsssm.report.sections.headline import (
+    calibration_part,
+    chance_part,
+    folds_part,
+    influence_part,
+)
 from bidsssm.report.sections.independent_pattern import independence_part
 from bidsssm.report.sections.other_scanners import other_scanners_part
 from bidsssm.report.sections.pattern import differences_part
@@ -64,18 +70,22 @@ def framed(
         + conventions_part(settings)
         + _set_aside_part(result.cohort)
         + _family_part(result.cohort)
+        + NEW_PARAGRAPH
         + ReportPart(methods=selection.methods + particular.methods)
+        + NEW_PARAGRAPH
         + findings
         + ReportPart(summary=list(result.model.weaknesses))
         + cohorts_part(result)
         + independence_part(result)
         + subgroups_part(result)
         + replace(particular, methods=[])
+        + NEW_PARAGRAPH
         + differences_part(result)
         + readings_part(result)
         + other_scanners_part(result, settings)
         + sites_part(result, settings)
         + calibration_part(result)
+        + folds_part(result)
         + chance_part(result)
         + influence_part(result)
         + privacy_part(result)
@@ -123,7 +133,7 @@ def _set_aside_part(cohort: Cohort) -> ReportPart:
     frame = pd.DataFrame(cohort.set_aside.items(), columns=["scan", "reason"]).astype(str)
     description = "Technical failures, found by rules that do not see the groups."
     table = ResultTable("setaside", "Set aside", description, frame, len(frame))
-    reasons = "; ".join(f"{name}: {why.finding}" for name, why in cohort.set_aside.items())
+    reasons = "; ".join(dict.fromkeys(why.finding for why in cohort.set_aside.values()))
     methods = (
         f"Quality control, by rules that were blind to the labels, set aside "
         f"{counted(len(frame), 'scan')} as technical failures ({reasons})."

@@ -224,6 +224,18 @@ def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> 
     return methods
 
 
+def folds_part(result: AnalysisResult[Any]) -> ReportPart:
+    """So that anyone can repeat the validation with other software."""
+    folds = result.fit.validation.folds
+    if result.model.origin or not result.model.has_score:
+        return ReportPart()
+    scans = result.scores.iloc[result.fit.target.rows][["participant_id", "session_id"]]
+    names = [f"repeat_{number + 1}" for number in range(len(folds))]
+    frame = scans.join(pd.DataFrame(folds.T + 1, scans.index, names))
+    description = "The fold in which each scan was held out."
+    return section_of("Folds", [ResultTable("folds", "Folds", description, frame, 0)])
+
+
 def chance_part(result: AnalysisResult[Any]) -> ReportPart:
     test = result.fit.validation.test
     if test is None or not result.model.has_score:

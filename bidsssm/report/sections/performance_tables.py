@@ -1,6 +1,7 @@
 """How well a model performs, in words, tables and figures."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -100,9 +101,14 @@ def performance_table(
 
 
 def main_performance_table(description: str, rows: Mapping[str, Figures]) -> ResultTable:
-    return performance_table(
-        "performance", "Performance", description, rows, manuscript=TABLE_OF_PERFORMANCE
-    )
+    table = performance_table("performance", "Performance", description, rows)
+    shared = f"{SETS.format(how='validated as the methods say')} Intervals are 95%."
+    if "sensitivity" in table.frame:
+        shared += (
+            " Sensitivity and specificity are at each model's cut-off, and then at the upper limit "
+            "of normal."
+        )
+    return replace(table, manuscript=TABLE_OF_PERFORMANCE, shared_description=shared)
 
 
 def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> RocPanel:
@@ -238,10 +244,17 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
         and not held_out.within_person
         and model.found is not False
     ):
-        summary.append(
+        counted_rates = _at_the_limit(_as_counted(model, held_out))
+        sentence = (
             f"At the upper limit of normal, {'' if model.origin else 'cross-validated '}"
-            f"{_at_the_limit(_as_counted(model, held_out))}."
+            f"{counted_rates}."
         )
+        if counted_rates != _at_the_limit(held_out):
+            sentence += (
+                " That counts each person's z in the table of scores. In the table of performance, "
+                f"which averages any repeats, {_at_the_limit(held_out)}."
+            )
+        summary.append(sentence)
     others = unseen(cohort, scores) & scores["z"].notna().to_numpy()
     if isinstance(new, Discrimination):
         summary.append(
