@@ -81,12 +81,18 @@ def test_the_tutorial_shows_the_demos_commands_and_its_other_commands_run(demo, 
         assert json.loads(path.read_text())["Found"], folder
 
 
-def test_the_demo_writes_every_result_that_the_papers_are_mapped_to(demo):
-    page, out = (DOCS / "papers.md").read_text(), demo / "results"
+def test_every_result_that_the_papers_are_mapped_to_is_written(demo, monkeypatch):
+    monkeypatch.chdir(demo)
+    page = (DOCS / "papers.md").read_text()
+    (study,), (command,) = blocks(page, "toml"), blocks(page, "sh")
+    Path("published.toml").write_text(study + "repeats = 1\npermutations = 0\nsubsamples = 5\n")
+    run(*command.split()[1:], draws=True)
+    outs = [demo / "results", demo / "published"]
     figures, files = (set(re.findall(f"`({start}[^`]+)`", page)) for start in ("figures/", "stat-"))
     assert len(figures) > 25 < len(files)
-    assert [name for name in files if not any(out.rglob(f"*{name}_*"))] == []
-    assert [name for name in figures if not (out / f"{name}.png").exists()] == []
+    written = [path for out in outs for path in out.rglob("*.*")]
+    assert [name for name in files if not any(f"{name}_" in p.name for p in written)] == []
+    assert figures - {f"{path.parent.name}/{path.stem}" for path in written} == set()
 
 
 def test_every_figure_is_fit_for_print_and_the_page_is_small(demo):
@@ -141,7 +147,8 @@ def test_every_key_of_a_study_is_documented_in_its_place_and_no_other():
     shared = documented_keys("Every method", "Two groups", "Validation", "Mask")
     used = set()
     for name in method_names():
-        keys = set(method_named(name).settings.model_fields)
+        fields = method_named(name).settings.model_fields
+        keys = {key for key, field in fields.items() if not field.exclude}
         assert documented_keys(name) <= keys <= documented_keys(name) | shared, name
         used |= keys
     assert shared <= used
