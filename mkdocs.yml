@@ -22,9 +22,9 @@ plugins:
             show_signature_annotations: true
 nav:
   - index.md
-  - Learn: [tutorial.md, examples.md, patient.md, prognosis.md, scanvp.md, glossary.md]
-  - Your data: [exports.md, import.md, pipelines.md, inputs.md, tables.md, alignment.md, scanners.md, sites.md]
-  - Reference: [study-file.md, outputs.md, python.md, api.md]
-  - Evidence: [validation.md, methods.md, papers.md, benchmarks.md]
+  - Worked examples: [patient.md, tutorial.md, elsewhere.md, python.md]
+  - Your data: [exports.md, import.md, pipelines.md, inputs.md, tables.md, sites.md, scanvp.md]
   - Running it: [containers.md, clusters.md, platforms.md]
+  - Reference:
+      [commands.md, study-file.md, outputs.md, api.md, alignment.md, methods.md, validation.md, papers.md, benchmarks.md, glossary.md]
   - contributing.md

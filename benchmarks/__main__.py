@@ -5,13 +5,15 @@ import importlib
 import os
 import platform
 import re
-from pathlib import Path
+import subprocess
+from types import ModuleType
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import QUICK_VARIABLE, ROOT, Measurement
 
 MODULES = (
     "accuracy",
     "error_rates",
+    "networks",
     "families",
     "paired_change",
     "sites",
@@ -21,11 +23,9 @@ MODULES = (
     "alignment",
     "scanners",
     "robust_accuracy",
-    "robust_speed",
     "readings",
     "exports",
     "ssm_speed",
-    "previous_release",
     "graphical_lasso",
     "nested_validation",
     "folded_concave",
@@ -34,8 +34,9 @@ MODULES = (
     "limits",
     "faults",
     "demo",
+    "last_release",
 )
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+MANUAL_PAGE = ROOT / "docs" / "benchmarks.md"
 INTRODUCTION = """\
 # Benchmarks
 
@@ -53,8 +54,7 @@ pip install -e '.[benchmarks]'
 BIDSSSM_TEST_DATA=/path/to/data python -m benchmarks
 ```
 
-Measured on {cores} cores ({machine}) under Python {python}. Each peer is timed in the same run as
-bidsssm, so trust the ratios more than the seconds.
+Each peer is timed in the same run as bidsssm, so trust the ratios more than the seconds.
 """
 
 
@@ -87,34 +87,56 @@ def _markdown(rows: list[Measurement], beside: str) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *body))
 
 
-def section(name: str) -> str:
-    module = importlib.import_module(f"benchmarks.{name}")
+def _stamp() -> str:
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+    is_changed = git("status", "--porcelain", "bidsssm", "benchmarks/*.py")
+    return (
+        f"Measured at commit `{git('rev-parse', '--short', 'HEAD')}`"
+        f"{' with uncommitted changes' if is_changed else ''}, on {os.cpu_count()} cores "
+        f"({platform.machine()}) under Python {platform.python_version()}.\n"
+    )
+
+
+def section(name: str, module: ModuleType) -> str:
+    stamp = _stamp()
     title, _, method = (module.__doc__ or "").partition("\n\n")
     measured = module.measure()  # the rows of one table, or a list of several tables
     tables = measured if isinstance(measured[0], list) else [measured]
     beside = getattr(module, "BESIDE", "Target")
     heading = f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n"
-    return "\n".join([heading, *(_markdown(rows, beside) for rows in tables)])
+    return "\n".join([heading, *(_markdown(rows, beside) for rows in tables), stamp])
+
+
+def _put_in_the_manual(name: str, renewed: str) -> None:
+    _, *parts = re.split(r"\n(?=<!-- \w+ -->)", MANUAL_PAGE.read_text("utf-8"))
+    sections = {part.split()[1]: part for part in parts} | {name: renewed}
+    text = "\n".join([INTRODUCTION, *filter(None, map(sections.get, MODULES))])
+    MANUAL_PAGE.write_text(text, "utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(MODULES)} (default: all)")
-    names = parser.parse_args().names or MODULES
+    parser.add_argument(
+        "--quick", action="store_true", help="run at a tiny size, and write nothing"
+    )
+    arguments = parser.parse_args()
+    names = arguments.names or MODULES
     if unknown := set(names) - set(MODULES):
         parser.error(f"unknown: {', '.join(unknown)}")
-    introduction = INTRODUCTION.format(
-        cores=os.cpu_count(), machine=platform.machine(), python=platform.python_version()
-    )
+    if arguments.quick:
+        os.environ[QUICK_VARIABLE] = "1"
     for name in names:
-        print(renewed := section(name), flush=True)
-        parts = (
-            re.split(r"\n(?=<!-- \w+ -->)", PAGE.read_text("utf-8"))[1:] if PAGE.exists() else []
-        )
-        sections = {part.split()[1]: part for part in parts} | {name: renewed}
-        PAGE.write_text(
-            "\n".join([introduction, *filter(None, map(sections.get, MODULES))]), "utf-8"
-        )
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(renewed := section(name, module), flush=True)
+        if arguments.quick:
+            continue
+        if page := getattr(module, "PAGE", None):
+            page.write_text(renewed, "utf-8")
+        else:
+            _put_in_the_manual(name, renewed)
 
 
 if __name__ == "__main__":

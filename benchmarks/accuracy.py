@@ -5,8 +5,7 @@ so their figures are context and not targets. AUCs have 95% intervals.
 
 - **FDG-PET:** 46 patients with Alzheimer's disease and 50 without, of whom 33 + 33 derive and
   13 + 17 are prospective (Gonçalves de Oliveira et al. 2024, doi:10.1088/1361-6560/ad0ddd). The
-  patients are about ten years older. Signed centrality is fragile here: it rests on one minor PC of
-  33 patients, which a small change in alignment or in the atlas can alter.
+  patients are about ten years older.
 - **OASIS-1:** 93 people with mostly very mild Alzheimer's disease and 95 controls, by MMSE and
   FreeSurfer volumes (Marcus et al. 2007). MMSE alone does as well there as the ranked SVM.
 - **ALS:** 24 patients and 24 controls, by FA, MD and volume of 20 tracts (Sarica et al.).

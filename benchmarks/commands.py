@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 import tomli_w
 
+from benchmarks.measurement import Measurement
+
 BIDSSSM = Path(sys.executable).with_name("bidsssm")
 
 
@@ -38,6 +40,11 @@ def cost_of(*command: object) -> Cost:
 
 def median_cost(costs: list[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def time_ratio(what: str, then: float, now: float, most: float) -> Measurement:
+    value = f"{now:.3g} s against {then:.3g} s, {now / then:.2f} times"
+    return Measurement(what, value, f"at most {most}", now / then <= most)
 
 
 def run_study(dataset: Path, out: Path, study: dict[str, Any], *flags: object) -> Cost:

@@ -10,6 +10,8 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 Value = TypeVar("Value")
+ROOT = Path(__file__).parents[1]
+QUICK_VARIABLE = "BIDSSSM_QUICK_BENCHMARKS"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Measurement:
     target: str = ""
     met: bool | None = None
     column: str = ""  # in a table of several methods
+
+
+def sized(full: Value, quick: Value) -> Value:
+    """`--quick` only shows that a benchmark still runs. Worker processes inherit the choice."""
+    return quick if os.environ.get(QUICK_VARIABLE) else full
 
 
 def real_data() -> Path:

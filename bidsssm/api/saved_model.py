@@ -165,7 +165,7 @@ class Model:
         _, result = self._result_of("deviation_map()", image, facts, stated, window)
         if result.comparison.deviation is None:
             cause = f"gives no deviation map: {result.comparison.why_not}"
-            raise refusal(self.name, cause, "docs/patient.md says what a map needs.")
+            raise refusal(self.name, cause, "docs/methods.md says what a reading needs.")
         return map_of(result)
 
     def read(

@@ -105,10 +105,15 @@ class ImageFeatures(FeatureSettings):
     conventions: ClassVar[dict[str, Any]] = {"realign": False}
 
     select: Entities = Field(default_factory=dict)
+    """The [BIDS entities](inputs.md#selection) of the files. Default: `{ suffix = "pet" }`."""
     smooth_fwhm: float | None = Field(None, ge=0, le=50)
+    """Smooth to this Gaussian width, in mm. Default: 8 for native scans, else none."""
     window: tuple[float, float] | None = None
+    """`[start, end]` in minutes after the injection. Default: the whole scan."""
     realign: bool | None = None
+    """Refine each scan's position onto the cohort's mean. Default: for PET and perfusion."""
     template: FileName | None = None
+    """The image that native scans are normalised to. Default: one that is like FDG."""
 
     @field_validator("window")
     @classmethod
@@ -123,7 +128,9 @@ class ImageFeatures(FeatureSettings):
 
 class NamedFeatures(FeatureSettings):
     include: OneOrMore[str] = ()
+    """The names to keep, in which `*` and `?` are wildcards. Default: all."""
     exclude: OneOrMore[str] = ()
+    """The names to leave out, written in the same way."""
 
 
 class VoxelFeatures(ImageFeatures):
@@ -133,11 +140,17 @@ class VoxelFeatures(ImageFeatures):
 class RegionFeatures(ImageFeatures, NamedFeatures):
     kind: Literal["regions"] = "regions"
     atlas: str | None = None
+    """The path of a label image in the scans' space. Default: `"aal95"`."""
     names: FileName | None = None
+    """A table of `index` and `name`. Default: the `.tsv` beside the labels."""
     segmentation: Entities | None = None
+    """The entities of each person's own `_dseg` image, in place of an atlas."""
     measure: Keyword[Literal["mean", "volume"]] = "mean"
+    """What is taken of each region. A volume needs each person's own `segmentation`."""
     normalise_by: str | None = None
+    """Divide by this column, or by `"labelled"`: all that a segmentation labels."""
     file: FileName | None = None
+    """A table with a row for each scan and a column for each region, in place of images."""
 
     @property
     def uses_aal(self) -> bool:
@@ -174,18 +187,27 @@ class FreeSurferFeatures(NamedFeatures):
 
     kind: Literal["freesurfer"] = "freesurfer"
     measure: Keyword[Literal["volume", "thickness", "area"]] = "volume"
+    """What is taken of each region."""
     parcellation: str = Field("aparc", pattern=r"^[\w.+-]+$")
+    """The middle of the name `lh.aparc.stats`."""
     normalise_by: Keyword[Literal["icv", "mean_thickness", "total_area"]] | None = None
+    """What each measure is divided by."""
     files: OneOrMore[FileName] = ()
+    """The output of `asegstats2table` or `aparcstats2table`. Default: the subjects' folders."""
     totals: bool = False
+    """Keep FreeSurfer's totals of grey and white matter among the volumes."""
     divisors: Keyword[Literal["freesurfer", "regions"]] = "freesurfer"
+    """`"regions"` takes mean thickness and total area as the parcels' plain mean and sum."""
 
 
 class TableFeatures(NamedFeatures):
     kind: Literal["table"] = "table"
     columns: OneOrMore[str] = ()
+    """Columns of numbers or categories. Default: all numeric ones of `file`."""
     file: FileName | None = None
+    """One table of measures. Default: the dataset's tables."""
     normalise_by: str | None = None
+    """Divide the numbers by this column."""
 
     @model_validator(mode="after")
     def _has_source(self) -> Self:

@@ -42,7 +42,9 @@ class MeasureSettings(NestedCvSettings, TwoGroupSettings):
     takes_voxels: ClassVar[bool] = False
 
     prevalence: Share | None = None
+    """The share of cases that probabilities assume. Default: equal priors."""
     baseline: OneOrMore[str] | None = None
+    """The features of the clinical model to compare with. Default: the tables with no `file`."""
 
     def idle(self) -> dict[str, str]:
         is_everything = set(self.baseline or ()) == set(self.features)

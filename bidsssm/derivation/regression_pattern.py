@@ -59,8 +59,11 @@ class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
     can_be_independent: ClassVar[bool] = True
 
     log: bool | None = None
+    """Take logarithms. Default: for images and regions."""
     centring: Keyword[Literal["none", "global"]] | None = None
+    """The mean to subtract from each scan. Default: `"global"` for images and regions."""
     bootstraps: Bootstraps = 200
+    """The resamples that show which weights are stable. At least 20, or 0 for none."""
     permutations: Permutations = 499
 
     def groups(self) -> dict[str, tuple[str, ...]]:
@@ -84,6 +87,7 @@ class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
 
 class RegressionSettings(UngroupedSettings):
     components: Keyword[RegressionRuleName] | PcNumbers = "ridge"
+    """The [rule](methods.md#outcomes) that weighs the PCs, or their numbers."""
 
     def learner(self, task: Task, *, standardise: bool, share: float) -> Procedure:
         target = task.target

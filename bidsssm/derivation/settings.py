@@ -100,21 +100,38 @@ class AnalysisSettings(Settings):
     )
 
     method: str
+    """One of the headings below."""
     as_published: bool = Field(False, exclude=True)  # a study file has it at its top level
     features: OneOrMore[str] = Field(min_length=1)
+    """The name of a set of features. A method of measures takes a list. Default: the only set."""
     group_column: str | None = None
+    """The column of labels. It may be `session_id`."""
     derive_on: dict[str, OneOrMore[Label]] = Field(default_factory=dict)
+    """`{ column = value }`. The other scans are scored prospectively. Default: everyone."""
     cohort_column: str | None = None
+    """The column that tells the test cohorts apart. Default: those of `derive_on`."""
     exclude: OneOrMore[Label] = ()
+    """As at the top level, for this analysis alone."""
     site: str | None = None
+    """Whose controls these are, as reports will say. Default: the dataset's `Name`."""
     site_column: Literal[False] | str | None = None
+    """The column of [scanners or sites](sites.md), or `false`. Default: any that is recorded."""
     family_column: Literal[False] | str | None = None
+    """The column of [families](validation.md#families), or `false`. Default: a usual name."""
     harmonise: Keyword[Harmonisation] = "mean"
+    """How the differences between several sites are removed."""
     covariates: OneOrMore[str] = ()
+    """Columns to [adjust for](validation.md#covariates)."""
     remove_covariates: bool = False
+    """Take the covariates out of the features, and so out of the pattern."""
     robust: bool | None = None
+    """Score images [so that scanners matter little](methods.md#robust-scoring).
+    Default: as `realign`."""
     reading_reference: OneOrMore[str] = Field((_BEST_PRESERVED,), min_length=1)
+    """What a reading scales a scan by: `"robust"`, `"pons"`, `"cerebellum"` or regions."""
     independent_of: Annotated[str, AfterValidator(_analysis_or_file)] | None = None
+    """A model file or an analysis, whose [pattern is taken
+    out](methods.md#a-pattern-beside-another-one) first."""
 
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -262,8 +279,11 @@ class TwoGroupSettings(AnalysisSettings):
     needs_both_groups: ClassVar[bool] = True
 
     case: OneOrMore[Label] = ()
+    """The patients' label, or several to pool."""
     control: OneOrMore[Label] = ()
+    """The controls' label, or several to pool."""
     clinical: OneOrMore[str] = ()
+    """Numeric columns to correlate z with."""
 
     def column_roles(self) -> list[tuple[str, Role]]:
         return [*super().column_roles(), *((column, Role.CLINICAL) for column in self.clinical)]
@@ -287,6 +307,7 @@ class TakesLockedModel(Settings):
     """A locked model has its own recipe, so with one the `features` may be left out."""
 
     model: FileName | None = None
+    """A model file, or a folder that holds just one. Without it, a pattern is derived."""
     features: OneOrMore[str] = ()
 
     @property
@@ -302,8 +323,11 @@ class TakesLockedModel(Settings):
 
 class CvSettings(Settings):
     folds: int | None = Field(None, ge=2)
+    """The folds of the cross-validation. Default: leave one person out, or 10 above 100 people."""
     repeats: int = Field(1, ge=1, le=1000)
+    """How often the folds are drawn. Leaving one out has no repeats."""
     permutations: Permutations = 99
+    """Each repeats the validation with shuffled labels. 0 leaves the model untested."""
 
     def with_repeats(self, families: int) -> Self:
         """Where folds take the place of leaving one out, one split would leave much to chance."""
@@ -325,8 +349,11 @@ class CvSettings(Settings):
 
 class NestedCvSettings(CvSettings):
     folds: int = Field(10, ge=2)
+    """The folds of the cross-validation."""
     repeats: int = Field(10, ge=1, le=1000)
+    """How often the folds are drawn."""
     inner_folds: int = Field(10, ge=2)
+    """The folds in which the model is tuned."""
 
     @classmethod
     def full_size(cls) -> dict[str, Any]:
@@ -336,9 +363,13 @@ class NestedCvSettings(CvSettings):
 
 class Masked(Settings):
     mask_threshold: float = Field(0.35, ge=0, lt=1)
+    """The share of a scan's maximum that a voxel must exceed."""
     mask_coverage: float = Field(0.9, gt=0, le=1)
+    """The share of the derivation's scans in which it must."""
     mask: FileName | None = None
+    """An image that replaces those two."""
     submask: Region | None = None
+    """An image, or names of regions, that narrows the mask."""
 
     def regions(self) -> list[str | tuple[str, ...]]:
         return [region for region in (self.mask, self.submask) if region]

@@ -41,13 +41,21 @@ Parsed = TypeVar("Parsed", bound=Settings)
 
 class StudySettings(Settings):
     format: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    """Written by the app, so that a later release can say which of its new defaults apply."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of all folds and resamples. `--random-seed` overrides it."""
     as_published: bool = False
+    """Follow [each method's paper](papers.md). A key that you set still wins."""
     tables: OneOrMore[FileName] = ()
+    """Further [tables](tables.md) of labels or measures."""
     participants: OneOrMore[Label] = ()
+    """The people to read. Default: all."""
     sessions: OneOrMore[Label] = ()
+    """The sessions to read. Default: all."""
     session_order: OneOrMore[Label] = ()
+    """Session labels from first to last. Default: from dates or labels."""
     exclude: OneOrMore[Label] = ()
+    """People (`"sub-07"`) or scans (`"sub-07_ses-2"`) that no analysis reads."""
     figures: FigureStyle = Field(default_factory=FigureStyle)
     features: dict[str, dict[str, Any]] = Field(default_factory=dict)
     analyses: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -11,15 +11,11 @@ from xml.etree import ElementTree
 import nibabel as nib
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from bidsssm.cli import demo as demo_command
-from bidsssm.cli import importer, score
-from bidsssm.cli.main import build_parser
-from bidsssm.core.features import FEATURE_KINDS
-from bidsssm.methods.registry import method_named, method_names
-from bidsssm.outputs.writer import SCORE_COLUMNS
-from bidsssm.pipeline.study_file import StudySettings
+from bidsssm.methods.registry import method_names
 from tests.helpers import (
     group_scores,
     mask_of,
@@ -29,10 +25,11 @@ from tests.helpers import (
     statmap,
     validator_errors,
 )
-from tests.manual import DOCS, blocks, follow, section
+from tests.manual import DOCS, blocks, follow
 
 pytestmark = pytest.mark.slow
 
+WORKED_EXAMPLES = ("patient", "tutorial", "elsewhere")
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
@@ -65,12 +62,15 @@ def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_the_tutorial_shows_the_demos_commands_and_its_other_commands_run(demo, monkeypatch):
+def test_the_worked_examples_show_the_demos_commands_and_their_other_commands_run(
+    demo, monkeypatch
+):
     monkeypatch.chdir(demo)
-    page, printed = (DOCS / "tutorial.md").read_text(), demo.with_name("printed").read_text()
-    for study in blocks(page, "toml"):
+    pages = "".join((DOCS / f"{page}.md").read_text() for page in WORKED_EXAMPLES)
+    printed = demo.with_name("printed").read_text()
+    for study in blocks(pages, "toml"):
         assert tomllib.loads(study) == tomllib.loads(Path(study.split()[1]).read_text())
-    commands = "".join(blocks(page, "sh")).splitlines()
+    commands = "".join(blocks(pages, "sh")).splitlines()
     others = [line for line in commands if f"$ {line}\n" not in printed]
     assert len(others) == 2 < len(commands)
     for line in others:
@@ -117,9 +117,8 @@ def test_the_page_for_scanvp_users(demo, monkeypatch):
 
 def test_the_other_examples(demo, monkeypatch, capsys):
     monkeypatch.chdir(demo)
-    for page in ("python.md", "examples.md"):
-        for example in blocks((DOCS / page).read_text(), "python"):
-            exec(example, {})
+    for example in blocks((DOCS / "python.md").read_text(), "python"):
+        exec(example, {})
     printed = capsys.readouterr().out
     assert float(printed.split()[0]) > 0.8 and float(printed.split("recovery")[1].split()[0]) > 0.8
     assert "which give the published score" in printed
@@ -130,39 +129,10 @@ def test_the_other_examples(demo, monkeypatch, capsys):
     )
 
 
-def documented_keys(*headings):
-    rows = (
-        line.split("|")[1]
-        for h in headings
-        for line in section("study-file.md", h).splitlines()
-        if line.startswith("| `")
-    )
-    return {key for row in rows for key in re.findall(r"`(\w+)`", row)}
-
-
-def test_every_key_of_a_study_is_documented_in_its_place_and_no_other():
-    assert documented_keys("Top level") == set(StudySettings.model_fields)
-    for kind, settings in FEATURE_KINDS.items():
-        assert documented_keys(kind) | {"kind"} == set(settings.model_fields), kind
-    shared = documented_keys("Every method", "Two groups", "Validation", "Mask")
-    used = set()
-    for name in method_names():
-        fields = method_named(name).settings.model_fields
-        keys = {key for key, field in fields.items() if not field.exclude}
-        assert documented_keys(name) <= keys <= documented_keys(name) | shared, name
-        used |= keys
-    assert shared <= used
-
-
-def test_every_flag_and_column_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    usage = "".join(
-        one.format_usage()
-        for one in (build_parser(), score.build_parser(), importer.build_parser())
-    )
-    flags = set(re.findall(r"--[a-z-]+", usage)) - {"--version"}
-    assert [flag for flag in flags if flag not in manual] == []
-    assert [c for c in SCORE_COLUMNS if f"`{c}`" not in section("outputs.md", "Scores")] == []
+def test_the_pages_that_a_user_reads_are_short():
+    _, *sections = yaml.safe_load((DOCS.parent / "mkdocs.yml").read_text())["nav"][:4]
+    pages = ["index.md", *(page for each in sections for page in next(iter(each.values())))]
+    assert sum(len((DOCS / page).read_text().split()) for page in pages) < 10_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,11 +14,17 @@ class CalibrateSettings(TwoGroupSettings):
     learns_pattern: ClassVar[bool] = False
 
     model: FileName | None = None
+    """A model file of one pattern, or a folder that holds just one."""
     weights: FileName | None = None
+    """In place of a model, a pattern's image from other software."""
     mean_profile: FileName | None = None
+    """That pattern's group mean profile."""
     mask: FileName | None = None
+    """That pattern's mask."""
     orientation: Keyword[Literal["radiological", "neurological"]] | None = None
+    """How those images are stored, if they [do not say](import.md#left-and-right)."""
     permutations: Permutations = 1000
+    """They test the pattern in the local people. 0 leaves it untested."""
 
     def fewest_people(self) -> list[int]:
         # A pattern image has no mean profile to fall back on, so the controls' own is stored.

@@ -21,14 +21,23 @@ class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
     paper: ClassVar[str] = "Devrome2018"
 
     control: OneOrMore[Label] = Field(min_length=1)
+    """The controls' label, or several to pool."""
     cases: tuple[Annotated[OneOrMore[Label], Field(min_length=1)], ...] = Field(min_length=2)
+    """Two or more diseases. A list within it pools labels."""
     model: OneOrMore[FileName] = ()
+    """An existing pattern for each disease, in place of deriving them."""
     classifier: Keyword[Literal["ssm", "pca-lr", "pca-svm", "svm"]] = "pca-svm"
+    """What derives each disease's pattern."""
     components: Keyword[RuleName] = "variance"
+    """The rule that selects the PCs, when the classifier is `"ssm"`."""
     balanced: bool = True
+    """The groups weigh the same, whatever their sizes."""
     second_stage: Keyword[Literal["logistic", "svm"]] = "logistic"
+    """What turns the patterns' scores into probabilities."""
     threshold: float = Field(0.75, ge=0, le=1)
+    """The probability that a decision needs."""
     prevalence: dict[str, Annotated[float, Field(gt=0)]] | None = None
+    """A share for every class, as in `{ HC = 1, PD = 6, MSA = 2 }`. Default: equal priors."""
     folds: int = Field(10, ge=FEWEST_FOLDS)
 
     @classmethod

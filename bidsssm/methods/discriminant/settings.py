@@ -19,9 +19,13 @@ class DiscriminantSettings(Masked, NestedCvSettings, TwoGroupSettings):
     paper: ClassVar[str] = "Devrome2018"
 
     classifier: Keyword[Literal["pca-lr", "pca-svm", "svm"]] = "pca-svm"
+    """What is fitted to the voxels or their PCs."""
     balanced: bool = True
+    """The groups weigh the same, whatever their sizes."""
     prevalence: Share | None = None
+    """The share of cases that probabilities assume. Default: equal priors."""
     bootstraps: Bootstraps = 200
+    """The resamples that show which weights are stable. At least 20, or 0 for none."""
 
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,12 +36,19 @@ class NetworkSettings(CvSettings, TwoGroupSettings):
     paper: ClassVar[str] = "Spetsieris2021"
 
     pattern: Keyword[Literal["composite", "partition", "whole"]] = "composite"
+    """The [signed centrality](methods.md#sparse-networks) that becomes the model."""
     sparsity: Sparsity | None = None
+    """The share of absent edges, as 0.9 or as 90. Default: the sparsest connected graph."""
     partition_penalty: float = Field(PARTITION_PENALTY, ge=0.005, lt=1)
+    """A partition's penalty, as a share of its largest covariance of two regions."""
     bands: tuple[Band, ...] = Field(BANDS, min_length=1, max_length=6)
+    """The bands of sparsity of the bootstrap's composite graphs."""
     trace: OneOrMore[str] = ()
+    """The regions whose paths are drawn. Default: the main hubs."""
     partitions: int = Field(2, ge=0, le=CANDIDATE_COMPONENTS)
+    """The leading PCs of each group that get a graph, besides the one that separates best."""
     bootstraps: Bootstraps = 200
+    """The resamples that show which edges are stable. At least 20, or 0 for none."""
     permutations: Permutations = 199
 
     @classmethod

@@ -13,6 +13,7 @@ class NormsSettings(Masked, AnalysisSettings):
     smallest_group: ClassVar[int] = FEWEST_FOR_NORMS
 
     control: OneOrMore[Label] = ()
+    """The controls' label, or several to pool."""
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         return {"+".join(self.control) or "controls": self.control}

@@ -12,6 +12,7 @@ class OutcomeSettings(RegressionSettings):
     combines_features: ClassVar[bool] = True
 
     outcome: str
+    """The numeric column to predict."""
 
     def column_roles(self) -> list[tuple[str, Role]]:
         return [*super().column_roles(), (self.outcome, Role.PREDICTED)]

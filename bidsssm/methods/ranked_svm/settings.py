@@ -13,10 +13,15 @@ class RankedSvmSettings(MeasureSettings):
     paper: ClassVar[str] = "Zhou2014"
 
     protocol: Keyword[Literal["nested", "published"]] = "nested"
+    """`"published"` chooses the model's features on everyone. Held-out figures stay nested."""
     kernel: Keyword[Literal["rbf", "linear"]] = "rbf"
+    """The SVM's kernel."""
     sigma: float = Field(3, gt=0)
+    """The kernel's width."""
     cost: float = Field(1, gt=0)
+    """The SVM's C."""
     max_features: int = Field(15, ge=1)
+    """The most features that are tried."""
     folds: int = Field(5, ge=2)
     repeats: int = Field(50, ge=1, le=1000)
     inner_folds: int = Field(5, ge=2)

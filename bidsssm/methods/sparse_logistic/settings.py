@@ -14,10 +14,15 @@ class SparseLogisticSettings(MeasureSettings):
     paper: ClassVar[str] = "Liu2016"
 
     penalty: Keyword[PenaltyName] = "mcp"
+    """The penalty on the coefficients."""
     concavity: float | None = Field(None, gt=1)
+    """The penalty's a. Default: 3 for MCP, and 3.7 for SCAD."""
     ridge: float = Field(1e-3, gt=0)
+    """It keeps the fit finite when the groups separate."""
     subsamples: int = Field(50, ge=0, le=10_000)
+    """The subsamples that give the selection frequency."""
     random_splits: bool = False
+    """Also judge each subsample's models on the people whom it leaves out."""
 
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The keys of an SSM pattern."""
+"""The keys of an SSM pattern. With one group alone, the pattern is one PC of that group."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -28,16 +28,26 @@ class SsmSettings(Masked, CvSettings, TwoGroupSettings):
     paper: ClassVar[str] = "Spetsieris2011"
 
     components: Keyword[RuleName] | PcNumbers = "variance"
+    """The [rule](methods.md#ssmpca) that selects the PCs, or their numbers."""
     pca_on: Keyword[PcaGroup] = "both"
+    """The group that is decomposed. Both groups select the PCs."""
     log: bool = True
+    """Take logarithms. Turn it off for signed values, such as QSM."""
     scaling: Keyword[Baseline] = "none"
+    """The mean that each scan is first divided by."""
     centring: Keyword[Baseline] = "global"
+    """The mean to subtract from each scan."""
     reference_region: Region = CEREBELLUM
+    """An image, or names of regions."""
     reference_voxels: Keyword[Literal["all", "brightest"]] = "all"
+    """`"brightest"` centres on the brightest tenth of each side of that region."""
     z_reference: Keyword[Literal["held-out", "derivation"]] = "held-out"
+    """The controls' scores that z refers to. `"derivation"` is the published convention."""
     bootstraps: Bootstraps = 1000
+    """The resamples that show which weights are stable. At least 20, or 0 for none."""
     permutations: Permutations = 1000
     sensitivity: bool = False
+    """Add maps and tables that vary the mask, the rule and the transform."""
 
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:

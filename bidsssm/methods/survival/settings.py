@@ -18,11 +18,18 @@ class SurvivalSettings(TakesLockedModel, UngroupedSettings):
     combines_features: ClassVar[bool] = True
 
     time: OneOrMore[str] = Field(min_length=1, max_length=2)
+    """The column of times from the scan. Or two of dates: the scan's, and the end of follow-up."""
     event: str
+    """The column that says who had the event."""
     event_label: OneOrMore[Label] = ()
+    """The value that is the event, or several. Default: 1, yes or true."""
     horizon: float | None = Field(None, gt=0)
+    """The time by which risks are given; in years with dates.
+    Default: near the median follow-up."""
     folds: int = Field(10, ge=2)
+    """The folds of the cross-validation."""
     repeats: int = Field(10, ge=1, le=1000)
+    """How often the folds are drawn."""
     permutations: Permutations = 99
 
     def column_roles(self) -> list[tuple[str, Role]]:

@@ -14,9 +14,13 @@ class TrendSettings(RegressionSettings):
     smallest_group: ClassVar[int] = 5
 
     order: OneOrMore[Label] = ()
+    """Session labels, from first to last. Give either this or `time`."""
     time: str | None = None
+    """A column of dates or numbers. With dates, rates are per year."""
     case: OneOrMore[Label] = ()
+    """With `control`, the two groups whose rates are compared."""
     control: OneOrMore[Label] = ()
+    """The other group."""
     components: Keyword[RegressionRuleName] | PcNumbers = "variance"
 
     def column_roles(self) -> list[tuple[str, Role]]:

@@ -28,15 +28,25 @@ class TrialSettings(TakesLockedModel, AnalysisSettings):
     smallest_group: ClassVar[int] = 5
 
     model: FileName
+    """The model whose z is the endpoint."""
     order: OneOrMore[Label] = ()
+    """Session labels, from first to last. Give either this or `time`."""
     time: str | None = None
+    """A column of dates or numbers. With dates, rates are per year."""
     case: OneOrMore[Label] = ()
+    """The treated arm. Without it, a trial is only sized."""
     control: OneOrMore[Label] = ()
+    """The untreated arm."""
     healthy: OneOrMore[Label] = ()
+    """The label of healthy people, whose own change no treatment can slow."""
     clinical: OneOrMore[str] = ()
+    """Clinical scales, for which a trial is sized too."""
     slowing: OneOrMore[Slowing] = Field((0.25,), min_length=1)
+    """The slowing that a trial is sized for, or several."""
     power: OneOrMore[Power] = Field((0.8,), min_length=1)
+    """The power that a trial is sized for, or several."""
     visits: tuple[float, ...] = ()
+    """The times of that trial's visits, in the unit of the rates. Default: as in these people."""
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         """The untreated patients, then any treated ones, and then any healthy people."""
