@@ -153,7 +153,7 @@ class Cohort:
         if not independent.any():
             return {}
         names = self.facts.get(COHORT, pd.Series(VALIDATION, self.facts.index)).to_numpy(dtype=str)
-        names = np.where(names == DERIVATION, "other people", names)
+        names = np.where(names == DERIVATION, "derivation (left out)", names)
         distinct = sorted(set(names[independent].tolist()))
         if not 1 < len(distinct) <= _MOST_COHORTS:
             return {VALIDATION: independent}

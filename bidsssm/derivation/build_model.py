@@ -88,6 +88,8 @@ def build_model(
 
     outcomes = _outcomes(fit, stages, scores) if stages.has_score else {}
     assessments = _assessments(fit, stages, outcomes, context.seed)
+    if fit.inheritance and HELD_OUT in assessments and not fit.target.adjusts:
+        assessments[HELD_OUT] = _at_local_limit(assessments[HELD_OUT], cohort, scores)
     of_cohorts = {}
     if PROSPECTIVE in outcomes and len(cohort.test_cohorts) > 1:
         is_unseen = unseen(cohort, scores)
@@ -234,16 +236,23 @@ def _assessments(
         if isinstance(fit.target, TwoGroups) and stages.controls.sd:
             limit = stages.controls.mean + stages.controls.normal_limit * stages.controls.sd
             # Adjusted scores are already divided by each person's own limit.
-            assessment = _at_limit(assessment, of_set, 1 if fit.target.adjusts else limit)
+            is_above = of_set.scores > (1 if fit.target.adjusts else limit)
+            assessment = _at_limit(assessment, is_above, of_set.case)
         assessments[name] = assessment
     return assessments
 
 
-def _at_limit(assessment: Assessment, outcomes: Outcomes, limit: float) -> Assessment:
-    is_above = outcomes.scores > limit
+def _at_local_limit(assessment: Assessment, cohort: Cohort, scores: pd.DataFrame) -> Assessment:
+    """An existing pattern's scores are fixed, but the limit is not: z leaves each control out."""
+    counted = cohort.deriving & scores["z"].notna().to_numpy()
+    is_above = (scores["z"] > scores["normal_limit"]).to_numpy()[np.newaxis, counted]
+    return _at_limit(assessment, is_above, cohort.labels[counted] == 1)
+
+
+def _at_limit(assessment: Assessment, is_above: Bools, case: Bools) -> Assessment:
     summary = assessment.summary.changed(
-        sensitivity_at_limit=is_above[:, outcomes.case].mean(),
-        specificity_at_limit=1 - is_above[:, ~outcomes.case].mean(),
+        sensitivity_at_limit=is_above[:, case].mean(),
+        specificity_at_limit=1 - is_above[:, ~case].mean(),
     )
     return replace(assessment, summary=summary)
 

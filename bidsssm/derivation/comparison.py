@@ -14,6 +14,7 @@ from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.method_fit import PairAssessments
 from bidsssm.estimators.statistics import Estimate, pearson, rv_coefficient
 from bidsssm.estimators.types import Floats
+from bidsssm.images.preparation import resample
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.validation.performance import Assessment, Outcomes, assess_two_groups, auc_difference
 
@@ -184,7 +185,8 @@ def _overlap(first: Comparable, name: str, second: Comparable, other: str) -> tu
         return on_first[in_a], on_second[in_b]
     a = first.canvas
     b = second.canvas
-    if a is None or b is None or a.grid != b.grid:
+    if a is None or b is None:
         return on_first[:0], on_second[:0]
-    both = a.mask & b.mask
-    return on_first[a.column[both] - 1], on_second[b.column[both] - 1]
+    columns = resample(b.column, b.grid, a.grid, nearest=True)
+    both = a.mask & (columns > 0)
+    return on_first[a.column[both] - 1], on_second[columns[both] - 1]

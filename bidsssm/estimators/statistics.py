@@ -35,9 +35,18 @@ def student_p(values: Floats, case: Bools) -> Floats:
 
 
 def is_paired(case: Bools, participants: AnyArray) -> bool:
-    """Whether most people are in both groups, so that one missing scan does not undo a design."""
-    both = np.intersect1d(participants[case], participants[~case])
-    return 2 * len(both) > len(np.unique(participants))
+    """Whether most people are in both groups, or nearly all of one group are.
+
+    So neither one missing scan undoes a design, nor the many who never came back.
+    """
+    pairs = len(np.intersect1d(participants[case], participants[~case]))
+    smaller = min(len(np.unique(participants[group])) for group in (case, ~case))
+    return 2 * pairs > len(np.unique(participants)) or pairs >= max(3, 0.8 * smaller)
+
+
+def t_test_name(case: Bools, participants: AnyArray) -> str:
+    """Of the test that `group_p` takes."""
+    return "paired t-test" if is_paired(case, participants) else "t-test"
 
 
 def group_p(values: Floats, case: Bools, participants: AnyArray) -> Floats:

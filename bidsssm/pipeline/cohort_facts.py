@@ -20,9 +20,11 @@ from bidsssm.inputs.site_assignment import (
 )
 from bidsssm.inputs.tables.facts import Facts, has_label
 from bidsssm.inputs.tables.layout import header_key
+from bidsssm.inputs.tables.table import label_key
 from bidsssm.inputs.timeline import Timeline, against_their_labels
 
 _MOST_DESCRIBED = 6
+_UNNAMED = "unlabelled"
 
 
 def table_notes(
@@ -50,7 +52,7 @@ def cohort_facts(
     """Which cohort each scan is of, and the clinical measures among its features."""
     columns = {}
     if settings.cohort_column:
-        columns[COHORT] = facts.text(settings.cohort_column, keys).fillna("n/a")
+        columns[COHORT] = _cohort_labels(facts.text(settings.cohort_column, keys))
     elif settings.derive_on:
         columns[COHORT] = _unlike_the_derivation(settings, keys, facts)
     for each in features:
@@ -62,6 +64,12 @@ def cohort_facts(
     return columns
 
 
+def _cohort_labels(cells: pd.Series) -> pd.Series:
+    """Each in the first of its spellings, in the order of the alphabet."""
+    spellings = {label_key(cell): cell for cell in sorted(set(cells.dropna()), reverse=True)}
+    return cells.map(lambda cell: spellings[label_key(cell)], na_action="ignore").fillna(_UNNAMED)
+
+
 def _unlike_the_derivation(settings: AnalysisSettings, keys: list[Key], facts: Facts) -> pd.Series:
     """The values by which `derive_on` leaves each scan out."""
     columns = []
@@ -69,7 +77,7 @@ def _unlike_the_derivation(settings: AnalysisSettings, keys: list[Key], facts: F
         cells = facts.text(column, keys)
         is_chosen = has_label(cells, labels, column, sorted(set(cells.dropna())))
         is_a_group = column == settings.group_column
-        columns.append(np.where(np.logical_or(is_chosen, is_a_group), "", cells.fillna("n/a")))
+        columns.append(np.where(np.logical_or(is_chosen, is_a_group), "", _cohort_labels(cells)))
     names = [", ".join(filter(None, values)) for values in zip(*columns, strict=True)]
     return pd.Series([name or DERIVATION for name in names])
 

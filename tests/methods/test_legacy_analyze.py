@@ -2,6 +2,7 @@
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
 import bidsssm
@@ -59,3 +60,23 @@ def test_a_reversed_sign_is_said(cohort, originals, tmp_path):
     files = as_analyze(originals, tmp_path, "radiological", sign=-1)
     derived = bidsssm.derive(cohort, orientation="radiological", **files, **KEYS)
     assert "sign looks reversed" in repr(derived) and not derived.model.found
+
+
+def test_the_specificity_at_the_limit_refers_each_control_to_the_others(tmp_path):
+    rng = np.random.default_rng(0)
+    facts = pd.DataFrame({"group": np.repeat(["HC", "PD"], 10)})
+    profile, pattern = rng.normal(0, 0.3, (2, 12))
+
+    def table(severity):
+        logs = profile + np.outer(severity, 0.3 * pattern) + rng.normal(0, 0.001, (20, 12))
+        return pd.DataFrame(np.exp(logs)).add_prefix("r")
+
+    keys = {"group_column": "group", "case": "PD", "control": "HC", "permutations": 0}
+    first = bidsssm.derive(table(np.linspace(-1, 1, 20)), facts, bootstraps=0, **keys)
+    first.model.save(tmp_path / "first_model.zip")
+    # The last control is beyond the limit of the other nine, and within that of all ten.
+    severity = np.r_[np.linspace(-0.4, 0.4, 9), 0.62, np.linspace(1, 2, 10)]
+    local = bidsssm.derive(
+        table(severity), facts, method="calibrate", model=tmp_path / "first_model.zip", **keys
+    )
+    assert local.performance.held_out.specificity_at_limit == pytest.approx(0.9)

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import bidsssm
 from bidsssm.estimators.group_tests import independence_p, one_way_anova
+from bidsssm.report.manuscript import tables as numbered_tables
 from bidsssm.report.measure_maps import measures_on_a_brain
 from bidsssm.report.themes import REGIONS
 from tests.helpers import derive, read_tsv, stats
@@ -180,3 +181,55 @@ def test_every_real_parcel_has_a_place(real_data, dataset, pattern):
     names = names[~names.str.contains("Mean")]
     (figure,) = measures_on_a_brain("", "", pd.Series(1.0, names), "t", REGIONS)
     assert not figure.note and figure.layers[0].visible.sum() == len(names)
+
+
+def two_visits(count, returning):
+    rng = np.random.default_rng(0)
+    facts = pd.DataFrame({"participant_id": [f"p{n}" for n in (*range(count), *range(returning))]})
+    facts["session_id"] = np.repeat(["before", "after"], [count, returning])
+    logs = rng.normal(0, 0.1, (count, 12))[np.r_[:count, :returning]]
+    logs += rng.normal(0, 0.01, logs.shape)
+    logs[count:] += rng.normal(0, 0.02, 12)
+    return pd.DataFrame(np.exp(logs + rng.normal(0, 0.3, 12))).add_prefix("r"), facts
+
+
+def test_a_design_is_paired_though_few_came_back():
+    keys = PD | {"group_column": "session_id", "case": "after", "control": "before"}
+    derived = bidsssm.derive(*two_visits(36, 12), as_published=True, sensitivity=False, **keys)
+    scores = derived.scores.pivot(index="participant_id", columns="group", values="score").dropna()
+    merits = derived.tables["published"].set_index("measure")["value"]
+    p = scipy_stats.ttest_rel(scores["after"], scores["before"]).pvalue
+    assert merits["p of the paired t-test in the derivation"] == pytest.approx(p, rel=1e-4)
+    assert derived.performance.held_out.within_person.people == 12
+
+
+def test_cohorts_are_told_apart_as_labels_are(cohorts):
+    _, facts = cohorts
+    facts = facts.assign(centre_of=np.resize(["Oslo", "Oslo", "oslo", "oslo", None, None], 85))
+    facts.loc[[0, 2], "sex"] = None
+    rng = np.random.default_rng(0)
+    values = pd.DataFrame(np.exp(rng.normal(0, 0.05, (85, 12)) + rng.normal(0, 0.3, 12)))
+    keys = PD | {"derive_on": {"cohort": "first"}, "cohort_column": "centre_of"}
+    derived = bidsssm.derive(values.add_prefix("r"), facts, **keys)
+    assert list(derived.tables["cohorts"]["cohort"]) == ["Oslo", "unlabelled"]
+    assert "(n = 18)" in derived._repr_html_()
+
+
+def test_table_1_keeps_apart_the_analyses_of_different_people():
+    def item(*rows):
+        return {"title": "", "caption": "", "header": ["cohort", "group", "n"], "rows": rows}
+
+    controls = ("derivation", "HC", "14")
+    items = {
+        "A": item(controls, ("derivation", "PD", "22")),
+        "B": item(("derivation", "HC", "9")),
+        "C": item(controls, ("derivation", "MSA", "5")),
+    }
+    assert numbered_tables._people(items).rows == [
+        ["B", "derivation", "HC", "9"],
+        ["A, C", *controls],
+        ["A, C", "derivation", "PD", "22"],
+        ["A, C", "derivation", "MSA", "5"],
+    ]
+    del items["B"]
+    assert numbered_tables._people(items).header == ["cohort", "group", "n"]

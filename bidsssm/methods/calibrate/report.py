@@ -21,6 +21,10 @@ def describe(result: AnalysisResult[CalibrateDetails], settings: CalibrateSettin
         f"The existing pattern {origin.name} was applied with its weights unchanged and referred "
         "to local controls."
     ]
+    if settings.orientation:
+        methods.append(
+            f"Images that did not record their sides were read as {settings.orientation}."
+        )
     if details.coverage < FLAG_COVERAGE:
         least = listing(f"{name} ({share:.0%})" for name, share in details.least_covered.items())
         warnings.append(

@@ -221,11 +221,12 @@ def _hubs(
     frame = pd.DataFrame(rows)
     display = frame[frame["rank"] <= MAIN_HUBS].drop(columns="rank")
     display = display.assign(linked_to=display["linked_to"].str.split(", ").str[:3].str.join(", "))
-    description = (
-        "Each graph's most central hubs and their strongest links; the file has them all. The "
-        f"frequency is how often a hub is among the {MAIN_HUBS} most central nodes of a resample's "
-        "graph of the nearest sparsity."
-    )
+    description = "Each graph's most central hubs and their strongest links; the file has them all."
+    if frame["bootstrap_frequency"].notna().any():
+        description += (
+            f" The frequency is how often a hub is among the {MAIN_HUBS} most central nodes of a "
+            "resample's graph of the nearest sparsity."
+        )
     blocks: list[Block] = [
         ResultTable(
             "hubs", "Hubs", description, frame, 40, display=display, manuscript=TABLE_OF_DETAILS

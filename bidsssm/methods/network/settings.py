@@ -54,7 +54,7 @@ class NetworkSettings(CvSettings, TwoGroupSettings):
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         published = {"pattern": "partition", "partitions": 2, "bands": BANDS, "bootstraps": 200}
-        return super().conventions(given) | published
+        return super().conventions(given) | published | {"sparsity": None}
 
     @property
     def choice(self) -> GraphChoice:

@@ -227,6 +227,8 @@ def _feature_sets(sets: pd.DataFrame, settings: RankedSvmSettings) -> list[Resul
         "has the SDs. The last column ranks the features on all scans. A dash marks features with "
         "no usable column. Choosing the best row would make its figures optimistic."
     )
+    if settings.protocol == "published" and not settings.prevalence:
+        description += " Precision is that in this sample, as in the paper."
     table = ResultTable(
         "featuresets",
         "Each set alone and combined, raw and normalised",

@@ -47,7 +47,7 @@ _RULES = {
     ),
     "variance-strict": (
         "Of the leading components that together held at most 50% of the variance, those with "
-        "p < 0.05 were kept"
+        "p < 0.05 were kept, and the first was a candidate whatever its share"
     ),
     "aic-all": "Of all subsets of the first ten components, that with the lowest AIC was kept",
     "best": "Of the first ten components, the one that best separated the groups was kept",
@@ -229,7 +229,8 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
     )
     description = (
         "Each component alone, signed so that cases score higher: a t-test in the derivation, and "
-        "the AUC and t-test in other people. p is not corrected for the number of components."
+        "the AUC and t-test in other people. These are not adjusted for any covariate, and p is "
+        "not corrected for the number of components."
     )
     maps = {}
     components = zip(names, leading.weights, leading.tests["variance_percent"], strict=True)

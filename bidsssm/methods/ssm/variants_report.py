@@ -43,6 +43,8 @@ def sensitivity_part(
         "p is of a t-test in sample. R² is with the reported pattern, over what both masks hold, "
         "and over in-sample scores. Choosing the best row would make its AUC optimistic."
     )
+    if result.model.covariates:
+        description += " Only the held-out AUC is adjusted."
     if not isinstance(settings.rule, str):
         description += " The positive half has other PCs, so it takes the rule 'variance'."
     title = "Sensitivity to the settings"

@@ -10,6 +10,7 @@ from bidsssm.report.themes import TABLE_OF_PEOPLE
 
 MOST_TABLES = 8
 _NO_VALUE = "–"
+Rows = dict[tuple[str, str], dict[str, str]]  # of Table 1, by cohort and group
 
 
 class Table(NamedTuple):
@@ -61,23 +62,43 @@ def _stacked(items: dict[str, dict[str, Any]]) -> Table:
 
 
 def _people(items: dict[str, dict[str, Any]]) -> Table:
-    """A group that several analyses share has one row, with all that any of them tells of it."""
-    merged: list[dict[str, str]] = []
+    """A group that several analyses share has one row, with all that any of them tells of it.
+
+    Analyses in which a cohort's name stands for other people each get their own rows.
+    """
+    blocks: dict[tuple[str, ...], Rows] = {}
     for analysis, item in items.items():
-        for record in _records(item):
-            if analysis and record["group"] == EVERYONE:  # they need not be another's everyone
-                record["group"] = f"{EVERYONE}, in {analysis}"
-            known = {name: cell for name, cell in record.items() if cell != _NO_VALUE}
-            agreeing = (
-                row
-                for row in merged
-                if all(row.get(name, cell) == cell for name, cell in known.items())
-            )
-            if (row := next(agreeing, None)) is None:
-                merged.append(known)
-            else:
-                row |= known
-    cohorts = list(dict.fromkeys(row["cohort"] for row in merged))
-    merged.sort(key=lambda row: (cohorts.index(row["cohort"]), not row["n"]))
+        rows = _rows_of_people(analysis, item)
+        sharing = next((names for names, block in blocks.items() if _agree(block, rows)), ())
+        block = blocks.pop(sharing, {})
+        for key, row in rows.items():
+            block[key] = block.get(key, {}) | row
+        blocks[*sharing, analysis] = block
+    records = []
+    for names, block in blocks.items():
+        whose = {"analysis": ", ".join(names)} if len(blocks) > 1 else {}
+        cohorts = list(dict.fromkeys(cohort for cohort, _ in block))
+        in_order = sorted(
+            block.values(), key=lambda row: (cohorts.index(row["cohort"]), not row["n"])
+        )
+        records += [whose | row for row in in_order]
     first = next(iter(items.values()))
-    return _table(first, first["caption"], merged)
+    return _table(first, first["caption"], records)
+
+
+def _rows_of_people(analysis: str, item: dict[str, Any]) -> Rows:
+    rows = {}
+    for record in _records(item):
+        if analysis and record["group"] == EVERYONE:  # they need not be another's everyone
+            record["group"] = f"{EVERYONE}, in {analysis}"
+        known = {name: cell for name, cell in record.items() if cell != _NO_VALUE}
+        rows[record["cohort"], record["group"]] = known
+    return rows
+
+
+def _agree(first: Rows, second: Rows) -> bool:
+    return all(
+        first[key].get(name, cell) == cell
+        for key in first.keys() & second.keys()
+        for name, cell in second[key].items()
+    )

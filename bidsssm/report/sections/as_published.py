@@ -8,7 +8,7 @@ import pandas as pd
 
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import AnalysisSettings
-from bidsssm.estimators.statistics import auc, equal_error_accuracy, group_p
+from bidsssm.estimators.statistics import auc, equal_error_accuracy, group_p, t_test_name
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.schema import Discrimination
 from bidsssm.report.parts import ReportPart, ResultTable, section_of
@@ -73,11 +73,14 @@ def in_sample_part(result: AnalysisResult[Any]) -> ReportPart:
         case = cohort.labels[at] == 1
         if min(case.sum(), (~case).sum()) > 1:
             (p,) = group_p(scores[at, np.newaxis], case, cohort.participants[at])
-            merits.append(Merit(f"p of the t-test in {name}", p, is_p=True))
+            test = t_test_name(case, cohort.participants[at])
+            merits.append(Merit(f"p of the {test} in {name}", p, is_p=True))
             merits.append(Merit(f"AUC in {name}", float(auc(scores[at], case))))
     if not merits:
         return ReportPart()
     how = "a test of the scans that the pattern was fitted to, which is optimistic"
+    if cohort.covariates or cohort.sites.names:
+        how += " and is not adjusted for covariates or sites"
     return published_part(result, merits, how)
 
 

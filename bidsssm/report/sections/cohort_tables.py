@@ -9,11 +9,11 @@ from bidsssm.core.cohort import DERIVATION, Cohort, scan_names
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.demographics import demographics_of
 from bidsssm.derivation.settings import EVERYONE
-from bidsssm.estimators.statistics import group_p
+from bidsssm.estimators.statistics import group_p, t_test_name
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Block, Flow, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.headline import figure_text
-from bidsssm.report.sections.performance_tables import performance_table
+from bidsssm.report.sections.performance_tables import limit_name, performance_table
 from bidsssm.report.themes import PARTICIPANTS, TABLE_OF_COHORTS, TABLE_OF_PEOPLE
 from bidsssm.report.wording import counted, joined, p_cell, so_many
 
@@ -65,7 +65,9 @@ def _heading(variable: str, values: pd.DataFrame) -> str:
 
 def _cell(values: pd.DataFrame, in_all_groups: pd.DataFrame) -> str:
     if values["category"].notna().any():
-        return " / ".join(map(str, values["n"]))
+        counts = " / ".join(map(str, values["n"]))
+        known = values["n"].sum()
+        return counts if known == values["people"].iloc[0] else f"{counts} (n = {known})"
     row = values.iloc[0]
     spread = in_all_groups["sd"].max()
     decimals = max(1, 1 - int(np.floor(np.log10(spread)))) if spread > 0 else 1
@@ -125,7 +127,14 @@ def cohorts_part(result: AnalysisResult[Any]) -> ReportPart:
         )
         summary.append(f"Of the test cohorts, {joined(each)}.")
     if "z" in result.scores and result.scores["z"].notna().any():
-        blocks.append(_scores_by_cohort(result))
+        by_group = _scores_by_cohort(result)
+        blocks.append(by_group)
+        summary += [
+            f"In {row['cohort']}, {row['above_the_limit']} of "
+            f"{so_many(row['people'], row['group'])} exceed the {limit_name(result.model)}."
+            for row in by_group.frame.to_dict("records")
+            if row["cohort"] not in rows
+        ]
     return ReportPart(summary) + section_of("Each test cohort", blocks, is_main=True)
 
 
@@ -147,6 +156,7 @@ def _scores_by_cohort(result: AnalysisResult[Any]) -> ResultTable:
                 both = people | controls
                 values = z.to_numpy()[both, np.newaxis]
                 row["p"] = group_p(values, people[both], cohort.participants[both])[0]
+                row["test"] = t_test_name(people[both], cohort.participants[both])
             rows.append(row)
     description = "z, adjusted if the model is, with a t-test against that cohort's own controls."
     return ResultTable(
