@@ -89,7 +89,8 @@ def test_no_two_modules_have_one_name():
 
 def test_no_code_outside_the_methods_names_one():
     # "outcome" is also a key of a study, and a differential is also a kind of stored decision.
-    names = set(method_names()) - {METHOD_FOR_A_NUMBER, "differential"}
+    # "survival" is a word in the headers of users' tables.
+    names = set(method_names()) - {METHOD_FOR_A_NUMBER, "differential", "survival"}
     named = places(lambda node: isinstance(node, ast.Constant) and node.value in names)
     assert [place for place in named if not place.startswith("methods/")] == []
 

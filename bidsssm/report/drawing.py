@@ -1,6 +1,5 @@
 """A picture for the page, and its files for a manuscript."""
 
-import io
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from bidsssm.report.parts import (
     ScoreRanges,
 )
 from bidsssm.report.score_sheets import draw_contributions, draw_score_ranges
-from bidsssm.report.sheet import Point, Sheet, jpeg_uri
+from bidsssm.report.sheet import Point, Sheet, jpeg_uri, webp_uri
 
 _LARGEST_SVG = 80_000  # in the page; a larger one goes in as a picture
 _ONE_COLUMN_ON_A_PAGE = 5  # inches
@@ -73,7 +72,7 @@ def _brain_map(block: BrainMap, style: FigureStyle, stem: Path | None) -> Drawn:
     if stem is None:
         return Drawn(jpeg_uri(pixels), PAGE_INCHES)  # which goes into a PDF as it is
     save_figure(stem, pixels, sheet.svg())
-    return Drawn(_webp_uri(pixels.reduce(2)), PAGE_INCHES, _printed(sheet))
+    return Drawn(webp_uri(pixels.reduce(2)), PAGE_INCHES, _printed(sheet))
 
 
 def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Drawn:
@@ -92,16 +91,10 @@ def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Dr
         if is_chart and len(vector) < _LARGEST_SVG:
             return Drawn(data_uri(vector, "svg+xml"), inches, printed)
         shown = pixels.reduce(2) if pixels else figures.pixels_of(figure, PAGE_DPI)
-        return Drawn(_webp_uri(shown), inches, printed)
+        return Drawn(webp_uri(shown), inches, printed)
 
 
 def save_figure(stem: Path, pixels: Image.Image, vector: bytes) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     pixels.save(f"{stem}.png", dpi=(PRINT_DPI, PRINT_DPI), compress_type=zlib.Z_RLE)
     Path(f"{stem}.svg").write_bytes(vector)
-
-
-def _webp_uri(pixels: Image.Image) -> str:
-    content = io.BytesIO()
-    pixels.save(content, "webp", quality=65, method=2)
-    return data_uri(content.getvalue(), "webp")

@@ -10,7 +10,7 @@ from bidsssm.core.spaces import preview, view_centre
 from bidsssm.estimators.types import AnyArray
 from bidsssm.report.cuts import Cut, plane_of, values_at
 from bidsssm.report.parts import ScanStack, ScanViews
-from bidsssm.report.sheet import jpeg_uri
+from bidsssm.report.sheet import jpeg_uri, webp_uri
 
 _OUTLINE_COLOUR = (255, 170, 0)
 _FINDING_COLOUR = (0, 190, 120)  # neither that of a loss nor that of an increase
@@ -80,6 +80,7 @@ def draw_scan_views(block: ScanViews) -> list[list[str]]:
         grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)
         pixels = np.array(grey.convert("RGB"))
         pixels[outlines[axis]] = _OUTLINE_COLOUR
-        return jpeg_uri(Image.fromarray(pixels[::-1]), quality=80)
+        upright = Image.fromarray(pixels[::-1])
+        return jpeg_uri(upright, quality=80) if alone else webp_uri(upright)
 
     return [[picture(views, axis) for axis in axes] for views in block.previews]

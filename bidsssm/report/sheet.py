@@ -108,6 +108,12 @@ def jpeg_uri(image: Image.Image, quality: int = 88) -> str:
     return data_uri(content.getvalue(), "jpeg")
 
 
+def webp_uri(image: Image.Image) -> str:
+    content = io.BytesIO()
+    image.save(content, "webp", quality=65, method=2)
+    return data_uri(content.getvalue(), "webp")
+
+
 def round_ticks(low: float, high: float, most_steps: int) -> dict[float, str]:
     """Round numbers from `low` to `high`, each as it is written."""
     least = (high - low) / most_steps

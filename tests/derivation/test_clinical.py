@@ -53,9 +53,7 @@ def test_adjusted_z_is_the_residual_of_the_controls_regression(adjusted, cohort)
         scipy_stats.ttest_ind(table["age"][:14], table["age"][14:28]).pvalue
     )
     counts = pd.crosstab(table["sex"][:28], table["diagnosis"][:28])
-    assert balance["sex"] == pytest.approx(
-        scipy_stats.chi2_contingency(counts, correction=False).pvalue
-    )
+    assert balance["sex"] == pytest.approx(scipy_stats.fisher_exact(counts).pvalue)
 
 
 def test_the_model_carries_the_adjustment_and_says_when_it_cannot(adjusted, dataset, tmp_path):

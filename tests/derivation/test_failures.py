@@ -69,7 +69,7 @@ def test_the_log_the_report_and_the_methods_list_them(tmp_path):
     assert set_aside(log.read_text()) == {"sub-11", "sub-12"}
     assert list(stats(tmp_path / "out", "setaside")["scan"]) == ["sub-11", "sub-12"]
     page = (tmp_path / "out/group.html").read_text()
-    assert "set aside 2 scans as technical failures (sub-11" in page
+    assert "set aside 2 scans as technical failures" in page and "sub-11" in page
     assert "alignment and orientation" not in page
 
 

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from bidsssm.core.errors import InputError
+from bidsssm.core.features import TOTAL_VOLUMES
 from bidsssm.inputs.freesurfer.stats import read_subject
 from bidsssm.inputs.freesurfer.subjects import find_subjects
 from bidsssm.inputs.freesurfer.tables import read_stats_tables
@@ -166,7 +167,7 @@ def test_published_stats_files(real_data):
                 for side in ("lh", "rh")
                 for name, value in cells(folder / f"stats/{side}.aparc.stats", 0, place).items()
             }
-    assert [len(regions) for regions in names] == [49]
+    assert [len(regions) for regions in names] == [49 + len(TOTAL_VOLUMES)]
 
 
 def test_published_tables_agree_with_the_same_subjects_stats_files(real_data):

@@ -79,7 +79,7 @@ def test_pooled_labels_are_one_group_and_permutations_license_peaks(out):
 
 def test_analyses_of_the_same_people_are_compared_on_identical_folds(out):
     table = stats(out, "performance", "comparison").set_index("analysis")
-    assert list(table.index) == ["ssm", "svm", "rare"]
+    assert [name for name in table.index if "two-stage" not in name] == ["ssm", "svm", "rare"]
     assert table.at["svm", "auc"] == sidecar(out, "svm")["Performance"]["HeldOut"]["AUC"]
     differences = stats(out, "differences", "comparison").set_index(["first", "second"])
     margin = 1 - perfect_auc_bound(12, 12)

@@ -68,7 +68,8 @@ def study(data, tmp_path_factory):
         uncentred=AD | {"centring": "none", "components": "best"},
         globalmean=AD | {"centring": "none", "components": 1},
         regional=AD | {"features": "regions"},
-        network=AD | {"method": "network", "features": "regions", "bootstraps": 0},
+        network=AD
+        | {"method": "network", "features": "regions", "bootstraps": 0, "pattern": "partition"},
         **{
             name: AD | {"method": "discriminant", "classifier": c, "bootstraps": 0, "repeats": 2}
             for name, c in CLASSIFIERS.items()

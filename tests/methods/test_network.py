@@ -18,7 +18,13 @@ NETWORK = {"method": "network", "derive_on": {"cohort": "derivation"}, "partitio
 @pytest.fixture(scope="module")
 def out(cohort, tmp_path_factory):
     out = tmp_path_factory.mktemp("network") / "out"
-    derive(cohort, out, "--no-realign", features=REGIONS, net=NETWORK | {"bootstraps": 20})
+    derive(
+        cohort,
+        out,
+        "--no-realign",
+        features=REGIONS,
+        net=NETWORK | {"bootstraps": 20, "pattern": "partition"},
+    )
     return out
 
 

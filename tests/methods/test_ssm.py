@@ -226,7 +226,7 @@ def test_a_row_of_the_sensitivity_table_is_what_that_setting_gives(cohort, tmp_p
         cohort, out, PDRP={"sensitivity": True}, high={"mask_threshold": 0.55}, raw={"log": False}
     )
     table = stats(out, "sensitivity").set_index("variant")
-    assert len(table) == 19 and table.loc["as reported", "r2_pattern"] == pytest.approx(1)
+    assert len(table) == 21 and table.loc["as reported", "r2_pattern"] == pytest.approx(1)
     for name, row in (("high", "mask threshold 55%"), ("raw", "no log, unscaled")):
         both = mask_of(out, name) & mask_of(out)
         r = np.corrcoef(statmap(out, "weight", name)[both], statmap(out, "weight")[both])[0, 1]

@@ -137,7 +137,7 @@ def test_the_api_derives_the_same_from_the_dataset_and_saves_the_same_folder(
 
     def files(folder):
         paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-        return {path for path in paths if path.parts[0] not in ("logs", "figures")}
+        return {p for p in paths if not str(p).startswith(("logs", "figures", "manuscript/figure"))}
 
     assert files(tmp_path) == files(root / "out")
 

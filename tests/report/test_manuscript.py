@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import bidsssm
 from bidsssm.estimators.group_tests import independence_p, one_way_anova
-from bidsssm.report.manuscript import tables as numbered_tables
+from bidsssm.report.manuscript import numbered_tables
 from bidsssm.report.measure_maps import measures_on_a_brain
 from bidsssm.report.themes import REGIONS
 from tests.helpers import derive, read_tsv, stats

@@ -67,7 +67,7 @@ def test_the_methods_paragraph_is_true_to_the_settings(cohort, pages, tmp_path):
         cohort, tmp_path / "out", features={"x": {"kind": "voxels", "smooth_fwhm": 9}}, PDRP=keys
     )
     default, changed = (
-        re.search('class="methods">(.*)', page)[1]
+        " ".join(re.findall('class="methods">(.*?)</p>', page, re.DOTALL))
         for page in (pages[0], (tmp_path / "out" / "group.html").read_text())
     )
     for phrase in (

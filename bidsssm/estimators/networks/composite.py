@@ -1,7 +1,9 @@
-"""The signed centrality of the disease partition, averaged over bootstrap resamples.
+"""The signed centrality of the disease partition, averaged over random halves of the people.
 
 Which minor PC of one group holds the disease is partly chance, and an average evens that out.
 """
+
+import math
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from bidsssm.estimators.types import Floats, Ints
 RESAMPLED_COMPONENTS = 15  # of the whole group, within which each resample is decomposed
 # The theory gives 2, where all hubs are linked. The strongest are not, and this allows for that.
 _DIAGONAL = 2.5
+_FEWEST_DRAWN = 3
 _POWER_STEPS = 10
 _BISECTIONS = 12
 _LEAST_PENALTY = 1e-3
@@ -54,13 +57,17 @@ def disease_components(rows: Floats, labels: Ints, resamples: int, seed: int) ->
 
 
 def _resampled(scores: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """The means (R, k) of resamples of one group, and their sums of squares (R, k, k)."""
+    """The means (R, k) of random halves of one group, and their sums of squares (R, k, k).
+
+    In a bootstrap, someone who is drawn three times would become a PC, and then the pattern.
+    """
     size, axes = scores.shape
-    drawn = rng.multinomial(size, np.full(size, 1 / size), count)
-    means = drawn @ scores / size
+    half = max(math.ceil(size / 2), min(size, _FEWEST_DRAWN))
+    drawn = rng.permuted(np.tile(np.arange(size) < half, (count, 1)), axis=1).astype(float)
+    means = drawn @ scores / half
     products = (scores[:, :, np.newaxis] * scores[:, np.newaxis]).reshape(size, -1)
     squares = (drawn @ products).reshape(count, axes, axes)
-    return means, squares - size * means[:, :, np.newaxis] * means[:, np.newaxis]
+    return means, squares - half * means[:, :, np.newaxis] * means[:, np.newaxis]
 
 
 def partition_centralities(components: Floats, choice: GraphChoice) -> Floats:

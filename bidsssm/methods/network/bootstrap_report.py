@@ -8,9 +8,9 @@ from bidsssm.estimators.networks.bootstrap import Band, NetworkBootstrap
 from bidsssm.estimators.networks.graph_measures import GraphMeasures
 from bidsssm.methods.network.analysis import NetworkDetails
 from bidsssm.methods.network.graph_tables import GraphTables
+from bidsssm.methods.network.network_themes import COMPOSITES
 from bidsssm.methods.network.resampled_graphs import ResampledGraph
 from bidsssm.methods.network.settings import NetworkSettings
-from bidsssm.methods.network.themes import COMPOSITES
 from bidsssm.report.parts import (
     Block,
     Chart,

@@ -10,8 +10,8 @@ from bidsssm.estimators.networks.graph_measures import GLOBAL_MEASURES, edge_kin
 from bidsssm.methods.network.analysis import NetworkDetails
 from bidsssm.methods.network.graph_tables import GraphTables
 from bidsssm.methods.network.group_graphs import GroupGraph
+from bidsssm.methods.network.network_themes import GRAPHS, STRUCTURE
 from bidsssm.methods.network.settings import NetworkSettings
-from bidsssm.methods.network.themes import GRAPHS, STRUCTURE
 from bidsssm.report.parts import (
     Block,
     GraphView,

@@ -85,7 +85,7 @@ def _pattern_methods(disease: GroupGraph, cases: str, settings: NetworkSettings)
     if settings.pattern == "partition":
         return f"The pattern is {partition} ({disease.key}), with that PC's signs."
     return (
-        f"In each of {RESAMPLES:,} bootstrap resamples ({RESAMPLES_IN_A_FOLD} in a fold), the PCA "
+        f"In each of {RESAMPLES:,} random halves ({RESAMPLES_IN_A_FOLD} in a fold), the PCA "
         f"was repeated within the first {RESAMPLED_COMPONENTS} components, and {partition} was "
         "given that PC's signs. The pattern is their mean. These graphs were taken from a closed "
         "form that approximates the graphical lasso."

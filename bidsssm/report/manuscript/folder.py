@@ -4,8 +4,8 @@ from pathlib import Path
 
 from bidsssm.estimators.threads import in_threads
 from bidsssm.outputs.writer import write_bytes, write_rows
-from bidsssm.report.manuscript.figures import choose_figures, write_figure
-from bidsssm.report.manuscript.tables import choose_tables
+from bidsssm.report.manuscript.numbered_figures import choose_figures, write_figure
+from bidsssm.report.manuscript.numbered_tables import choose_tables
 from bidsssm.report.manuscript.word_file import word_file
 from bidsssm.report.pages import Chapter, citations_of, methods_text
 from bidsssm.report.references import bibtex, reference_list

@@ -13,8 +13,8 @@ from docx.enum.style import WD_STYLE_TYPE
 from docx.shared import Inches, Mm, Pt, RGBColor
 from docx.text.paragraph import Paragraph
 
-from bidsssm.report.manuscript.figures import TALLEST_INCHES, Figure
-from bidsssm.report.manuscript.tables import Table
+from bidsssm.report.manuscript.numbered_figures import TALLEST_INCHES, Figure
+from bidsssm.report.manuscript.numbered_tables import Table
 from bidsssm.report.pages import Chapter, methods_of
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
