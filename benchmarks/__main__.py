@@ -13,6 +13,7 @@ from benchmarks.measurement import QUICK_VARIABLE, ROOT, Measurement
 MODULES = (
     "accuracy",
     "error_rates",
+    "probabilities",
     "networks",
     "families",
     "paired_change",
@@ -47,14 +48,15 @@ defaults and thresholds were chosen while looking at it, so expect somewhat less
 This page is generated. It needs the [real data](contributing.md#real-data). Two peers live outside
 its environment: `Rscript` with the packages `glasso` and `glassoFast`, and a Python with antspyx,
 which `BIDSSSM_ANTS_PYTHON` names. Name a section's module, such as `accuracy`, to renew that one
-alone.
+alone. `--quick` only shows that a module still runs.
 
 ```sh
 pip install -e '.[benchmarks]'
 BIDSSSM_TEST_DATA=/path/to/data python -m benchmarks
 ```
 
-Each peer is timed in the same run as bidsssm, so trust the ratios more than the seconds.
+Each peer is timed in the same run as bidsssm, so trust the ratios more than the seconds. A section
+that names no commit was measured on earlier source.
 """
 
 

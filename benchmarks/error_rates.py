@@ -8,14 +8,13 @@ over the groups.
 
 The disease is a multiple of the group difference of `fdg-ad`. Each method gets the multiples that
 bring it near a true AUC of 0.7 (moderate) and 0.9 (strong), so the columns do not compare the
-methods. The network needs the largest. A faint disease is two thirds of a moderate one. The truth
-is that of the saved model in 400 new people of each group.
+methods; the next section does. The network is that of one partition. The truth is that of the
+saved model in 400 new people of each group.
 
 In the paired cohorts a person's second scan keeps 90% of the variance of the first. In those with
 an age gap, the cases are nine years older and a year of age adds a tenth of the group difference.
-The calibration slope is that of the truth on the log-odds, in the new people of all cohorts
-together. Two methods are equally good when the same one is given two independent cohorts with the
-same labels and folds. An interval's width is relative to that of resampling fixed scores.
+Two methods are equally good when the same one is given two independent cohorts with the same labels
+and folds. An interval's width is relative to that of resampling fixed scores.
 """
 
 from dataclasses import replace
@@ -24,7 +23,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from benchmarks.simulation import (
     GROUPS,
     METHODS,
@@ -41,7 +40,8 @@ from bidsssm.estimators.statistics import auc
 from bidsssm.model.reference import z_limits
 from bidsssm.validation.performance import auc_difference
 
-COHORTS, NEW = 200, 400
+COHORTS = sized(200, 2)
+NEW = 400
 CASE, NEW_CASE = np.arange(2 * PER_GROUP) % 2, np.arange(2 * NEW) % 2
 THREE = np.arange(3 * PER_GROUP) % 3
 # Of a moderate and of a strong disease.
@@ -64,6 +64,8 @@ DIFFERENTIAL = {
 
 
 def _interval(result, truth, seed):
+    if not result.outcomes["held-out"].resampled:
+        return {}
     fixed = result.fit.target.assess(replace(result.outcomes["held-out"], resampled=None), seed)
     lower, upper = result.model.performance.held_out.auc_interval
     return {
@@ -193,24 +195,18 @@ def _scores(runs):
     )
     # Ten cohorts in a row have the same labels and seed, and so share folds and resamples.
     own = runs["moderate"]["outcomes"]
-    twins = [own[at - at % 10 + (at + 1) % 10] for at in range(COHORTS)]
+    twins = [own[(at - at % 10 + (at + 1) % 10) % COHORTS] for at in range(COHORTS)]
     differ = [auc_difference(a, b).p <= 0.05 for a, b in zip(own, twins, strict=True)]
     yield rate("Equally good methods differ", differ, at_most=0.08)
-
-
-def _calibration(runs, faint):
-    for level in ("moderate", "strong"):
-        found = slope(runs[level])
-        yield Measurement(
-            f"Calibration slope, {level}", f"{found:.2f}", "0.75 to 1.3", 0.75 <= found <= 1.3
-        )
-    yield Measurement("Calibration slope, faint", f"{slope(faint):.2f}")
 
 
 def of_method(world, name):
     design, settings = (
         (two_groups, METHODS[name]) if name in METHODS else (three_groups, DIFFERENTIAL)
     )
+
+    if name == "Network":
+        settings = settings | {"pattern": "partition"}
 
     def run(own, strength):
         return pd.DataFrame(over_cohorts(design, COHORTS, world, settings | own, strength))
@@ -221,9 +217,6 @@ def of_method(world, name):
     yield from _intervals(runs)
     if name in METHODS:
         yield from _scores(runs)
-    if "odds" in runs["strong"]:
-        faint = run({"permutations": 0, "resamples": 0}, STRENGTHS[name][0] * 2 / 3)
-        yield from _calibration(runs, faint)
 
 
 def measure() -> list[Measurement]:

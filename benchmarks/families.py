@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from benchmarks.simulation import GROUPS, METHODS, World, analyse, over_cohorts, rate
 
-COHORTS, PAIRS, SHARED, STRENGTH = 200, 30, 0.8, 1.3
+COHORTS = sized(200, 2)
+PAIRS, SHARED, STRENGTH = 30, 0.8, 1.3
 _ROWS = np.arange(2 * PAIRS)
 # Each person's family and group.
 DESIGNS = {

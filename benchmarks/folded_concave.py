@@ -21,7 +21,7 @@ from skglm.penalties import MCPenalty, WeightedL1
 from skglm.solvers import AndersonCD, ProxNewton
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.measurement import Measurement, cpu_seconds
+from benchmarks.measurement import Measurement, cpu_seconds, sized
 from bidsssm.estimators.resampling import splits, stratified_folds
 from bidsssm.estimators.tabular.models import learn_scaling
 from bidsssm.estimators.tabular.sparse_logistic import Penalty, entry_strength
@@ -84,7 +84,7 @@ def measure() -> list[Measurement]:
     for solver in solvers:
         seconds(solver, training_folds(65, 45, 0)[:1])
     found = []
-    for n, p, n_tables in ((65, 45, 5), (200, 5000, 1)):
+    for n, p, n_tables in sized(((65, 45, 5), (200, 5000, 1)), ((65, 45, 1),)):
         tables = [training_folds(n, p, seed) for seed in range(n_tables)]
         ours, *theirs = np.median(
             [[seconds(s, folds) for s in solvers] for folds in tables], axis=0

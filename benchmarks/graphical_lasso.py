@@ -28,14 +28,14 @@ import nibabel as nib
 import numpy as np
 from gglasso.solver.single_admm_solver import block_SGL
 
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds, real_data, sized
 from bidsssm.estimators.networks.glasso import TOLERANCE, GraphSolver, optimality_residual
 from bidsssm.estimators.networks.graphs import decompose, partition_covariance
 from bidsssm.estimators.networks.penalty import sparsity_path
 from bidsssm.estimators.types import Floats
 from bidsssm.images.atlases import aal95, regional_means
 
-SAMPLE = 12
+SAMPLE = sized(12, 1)
 PEER_TOLERANCES = [10.0**-power for power in range(4, 9)]
 R_PROGRAM = """
 arguments <- commandArgs(trailingOnly = TRUE)

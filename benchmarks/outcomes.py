@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.commands import performance, run_study, table
-from benchmarks.measurement import Measurement, real_data
+from benchmarks.measurement import Measurement, real_data, sized
 from benchmarks.simulation import World, analyse, decisions, over_cohorts, rate
 from bidsssm.validation.outcome_target import q_squared
 
-COHORTS, PEOPLE, NEW = 200, 40, 400
+COHORTS = sized(200, 2)
+PEOPLE, NEW = 40, 400
 
 
 def outcome(world, strength, seed):
@@ -96,7 +97,7 @@ def trend(world, strength, seed):
 
 
 def real():
-    age = {"method": "outcome", "outcome": "age"}
+    age = {"method": "outcome", "outcome": "age"} | sized({}, {"permutations": 0, "bootstraps": 0})
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "fdg")
         run_study(

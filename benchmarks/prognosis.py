@@ -22,14 +22,14 @@ import pandas as pd
 import scipy
 
 import bidsssm
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from benchmarks.simulation import World, analyse, decisions, over_cohorts, rate
 from bidsssm.demo.scans import Simulator
 from bidsssm.estimators.event_times.concordance import pairs_of
 from bidsssm.methods.trial import sample_size
 from bidsssm.model.file import read_model
 
-COHORTS = 200
+COHORTS = sized(200, 2)
 PEOPLE = 100
 SURVIVAL = {"method": "survival", "time": "months", "event": "event"}
 DERIVED = SURVIVAL | {"log": True, "bootstraps": 0, "repeats": 2}
@@ -186,7 +186,7 @@ def _of_survival(world, path):
         ]
     of_age = over_cohorts(_derived_null, COHORTS, world, False, True)
     power, covered = np.transpose(over_cohorts(_derived_effect, COHORTS, world))
-    r = np.array(over_cohorts(_recovery, 10))
+    r = np.array(over_cohorts(_recovery, sized(10, 2)))
     return [
         *rows,
         rate("New pattern of a covariate's effect alone: found", of_age, at_most=0.08),
@@ -222,7 +222,7 @@ def _of_trials(world, path):
         ("`per_arm`, by `trial`", _by_the_mixed_model, size.per_arm),
         ("`with_common_baseline`, by `trial`", _by_the_mixed_model, size.with_common_baseline),
     ):
-        hits = over_cohorts(analysis, 400, world, path, per_arm)
+        hits = over_cohorts(analysis, 2 * COHORTS, world, path, per_arm)
         rows.append(rate(f"Power at {how} ({per_arm} an arm)", hits, at_least=0.75, at_most=0.85))
     return rows
 

@@ -20,7 +20,7 @@ import pandas as pd
 import bidsssm
 from benchmarks.alignment import SETTINGS, SPACE, images, real_scans
 from benchmarks.alterations import FRONTAL_LOBE, PLANTED_LOSS, territory
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from bidsssm.api import saved_model
 from bidsssm.api.given_scans import stated_of
 from bidsssm.core.cohort import Measurements
@@ -36,8 +36,8 @@ from bidsssm.model.reading.findings import described
 from bidsssm.model.reading.scan_statistics import SIGNIFICANT, ScanStatistics
 from bidsssm.model.stages import ProfileStage, Transform
 
-DRAWS = 30
-SIMULATED_COHORTS = 200
+DRAWS = sized(30, 1)
+SIMULATED_COHORTS = sized(200, 2)
 # The parcels' names and sides, the finding's side and place, and the share that must be found.
 LOSSES = {
     "both frontal lobes": (FRONTAL_LOBE, ("_L", "_R"), "both", "frontal", 0.9),
@@ -89,7 +89,7 @@ def simulated(recipe) -> Iterator[Measurement]:
     world, rng = Simulator(voxel_mm=6), np.random.default_rng(1)
     mask = world.anatomy > 0.35 * world.anatomy.max()
     space = VoxelSpace(grid=world.grid, mask=mask)
-    rows = np.array([world.scan(rng, {})[mask] for _ in range(1500)])
+    rows = np.array([world.scan(rng, {})[mask] for _ in range(sized(1500, 60))])
     facts = pd.DataFrame({"age": rng.normal(65, 8, len(rows))})
     for size in (15, 40):
         results = []

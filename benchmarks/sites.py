@@ -21,7 +21,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
 
-from benchmarks.measurement import Measurement, real_data
+from benchmarks.measurement import Measurement, real_data, sized
 from benchmarks.simulation import (
     FEATURES,
     GROUPS,
@@ -38,7 +38,8 @@ from bidsssm.estimators.harmonisation import fit_effects
 from bidsssm.estimators.resampling import crossed
 from bidsssm.validation.outcome_target import q_squared
 
-COHORTS, NEW = 200, 200
+COHORTS = sized(200, 2)
+NEW = 200
 WAYS = ("mean", "combat")
 
 

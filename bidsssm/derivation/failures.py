@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import compress
 
 import numpy as np
-import scipy
 
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.errors import Problems, listing
@@ -34,6 +33,7 @@ from bidsssm.derivation.scan_limits import of_another_kind
 from bidsssm.derivation.selection import bright_voxels, chosen_columns
 from bidsssm.derivation.settings import AnalysisSettings, Masked
 from bidsssm.estimators.gram import is_valid
+from bidsssm.estimators.group_tests import independence_p
 from bidsssm.estimators.types import Bools, Ints
 from bidsssm.model.checks import (
     compare_profile,
@@ -123,7 +123,7 @@ def _imbalance_p(failed: Bools, labels: Ints) -> float:
     for group in tested:
         members = labels == group
         table = [np.bincount(failed[rows], minlength=2) for rows in (~members, members)]
-        p_values.append(scipy.stats.fisher_exact(table).pvalue)
+        p_values.append(independence_p(np.array(table)))
     return len(tested) * min(p_values)
 
 

@@ -11,7 +11,7 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats
 _TOLERANCE = 1e-8
 # Set on simulated cohorts of 20 + 20, whose scores were tuned and so flatter a little.
 _SOFTENING = 0.2
-_CHANCE_RATIO = 15.0
+CHANCE_RATIO = 15.0
 _NEWTON_STEPS = 30
 _FIRTH_STEPS = 300
 _LONGEST_FIRTH_STEP = 2.0
@@ -107,13 +107,16 @@ def _firth(design: Floats, labels: Bools) -> Floats:
     return coefficients
 
 
-def fit_calibration(scores: Floats, labels: AnyArray) -> tuple[float, float]:
+def fit_calibration(
+    scores: Floats, labels: AnyArray, chance_ratio: float = CHANCE_RATIO
+) -> tuple[float, float]:
     """Slope and intercept of the log-odds of being a case, under equal priors.
 
     Platt scaling with each group given half the weight. Slightly softened targets keep the slope
     finite when the groups separate. Scores that point the wrong way get a slope of zero, so a
     higher score never means a lower probability. The slope then shrinks, the more so the
-    smaller the likelihood ratio is (after van Houwelingen and le Cessie 1990).
+    smaller the likelihood ratio is, and by half at `chance_ratio` (after van Houwelingen and
+    le Cessie 1990).
     """
     repeats = scores.size // len(labels)  # of the same people, so they add no certainty
     scores = scores.ravel()
@@ -132,7 +135,7 @@ def fit_calibration(scores: Floats, labels: AnyArray) -> tuple[float, float]:
     logits = design @ coefficients
     gain = np.log(2) - weight @ np.logaddexp(0, np.where(case, -logits, logits))
     likelihood_ratio = 8 * gain / (1 / n_cases + 1 / n_controls)
-    shrinkage = likelihood_ratio / (likelihood_ratio + _CHANCE_RATIO) if gain > 0 else 0
+    shrinkage = likelihood_ratio / (likelihood_ratio + chance_ratio) if gain > 0 else 0
     coefficients *= shrinkage
     slope = coefficients[0] / spread
     return float(slope), float(coefficients[1] - slope * centre)

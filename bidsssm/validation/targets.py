@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import logit, stdtrit
 
 from bidsssm.core.cohort import SCANNER, SITE, Cohort
-from bidsssm.estimators.regression import fit_calibration
+from bidsssm.estimators.regression import CHANCE_RATIO, fit_calibration
 from bidsssm.estimators.resampling import (
     bootstrap_counts,
     crossed,
@@ -265,6 +265,7 @@ class TwoGroups(Target):
     """
 
     has_probability: bool = False
+    chance_ratio: float = CHANCE_RATIO
     prevalence: float | None = None
 
     @property
@@ -310,7 +311,7 @@ class TwoGroups(Target):
         """`scores` are (m,), or (repeats, m)."""
         if not self.has_probability:
             return None
-        slope, intercept = fit_calibration(scores, self.values[train] == 1)
+        slope, intercept = fit_calibration(scores, self.values[train] == 1, self.chance_ratio)
         intercept += prior_shift(self.prevalence)
         return Probability(
             slope=slope, intercept=intercept, prevalence=self.prevalence, of_adjusted=self.adjusts

@@ -43,7 +43,7 @@ def plain_probabilities(scores, labels, new):
     balanced = 1 / np.bincount(labels)[labels]
     loss = log_loss(labels, fit.predict_proba(scores), sample_weight=balanced)
     ratio = 2 * len(labels) * (np.log(classes) - loss)
-    shrinkage = ratio / (ratio + 2 * scores.shape[1] * (classes - 1))
+    shrinkage = 1 / (1 + (4.5 * scores.shape[1] * (classes - 1) / ratio) ** 2)
     return softmax(shrinkage * fit.predict_log_proba(new), axis=1)
 
 

@@ -13,6 +13,7 @@ from bidsssm.estimators.statistics import UNDECIDED
 from bidsssm.estimators.types import Bools, Floats, Ints
 
 _RIDGE = 0.25
+_CHANCE_PER_DEGREE = 4.5  # set on simulated cohorts of three groups of 20
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ def fit_second_stage(
     `labels` (n,) are 0 to k - 1. Classes weigh the same, so priors are equal unless `prevalence`
     (k,) gives others. Repeats share their scan's weight: their average would be less noisy than
     a new scan's score. Weights on the standardised scores have a normal prior of SD 2, which
-    keeps separable classes finite. The log-odds then shrink by L / (L + 2 df), for the likelihood
-    ratio statistic L, since a weak fit is partly luck (after van Houwelingen and le Cessie 1990).
+    keeps separable classes finite. The log-odds then shrink by L² / (L² + (4.5 df)²), for the
+    likelihood ratio statistic L, since a weak fit is partly luck (after van Houwelingen and
+    le Cessie 1990).
     With `by_svm`, the paper's linear SVM tells the diseases from each other.
     """
     counts = np.bincount(labels)
@@ -62,7 +64,7 @@ def fit_second_stage(
     right = log_softmax(rows @ weights.T + offsets, axis=1)[np.arange(len(rows)), classes]
     likelihood_ratio = max(0, 2 * weight @ (right + np.log(len(counts))))
     degrees = rows.shape[1] * (len(counts) - 1)
-    shrinkage = likelihood_ratio / (likelihood_ratio + 2 * degrees)
+    shrinkage = likelihood_ratio**2 / (likelihood_ratio**2 + (_CHANCE_PER_DEGREE * degrees) ** 2)
     offsets = shrinkage * offsets + np.log(_priors(prevalence, len(counts)))
     return SecondStage(shrinkage * weights, offsets - offsets.mean())
 

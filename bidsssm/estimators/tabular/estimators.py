@@ -12,6 +12,7 @@ from bidsssm.estimators.regression import fit_calibration
 from bidsssm.estimators.tabular.models import LinearFit, RadialFit
 from bidsssm.estimators.tabular.ranking import Kernel, RankedSelection
 from bidsssm.estimators.tabular.sparse_logistic import (
+    SPARSE_CHANCE_RATIO,
     Penalty,
     PenaltyName,
     SparseLogistic,
@@ -139,7 +140,7 @@ class FoldedConcaveLogistic(_TableClassifier):
         slopes = fit.model.coefficients / scaling.scales
         self.model_ = fit.model
         self.selected_ = scaling.columns
-        self.calibration_ = fit_calibration(fit.inner_scores, labels)
+        self.calibration_ = fit_calibration(fit.inner_scores, labels, SPARSE_CHANCE_RATIO)
         self.strength_ = fit.strength
         self.separated_ = separable(scaling.apply(table), labels)
         self.coef_ = np.zeros((1, table.shape[1]))

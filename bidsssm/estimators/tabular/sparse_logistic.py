@@ -19,6 +19,8 @@ from bidsssm.estimators.types import AnyArray, Floats, FoldScores, Ints, NotConv
 PenaltyName: TypeAlias = Literal["mcp", "scad", "lasso"]
 
 TOLERANCE = 1e-7
+# For its probabilities. The best of 50 lambdas flatters the inner scores more than other tuning.
+SPARSE_CHANCE_RATIO = 24.0
 _TIED_DEVIANCE = 1e-4
 
 

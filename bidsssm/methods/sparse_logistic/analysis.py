@@ -27,7 +27,12 @@ from bidsssm.estimators.tabular.selection_checks import (
     forward_order,
     half_samples,
 )
-from bidsssm.estimators.tabular.sparse_logistic import Penalty, SparseLogistic, separable
+from bidsssm.estimators.tabular.sparse_logistic import (
+    SPARSE_CHANCE_RATIO,
+    Penalty,
+    SparseLogistic,
+    separable,
+)
 from bidsssm.estimators.types import AnyArray, Ints
 from bidsssm.methods.sparse_logistic.random_splits import (
     THRESHOLDS,
@@ -87,6 +92,7 @@ class SparseLogisticPlan:
         self.data, self.selection = usable_columns(cohort, everything)
         self.names = labels_of(self.data)
         target = two_groups(cohort, has_probability=True, prevalence=settings.prevalence)
+        target = replace(target, chance_ratio=SPARSE_CHANCE_RATIO)
         self.target = target
         penalty = Penalty(settings.penalty, settings.concavity, settings.ridge)
         task = measure_task(
