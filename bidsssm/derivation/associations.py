@@ -214,9 +214,16 @@ def _changes(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _agreement(pairs: pd.DataFrame) -> Iterator[dict[str, object]]:
-    """For each two sessions everyone, and then each group if there are several."""
+    """For each two sessions everyone, and then each group if there are several.
+
+    Those whose label changed, as in a conversion, are a group of their own.
+    """
     for (first, later), part in pairs.groupby(["session_id_first", "session_id_later"]):
-        groups = list(part.groupby("group_first"))
+        has_changed = part["group_later"].notna() & (part["group_later"] != part["group_first"])
+        course = (
+            part["group_first"].astype("string") + " to " + part["group_later"].astype("string")
+        )
+        groups = list(part.groupby(part["group_first"].astype("string").mask(has_changed, course)))
         if len(groups) <= 1:
             groups = []
         for group, members in [(EVERYONE, part), *groups]:

@@ -59,9 +59,9 @@ class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
     can_be_independent: ClassVar[bool] = True
 
     log: bool | None = None
-    """Take logarithms. Default: for images and regions."""
+    """Take logarithms. Default: for images, and not for tables."""
     centring: Keyword[Literal["none", "global"]] | None = None
-    """The mean to subtract from each scan. Default: `"global"` for images and regions."""
+    """The mean to subtract from each scan. Default: `"global"` for images, and none for tables."""
     bootstraps: Bootstraps = 200
     """The resamples that show which weights are stable. At least 20, or 0 for none."""
     permutations: Permutations = 499

@@ -88,6 +88,22 @@ def splits(fold: Ints) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
 
 
+def without_small_mixtures(labels: AnyArray, participants: AnyArray) -> AnyArray:
+    """Labels by which the few who are in several groups are drawn with the largest group.
+
+    In a stratum of their own they would be in every resample, and their errors would not vary.
+    """
+    person, _ = strata(labels, participants)
+    _, first = np.unique(person, return_index=True)
+    is_mixed = np.isin(person, person[labels != labels[first][person]])
+    groups, sizes = np.unique(labels[~is_mixed], return_counts=True)
+    is_every_group_safe = len(groups) == len(np.unique(labels))
+    if not is_every_group_safe or len(np.unique(person[is_mixed])) >= sizes.max():
+        return labels
+    largest = np.isin(labels, groups[sizes == sizes.max()]) & ~is_mixed
+    return np.where(is_mixed, labels[largest][person[largest].argmin()], labels)
+
+
 def bootstrap_counts(labels: AnyArray, participants: AnyArray, count: int, seed: int) -> Ints:
     """How often each scan is drawn, (count, n), drawing participants within their groups."""
     person, stratum = strata(labels, participants)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import logit, stdtrit
 
 from bidsssm.estimators.regression import fit_logistic
-from bidsssm.estimators.resampling import bootstrap_counts
+from bidsssm.estimators.resampling import bootstrap_counts, without_small_mixtures
 from bidsssm.estimators.statistics import (
     Estimate,
     auc,
@@ -94,7 +94,8 @@ class Outcomes:
     def draws(self, seed: int) -> Floats:
         """(resamples, n) how often each scan is drawn, in whole families."""
         count = int(np.clip(1e6 // len(self.truth), 200, _MOST_RESAMPLES))
-        return bootstrap_counts(self.truth, self.families, count, seed).astype(float)
+        labels = without_small_mixtures(self.truth, self.families)
+        return bootstrap_counts(labels, self.families, count, seed).astype(float)
 
 
 @dataclass(frozen=True)

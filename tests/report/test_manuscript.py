@@ -16,6 +16,7 @@ from bidsssm.estimators.group_tests import independence_p, one_way_anova
 from bidsssm.report.manuscript import numbered_tables
 from bidsssm.report.measure_maps import measures_on_a_brain
 from bidsssm.report.themes import REGIONS
+from bidsssm.validation.performance import Outcomes, discrimination
 from tests.helpers import derive, read_tsv, stats
 
 PD = {"group_column": "group", "case": "PD", "control": "HC", "permutations": 0, "bootstraps": 0}
@@ -231,5 +232,25 @@ def test_table_1_keeps_apart_the_analyses_of_different_people():
         ["A, C", "derivation", "PD", "22"],
         ["A, C", "derivation", "MSA", "5"],
     ]
+    items["B"] = item(("derivation", "ses-1", "9"))
+    assert numbered_tables._people(items).header[0] == "analysis"
     del items["B"]
     assert numbered_tables._people(items).header == ["cohort", "group", "n"]
+
+
+def test_people_who_convert_are_resampled_and_have_their_own_change():
+    labels, people = np.r_[np.zeros(9, int), np.ones(5, int)], np.r_[:9, 0, 9:13]
+    called = (labels == 1) | (people == 0)  # the one who converts is the only false positive
+    outcomes = Outcomes(1.0 * called[np.newaxis], called[np.newaxis], labels, people)
+    figures = discrimination(outcomes, 0)
+    assert figures.specificity == pytest.approx(8 / 9) and figures.specificity_interval[1] == 1
+
+    values, facts = two_visits(36, 14)
+    is_case = np.r_[np.arange(36) >= 20, np.arange(14) < 6]
+    facts["group"] = np.where(is_case, "PD", "HC")
+    derived = bidsssm.derive(values, facts, session_order=["before", "after"], **PD)
+    z = derived.scores.pivot(index="participant_id", columns="session_id", values="z").dropna()
+    changes = (z["ses-after"] - z["ses-before"])[[f"sub-p{n}" for n in range(14)]]
+    retest = derived.tables["retest"].set_index("group")["mean_change"]
+    assert retest["HC to PD"] == pytest.approx(changes[:6].mean())
+    assert retest["HC"] == pytest.approx(changes[6:].mean())

@@ -278,7 +278,9 @@ def _in_words(model: FittedModel, classes: pd.DataFrame) -> list[str]:
     ]
     new = model.performance.prospective
     if isinstance(new, Discrimination):
-        summary.append(f"In {new.cases + new.controls} other people there is a {figure_text(new)}.")
+        summary.append(
+            f"In {new.cases + new.controls} scans of other people there is a {figure_text(new)}."
+        )
     return summary
 
 

@@ -39,6 +39,7 @@ class DifferentialSettings(Masked, NestedCvSettings, AnalysisSettings):
     prevalence: dict[str, Annotated[float, Field(gt=0)]] | None = None
     """A share for every class, as in `{ HC = 1, PD = 6, MSA = 2 }`. Default: equal priors."""
     folds: int = Field(10, ge=FEWEST_FOLDS)
+    """The folds of the cross-validation, of which there must be four or more."""
 
     @classmethod
     def conventions(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bidsssm.derivation.settings import EVERYONE
 from bidsssm.report.pages import Chapter
 from bidsssm.report.themes import TABLE_OF_PEOPLE
 
@@ -68,7 +67,7 @@ def _people(items: dict[str, dict[str, Any]]) -> Table:
     """
     blocks: dict[tuple[str, ...], Rows] = {}
     for analysis, item in items.items():
-        rows = _rows_of_people(analysis, item)
+        rows = _rows_of_people(item)
         sharing = next((names for names, block in blocks.items() if _agree(block, rows)), ())
         block = blocks.pop(sharing, {})
         for key, row in rows.items():
@@ -86,19 +85,17 @@ def _people(items: dict[str, dict[str, Any]]) -> Table:
     return _table(first, first["caption"], records)
 
 
-def _rows_of_people(analysis: str, item: dict[str, Any]) -> Rows:
+def _rows_of_people(item: dict[str, Any]) -> Rows:
     rows = {}
     for record in _records(item):
-        if analysis and record["group"] == EVERYONE:  # they need not be another's everyone
-            record["group"] = f"{EVERYONE}, in {analysis}"
         known = {name: cell for name, cell in record.items() if cell != _NO_VALUE}
         rows[record["cohort"], record["group"]] = known
     return rows
 
 
 def _agree(first: Rows, second: Rows) -> bool:
-    return all(
-        first[key].get(name, cell) == cell
-        for key in first.keys() & second.keys()
-        for name, cell in second[key].items()
+    shared = first.keys() & second.keys()
+    first_cohort, _ = next(iter(second))
+    return any(cohort == first_cohort for cohort, _ in shared) and all(
+        first[key].get(name, cell) == cell for key in shared for name, cell in second[key].items()
     )

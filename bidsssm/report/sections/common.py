@@ -192,7 +192,7 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
         warnings.append(f"A group has only {sizes.min()} scans, so every figure here is uncertain.")
     who = joined(map(partial(_group_size, cohort), sizes, cohort.groups))
     others = int((~cohort.deriving).sum())
-    further = f"; {counted(others, 'further scan')} had no part in it" if others else ""
+    further = f"; {counted(others, 'further scan')} had no part in the fit" if others else ""
     people = len(set(cohort.participants[cohort.deriving]))
     visits = f" of {people:,} people" if people < cohort.deriving.sum() else ""
     methods = [

@@ -29,6 +29,8 @@ from bidsssm.report.themes import CLINICAL, TABLE_OF_DETAILS
 from bidsssm.report.wording import joined, p_text, with_interval
 from bidsssm.validation.permutation import SIGNIFICANCE
 
+_MOST_TOLD = 6  # changes between sessions, in the summary
+
 
 def associations_part(
     result: AnalysisResult[Any], settings: AnalysisSettings, *, plots_global_mean: bool
@@ -196,7 +198,8 @@ def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
     if pairs.empty:
         return ReportPart()
     summary = []
-    for row in retest.to_dict("records"):
+    told = retest if len(retest) <= _MOST_TOLD else retest[retest["group"] == EVERYONE]
+    for row in told.to_dict("records"):
         who = "people" if row["group"] == EVERYONE else f"people of group {row['group']}"
         test = "" if np.isnan(row["p"]) else f" ({p_text(row['p'])})"
         icc = with_interval(row["icc"], (row["icc_lower"], row["icc_upper"]))
@@ -223,4 +226,4 @@ def sessions_part(result: AnalysisResult[Any]) -> ReportPart:
     )
     blocks.insert(0, ResultTable("retest", "Change and agreement", description, retest))
     methods = ["Agreement between sessions is the two-way, single-measure ICC(A,1)."]
-    return ReportPart(summary[:3], [], [Section("Repeated sessions", blocks)], methods)
+    return ReportPart(summary[:_MOST_TOLD], [], [Section("Repeated sessions", blocks)], methods)

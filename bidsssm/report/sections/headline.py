@@ -51,7 +51,8 @@ def figure_text(figures: Figures, *, is_adjusted: bool = False) -> str:
             return f"{kind} of {with_interval(figures.auc, figures.auc_interval)}"
     change = figures if isinstance(figures, Change) else cast(Change, figures.within_person)
     lower, upper = change.right_way_interval
-    return f"rise in {change.right_way:.0%} ({lower:.0%} to {upper:.0%}) of {change.people} people"
+    people = "1 person" if change.people == 1 else f"{change.people} people"
+    return f"rise in {change.right_way:.0%} ({lower:.0%} to {upper:.0%}) of {people}"
 
 
 def statistics_line(model: FittedModel) -> str:

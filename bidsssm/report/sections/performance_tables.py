@@ -90,6 +90,11 @@ def performance_table(
         )
         numbers.append(row | result.model_dump(include={"accuracy"}) | at_limit)
         words.append(worded | at_limit)
+    if any(isinstance(result, Discrimination) and result.per_class for result in rows.values()):
+        description += (
+            " The AUC, sensitivity and specificity are means over the classes, controls included, "
+            "each against the rest. An indeterminate scan counts as missed."
+        )
     return ResultTable(
         key,
         title,
