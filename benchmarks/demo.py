@@ -38,7 +38,7 @@ def measure() -> list[Measurement]:
         before, after = _new_controls(demo, scratch)
         which = performance(demo / "results", "Which")["HeldOut"]
     return [
-        Measurement("Run time", f"{first.seconds:.0f} s", "three minutes", first.seconds <= 180),
+        Measurement("Run time", f"{first.seconds:.0f} s", "two minutes", first.seconds <= 120),
         Measurement("Recovery of the planted pattern", f"r = {r:.2f}", "0.9", bool(r >= 0.9)),
         Measurement(
             "Mean z of new controls at the second site, before and after calibration",

@@ -1,7 +1,7 @@
 """The time of the main jobs, against version 0.2.
 
 Both versions run each job through the commands, in turn, on both cores, with their solvers
-compiled. Each scores with its own default model. A time is the median of three by the wall clock.
+compiled. Each scores with its own default model. A time is the mean of two runs by the wall clock.
 The table is of 30 patients and 30 controls of `fdg-ad`, in the regions of `aal95`. This version
 does more in each job: it scores robustly, reads each scan, and writes a PDF or a manuscript.
 """
@@ -28,7 +28,7 @@ from bidsssm.images.atlases import aal95, regional_means
 
 PAGE = ROOT / "benchmarks" / "last_release.md"
 COMMIT = "340c333"
-RUNS = sized(3, 1)
+RUNS = sized(2, 1)
 _COMMAND = (
     "import sys; sys.path.insert(0, sys.argv.pop(1))\n"
     "from bidsssm.cli.{} import main; sys.exit(main())"
