@@ -2,8 +2,9 @@
 
 Both versions run each job through the commands, in turn, on both cores, with their solvers
 compiled. Each scores with its own default model. A time is the mean of two runs by the wall clock.
-The table is of 30 patients and 30 controls of `fdg-ad`, in the regions of `aal95`. This version
-does more in each job: it scores robustly, reads each scan, and writes a PDF or a manuscript.
+The table is of 30 patients and 30 controls of `fdg-ad`, in the regions of `aal95`, each over its
+mean. This version does more in each job: it scores robustly, reads each scan, and writes a PDF or a
+manuscript.
 """
 
 import io
@@ -61,6 +62,7 @@ def write_inputs(scratch: Path) -> None:
         )
         for scan in scans
     ]
+    means /= np.mean(means, axis=1, keepdims=True)
     dataset = scratch / "table"
     dataset.mkdir()
     (dataset / "dataset_description.json").write_text(

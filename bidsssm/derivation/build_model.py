@@ -88,7 +88,8 @@ def build_model(
 
     outcomes = _outcomes(fit, stages, scores) if stages.has_score else {}
     assessments = _assessments(fit, stages, outcomes, context.seed)
-    if fit.inheritance and HELD_OUT in assessments and not fit.target.adjusts:
+    has_plain_z = isinstance(fit.target, TwoGroups) and not fit.target.adjusts
+    if fit.inheritance and has_plain_z and HELD_OUT in assessments:
         assessments[HELD_OUT] = _at_local_limit(assessments[HELD_OUT], cohort, scores)
     of_cohorts = {}
     if PROSPECTIVE in outcomes and len(cohort.test_cohorts) > 1:

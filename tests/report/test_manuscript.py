@@ -254,3 +254,12 @@ def test_people_who_convert_are_resampled_and_have_their_own_change():
     retest = derived.tables["retest"].set_index("group")["mean_change"]
     assert retest["HC to PD"] == pytest.approx(changes[:6].mean())
     assert retest["HC"] == pytest.approx(changes[6:].mean())
+
+
+def test_an_adjusted_model_says_so_and_shows_no_rates_at_a_cut_off(cohort, tmp_path):
+    derive(cohort, tmp_path / "out", "--no-realign", plain={}, aged={"covariates": "age"})
+    _, tables, _ = texts_of(tmp_path / "out")
+    header, *rows = next(table for table in tables if "adjusted for" in table[0])
+    held_out = {row[0]: dict(zip(header, row, strict=True)) for row in rows if "held-out" in row}
+    assert [held_out[name]["adjusted for"] for name in ("plain", "aged")] == ["–", "age"]
+    assert held_out["aged"]["sensitivity"] == "–" != held_out["aged"]["sensitivity at limit"]

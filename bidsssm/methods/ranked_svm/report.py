@@ -32,11 +32,13 @@ from bidsssm.report.sections.performance_tables import (
     validated_findings,
 )
 from bidsssm.report.themes import FEATURES, REGIONS, TABLE_OF_A_METHOD, TABLE_OF_DETAILS
-from bidsssm.report.wording import joined, prior_text, with_interval
+from bidsssm.report.wording import counted, joined, prior_text, with_interval
 
 _OPTIMISTIC = "ranked on all scans (optimistic)"
 _FDR = 0.05
 _MOST_DRAWN = 20
+
+_UNADJUSTED = "These are the SVM's own calls, with no adjustment for any covariate or site."
 
 
 def describe(result: AnalysisResult[RankedSvmDetails], settings: RankedSvmSettings) -> ReportPart:
@@ -93,8 +95,8 @@ def _published(result: AnalysisResult[RankedSvmDetails]) -> ReportPart:
         for name in PROTOCOL_MEASURES[:-1]
     ]
     how = (
-        f"the mean and range over {len(repeats)} repeats, with the features ranked and counted on "
-        "all scans, which is optimistic"
+        f"the mean and range over {counted(len(repeats), 'repeat')}, with the features ranked "
+        "and counted on all scans, which is optimistic"
     )
     return published_part(result, merits, how)
 
@@ -138,7 +140,7 @@ def _protocol_table(protocols: dict[str, pd.DataFrame], settings: RankedSvmSetti
     description = (
         "Means and ranges over the repeats; a range is not a confidence interval. Ranking "
         "and counting the features on all scans makes even noise look good. Precision assumes "
-        f"{_prior(settings)}."
+        f"{_prior(settings)}. {_UNADJUSTED}"
     )
     return ResultTable(
         "protocols",
@@ -227,6 +229,7 @@ def _feature_sets(sets: pd.DataFrame, settings: RankedSvmSettings) -> list[Resul
         "has the SDs. The last column ranks the features on all scans. A dash marks features with "
         "no usable column. Choosing the best row would make its figures optimistic."
     )
+    description += f" {_UNADJUSTED}"
     if settings.protocol == "published" and not settings.prevalence:
         description += " Precision is that in this sample, as in the paper."
     table = ResultTable(
@@ -242,8 +245,8 @@ def _feature_sets(sets: pd.DataFrame, settings: RankedSvmSettings) -> list[Resul
         return [table]
     published = frame.filter(regex="^(features|divided_by|optimistic_.*)$")
     description = (
-        f"Means and ranges over {settings.repeats} repeats, with the features ranked and counted "
-        f"on all scans, which is optimistic. Precision assumes {_prior(settings)}."
+        f"Means and ranges over {counted(settings.repeats, 'repeat')}, with the features ranked "
+        f"and counted on all scans, which is optimistic. Precision assumes {_prior(settings)}."
     )
     as_published = ResultTable(
         "publishedsets",

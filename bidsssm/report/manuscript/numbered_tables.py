@@ -96,6 +96,13 @@ def _rows_of_people(item: dict[str, Any]) -> Rows:
 def _agree(first: Rows, second: Rows) -> bool:
     shared = first.keys() & second.keys()
     first_cohort, _ = next(iter(second))
-    return any(cohort == first_cohort for cohort, _ in shared) and all(
-        first[key].get(name, cell) == cell for key in shared for name, cell in second[key].items()
+    fewer, more = sorted(({cohort for cohort, _ in rows} for rows in (first, second)), key=len)
+    return (
+        fewer <= more
+        and any(cohort == first_cohort for cohort, _ in shared)
+        and all(
+            first[key].get(name, cell) == cell
+            for key in shared
+            for name, cell in second[key].items()
+        )
     )

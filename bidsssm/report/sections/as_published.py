@@ -79,8 +79,6 @@ def in_sample_part(result: AnalysisResult[Any]) -> ReportPart:
     if not merits:
         return ReportPart()
     how = "a test of the scans that the pattern was fitted to, which is optimistic"
-    if cohort.covariates or cohort.sites.names:
-        how += " and is not adjusted for covariates or sites"
     return published_part(result, merits, how)
 
 
@@ -96,6 +94,8 @@ def merits_over_repeats(scores: Floats, case: Bools, of: str = "") -> list[Merit
 
 def published_part(result: AnalysisResult[Any], merits: Sequence[Merit], how: str) -> ReportPart:
     """The first of the `merits` is the paper's main figure. `how` completes "That is ..."."""
+    if result.cohort.covariates or result.cohort.sites.names:
+        how += ". It is not adjusted for covariates or sites"
     rows = [(AS_PUBLISHED, merit) for merit in merits]
     held_out = result.model.performance.held_out
     beside = ""

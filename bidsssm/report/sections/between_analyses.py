@@ -113,7 +113,9 @@ def _on_identical_folds(contest: Contest, key: str) -> list[Block]:
     assessments = contest.assessments | staged
     results = {name: assessment.summary for name, assessment in assessments.items()}
     description = (
-        "Held-out results on one shared split of the same scans. SDs are over its repeats."
+        "Held-out results on one shared split of the same scans. SDs are over its repeats. An "
+        "analysis with covariates or sites is judged by its adjusted score, and called at the "
+        "upper limit of normal."
     )
     if staged:
         description += " A two-stage diagnosis has folds of its own, which hold its other classes."

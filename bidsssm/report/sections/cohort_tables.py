@@ -13,7 +13,11 @@ from bidsssm.estimators.statistics import group_p, t_test_name
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.parts import Block, Flow, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.headline import figure_text
-from bidsssm.report.sections.performance_tables import limit_name, performance_table
+from bidsssm.report.sections.performance_tables import (
+    limit_name,
+    marked_if_adjusted,
+    performance_table,
+)
 from bidsssm.report.themes import PARTICIPANTS, TABLE_OF_COHORTS, TABLE_OF_PEOPLE
 from bidsssm.report.wording import counted, joined, p_cell, so_many
 
@@ -119,7 +123,7 @@ def cohorts_part(result: AnalysisResult[Any]) -> ReportPart:
         description = "By the saved model, in each cohort that has what the figures need."
         title = "Each test cohort"
         table = performance_table("cohorts", title, description, rows, "cohort", TABLE_OF_COHORTS)
-        blocks.append(table)
+        blocks.append(marked_if_adjusted(table, result))
         is_adjusted = bool(result.model.covariates)
         each = (
             f"{name} has the {figure_text(figures, is_adjusted=is_adjusted)}"

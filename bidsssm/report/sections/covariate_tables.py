@@ -87,8 +87,8 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
     summary = []
     if lacking := scan_names(scores[scores["z"].notna() & scores["z_adjusted"].isna()]):
         warnings.append(
-            "These scans lack a covariate, or have a value unlike any control's, so they have "
-            f"no adjusted z: {listing(lacking)}."
+            "These scans lack a covariate, or have a value or a site unlike any control's, so "
+            f"they have no adjusted z: {listing(lacking)}."
         )
     if rows := result.associations.covariates:
         description = (

@@ -46,6 +46,7 @@ from bidsssm.report.wording import (
     with_interval,
 )
 from bidsssm.validation.performance import APPARENT
+from bidsssm.validation.targets import TwoGroups
 
 SETS = (
     "Held-out: {how}. Prospective: the validation cohort, scored by the saved model. Apparent: "
@@ -114,6 +115,20 @@ def main_performance_table(description: str, rows: Mapping[str, Figures]) -> Res
             "of normal."
         )
     return replace(table, manuscript=TABLE_OF_PERFORMANCE, shared_description=shared)
+
+
+def marked_if_adjusted(table: ResultTable, result: AnalysisResult[Any]) -> ResultTable:
+    """Such a model has no cut-off but the limit, so it shows nothing in the cut-off's columns."""
+    target = result.fit.target
+    if not (isinstance(target, TwoGroups) and target.adjusts) or table.display is None:
+        return table
+    rates = [name for name in ("sensitivity", "specificity") if f"{name}_at_limit" in table.display]
+    at_limit = {f"{name}_at_limit": table.display[name] for name in rates}
+    adjusted_for = [*result.cohort.covariates, *(["site"] if result.cohort.sites.names else [])]
+    display = table.display.drop(columns=rates).assign(
+        **at_limit, adjusted_for=joined(adjusted_for)
+    )
+    return replace(table, display=display)
 
 
 def roc_panel(key: str, curves: Mapping[str, tuple[Floats, Floats, float]]) -> RocPanel:
@@ -190,7 +205,7 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
                 "upper limit of normal."
             )
         rows = {name: assessment.summary for name, assessment in assessments.items()}
-        blocks.append(main_performance_table(description, rows))
+        blocks.append(marked_if_adjusted(main_performance_table(description, rows), result))
         curves = {name: assessment.curves[""] for name, assessment in assessments.items()}
         curves |= {name: assessment.curves[""] for name, assessment in result.by_cohort.items()}
         panels.append(roc_panel("roc", curves))
@@ -213,10 +228,10 @@ def findings_part(result: AnalysisResult[Any], how: str, cutoff_name: str) -> Re
 
 
 def _at_the_limit(figures: Discrimination) -> str:
-    return (
-        f"sensitivity is {figures.sensitivity_at_limit:.0%} and specificity "
-        f"{figures.specificity_at_limit:.0%}"
-    )
+    # Rounded as the tables are.
+    hits = round(float(figures.sensitivity_at_limit or 0), 2)
+    passes = round(float(figures.specificity_at_limit or 0), 2)
+    return f"sensitivity is {hits:.0%} and specificity {passes:.0%}"
 
 
 def _as_counted(model: FittedModel, figures: Discrimination) -> Discrimination:
