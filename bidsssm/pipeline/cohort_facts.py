@@ -78,7 +78,7 @@ def _unlike_the_derivation(settings: AnalysisSettings, keys: list[Key], facts: F
         is_chosen = has_label(cells, labels, column, sorted(set(cells.dropna())))
         is_a_group = column == settings.group_column
         columns.append(np.where(np.logical_or(is_chosen, is_a_group), "", _cohort_labels(cells)))
-    names = [", ".join(filter(None, values)) for values in zip(*columns, strict=True)]
+    names = ["/".join(filter(None, values)) for values in zip(*columns, strict=True)]
     return pd.Series([name or DERIVATION for name in names])
 
 

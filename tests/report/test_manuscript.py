@@ -227,10 +227,10 @@ def test_table_1_keeps_apart_the_analyses_of_different_people():
         "C": item(controls, ("derivation", "MSA", "5")),
     }
     assert numbered_tables._people(items).rows == [
-        ["B", "derivation", "HC", "9"],
         ["A, C", *controls],
         ["A, C", "derivation", "PD", "22"],
         ["A, C", "derivation", "MSA", "5"],
+        ["B", "derivation", "HC", "9"],
     ]
     items["B"] = item(("derivation", "ses-1", "9"))
     assert numbered_tables._people(items).header[0] == "analysis"

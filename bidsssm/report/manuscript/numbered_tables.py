@@ -8,6 +8,7 @@ from bidsssm.report.pages import Chapter
 from bidsssm.report.themes import TABLE_OF_PEOPLE
 
 MOST_TABLES = 8
+_MOST_NAMED = 3
 _NO_VALUE = "–"
 Rows = dict[tuple[str, str], dict[str, str]]  # of Table 1, by cohort and group
 
@@ -74,8 +75,12 @@ def _people(items: dict[str, dict[str, Any]]) -> Table:
             block[key] = block.get(key, {}) | row
         blocks[*sharing, analysis] = block
     records = []
-    for names, block in blocks.items():
-        whose = {"analysis": ", ".join(names)} if len(blocks) > 1 else {}
+    most_shared = sorted(blocks, key=len, reverse=True)
+    for names in most_shared:
+        block = blocks[names]
+        is_long = names == most_shared[0] and len(names) > _MOST_NAMED
+        label = "all but those below" if is_long else ", ".join(names)
+        whose = {"analysis": label} if len(blocks) > 1 else {}
         cohorts = list(dict.fromkeys(cohort for cohort, _ in block))
         in_order = sorted(
             block.values(), key=lambda row: (cohorts.index(row["cohort"]), not row["n"])

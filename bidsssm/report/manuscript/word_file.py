@@ -119,9 +119,9 @@ def _add_table(document: Document, number: int, table: Table) -> None:
 
 
 def _letters_needed(heading: str, *cells: str) -> float:
-    """A heading may be broken between its words, and a long cell too."""
+    """A heading may be broken between its words, and a long cell too, but a number may not."""
     longest_word = max(map(len, " ".join([heading, *cells]).split()), default=1)
-    return 3 + max(1.2 * longest_word, 0.9 * min(28, max(map(len, cells))))
+    return 5 + max(0.9 * longest_word, 0.8 * min(20, max(map(len, cells))))
 
 
 def _reproducible(document: Document) -> bytes:
