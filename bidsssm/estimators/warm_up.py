@@ -4,6 +4,7 @@ import numpy as np
 
 from bidsssm.estimators.discriminant.estimators import PCALogisticPattern, SVMPattern
 from bidsssm.estimators.networks.estimators import GraphicalLasso
+from bidsssm.estimators.networks.graph_measures import eigenvector_centrality
 from bidsssm.estimators.solvers.interpolation import warm_up_interpolation
 from bidsssm.estimators.tabular.estimators import FoldedConcaveLogistic, RankedSVM
 
@@ -20,6 +21,7 @@ def warm_up() -> None:
         FoldedConcaveLogistic(n_strengths=5, n_inner_folds=2),
     ):
         estimator.fit(values, labels)
+    eigenvector_centrality(~np.eye(2, dtype=bool))
     warm_up_interpolation()
 
 

@@ -126,29 +126,26 @@ def fixed_component_network(
 
 
 def _path(covariance: Floats, patterns: Floats, spacing: float, bands: Bands) -> list[PathFit]:
-    fits = []
-    nodes = len(covariance)
     lowest = min(lower for lower, _ in bands)
-    for graph in sparsity_path(PathSolver(covariance), lowest, spacing):
-        adjacency = graph.adjacency & graph.converged
-        centrality, connected = eigenvector_centrality(adjacency)
-        edges = np.flatnonzero(adjacency).astype(np.int32)
-        whole = sparsity_of(len(edges) // 2, nodes) if graph.converged else np.nan
-        within = connected_sparsity(adjacency, connected)
-        absolute, signed = centrality_correlations(centrality, connected, patterns)
-        fits.append(
-            PathFit(
-                penalty=graph.penalty,
-                converged=graph.converged,
-                whole_sparsity=whole,
-                connected_sparsity=within,
-                absolute_correlation=absolute,
-                signed_correlation=signed,
-                centrality=centrality,
-                edges=edges,
-            )
+    graphs = list(sparsity_path(PathSolver(covariance), lowest, spacing))
+    adjacencies = [graph.adjacency & graph.converged for graph in graphs]
+    centrality, connected = map(
+        np.array, zip(*map(eigenvector_centrality, adjacencies), strict=True)
+    )
+    absolute, signed = centrality_correlations(centrality, connected, patterns)
+    return [
+        PathFit(
+            penalty=graph.penalty,
+            converged=graph.converged,
+            whole_sparsity=sparsity_of(graph.edges, len(covariance)) if graph.converged else np.nan,
+            connected_sparsity=connected_sparsity(adjacency, connected[at]),
+            absolute_correlation=absolute[at],
+            signed_correlation=signed[at],
+            centrality=centrality[at],
+            edges=np.flatnonzero(adjacency).astype(np.int32),
         )
-    return fits
+        for at, (graph, adjacency) in enumerate(zip(graphs, adjacencies, strict=True))
+    ]
 
 
 def tally(paths: Sequence[list[PathFit]], bands: Bands = BANDS) -> NetworkBootstrap:

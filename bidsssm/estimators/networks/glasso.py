@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from bidsssm.estimators.solvers.glasso_kernel import ascend, precision_of
+from bidsssm.estimators.solvers.glasso_kernel import ascend, precision_of, warm_start, write_block
 from bidsssm.estimators.types import Bools, Floats
 
 TOLERANCE = 1e-6
@@ -27,13 +28,13 @@ class SparseGraph:
     converged: bool
     sweeps: int
 
-    @property
+    @cached_property
     def adjacency(self) -> Bools:
         adjacency = self.precision != 0
         np.fill_diagonal(adjacency, False)
         return adjacency
 
-    @property
+    @cached_property
     def edges(self) -> int:
         return int(np.count_nonzero(self.adjacency)) // 2
 
@@ -62,6 +63,7 @@ class GraphSolver:
         """Solve at one penalty. `start`, an earlier fit at a larger one, saves time."""
         if not 0 < penalty < np.inf:
             raise ValueError(f"penalty must be positive and finite, got {penalty}")
+        penalty = float(penalty)
         if start is None or not start.converged or start.penalty < penalty:
             start = self._edgeless(max(penalty, self.largest_penalty))
         if penalty >= self.largest_penalty:
@@ -69,17 +71,14 @@ class GraphSolver:
 
         # A node with no |S_ij| above the penalty is isolated, and is solved in closed form.
         linked = np.flatnonzero(self._strongest > penalty)
-        block = np.add.outer(linked * len(self.covariance), linked)
-        sample = self.covariance.take(block)
-        # Shrinking W - S with the penalty keeps W feasible and positive definite.
-        dual = sample / penalty + (start.covariance.take(block) - sample) / start.penalty
-        slopes = -start.precision.take(block) / start.precision.diagonal()[linked, np.newaxis]
-        np.fill_diagonal(slopes, 0)
-        precision, residual, sweeps = self._converge(sample / penalty, dual, slopes)
+        sample, dual, slopes = warm_start(
+            self.covariance, linked, penalty, start.covariance, start.precision, start.penalty
+        )
+        precision, residual, sweeps = self._converge(sample, dual, slopes)
 
         whole = self._edgeless(penalty)
-        whole.precision.put(block, precision / penalty)
-        whole.covariance.put(block, dual * penalty)
+        write_block(whole.precision, linked, precision, 1 / penalty)
+        write_block(whole.covariance, linked, dual, penalty)
         converged = residual <= self.tolerance
         return SparseGraph(penalty, whole.precision, whole.covariance, residual, converged, sweeps)
 

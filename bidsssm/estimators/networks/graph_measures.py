@@ -8,9 +8,9 @@ from enum import IntEnum
 
 import networkx as nx
 import numpy as np
-from scipy.linalg import lapack
 
 from bidsssm.estimators.networks.penalty import sparsity_of
+from bidsssm.estimators.solvers.perron import largest_component, perron_vector
 from bidsssm.estimators.types import Bools, Floats, Ints
 
 _RANDOM_GRAPHS = 50
@@ -130,51 +130,37 @@ def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
 
     Of components of equal size, the one with more edges counts. A graph with no edge has none.
     """
-    centrality = np.zeros(len(adjacency))
-    if not adjacency.any():
-        return centrality, centrality > 0
-    component = _components(adjacency)
-    sizes = np.bincount(component)
-    links = np.bincount(component, adjacency.sum(axis=1))
-    connected = component == np.lexsort((-links, -sizes))[0]
-    block = adjacency[connected][:, connected].astype(np.float64)
-    last = len(block)
-    _, vectors, *_ = lapack.dsyevr(block, range="I", il=last, iu=last)
-    centrality[connected] = np.abs(vectors[:, 0])
-    return centrality, connected
-
-
-def _components(adjacency: Bools) -> Ints:
-    """A number for each node's component. SciPy takes ten times as long on a small graph."""
-    component = np.arange(len(adjacency))
-    nodes, neighbours = np.nonzero(adjacency)
-    while (component[nodes] != component[neighbours]).any():
-        np.minimum.at(component, nodes, component[neighbours])
-        component = component[component]
-    return component
+    size = len(adjacency)
+    links = np.flatnonzero(adjacency)
+    if not len(links):
+        return np.zeros(size), np.zeros(size, dtype=bool)
+    starts = links.searchsorted(np.arange(0, size**2 + 1, size))
+    neighbours = links % size
+    connected = largest_component(starts, neighbours)
+    degree = (starts[1:] - starts[:-1]) * connected
+    return np.abs(perron_vector(starts, neighbours, np.sqrt(degree / degree.sum()))), connected
 
 
 def connected_sparsity(adjacency: Bools, connected: Bools) -> float:
     """The share of absent edges among the `connected` nodes (p,)."""
-    return sparsity_of(int(adjacency[connected].sum()) // 2, int(connected.sum()))
+    edges = int(np.count_nonzero(adjacency[connected])) // 2
+    return sparsity_of(edges, int(np.count_nonzero(connected)))
 
 
 def centrality_correlations(
     centrality: Floats, connected: Bools, patterns: Floats
 ) -> tuple[Floats, Floats]:
-    """Pearson's r over the connected nodes between centrality c (p,) and each row v of (k, p).
+    """Pearson's r over the connected nodes between centrality c (..., p) and each row v of (k, p).
 
-    Returns r(c, |v|) and r(c sign(v), v), each (k,), and NaN where either side is constant.
+    Returns r(c, |v|) and r(c sign(v), v), each (..., k), and NaN where either side is constant.
     The shared signs make the second high even for an unrelated v. For the PC that a partition
     came from, both are high by construction.
     """
-    if connected.sum() < 3:
-        return np.full(len(patterns), np.nan), np.full(len(patterns), np.nan)
-    weights = patterns[:, connected]
-    # Both at once: along the first axis are the absolute and the signed.
-    central = centrality[connected] * np.array([np.ones_like(weights), np.sign(weights)])
-    absolute, signed = _unit(central) * _unit(np.array([np.abs(weights), weights]))
-    return absolute.sum(axis=1), signed.sum(axis=1)
+    central = centrality[..., np.newaxis, :]
+    among = connected[..., np.newaxis, :]
+    absolute = np.vecdot(_unit(central, among), _unit(np.abs(patterns), among))
+    signed = np.vecdot(_unit(central * np.sign(patterns), among), _unit(patterns, among))
+    return absolute, signed
 
 
 def edge_kinds(adjacency: Bools, centrality_z: Floats, weights: Floats) -> Ints:
@@ -242,8 +228,11 @@ def _z(values: Floats) -> Floats:
     return (values - values.mean(axis=-1, keepdims=True)) / np.where(varies, spread, np.inf)
 
 
-def _unit(values: Floats) -> Floats:
-    """Centred and of unit length along the last axis; NaN if constant."""
-    centred = values - values.sum(axis=-1, keepdims=True) / values.shape[-1]
+def _unit(values: Floats, among: Bools) -> Floats:
+    """Centred and of unit length `among` some of the last axis; NaN if constant or under three."""
+    count = among.sum(axis=-1, keepdims=True)
+    values = values * among
+    centred = values - among * (values.sum(axis=-1, keepdims=True) / np.maximum(count, 1))
     length = np.sqrt(np.vecdot(centred, centred))[..., np.newaxis]
-    return centred / np.where(length > _ROUNDING * np.abs(values).max(), length, np.nan)
+    varies = length > _ROUNDING * np.abs(values).max(axis=-1, keepdims=True)
+    return centred / np.where(varies & (count >= 3), length, np.nan)

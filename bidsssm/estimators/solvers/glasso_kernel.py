@@ -18,6 +18,42 @@ _STEPS_PER_NODE = 20
 
 
 @compiled
+def warm_start(
+    covariance: Floats,
+    nodes: Ints,
+    penalty: float,
+    earlier_dual: Floats,
+    earlier_precision: Floats,
+    earlier_penalty: float,
+) -> tuple[Floats, Floats, Floats]:
+    """The arguments of `ascend` for some of the nodes, from a solution at a larger penalty.
+
+    Shrinking W - S with the penalty keeps W feasible and positive definite.
+    """
+    size = len(nodes)
+    sample, dual, slopes = np.empty((3, size, size))
+    scale = 1 / penalty
+    earlier_scale = 1 / earlier_penalty
+    for row, node in enumerate(nodes):
+        unexplained = 1 / earlier_precision[node, node]
+        for column in range(size):
+            other = np.uint64(nodes[column])
+            value = covariance[node, other]
+            sample[row, column] = value * scale
+            dual[row, column] = value * scale + (earlier_dual[node, other] - value) * earlier_scale
+            slopes[row, column] = -earlier_precision[node, other] * unexplained
+        slopes[row, row] = 0.0
+    return sample, dual, slopes
+
+
+@compiled
+def write_block(whole: Floats, nodes: Ints, block: Floats, scale: float) -> None:
+    for row, node in enumerate(nodes):
+        for column in range(len(nodes)):
+            whole[node, np.uint64(nodes[column])] = scale * block[row, column]
+
+
+@compiled
 def ascend(sample: Floats, dual: Floats, slopes: Floats, settled: float, max_sweeps: int) -> int:
     """Update W (`dual`) in place until no entry moves by `settled`; return the sweeps taken.
 
