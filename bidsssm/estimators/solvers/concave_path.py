@@ -53,7 +53,9 @@ def concave_path(
     lasso[p] = np.log(labels.sum() / (n - labels.sum()))
     _fill_pull(columns, labels, lasso, pull)
     memory = np.full((_REMEMBERED, p + 1), np.nan)
+    earlier = lasso.copy()
     for step, strength in enumerate(strengths):
+        _extrapolate(lasso, earlier)
         convex = _Penalty(strength, plateau, 0.0, ridge)
         concave = _Penalty(strength, plateau, decay, ridge)
         converged = _fit(columns, labels, convex, tolerance, lasso, pull, memory[:0])
@@ -66,6 +68,15 @@ def concave_path(
             path[step, j] = fit[j]
         intercepts[step] = fit[p]
     return path, intercepts, True
+
+
+@compiled
+def _extrapolate(fit: Floats, earlier: Floats) -> None:
+    """Move `fit` on as far as it came from `earlier`, but not through zero. That becomes `fit`."""
+    for j in range(len(fit)):
+        onward = 2 * fit[j] - earlier[j]
+        earlier[j] = fit[j]
+        fit[j] = onward if onward * fit[j] > 0.0 else 0.0
 
 
 @compiled

@@ -78,7 +78,10 @@ def _move(hessian: Floats, point: Floats, gradient: Floats, j: int, value: float
 
 @compiled
 def _solve_support(hessian: Floats, penalty: Floats, point: Floats, gradient: Floats) -> None:
-    """Go towards the minimum at the present signs, as far as the first change of sign."""
+    """Go towards the minimum at the present signs, as far as the first change of sign.
+
+    The diagonal of the Cholesky factor holds reciprocals, since division would otherwise dominate.
+    """
     support = np.empty(len(point), dtype=np.int64)
     size = 0
     factor = np.empty((len(point), len(point)))
@@ -86,26 +89,26 @@ def _solve_support(hessian: Floats, penalty: Floats, point: Floats, gradient: Fl
     for j in range(len(point)):
         if point[j] == 0.0 and penalty[j] > 0.0:
             continue
-        row = factor[size]
         pivot = hessian[j, j]
         pull = -gradient[j] - np.sign(point[j]) * penalty[j]
         for m in range(size):
             entry = hessian[j, support[m]]
             for earlier in range(m):
-                entry -= row[earlier] * factor[m, earlier]
-            row[m] = entry / factor[m, m]
-            pivot -= row[m] ** 2
-            pull -= row[m] * step[m]
+                entry -= factor[size, earlier] * factor[m, earlier]
+            entry *= factor[m, m]
+            factor[size, m] = entry
+            pivot -= entry**2
+            pull -= entry * step[m]
         # A coordinate that depends on the earlier ones is left to coordinate descent.
         if pivot > _MIN_PIVOT * hessian[j, j]:
-            row[size] = np.sqrt(pivot)
+            factor[size, size] = 1 / np.sqrt(pivot)
             support[size] = j
-            step[size] = pull / row[size]
+            step[size] = pull * factor[size, size]
             size += 1
     share = 1.0
     blocker = -1
     for m in range(size - 1, -1, -1):
-        step[m] /= factor[m, m]
+        step[m] *= factor[m, m]
         for earlier in range(m):
             step[earlier] -= step[m] * factor[m, earlier]
         j = support[m]

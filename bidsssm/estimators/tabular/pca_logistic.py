@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bidsssm.estimators.gram import principal_components
 from bidsssm.estimators.tabular.models import (
     LinearFit,
     inner_splits,
@@ -53,7 +54,7 @@ class PCALogistic:
         if not len(scaling.columns):
             return LinearFit(scaling, np.zeros(0), 0.0)
         values = scaling.apply(table)
-        axes = np.linalg.svd(values, full_matrices=False).Vh[:size]
+        axes = principal_components(values, np.arange(len(values))).axes[:, :size].T
         unpenalised = Penalty("lasso", ridge=self.sparse.penalty.ridge)
         path, intercepts = unpenalised.path(values @ axes.T, known, np.zeros(1))
         return LinearFit(scaling, path[0] @ axes, float(intercepts[0]) - log_odds(known))

@@ -61,9 +61,17 @@ def univariate_tests(features: Floats, labels: Ints, participants: AnyArray) -> 
     q = np.full(len(p), np.nan)
     tested = ~np.isnan(p)
     if tested.any():
-        q[tested] = scipy.stats.false_discovery_control(p[tested])
+        q[tested] = _benjamini_hochberg(p[tested])
     separates = varies & _do_not_overlap(features[case], features[~case])
     return UnivariateTests(difference, t, p, q, separates, len(both) if paired else 0)
+
+
+def _benjamini_hochberg(p: Floats) -> Floats:
+    """scipy.stats has it, but takes half a second to import."""
+    falling = np.argsort(-p)
+    q = np.empty_like(p)
+    q[falling] = np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))
+    return q
 
 
 def _do_not_overlap(first: Floats, second: Floats) -> Bools:
