@@ -17,6 +17,7 @@ from isal import igzip, isal_zlib
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.volumeutils import array_from_file
+from zlib_ng import zlib_ng
 
 from bidsssm.core.errors import refusal, require_file
 from bidsssm.core.reasons import Reason, reason
@@ -275,5 +276,5 @@ def nifti_bytes(volume: AnyArray, grid: Grid) -> bytes:
     image.set_qform(grid.matrix, code="aligned")
     # A map has runs of zeros and no other repeats. ISA-L is faster still, but now and then gives
     # other bytes for the same image.
-    packer = zlib.compressobj(1, wbits=_GZIP_FRAMING, strategy=zlib.Z_RLE)
+    packer = zlib_ng.compressobj(1, wbits=_GZIP_FRAMING, strategy=zlib.Z_RLE)
     return packer.compress(image.to_bytes()) + packer.flush()

@@ -266,7 +266,7 @@ class _Row:
             sheet.lines.append(Line((right, y), (right + 0.03, y), 0.6))
             ticks.append(Label((right + 0.045, y + 0.03), text, 6.5, anchor="start"))
         x = min(right + 0.17 + max(tick.inches for tick in ticks), sheet.width - 0.03)
-        sheet.labels += [*ticks, Label((x, middle), name, is_upright=len(name) > 1)]
+        sheet.labels += [*ticks, Label((x, middle), name, degrees=90 * (len(name) > 1))]
 
 
 def _palette(layer: Layer | None, style: FigureStyle) -> AnyArray:

@@ -1,6 +1,5 @@
 """A picture for the page, and its files for a manuscript."""
 
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from bidsssm.report.parts import (
     Printable,
     ScoreRanges,
 )
+from bidsssm.report.png import write_png
 from bidsssm.report.score_sheets import draw_contributions, draw_score_ranges
 from bidsssm.report.sheet import Point, Sheet, jpeg_uri, webp_uri
 
@@ -51,6 +51,8 @@ def drawn(
             if stem:
                 save_figure(stem, sheet.image(), sheet.svg())
             return Drawn(data_uri(sheet.svg(), "svg+xml"), PAGE_INCHES, _printed(sheet))
+        case GraphView() if block.is_ring:
+            return _ring(block, stem)
         case ScoreRanges():
             sheet = draw_score_ranges(block)
         case Contributions():
@@ -75,6 +77,16 @@ def _brain_map(block: BrainMap, style: FigureStyle, stem: Path | None) -> Drawn:
     return Drawn(webp_uri(pixels.reduce(2)), PAGE_INCHES, _printed(sheet))
 
 
+def _ring(block: GraphView, stem: Path | None) -> Drawn:
+    from bidsssm.report import figures, graph_figures  # Matplotlib is slow to import
+
+    sheet = graph_figures.draw_ring(block, PRINT_DPI)
+    pixels = sheet.image(figures.curves_and_dots(sheet))
+    if stem:
+        save_figure(stem, pixels, sheet.svg())
+    return Drawn(webp_uri(pixels.reduce(2)), PAGE_INCHES, _printed(sheet))
+
+
 def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Drawn:
     from bidsssm.report import figures  # Matplotlib is slow to import
 
@@ -96,5 +108,5 @@ def _plot(block: Chart | GraphView, style: FigureStyle, stem: Path | None) -> Dr
 
 def save_figure(stem: Path, pixels: Image.Image, vector: bytes) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    pixels.save(f"{stem}.png", dpi=(PRINT_DPI, PRINT_DPI), compress_type=zlib.Z_RLE)
+    write_png(pixels, Path(f"{stem}.png"), PRINT_DPI)
     Path(f"{stem}.svg").write_bytes(vector)

@@ -4,11 +4,11 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import matplotlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from PIL import Image
 
 from bidsssm.core.figure_style import FigureStyle
@@ -18,6 +18,7 @@ from bidsssm.report.flow_sheet import draw_flow
 from bidsssm.report.look import PRINT_DPI
 from bidsssm.report.parts import BrainMap, Flow, GraphView, Printable, ReportPart
 from bidsssm.report.sheet import Point, Sheet
+from bidsssm.report.sheet_figure import figure_of_sheet
 
 
 @contextmanager
@@ -33,39 +34,20 @@ def figure_of(block: Printable, style: FigureStyle) -> Figure:
     if isinstance(block, BrainMap):
         from bidsssm.report.brains import draw_brain_map
 
-        return _figure_of_sheet(draw_brain_map(block, style, PRINT_DPI))
+        return figure_of_sheet(draw_brain_map(block, style, PRINT_DPI))
     if isinstance(block, Flow):
-        return _figure_of_sheet(draw_flow(block, PRINT_DPI))
+        return figure_of_sheet(draw_flow(block, PRINT_DPI))
     if isinstance(block, GraphView):
-        from bidsssm.report.graph_figures import draw_graph
+        from bidsssm.report.graph_figures import draw_graph, draw_ring
 
-        return draw_graph(block)
+        return figure_of_sheet(draw_ring(block, PRINT_DPI)) if block.is_ring else draw_graph(block)
     return draw_chart(block)
 
 
-def _figure_of_sheet(sheet: Sheet) -> Figure:
-    figure = Figure((sheet.width, sheet.height))
-    axes = figure.add_axes((0, 0, 1, 1))
-    for (x, y), image in sheet.pictures:
-        extent = (x, x + image.width / sheet.dpi, y + image.height / sheet.dpi, y)
-        axes.imshow(image, extent=extent)
-    for line in sheet.lines:
-        across, down = zip(line.start, line.end, strict=True)
-        axes.add_line(Line2D(across, down, linewidth=line.points, color=line.colour))
-    for label in sheet.labels:
-        axes.text(
-            *label.at,
-            label.text,
-            fontsize=label.points,
-            color=label.colour,
-            ha={"start": "left", "middle": "center", "end": "right"}[label.anchor],
-            weight="bold" if label.is_bold else "normal",
-            rotation=90 * label.is_upright,
-            rotation_mode="anchor",
-        )
-    axes.set(xlim=(0, sheet.width), ylim=(sheet.height, 0))
-    axes.set_axis_off()
-    return figure
+def curves_and_dots(sheet: Sheet) -> Image.Image:
+    shapes = replace(sheet, pictures=[], lines=[], labels=[])
+    with house_style():
+        return pixels_of(figure_of_sheet(shapes), sheet.dpi)
 
 
 class Figures(Mapping[str, Figure]):
@@ -105,8 +87,8 @@ def pixels_of(figure: Figure, dpi: int) -> Image.Image:
     figure.set_dpi(dpi)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    figure.set_layout_engine("none")  # it is laid out now
-    return Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    figure.set_layout_engine(None)  # it is laid out now
+    return Image.frombytes("RGB", canvas.get_width_height(), canvas.buffer_rgba(), "raw", "RGBX")
 
 
 def corners_of(figure: Figure) -> list[Point]:

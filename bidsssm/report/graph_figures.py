@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -17,7 +17,6 @@ from bidsssm.images.atlases import icbm152
 from bidsssm.report.look import (
     COLUMN_INCHES,
     HIGHER,
-    INK,
     LOWER,
     MUTED,
     PALETTE,
@@ -25,6 +24,8 @@ from bidsssm.report.look import (
     shortened,
 )
 from bidsssm.report.parts import GraphView, ResultTable
+from bidsssm.report.sheet import Curve, Dot, Label, Line, Sheet
+from bidsssm.report.sheet_figure import add_dots
 
 _PLACE = ["x_mm", "y_mm", "z_mm"]
 # In the order of their codes, from 1.
@@ -36,15 +37,15 @@ _EDGE_KINDS = {
     "both, opposite": "#1A9850",
 }
 _MOST_NAMED = 130
+_KEYS_IN_A_ROW = 5
+_RING_INCHES = 2.25  # its radius
+_RING_CENTRE = np.array([WIDTH_INCHES / 2, 3.43])
 
 
 def draw_graph(block: GraphView) -> Figure:
-    nodes = block.nodes.frame
-    if block.kind == "brain" and _PLACE[0] in nodes:
-        return _glass(block, nodes)
-    if block.kind in ("brain", "ring"):
-        return _ring(block, nodes)
-    return _matrices(block, nodes)
+    """Any but a ring."""
+    draw = _glass if block.kind == "brain" else _matrices
+    return draw(block, block.nodes.frame)
 
 
 def _values(table: ResultTable) -> Floats:
@@ -77,17 +78,18 @@ def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], 
     return ends[order], [palette[at] for at in rank[order]], legend
 
 
-def _draw_nodes(axes: Axes, places: Floats, nodes: pd.DataFrame, largest: float) -> ScalarMappable:
+def _weight_scale(nodes: pd.DataFrame) -> ScalarMappable:
     reach = nodes["weight"].abs().max()
-    scale = ScalarMappable(Normalize(-reach, reach), "RdBu_r")
-    sizes = 3 + largest * (nodes["centrality"] / (nodes["centrality"].max() or 1)).to_numpy() ** 2
-    order = np.argsort(sizes, kind="stable")
-    colours = scale.to_rgba(nodes["weight"].to_numpy())
-    x, y = places[order].T
-    axes.scatter(x, y, sizes[order], colours[order], edgecolors=INK, linewidths=0.4, zorder=3)
-    axes.set_aspect("equal")
-    axes.set_axis_off()
-    return scale
+    return ScalarMappable(Normalize(-reach, reach), "RdBu_r")
+
+
+def _dots(places: Floats, nodes: pd.DataFrame, largest_area: float) -> list[Dot]:
+    """The smallest first."""
+    shares = (nodes["centrality"] / (nodes["centrality"].max() or 1)).to_numpy()
+    widths = np.sqrt(3 + largest_area * shares**2)
+    colours = _weight_scale(nodes).to_rgba(nodes["weight"].to_numpy())
+    order = np.argsort(widths, kind="stable")
+    return [Dot(tuple(places[at]), widths[at], to_hex(colours[at])) for at in order]
 
 
 def _legend(figure: Figure, entries: dict[str, str]) -> None:
@@ -130,7 +132,9 @@ def _glass(block: GraphView, nodes: pd.DataFrame) -> Figure:
                 list(places[ends]), colors=colours, linewidths=0.9 if block.hubs else 0.5
             )
         )
-        scale = _draw_nodes(axes, places, nodes, 85)
+        add_dots(axes, _dots(places, nodes, 85))
+        axes.set_aspect("equal")
+        axes.set_axis_off()
         axes.set(
             xlim=(-77, 77) if along else (-112, 78), ylim=(-112, 78) if along == 2 else (-75, 88)
         )
@@ -138,45 +142,53 @@ def _glass(block: GraphView, nodes: pd.DataFrame) -> Figure:
             axes.text(
                 x, 0.92, side, transform=axes.transAxes, ha="center", fontsize=6.7, color="#57606a"
             )
-    figure.colorbar(scale, figure.add_axes((0.91, 0.25, 0.013, 0.55)), label="PC weight")
+    bar = figure.add_axes((0.91, 0.25, 0.013, 0.55))
+    figure.colorbar(_weight_scale(nodes), bar, label="PC weight")
     _legend(figure, legend)
     return figure
 
 
-def _ring(block: GraphView, nodes: pd.DataFrame) -> Figure:
+def draw_ring(block: GraphView, dpi: int) -> Sheet:
     """Left regions go down the left side and right ones down the right, where places are known."""
+    nodes = block.nodes.frame
     on_left = (
         (nodes[_PLACE[0]] < 0).to_numpy() if _PLACE[0] in nodes else np.zeros(len(nodes), bool)
     )
     order = np.concatenate([np.flatnonzero(~on_left), np.flatnonzero(on_left)[::-1]])
     angles = np.pi / 2 - 2 * np.pi * (np.argsort(order) + 0.5) / len(nodes)
-    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    spokes = _RING_INCHES * np.column_stack([np.cos(angles), -np.sin(angles)])
     ends, colours, legend = _edges(block, nodes)
-    t = np.linspace(0, 1, 12)[:, np.newaxis]
-    # Quadratic curves that bend toward the middle, the more so the further they reach.
-    arcs = [(1 - t) ** 2 * a + t * (1 - t) * 0.6 * (a + b) + t**2 * b for a, b in places[ends]]
-    figure = Figure((WIDTH_INCHES, WIDTH_INCHES))
-    axes = figure.add_axes((0, 0.035, 1, 0.965), xlim=(-1.52, 1.52), ylim=(-1.52, 1.52))
-    axes.add_collection(LineCollection(arcs, colors=colours, linewidths=0.6))
-    _draw_nodes(axes, places, nodes, 70)
-    for name, angle, place, hub in zip(
-        nodes["region"], angles, places, nodes["hub_level"], strict=True
-    ):
-        if hub or len(nodes) <= _MOST_NAMED:
-            turned = place[0] < 0
-            axes.text(
-                1.04 * place[0],
-                1.04 * place[1],
-                shortened(name, 24),
-                rotation=np.degrees(angle) + (180 if turned else 0),
-                rotation_mode="anchor",
-                ha="right" if turned else "left",
-                va="center",
-                fontsize=6,
-                weight="bold" if hub else "normal",
-            )
-    _legend(figure, legend)
-    return figure
+    dots = _dots(_RING_CENTRE + spokes, nodes, 70)
+    sheet = Sheet(WIDTH_INCHES, WIDTH_INCHES, dpi, dots=dots, corners=[(0, 0)])
+    first, last = spokes[ends.T]
+    # Curves bend toward the middle, the more so the further they reach.
+    curves = _RING_CENTRE + np.stack([first, 0.3 * (first + last), last], axis=1)
+    for (start, bend, end), colour in zip(curves.tolist(), colours, strict=True):
+        sheet.curves.append(Curve(start, bend, end, 0.6, colour))
+    named = zip(nodes["region"], angles, spokes, nodes["hub_level"] > 0, strict=True)
+    for name, angle, spoke, is_hub in named:
+        if is_hub or len(nodes) <= _MOST_NAMED:
+            sheet.labels.append(_spoke_label(shortened(name, 24), angle, spoke, is_bold=is_hub))
+    keys = {name: Line((-0.1, 0), (0.1, 0), 2.5, colour) for name, colour in legend.items()}
+    for row, first_key in enumerate(reversed(range(0, len(keys), _KEYS_IN_A_ROW))):
+        in_row = dict(list(keys.items())[first_key : first_key + _KEYS_IN_A_ROW])
+        sheet.add_legend(in_row, y=sheet.height - 0.1 - 0.14 * row, points=6.7)
+    return sheet
+
+
+def _spoke_label(name: str, angle: float, spoke: Floats, *, is_bold: bool) -> Label:
+    """It is read from left to right on either side."""
+    is_turned = spoke[0] < 0
+    turn = angle + np.pi * is_turned
+    to_baseline = 0.03 * np.array([np.sin(turn), np.cos(turn)])
+    return Label(
+        tuple(_RING_CENTRE + 1.04 * spoke + to_baseline),
+        name,
+        6,
+        anchor="end" if is_turned else "start",
+        is_bold=is_bold,
+        degrees=np.degrees(turn),
+    )
 
 
 def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:

@@ -277,6 +277,10 @@ class GraphView:
     note: str = ""  # written over it
     theme: Theme | None = None
 
+    @property
+    def is_ring(self) -> bool:
+        return self.kind == "ring" or (self.kind == "brain" and "x_mm" not in self.nodes.frame)
+
 
 Printable: TypeAlias = Chart | BrainMap | GraphView | Flow  # each has files in figures/
 Picture: TypeAlias = Printable | ScoreRanges | Contributions | ScanViews | ScanStack

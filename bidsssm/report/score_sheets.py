@@ -68,18 +68,6 @@ def _key(colour: str, points: float = 6, *, is_dashed: bool = False) -> Line:
     return Line((-0.1, 0), (0.1, 0), points, colour, is_dashed)
 
 
-def _add_legend(sheet: Sheet, keys: dict[str, Line]) -> None:
-    """Each key is drawn about the origin."""
-    labels = [Label((0, 0), name, 8.5, anchor="start") for name in keys]
-    x = (sheet.width - sum(label.inches + 0.5 for label in labels)) / 2 + 0.2
-    y = 0.14
-    for label, key in zip(labels, keys.values(), strict=True):
-        start, end = ((x + across, y + down) for across, down in (key.start, key.end))
-        sheet.lines.append(key._replace(start=start, end=end))
-        sheet.labels.append(label._replace(at=(x + 0.16, y + 0.04)))
-        x += label.inches + 0.5
-
-
 def draw_score_ranges(block: ScoreRanges) -> Sheet:
     frame = block.table.frame
     names = list(frame["model"].unique())
@@ -99,7 +87,7 @@ def draw_score_ranges(block: ScoreRanges) -> Sheet:
     keys |= {side: _key(_OF_GROUPS[side]) for side in frame["side"].unique()}
     if frame["limit"].notna().any():
         keys["upper limit of normal"] = _key(INK, 0.8, is_dashed=True)
-    _add_legend(rows.sheet, keys)
+    rows.sheet.add_legend(keys)
     return rows.sheet
 
 
@@ -111,5 +99,5 @@ def draw_contributions(block: Contributions) -> Sheet:
     for row, (value, effect) in enumerate(zip(values, frame["effect"], strict=True)):
         rows.span(0, value, row, 10, _OF_EFFECTS[effect])
     rows.sheet.lines.append(Line(rows.at(0, -0.5), rows.at(0, len(values) - 0.5)))
-    _add_legend(rows.sheet, {effect: _key(_OF_EFFECTS[effect]) for effect in frame["effect"]})
+    rows.sheet.add_legend({effect: _key(_OF_EFFECTS[effect]) for effect in frame["effect"]})
     return rows.sheet
