@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -134,7 +135,7 @@ def _of_a_class(column: str) -> str:
 
 def write_tsv(frame: pd.DataFrame, path: Path) -> None:
     """Write the columns of `frame`, not its index. Floats read back exactly."""
-    write_rows(frame.columns, frame.itertuples(index=False, name=None), path)
+    write_rows(frame.columns, frame.to_numpy(dtype=object).tolist(), path)
 
 
 def write_rows(header: Iterable[object], rows: Iterable[Iterable[object]], path: Path) -> None:
@@ -146,12 +147,14 @@ def write_rows(header: Iterable[object], rows: Iterable[Iterable[object]], path:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, (float, np.floating)):
+        return "n/a" if math.isnan(value) else repr(float(value))
+    if isinstance(value, (bool, np.bool_)):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
     if pd.isna(value) is True:
         return "n/a"
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, float | np.floating):
-        return repr(float(value))
     text = _BREAKS.sub(" ", str(value)).strip()
     # A spreadsheet evaluates a cell that starts like this. A sign alone is a label.
     if len(text) > 1 and text[0] in "=+-@" and not _SIGNED_NUMBER.fullmatch(text):

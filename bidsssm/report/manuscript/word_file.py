@@ -12,6 +12,7 @@ from docx.document import Document
 from docx.enum.style import WD_STYLE_TYPE
 from docx.shared import Inches, Mm, Pt, RGBColor
 from docx.text.paragraph import Paragraph
+from PIL import Image
 
 from bidsssm.report.manuscript.numbered_figures import TALLEST_INCHES, Figure
 from bidsssm.report.manuscript.numbered_tables import Table
@@ -45,19 +46,24 @@ def word_file(
         document.add_paragraph(_plain(reference))
     for number, table in enumerate(tables, start=1):
         _add_table(document, number, table)
+    pictures: dict[bytes, Path] = {}
     for number, (path, figure) in enumerate(figures.items(), start=1):
         width, height = figure.size
         paragraph = document.add_paragraph()
         paragraph.paragraph_format.page_break_before = number == 1
         paragraph.paragraph_format.keep_with_next = height < TALLEST_INCHES - 1
-        paragraph.add_run().add_picture(str(path), Inches(min(width, _TABLE_INCHES)))
+        scale = min(1, _TABLE_INCHES / width)
+        stand_in = _stand_in(number)
+        pictures[stand_in] = path
+        size = Inches(scale * width), Inches(scale * height)
+        paragraph.add_run().add_picture(io.BytesIO(stand_in), *size)
         _add_legend(document, f"Figure {number}. {figure.title}.", figure.legend)
     notes = {
         each.name: [*filter(_NAMES_SOMEONE.search, each.summary), *each.warnings]
         for each in chapters
     }
     _add_texts(document, "For the authors to resolve, and then delete", notes)
-    return _reproducible(document)
+    return _reproducible(document, pictures)
 
 
 def _blank() -> Document:
@@ -69,6 +75,10 @@ def _blank() -> Document:
     for name in ("Normal", "Title", "Heading 1", "Heading 2"):
         document.styles[name].font.color.rgb = RGBColor(0, 0, 0)
     document.styles["Normal"].font.size = Pt(10.5)
+    # python-docx goes through every style for each cell, and the template has a hundred for tables.
+    for style in list(document.styles):
+        if style.type == WD_STYLE_TYPE.TABLE and style.name not in ("Normal Table", "Table Grid"):
+            style.delete()
     for name, points in (("Table text", 8), ("Small table text", 6.5), ("Legend", 9)):
         style = document.styles.add_style(name, WD_STYLE_TYPE.PARAGRAPH)
         style.font.size = Pt(points)
@@ -124,13 +134,26 @@ def _letters_needed(heading: str, *cells: str) -> float:
     return 5 + max(0.9 * longest_word, 0.8 * min(20, max(map(len, cells))))
 
 
-def _reproducible(document: Document) -> bytes:
-    """Without the time of writing, so that the same results give the same bytes."""
+def _stand_in(number: int) -> bytes:
+    """For a figure, which python-docx would spend longer compressing again than it took to draw."""
+    content = io.BytesIO()
+    Image.new("L", (number, 1)).save(content, "png")
+    return content.getvalue()
+
+
+def _reproducible(document: Document, pictures: dict[bytes, Path]) -> bytes:
+    """Without the time of writing, so that the same results give the same bytes.
+
+    The `pictures` take the places of their stand-ins.
+    """
     written = io.BytesIO()
     document.save(written)
     fixed = io.BytesIO()
     with zipfile.ZipFile(written) as source, zipfile.ZipFile(fixed, "w") as target:
         for name in source.namelist():
-            method = zipfile.ZIP_STORED if name.endswith(".png") else zipfile.ZIP_DEFLATED
-            target.writestr(zipfile.ZipInfo(name), source.read(name), method)
+            content = source.read(name)
+            if content in pictures:
+                target.writestr(zipfile.ZipInfo(name), pictures[content].read_bytes())
+            else:
+                target.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
     return fixed.getvalue()
