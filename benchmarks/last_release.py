@@ -7,6 +7,7 @@ mean. This version does more in each job: it scores robustly, reads each scan, a
 manuscript.
 """
 
+import compileall
 import io
 import subprocess
 import sys
@@ -43,6 +44,7 @@ def _versions(scratch: Path) -> tuple[Path, Path]:
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(scratch / "old", filter="data")
     for code in (versions := (scratch / "old", ROOT)):
+        compileall.compile_dir(code / "bidsssm", quiet=1)  # as an installation does
         subprocess.run([sys.executable, "-m", "bidsssm.estimators.warm_up"], cwd=code, check=True)
     return versions
 

@@ -1,8 +1,6 @@
 """What a command shows: its progress, and a message with an exit code in place of a traceback."""
 
 import argparse
-import atexit
-import gc
 import signal
 import sys
 import threading
@@ -13,6 +11,7 @@ from typing import NoReturn, Self
 from rich.console import Console
 from rich.text import Text
 
+from bidsssm.cli.process import tune_process
 from bidsssm.core.errors import ExitCode, InputError, StepError, listing
 
 _MOST_PROBLEMS_SHOWN = 50
@@ -28,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 def guarded(work: Callable[[], object]) -> int:
     """Run a command's work and return its exit code."""
-    atexit.register(gc.freeze)  # or Python spends half a second on tidying what is about to go
+    tune_process()
     received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:

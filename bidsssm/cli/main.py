@@ -1,8 +1,6 @@
 """The `bidsssm` command. Nothing heavy is imported here, so that --help is instant."""
 
 import argparse
-import atexit
-import gc
 import re
 import shlex
 import sys
@@ -362,7 +360,4 @@ def run(request: Request) -> list["LogLine"]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     request = parse_request(sys.argv[1:] if argv is None else argv)
-    # Most objects are the libraries' own; searching them for garbage takes a second a run.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     return guarded(lambda: run(request))

@@ -1,7 +1,6 @@
 """The `bidsssm-score` command: from an archive's export to the patient's report."""
 
 import argparse
-import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -168,5 +167,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         with ConsoleProgress() as progress:
             score_visits(request, progress)
 
-    gc.set_threshold(50_000)
     return guarded(work)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from bidsssm.core.errors import ExitCode, InputError, refusal
 from bidsssm.model.file import PRIVATE
 from bidsssm.outputs.publishing import remove_empty_folders
 from bidsssm.outputs.writer import write_bytes
+
+_REMOVALS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def open_job(name: str, output_dir: Path, work_dir: Path | None = None) -> Itera
             shutil.rmtree(job.staged, ignore_errors=True)
             try:
                 yield job
-                shutil.rmtree(job.scratch, ignore_errors=True)
+                remove_scratch(job.scratch)
             finally:
                 shutil.rmtree(job.staged, ignore_errors=True)
                 with suppress(OSError), job.publishing():
@@ -64,6 +67,25 @@ def open_job(name: str, output_dir: Path, work_dir: Path | None = None) -> Itera
     finally:
         with suppress(OSError):  # in use by other jobs
             job.locks.rmdir()
+
+
+def remove_scratch(folder: Path) -> None:
+    """Many at a time, since each removal waits for a disk that trims, or for a file server."""
+
+    def remove(path: Path) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError):
+            path.unlink()
+
+    with ThreadPoolExecutor(_REMOVALS_AT_ONCE) as pool:
+        for part in _entries(folder):
+            list(pool.map(remove, _entries(part)))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _entries(folder: Path) -> list[Path]:
+    """None behind a link, which may lead out of the scratch space."""
+    return [] if folder.is_symlink() else list(folder.glob("*"))
 
 
 def cannot_write(where: object, reason: object) -> InputError:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bidsssm.core.errors import ExitCode, InputError, Problems, StepError
 from bidsssm.images.preparation import ScanStore
-from bidsssm.outputs.job_folder import Job, cannot_write
+from bidsssm.outputs.job_folder import Job, cannot_write, remove_scratch
 from bidsssm.pipeline.steps import Capacity, Step, in_order
 from bidsssm.workflow.cache import StoredResults, scan_store
 from bidsssm.workflow.plugin_choice import Plugin, fitted, needed_gb
@@ -70,7 +70,7 @@ class NipypeExecutor:
             raise StepError(
                 f"The result of '{lost[0]}' is missing from {self.job.work}. Run it again."
             )
-        shutil.rmtree(self.job.attempts, ignore_errors=True)
+        remove_scratch(self.job.attempts)
         for step in reading:
             shutil.rmtree(self.results(step).folder, ignore_errors=True)
 
