@@ -112,7 +112,7 @@ class Canvas:
 
     def paint(self, values: AnyArray, outside: float = 0) -> Floats:
         """An image with each column's value in its voxels."""
-        return np.concatenate([[outside], values]).astype(np.float32).take(self.column)
+        return np.concatenate([[outside], values], dtype=np.float32).take(self.column)
 
     @property
     def mask(self) -> Bools:
@@ -137,6 +137,13 @@ class Atlas:
     @functools.cached_property
     def digest(self) -> str:
         return str(joblib.hash((self.labels, self.affine, self.regions)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atlas) and (self.name, self.digest) == (other.name, other.digest)
+
+    def __hash__(self) -> int:
+        """By its content, so that what is cached for it also serves a copy from another step."""
+        return hash(self.digest)
 
     def centres(self) -> Floats:
         """Each region's centre of mass in mm, shape (regions, 3); NaN if it has no voxel."""
@@ -179,14 +186,14 @@ class Atlas:
 
 def _nearest_labels(atlas: Atlas, shape: Sequence[int], to_atlas: Floats) -> Ints:
     """On a grid of that shape, whose voxel coordinates `to_atlas` (4, 4) takes to the atlas's."""
-    labels = np.zeros(shape, dtype=atlas.labels.dtype)
-    bounds = np.array(atlas.labels.shape)[:, np.newaxis]
-    in_plane = to_atlas[:3, 1:3] @ np.indices(shape[1:]).reshape(2, -1) + to_atlas[:3, 3:] + _HALF
-    for number, plane in enumerate(labels.reshape(shape[0], -1)):
-        voxels = np.floor(in_plane + number * to_atlas[:3, :1]).astype(np.intp)
-        inside = ((voxels >= 0) & (voxels < bounds)).all(axis=0)
-        plane[inside] = atlas.labels[tuple(voxels[:, inside])]
-    return labels
+    bordered = np.pad(atlas.labels, 1)
+    steps = np.indices(shape, sparse=True)
+    voxels = []
+    for (*slopes, start), size in zip(to_atlas[:3], atlas.labels.shape, strict=True):
+        # Where the axes are parallel, this stays one row and never becomes a volume.
+        along = sum(slope * step for slope, step in zip(slopes, steps, strict=True) if slope)
+        voxels.append(np.floor(along + start + _HALF).clip(-1, size).astype(np.int32) + 1)
+    return np.ascontiguousarray(bordered[tuple(voxels)])
 
 
 @functools.lru_cache(maxsize=8)

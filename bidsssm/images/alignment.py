@@ -54,7 +54,8 @@ def _attenuation_left(values: Floats, template: Template) -> float:
     logs = np.log(values[usable] / mean[usable])
     weights = (mean / template.spread)[usable]
     for _ in range(2):
-        fit = np.linalg.lstsq(design * weights[:, np.newaxis], logs * weights)[0]
+        weighted = design.T * weights**2
+        fit = np.linalg.lstsq(weighted @ design, weighted @ logs)[0]
         left = (logs - design @ fit) * weights
         weights = weights / np.hypot(1, left / (3 * np.median(np.abs(left)) + 1e-12))
     return float(fit[0])

@@ -146,16 +146,15 @@ def deviation_of(norms: Norms, scan: Floats, design: Floats, *, is_among: bool) 
 def by_region(deviation: Deviation, data: Measurements) -> pd.DataFrame:
     """Each region's mean change and t, and the share of it that is beyond; the furthest first."""
     names, region = data.regions
-    columns = {
-        "region": region,
-        "change": deviation.change,
-        "t": deviation.t,
-        "beyond": deviation.beyond,
-    }
-    groups = pd.DataFrame(columns).dropna().query("region >= 0").groupby("region")
-    frame = groups.mean()
+    is_counted = (region >= 0) & ~np.isnan(deviation.change) & ~np.isnan(deviation.t)
+    region = region[is_counted]
+    sizes = np.bincount(region)
+    columns = {"change": deviation.change, "t": deviation.t, "beyond": deviation.beyond}
+    sums = {name: np.bincount(region, values[is_counted]) for name, values in columns.items()}
+    is_shown = sizes > 0
     if isinstance(data.space, VoxelSpace):
-        frame = frame[groups.size() * float(np.prod(data.space.grid.voxel_mm)) >= 1000 * _LEAST_ML]
+        is_shown = sizes * float(np.prod(data.space.grid.voxel_mm)) >= 1000 * _LEAST_ML
+    frame = pd.DataFrame(sums)[is_shown].div(sizes[is_shown], axis=0)
     labels = pd.Index(np.array(names, dtype=str)[frame.index], name="region")
     frame = frame.set_axis(labels).reset_index()
     return frame.sort_values("t", key=lambda t: -t.abs(), kind="stable", ignore_index=True)

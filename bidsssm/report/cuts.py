@@ -43,7 +43,8 @@ class Cut(NamedTuple):
 def plane_of(centre: Floats, cut: Cut, step: int = 1) -> Floats:
     """(rows, columns, 3) points that are `step` mm apart, with the top row first."""
     rows, columns = (slice(each.start // step, each.stop // step) for each in (_ROWS, cut.columns))
-    return plane_points(centre, cut.axis, cut.mm, step)[rows, columns][::-1]
+    points = plane_points(centre, cut.axis, cut.mm, step)[rows, columns][::-1]
+    return np.ascontiguousarray(points, dtype=np.float32)
 
 
 def values_at(points: Floats, volume: AnyArray, grid: Grid) -> Floats:

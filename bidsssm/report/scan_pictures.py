@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from bidsssm.core.spaces import preview, view_centre
 from bidsssm.estimators.types import AnyArray
@@ -30,16 +29,20 @@ def draw_scan_stack(block: ScanStack) -> list[Stack]:
     volume = np.nan_to_num(block.volume).astype(np.float32)
     centre = view_centre(block.grid)
     start = centre if block.start is None else block.start
-    top = np.percentile(volume[volume > 0], 99.7) if (volume > 0).any() else 1
+    lit = volume[volume > 0]
+    top = np.percentile(lit[:: 1 + len(lit) // 50_000], 99.7) if len(lit) else 1
     outlined = np.zeros((1, 1, 1)) if block.outlined is None else block.outlined
     outlined = outlined.astype(np.float32)
-    outlined_mm = block.grid.millimetres(np.argwhere(outlined))
+    voxels = np.unravel_index(np.flatnonzero(outlined > 0), outlined.shape)
+    outlined_mm = block.grid.millimetres(np.transpose(voxels))
+    lowest = outlined_mm.min(axis=0, initial=np.inf) - block.grid.voxel_mm.max()
+    highest = outlined_mm.max(axis=0, initial=-np.inf) + block.grid.voxel_mm.max()
 
     def picture(cut: Cut) -> str:
         points = plane_of(centre, cut, step=2)
         shade = 255 - 255 * (values_at(points, volume, block.grid) / top).clip(0, 1)
         pixels = shade.astype(np.uint8)
-        if (np.abs(outlined_mm[:, cut.axis] - cut.mm) < block.grid.voxel_mm.max()).any():
+        if lowest[cut.axis] < cut.mm < highest[cut.axis]:
             pixels = _with_outline(pixels, values_at(points, outlined, block.grid) > 0.5)
         return jpeg_uri(Image.fromarray(pixels))
 
@@ -58,8 +61,20 @@ def _with_outline(grey: AnyArray, inside: AnyArray) -> AnyArray:
     if not inside.any():
         return grey
     pixels = np.repeat(grey[..., np.newaxis], 3, axis=2)
-    pixels[ndimage.binary_dilation(inside) & ~inside] = _FINDING_COLOUR
+    pixels[_beside(inside)] = _FINDING_COLOUR
     return pixels
+
+
+def _beside(inside: AnyArray, pixels: int = 1) -> AnyArray:
+    """What lies within so many steps of a part of a picture, and outside it."""
+    near = inside.copy()
+    for _ in range(pixels):
+        reached = near.copy()
+        near[1:] |= reached[:-1]
+        near[:-1] |= reached[1:]
+        near[:, 1:] |= reached[:, :-1]
+        near[:, :-1] |= reached[:, 1:]
+    return near & ~inside
 
 
 def draw_scan_views(block: ScanViews) -> list[list[str]]:
@@ -74,7 +89,7 @@ def draw_scan_views(block: ScanViews) -> list[list[str]]:
         np.asarray(Image.fromarray(view).resize(size, Image.Resampling.BICUBIC)) > 127
         for view in preview(block.canvas.mask, grid, grid)
     ]
-    outlines = [mask & ~ndimage.binary_erosion(mask, iterations=thickness) for mask in masks]
+    outlines = [_beside(~mask, thickness) for mask in masks]
 
     def picture(views: AnyArray, axis: int) -> str:
         grey = Image.fromarray(views[axis]).resize(size, Image.Resampling.BILINEAR)

@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from nibabel.affines import apply_affine
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from bidsssm.core.features import BaseRecipe
 from bidsssm.core.sides import LEFT, NO_SIDE, RIGHT, side_of
 from bidsssm.core.spaces import FeatureSpace, MeasureSpace, VoxelSpace, nearest_voxels
-from bidsssm.estimators.types import Bools, Floats, Ints
+from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.images.atlases import atlas_of
 from bidsssm.model.reading.lobes import LOBAR_REGIONS, MIDLINE, REGION_OF_PARCEL, SUBCORTICAL_PARTS
 
@@ -54,7 +53,7 @@ class Anatomy:
         names = [name for name, side in at if side == LEFT and (name, RIGHT) in at]
         return np.array([[at[name, side] for name in names] for side in (LEFT, RIGHT)], dtype=int)
 
-    @property
+    @cached_property
     def contrast_names(self) -> list[str]:
         left, _ = self.pairs
         of_pairs = [f"asymmetry of {self.regions[at].name}" for at in left]
@@ -67,15 +66,15 @@ class Anatomy:
         parts = tuple(np.isin(names, part) for part in SUBCORTICAL_PARTS)
         return parts if all(self.ml @ part >= _LEAST_PART_ML for part in parts) else ()
 
-    def totals(self, values: Floats) -> Floats:
-        """(k,) the sum over each region's columns."""
-        return np.bincount(self.region_of, values, len(self.regions) + 1)[:-1].astype(float)
+    def totals(self, values: Floats, columns: AnyArray | None = None) -> Floats:
+        """(k,) each region's sum of the values, which are of all columns or of these."""
+        regions = self.region_of if columns is None else self.region_of[columns]
+        return np.bincount(regions, values, len(self.regions) + 1)[:-1].astype(float)
 
     def means(self, values: Floats) -> Floats:
         """(k,) by volume. NaN for a region that has too few values."""
         unseen = np.flatnonzero(np.isnan(values))
-        unseen_ml = np.bincount(self.region_of[unseen], self.ml[unseen], len(self.regions) + 1)
-        seen_ml = self.region_ml - unseen_ml[:-1]
+        seen_ml = self.region_ml - self.totals(self.ml[unseen], unseen)
         seen_ml = np.where(seen_ml >= _LEAST_SEEN * self.region_ml, seen_ml, np.nan)
         weighted = values * self.ml
         weighted[unseen] = 0
@@ -95,17 +94,27 @@ class Anatomy:
             sided = np.flatnonzero(columns & (self.side != 0))
             wanted = {(named[at][0], -self.side[at]) for at in sided}
             return np.array([(name, _SIGNS[side]) in wanted for name, side in named])
-        volume = np.zeros(space.mask.shape, dtype=bool)
+        mirrored = np.zeros(space.size + 1, dtype=bool)
         if self.regions:
-            points = space.grid.millimetres(self._voxels[columns]) * (-1, 1, 1)
-            coordinates = apply_affine(np.linalg.inv(space.grid.matrix), points)
-            volume[nearest_voxels(space.grid, coordinates.T)[0]] = True
-        return np.asarray(volume[space.mask])
+            mirrored[self._mirror_columns[columns]] = True
+        return mirrored[:-1]
 
     @cached_property
-    def _voxels(self) -> Ints:
+    def _mirror_columns(self) -> Ints:
+        """(p,) the column of each voxel's mirror image, or p where there is none."""
         assert isinstance(self.space, VoxelSpace)
-        return np.argwhere(self.space.mask)
+        grid = self.space.grid
+        to_mirror = np.linalg.solve(grid.matrix, np.diag([-1, 1, 1, 1]) @ grid.matrix)
+        coordinates = to_mirror[:3, :3] @ np.array(np.nonzero(self.space.mask)) + to_mirror[:3, 3:]
+        return self._columns[nearest_voxels(grid, coordinates)[0]]
+
+    @cached_property
+    def _columns(self) -> Ints:
+        """A volume of each voxel's column, or p outside the mask."""
+        assert isinstance(self.space, VoxelSpace)
+        columns = np.full(self.space.mask.shape, self.space.size, dtype=np.int32)
+        columns[self.space.mask] = np.arange(self.space.size)
+        return columns
 
     def clusters(self, is_beyond: Bools) -> Ints:
         """(p,) numbers from 1 for the voxels that touch, and 0 for the rest.
@@ -115,9 +124,9 @@ class Anatomy:
         beyond = np.flatnonzero(is_beyond)
         numbers = np.zeros(len(is_beyond) + 1, dtype=np.int32)
         numbers[beyond] = np.arange(1, len(beyond) + 1)
-        neighbours = numbers[self._next_voxels[beyond]]
+        neighbours = numbers.take(self._next_voxels.take(beyond, axis=0))
         is_linked = neighbours > 0
-        starts = np.append(0, is_linked.sum(axis=1).cumsum())
+        starts = np.append(0, is_linked.cumsum()[2::3])
         links = np.ones(starts[-1]), neighbours[is_linked] - 1, starts
         graph = sparse.csr_array(links, shape=(len(beyond), len(beyond)))
         numbers[beyond] = 1 + csgraph.connected_components(graph, directed=False)[1]
@@ -127,9 +136,7 @@ class Anatomy:
     def _next_voxels(self) -> Ints:
         """(p, 3) the column of the next voxel along each axis, or p where there is none."""
         assert isinstance(self.space, VoxelSpace)
-        column = np.full(self.space.mask.shape, self.space.size, dtype=np.int32)
-        column[self.space.mask] = np.arange(self.space.size)
-        column = np.pad(column, (0, 1), constant_values=self.space.size)
+        column = np.pad(self._columns, (0, 1), constant_values=self.space.size)
         shifted = (column[1:, :-1, :-1], column[:-1, 1:, :-1], column[:-1, :-1, 1:])
         return np.column_stack([each[self.space.mask] for each in shifted])
 

@@ -161,13 +161,17 @@ def _makes_the_asymmetry(statistics: ScanStatistics, focus: Bools, region: Bools
 
 def _focus_in(statistics: ScanStatistics, region: Bools, direction: int) -> Bools | None:
     """One lesion that has most of the region's change and is far deeper, if there is one."""
-    change = np.where(region, np.nan_to_num(direction * statistics.deviation.change), 0)
-    deepest = np.percentile(change[region], 95) if region.any() else 0
-    if deepest < max(_LEAST_FOCAL_PERCENT, _FOCAL_RATIO * change.sum() / max(region.sum(), 1)):
+    inside = np.nan_to_num(direction * statistics.deviation.change[region])
+    if not len(inside):
         return None
-    parts = statistics.anatomy.clusters(change >= _CONTOUR * deepest)
-    focus = parts == 1 + np.bincount(parts, change)[1:].argmax()
-    return focus if change[focus].sum() >= _IN_THE_FOCUS * change.sum() else None
+    deepest = np.percentile(inside, 95)
+    if deepest < max(_LEAST_FOCAL_PERCENT, _FOCAL_RATIO * inside.mean()):
+        return None
+    is_deep = region.copy()
+    is_deep[region] = inside >= _CONTOUR * deepest
+    parts = statistics.anatomy.clusters(is_deep)
+    totals = np.bincount(parts[region], inside)[1:]
+    return parts == 1 + totals.argmax() if totals.max() >= _IN_THE_FOCUS * inside.sum() else None
 
 
 def _is_side_in_doubt(statistics: ScanStatistics, candidate: _Candidate) -> bool:
@@ -206,10 +210,13 @@ def _deviating_side(statistics: ScanStatistics, pair: int) -> tuple[int, int]:
 
 def _core(statistics: ScanStatistics, direction: int, number: int) -> Bools:
     """A deep, small lesion can touch a wide and harmless field, which would dilute its size."""
+    if (direction, number) in statistics.cores:
+        return statistics.cores[direction, number]
     cluster = statistics.clusters[direction] == number + 1
     change = statistics.deviation.change
     deepest = np.percentile(np.nan_to_num(direction * change[steady_part(statistics, cluster)]), 95)
     cluster[cluster] = np.nan_to_num(direction * change[cluster]) >= _CONTOUR * deepest
+    statistics.cores[direction, number] = cluster
     return np.asarray(cluster)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsssm.core.sides import BOTH, LEFT, NO_SIDE, RIGHT
-from bidsssm.estimators.types import Bools, Floats
+from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.model.reading.anatomy import Anatomy, Region
 from bidsssm.model.reading.extents import Extent, change_in, steady_part
 from bidsssm.model.reading.scan_statistics import ScanStatistics
@@ -58,8 +58,9 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
     ml = anatomy.ml[columns]
     is_of_reference = extent.candidate.statistic == Statistic.LOW_REFERENCE
     against = statistics.rest_ratio if is_of_reference else 1
-    t = np.where(columns, np.nan_to_num(statistics.t_towards[extent.direction]), -np.inf)
-    side, places = _located(anatomy, columns, np.where(columns, t.clip(0.1), 0) * anatomy.ml)
+    at = np.flatnonzero(columns)
+    t = np.nan_to_num(statistics.t_towards[extent.direction][at])
+    side, places = _located(anatomy, at, t.clip(0.1) * ml)
     opposite = _opposite(statistics, columns) & ~np.isnan(deviation.change) & (side != BOTH)
     is_opposite_seen = anatomy.ml @ opposite >= ml.sum() / 2
     change = change_in(statistics, columns, against)
@@ -80,7 +81,7 @@ def described(statistics: ScanStatistics, extent: Extent, limits: ReadingLimits)
         ml=float(ml.sum()),
         change_percent=change,
         peak_percent=peak_percent,
-        peak=int(t.argmax()),
+        peak=int(at[t.argmax()]),
         statistic=extent.candidate.statistic,
         strength=extent.candidate.strength,
         p=limits.p(extent.candidate.strength),
@@ -119,7 +120,7 @@ def low_outside(statistics: ScanStatistics, findings: list[Finding]) -> list[tup
     anatomy = statistics.anatomy
     is_told = np.zeros(len(anatomy.regions), dtype=bool)
     for finding in findings:
-        covered = anatomy.totals(anatomy.ml * finding.columns) / anatomy.region_ml
+        covered = anatomy.totals(anatomy.ml[finding.columns], finding.columns) / anatomy.region_ml
         for at, region in enumerate(anatomy.regions):
             is_on_its_side = finding.side == BOTH or region.side in (finding.side, NO_SIDE)
             is_named = any(_names(place, region) for place in finding.places)
@@ -147,9 +148,10 @@ def _by_side(statistics: ScanStatistics, columns: Bools, against: float) -> dict
     }
 
 
-def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tuple[Region, ...]]:
-    shares = anatomy.totals(weights) / weights.sum()
-    covered = anatomy.totals(anatomy.ml * columns) / anatomy.region_ml
+def _located(anatomy: Anatomy, columns: Ints, weights: Floats) -> tuple[str, tuple[Region, ...]]:
+    """Each of the columns has a weight."""
+    shares = anatomy.totals(weights, columns) / weights.sum()
+    covered = anatomy.totals(anatomy.ml[columns], columns) / anatomy.region_ml
     is_involved = (covered >= _INVOLVED) | (shares >= _MAIN_PART)
     if not is_involved.any() and shares.sum() >= _MAIN_PART:
         is_involved = shares == shares.max()
@@ -160,7 +162,8 @@ def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tu
             break
         is_involved[at] = True
     involved = [at for at in by_share if is_involved[at]]
-    side = _side_of(anatomy, weights, [anatomy.regions[at] for at in involved], covered[involved])
+    named = [anatomy.regions[at] for at in involved]
+    side = _side_of(anatomy.side[columns], weights, named, covered[involved])
     if side == BOTH:
         # Two sides that are much alike may fall on either side of what is named.
         for pair in anatomy.pairs.T:
@@ -171,9 +174,9 @@ def _located(anatomy: Anatomy, columns: Bools, weights: Floats) -> tuple[str, tu
     return side, _as_places(regions)
 
 
-def _side_of(anatomy: Anatomy, weights: Floats, involved: list[Region], covered: Floats) -> str:
-    on_left = weights[anatomy.side < 0].sum()
-    on_right = weights[anatomy.side > 0].sum()
+def _side_of(signs: Ints, weights: Floats, involved: list[Region], covered: Floats) -> str:
+    on_left = weights[signs < 0].sum()
+    on_right = weights[signs > 0].sum()
     main, other = (LEFT, RIGHT) if on_left > on_right else (RIGHT, LEFT)
     sides = [region.side for region in involved]
     if min(on_left, on_right) >= _SYMMETRIC * (on_left + on_right):

@@ -7,7 +7,7 @@ from propcache import cached_property
 from scipy.special import ndtri, stdtr, stdtrit
 
 from bidsssm.core.spaces import VoxelSpace
-from bidsssm.estimators.types import Floats, Ints
+from bidsssm.estimators.types import Bools, Floats, Ints
 from bidsssm.model.deviation import Deviation
 from bidsssm.model.reading.anatomy import Anatomy
 from bidsssm.model.stored_norms import ScannerSpread, Statistic, Usual
@@ -58,6 +58,11 @@ class ScanStatistics:
     anatomy: Anatomy
     contrast_sds: dict[str, float]
     scanner: ScannerSpread | None = None
+
+    @cached_property
+    def cores(self) -> dict[tuple[int, int], Bools]:
+        """Those found so far, by direction and cluster, since many tests lead to one cluster."""
+        return {}
 
     @cached_property
     def contrast_t(self) -> Floats:

@@ -96,7 +96,8 @@ def _maps(
 
 def _peak(finding: Finding, canvas: Canvas) -> Floats:
     """In mm. That of a region is its voxel nearest to its centre."""
-    places = canvas.grid.millimetres(np.argwhere(canvas.column == finding.peak + 1))
+    voxels = np.unravel_index(np.flatnonzero(canvas.column == finding.peak + 1), canvas.grid.shape)
+    places = canvas.grid.millimetres(np.transpose(voxels))
     return np.asarray(places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()].round())
 
 

@@ -83,9 +83,10 @@ def pattern_blocks(
     if not isinstance(data.space, VoxelSpace):
         frame = pd.DataFrame({"region": data.space.labels, "weight": pattern.weights, "z": z})
         frame["mean"] = pattern.profile
-        frame["largest"] = np.argsort(np.argsort(-np.abs(z), kind="stable")) < _REGIONS_DRAWN
+        tied = z.round(9)  # many regions of a graph are equally central
+        frame["largest"] = np.argsort(np.argsort(-np.abs(tied), kind="stable")) < _REGIONS_DRAWN
         description = "Each region's weight, its z over regions, and the profile subtracted first."
-        frame = frame.sort_values("weight", ascending=False, kind="stable")
+        frame = frame.iloc[np.argsort(-tied, kind="stable")]
         table = ResultTable("regions", "Regional weights", description, frame, shown=0, group=group)
         panel = RankingPanel(table, "z", "region", "Weight (z)", "", where={"largest": True})
         if canvas is None:
