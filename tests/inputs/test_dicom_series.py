@@ -184,6 +184,14 @@ def test_the_injection_is_found_by_the_clock(tmp_path, drug, tags, injection):
     assert series.facts["scan_date"] == "2024-03-05"
 
 
+def test_a_dose_that_was_measured_after_it_was_given_leaves_the_frames_in_doubt(tmp_path):
+    slip = {"injected": 1800, "drug": {"RadiopharmaceuticalStartTime": "100500"}}
+    with pytest.raises(InputError, match="two times of injection that are 20 minutes apart"):
+        _ = series_in(write_series(tmp_path / "a", noise(3), AFFINE, frames=THREE, **slip)).sidecar
+    static = series_in(write_series(tmp_path / "b", noise(1), AFFINE, **slip))
+    assert static.sidecar["InjectionStart"] == -1800
+
+
 def coded(meaning):
     return [dataset(CodeValue="1", CodingSchemeDesignator="99X", CodeMeaning=meaning)]
 

@@ -15,6 +15,7 @@ from bidsssm.inputs.dicom.tag_values import clock_time, first_item, seconds_afte
 _BRAIN_MM = 200
 # Of the scan after the injection. Beyond these, the time is a placeholder or a slip.
 _PLAUSIBLE_SECONDS = (-600, 6 * 3600)
+_SAME_INJECTION_SECONDS = 300
 _ROUNDING = 0.02  # of a frame's length, by which it may seem to miss the one before
 
 
@@ -41,7 +42,7 @@ def timing(stack: Stack, tags: Dataset, where: str) -> dict[str, Any]:
     clock = [_usual(frame, "start") for frame in frames]
     if len(frames) == 1:
         # Without the injection, it would pass for the first minutes after it.
-        injection = _injection(tags, clock[0])
+        injection = _injection(_injection_times(tags, clock[0]))
         if not injection:
             return {}
         return injection | {"FrameTimesStart": [0], "FrameDuration": [lengths[0] or 1]}
@@ -54,7 +55,9 @@ def timing(stack: Stack, tags: Dataset, where: str) -> dict[str, Any]:
         references = [_usual(frame, "reference") for frame in frames]
         starts = _from_references(references, durations, _after_the_series(tags, clock[0]), where)
     times = {"FrameTimesStart": _abutting(starts, durations, where), "FrameDuration": lengths}
-    return _injection(tags, clock[0]) | times
+    recorded = _injection_times(tags, clock[0])
+    _check_one_injection(recorded, where)
+    return _injection(recorded) | times
 
 
 def _usual(frame: tuple[Plane, ...], name: str) -> float | None:
@@ -104,7 +107,27 @@ def _abutting(starts: Floats, durations: Floats, where: str) -> list[float]:
     return mended
 
 
-def _injection(tags: Dataset, start: float | None) -> dict[str, float]:
+def _injection(recorded: list[float]) -> dict[str, float]:
+    return {"InjectionStart": recorded[0]} if recorded else {}
+
+
+def _check_one_injection(recorded: list[float], where: str) -> None:
+    """A dose is measured before it is given, so a later time in the older tag contradicts it."""
+    if recorded and recorded[-1] - recorded[0] > _SAME_INJECTION_SECONDS:
+        minutes = (recorded[-1] - recorded[0]) / 60
+        cause = (
+            f"records two times of injection that are {minutes:.0f} minutes apart, so it is not "
+            "known which frames to use"
+        )
+        remedy = (
+            "Correct its Radiopharmaceutical Start DateTime or Start Time, or give a static "
+            "reconstruction."
+        )
+        raise refusal(where, cause, remedy)
+
+
+def _injection_times(tags: Dataset, start: float | None) -> list[float]:
+    """The plausible ones, in seconds from the start of the scan. The first is the surer."""
     dose = first_item(tags, "RadiopharmaceuticalInformationSequence")
     zone = text_of(tags, "TimezoneOffsetFromUTC")
     least, most = _PLAUSIBLE_SECONDS
@@ -112,8 +135,9 @@ def _injection(tags: Dataset, start: float | None) -> dict[str, float]:
     keywords = ["RadiopharmaceuticalStartDateTime", "RadiopharmaceuticalStartTime"]
     if not zone and text_of(dose, keywords[0]).endswith(("+0000", "-0000")):
         del keywords[0]  # it is in UTC, and the scan's own zone is unknown
+    recorded = []
     for keyword in keywords:
         given = clock_time(dose, keyword, zone)
         if start is not None and given is not None and least < seconds_after(start, given) < most:
-            return {"InjectionStart": round(seconds_after(given, start), 3)}
-    return {}
+            recorded.append(round(seconds_after(given, start), 3))
+    return recorded
