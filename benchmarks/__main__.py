@@ -6,9 +6,12 @@ import os
 import platform
 import re
 import subprocess
+import tempfile
+from pathlib import Path
 from types import ModuleType
 
-from benchmarks.measurement import QUICK_VARIABLE, ROOT, Measurement
+from benchmarks.measurement import DATA_VARIABLE, QUICK_VARIABLE, ROOT, Measurement, real_data
+from benchmarks.quick import write_coarse_copy
 
 MODULES = (
     "accuracy",
@@ -102,13 +105,12 @@ def _stamp() -> str:
 
 
 def section(name: str, module: ModuleType) -> str:
-    stamp = _stamp()
     title, _, method = (module.__doc__ or "").partition("\n\n")
     measured = module.measure()  # the rows of one table, or a list of several tables
     tables = measured if isinstance(measured[0], list) else [measured]
     beside = getattr(module, "BESIDE", "Target")
     heading = f"<!-- {name} -->\n## {title.rstrip('.')}\n\n{method.strip()}\n"
-    return "\n".join([heading, *(_markdown(rows, beside) for rows in tables), stamp])
+    return "\n".join([heading, *(_markdown(rows, beside) for rows in tables)])
 
 
 def _put_in_the_manual(name: str, renewed: str) -> None:
@@ -129,16 +131,28 @@ def main() -> None:
     if unknown := set(names) - set(MODULES):
         parser.error(f"unknown: {', '.join(unknown)}")
     if arguments.quick:
-        os.environ[QUICK_VARIABLE] = "1"
+        _try_out(names)
+    else:
+        _renew(names)
+
+
+def _renew(names: list[str]) -> None:
     for name in names:
         module = importlib.import_module(f"benchmarks.{name}")
-        print(renewed := section(name, module), flush=True)
-        if arguments.quick:
-            continue
+        stamp = _stamp()
+        print(renewed := f"{section(name, module)}\n{stamp}", flush=True)
         if page := getattr(module, "PAGE", None):
             page.write_text(renewed, "utf-8")
         else:
             _put_in_the_manual(name, renewed)
+
+
+def _try_out(names: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_coarse_copy(real_data(), Path(folder))
+        os.environ.update({QUICK_VARIABLE: "1", DATA_VARIABLE: folder})
+        for name in names:
+            print(section(name, importlib.import_module(f"benchmarks.{name}")), flush=True)
 
 
 if __name__ == "__main__":

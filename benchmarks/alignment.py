@@ -26,14 +26,16 @@ from scipy.spatial.transform import Rotation
 
 import bidsssm
 from benchmarks import native_scans
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds, real_data, sized
 from bidsssm.core.spaces import Grid
 from bidsssm.demo.scans import as_scanned
 from bidsssm.images.atlases import icbm152
 from bidsssm.images.preparation import smooth
 from bidsssm.images.registration import all_points, moved, sample
 
-SPACE, POSES = "IXI549Space", 200
+SPACE = "IXI549Space"
+POSES = sized(200, 2)
+NEW = sized(30, 2)  # of the validation scans
 SETTINGS = {
     "group_column": "diagnosis",
     "case": "AD",
@@ -169,7 +171,7 @@ def against_ants(model, scans, mean, z):
 def measure() -> list[Measurement]:
     (facts, scans), rng = real_scans(), np.random.default_rng(0)
     result = bidsssm.derive(images(scans), facts, space=SPACE, **SETTINGS)
-    model, new = result.model, np.flatnonzero(facts["cohort"] == "validation")
+    model, new = result.model, np.flatnonzero(facts["cohort"] == "validation")[:NEW]
     z, kept = result.scores["z"].to_numpy(), np.mean(result.scores["status"] == "scored")
     rows = [
         Measurement("Real scans that stay `scored`", f"{kept:.0%}", "95%", bool(kept >= 0.95)),
@@ -181,7 +183,7 @@ def measure() -> list[Measurement]:
     error, apart = (np.sqrt(np.mean((first - other) ** 2)) for other in (z[new], second))
     slope, deriving = (
         np.polyfit(z[new], first, 1)[0],
-        np.flatnonzero(facts["cohort"] == "derivation"),
+        facts.query("cohort == 'derivation'").groupby("diagnosis").head(sized(33, 6)).index,
     )
     own = bidsssm.derive(
         images(natives[at] for at in deriving), facts.iloc[deriving], space="native", **SETTINGS
@@ -209,7 +211,7 @@ def measure() -> list[Measurement]:
         poses(model, [scans[at] for at in new], rng),
         *native_scans.measurements(model, [natives[at] for at in new]),
     ]
-    if "BIDSSSM_ANTS_PYTHON" in os.environ:
+    if sized("BIDSSSM_ANTS_PYTHON" in os.environ, False):
         mean = np.mean([scans[at][0] / scans[at][0].mean() for at in deriving], axis=0), scans[0][1]
         some = new[np.argsort(z[new])[[2, 8, -8, -3]]]
         rows.append(against_ants(model, [natives[at] for at in some], mean, z[some]))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 import tomli_w
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
+from bidsssm.methods.registry import method_named
 
 BIDSSSM = Path(sys.executable).with_name("bidsssm")
 
@@ -47,8 +48,16 @@ def time_ratio(what: str, then: float, now: float, most: float) -> Measurement:
     return Measurement(what, value, f"at most {most}", now / then <= most)
 
 
+def lighter(analysis: dict[str, Any]) -> dict[str, int]:
+    """Few resamples of each kind that the method has, for `--quick` alone."""
+    few = sized({}, {"repeats": 1, "permutations": 19, "bootstraps": 0, "subsamples": 0})
+    keys = method_named(analysis["method"]).settings.model_fields
+    return {key: count for key, count in few.items() if key in keys}
+
+
 def run_study(dataset: Path, out: Path, study: dict[str, Any], *flags: object) -> Cost:
-    out.with_suffix(".toml").write_text(tomli_w.dumps(study))
+    analyses = {name: lighter(keys) | keys for name, keys in study["analyses"].items()}
+    out.with_suffix(".toml").write_text(tomli_w.dumps(study | {"analyses": analyses}))
     return cost_of(BIDSSSM, dataset, out, "group", "--study", out.with_suffix(".toml"), *flags)
 
 

@@ -41,10 +41,16 @@ def measure() -> list[Measurement]:
         Measurement("Run time", f"{first.seconds:.0f} s", "two minutes", first.seconds <= 120),
         Measurement("Recovery of the planted pattern", f"r = {r:.2f}", "0.9", bool(r >= 0.9)),
         Measurement(
-            "Mean z of new controls at the second site, before and after calibration",
-            f"{before:.2f} and {after:z.2f}",
+            "Mean `z_published` of new controls at the second site, before and after calibration",
+            f"{before['z_published']:.2f} and {after['z_published']:z.2f}",
             "biased, then within two standard errors (0.58) of 0",
-            before > 1 and abs(after) < 0.58,
+            bool(before["z_published"] > 1 and abs(after["z_published"]) < 0.58),
+        ),
+        Measurement(
+            "The same of `z`",
+            f"{before['z']:.2f} and {after['z']:z.2f}",
+            "within 0.58 of 0 after it",
+            bool(abs(after["z"]) < 0.58),
         ),
         Measurement(
             "HC, PD, MSA or PSP: mean held-out AUC, and share decided rightly",
@@ -53,7 +59,7 @@ def measure() -> list[Measurement]:
     ]
 
 
-def _new_controls(demo: Path, scratch: Path) -> list[float]:
+def _new_controls(demo: Path, scratch: Path) -> list[pd.Series]:
     data, out, names = scratch / "new", scratch / "scored", ("PDRP", "PDRPsite2")
     write_cohort(data, Simulator(), {("HC", "new"): 30}, seed=2, scanner=SECOND_SCANNER)
     folders = (demo / "results", demo / "results-site2")
@@ -62,4 +68,4 @@ def _new_controls(demo: Path, scratch: Path) -> list[float]:
     ]
     cost_of(BIDSSSM, data, out, "participant", "--model", *models)
     tables = ([pd.read_csv(p, sep="\t") for p in out.rglob(f"*-{n}_scores.tsv")] for n in names)
-    return [float(pd.concat(rows)["z"].mean()) for rows in tables]
+    return [pd.concat(rows)[["z", "z_published"]].mean() for rows in tables]

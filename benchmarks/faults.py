@@ -20,14 +20,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from bidsssm.demo.scans import Simulator
 from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.outputs.publishing import UNFINISHED
 
 BIN = Path(sys.executable).parent
 STUDY = ("--group-column", "diagnosis", "--case", "PD", "--control", "HC")
-KILLS, WHILE_PUBLISHING, JOBS = 10, 3, 8
+KILLS = sized(10, 1)
+WHILE_PUBLISHING = 3
+JOBS = sized(8, 2)
 
 
 def start(*arguments: object) -> subprocess.Popen[bytes]:

@@ -15,14 +15,15 @@ import pandas as pd
 
 from benchmarks.commands import run_study
 from benchmarks.graphical_lasso import derivation_rows
-from benchmarks.measurement import Measurement, real_data
+from benchmarks.measurement import Measurement, real_data, sized
 from benchmarks.scale import GROUPS, write_dataset
 from bidsssm.estimators.networks.glasso import GraphSolver, PathSolver
 from bidsssm.estimators.networks.graphs import decompose, partition_covariance
 from bidsssm.estimators.networks.penalty import sparsity_path
 from bidsssm.methods.network.settings import MOST_NODES
 
-RESAMPLES = 20
+RESAMPLES = sized(20, 1)
+REGIONS = sized(MOST_NODES, 12)
 
 
 def two_processes(scratch):
@@ -67,10 +68,10 @@ def wrong_edges():
 
 def large_network(scratch):
     rng, case = np.random.default_rng(0), np.arange(60) % 2
-    factors = rng.normal(size=(11, MOST_NODES)) * 0.04 / np.sqrt(np.arange(1, 12))[:, np.newaxis]
+    factors = rng.normal(size=(11, REGIONS)) * 0.04 / np.sqrt(np.arange(1, 12))[:, np.newaxis]
     logs = np.column_stack(
         [case * rng.normal(1.5, 1, 60), rng.normal(size=(60, 10))]
-    ) @ factors + rng.normal(0, 0.02, (60, MOST_NODES))
+    ) @ factors + rng.normal(0, 0.02, (60, REGIONS))
     people = write_dataset(scratch / "data", diagnosis=np.where(case, "PD", "HC"))
     pd.DataFrame(np.exp(logs), people).add_prefix("r").to_csv(
         scratch / "data/regions.tsv", sep="\t"
@@ -81,7 +82,7 @@ def large_network(scratch):
     }
     cost = run_study(scratch / "data", scratch / "network", study, "--nprocs", 2)
     return Measurement(
-        f"A network of {MOST_NODES} regions, which is the limit",
+        f"A network of {REGIONS} regions, which is the limit",
         str(cost),
         "ten minutes",
         cost.seconds <= 600,

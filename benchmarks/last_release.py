@@ -22,7 +22,7 @@ import pandas as pd
 import tomli_w
 
 from benchmarks.alignment import native
-from benchmarks.commands import cost_of, time_ratio
+from benchmarks.commands import cost_of, lighter, time_ratio
 from benchmarks.measurement import ROOT, Measurement, sized
 from benchmarks.scanners import CONTRAST, original, source
 from bidsssm.core.spaces import Grid
@@ -36,10 +36,13 @@ _COMMAND = (
     "from bidsssm.cli.{} import main; sys.exit(main())"
 )
 _GROUPS = {"group_column": "diagnosis", "case": "AD", "control": "nAD"}
+_PEOPLE = sized([], ["--participant-label", "001"])
 _DEFAULT_NETWORK = "The default network on that table"
 
 
 def _versions(scratch: Path) -> tuple[Path, Path]:
+    if sized(False, True):  # a shallow clone lacks the old version
+        return ROOT, ROOT
     archive = subprocess.check_output(["git", "archive", COMMIT, "bidsssm"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(scratch / "old", filter="data")
@@ -81,7 +84,10 @@ def _jobs(scratch: Path, out: Path, *, is_old: bool) -> Iterator[tuple[str, list
     yield "The default group run on `fdg-ad`", ["main", source(), model, "group", *derivation]
     flags = ["--model", model, "--output-dir", out / "page", "--tracer", "FDG"]
     yield "One native scan to its page", ["score", scratch / "native.nii.gz", *flags]
-    yield "The pages of 96 people", ["main", source(), out / "pages", "participant", *flags[:2]]
+    yield (
+        "The pages of 96 people",
+        ["main", source(), out / "pages", "participant", *flags[:2], *_PEOPLE],
+    )
     partition = {} if is_old else {"pattern": "partition"}
     analyses = {
         'A network on a table, with `pattern = "partition"`': {"method": "network", **partition},
@@ -92,15 +98,17 @@ def _jobs(scratch: Path, out: Path, *, is_old: bool) -> Iterator[tuple[str, list
         features = {"x": {"kind": "regions", "file": "regions.tsv"}}
         study = out / f"{number}.toml"
         study.write_text(
-            tomli_w.dumps({"features": features, "analyses": {"x": analysis | _GROUPS}})
+            tomli_w.dumps(
+                {"features": features, "analyses": {"x": lighter(analysis) | analysis | _GROUPS}}
+            )
         )
         yield name, ["main", scratch / "table", out / str(number), "group", "--study", study]
 
 
 def _one_run(scratch: Path, versions: tuple[Path, Path]) -> Iterator[tuple[str, float, float]]:
     old, new = (
-        _jobs(scratch, Path(tempfile.mkdtemp(dir=scratch)), is_old=code != ROOT)
-        for code in versions
+        _jobs(scratch, Path(tempfile.mkdtemp(dir=scratch)), is_old=is_old)
+        for is_old in (True, False)
     )
     for (name, then), (_, now) in zip(old, new, strict=True):
         costs = [

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import BIDSSSM, cost_of, performance, run_study
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from benchmarks.scale import FLAGS, GROUPS, write_dataset
 from bidsssm.core.features import MOST_REGIONS
 from bidsssm.demo.scans import Simulator, as_scanned
@@ -23,10 +23,14 @@ from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.images.nifti import MOST_FRAMES, MOST_VOXELS_PER_AXIS
 from bidsssm.inputs.features.table_source import MOST_COLUMNS
 
+REGIONS = sized(MOST_REGIONS, 50)
+COLUMNS = sized(MOST_COLUMNS, 50)
+VOXELS = sized(MOST_VOXELS_PER_AXIS, 90)
+FRAMES = sized(MOST_FRAMES, 2)
 TABLES = (
-    ("regions", MOST_REGIONS, "ssm"),
-    ("table", MOST_COLUMNS, "ranked-svm"),
-    ("table", MOST_COLUMNS, "sparse-logistic"),
+    ("regions", REGIONS, "ssm"),
+    ("table", COLUMNS, "ranked-svm"),
+    ("table", COLUMNS, "sparse-logistic"),
 )
 
 
@@ -47,15 +51,15 @@ def wide_table(scratch, kind, columns, method):
 
 
 def _largest(scan, affine):
-    nearest = [np.arange(MOST_VOXELS_PER_AXIS) * n // MOST_VOXELS_PER_AXIS for n in scan.shape]
-    shape = (MOST_VOXELS_PER_AXIS,) * 3
+    nearest = [np.arange(VOXELS) * n // VOXELS for n in scan.shape]
+    shape = (VOXELS,) * 3
     return nib.Nifti1Image(
         scan[np.ix_(*nearest)], affine @ np.diag([*np.divide(scan.shape, shape), 1])
     )
 
 
 def _longest(scan, affine):
-    frames = np.broadcast_to(scan[..., np.newaxis], (*scan.shape, MOST_FRAMES))
+    frames = np.broadcast_to(scan[..., np.newaxis], (*scan.shape, FRAMES))
     return nib.Nifti1Image(frames, affine)
 
 
@@ -65,8 +69,8 @@ def large_images(scratch):
     cost_of(BIDSSSM, scratch / "scans", scratch / "model", *FLAGS.split())
     scan, grid = as_scanned(world.scan(rng, {"PD": 1}, None), world.grid, rng)
     scan = np.int16(scan / scan.max() * 30_000)
-    times = {"FrameTimesStart": list(range(1800, 1800 + MOST_FRAMES))}
-    (scratch / "_longest.json").write_text(json.dumps(times | {"FrameDuration": [1] * MOST_FRAMES}))
+    times = {"FrameTimesStart": list(range(1800, 1800 + FRAMES))}
+    (scratch / "_longest.json").write_text(json.dumps(times | {"FrameDuration": [1] * FRAMES}))
 
     def scored(make, *flags):
         make(scan, grid.matrix).to_filename(file := scratch / f"{make.__name__}.nii")
@@ -77,8 +81,8 @@ def large_images(scratch):
 
     _, usual = scored(nib.Nifti1Image)
     for what, (cost, z) in {
-        f"{MOST_VOXELS_PER_AXIS} voxels on every axis": scored(_largest),
-        f"{MOST_FRAMES:,} frames": scored(_longest, "--window", 30, (1800 + MOST_FRAMES) / 60),
+        f"{VOXELS} voxels on every axis": scored(_largest),
+        f"{FRAMES:,} frames": scored(_longest, "--window", 30, (1800 + FRAMES) / 60),
     }.items():
         value = f"{cost.gigabytes:.2f} GB; z = {z:.2f} against {usual:.2f}"
         yield Measurement(what, value, "within 0.3", abs(z - usual) <= 0.3)

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 Value = TypeVar("Value")
 ROOT = Path(__file__).parents[1]
+DATA_VARIABLE = "BIDSSSM_TEST_DATA"
 QUICK_VARIABLE = "BIDSSSM_QUICK_BENCHMARKS"
 
 
@@ -29,7 +30,7 @@ def sized(full: Value, quick: Value) -> Value:
 
 
 def real_data() -> Path:
-    return Path(os.environ["BIDSSSM_TEST_DATA"]).resolve()
+    return Path(os.environ[DATA_VARIABLE]).resolve()
 
 
 def cpu_seconds(work: Callable[[], Value]) -> tuple[float, Value]:

@@ -6,14 +6,14 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from bidsssm.api import Model
 from bidsssm.core.spaces import Grid
 from bidsssm.estimators.types import Floats
 from bidsssm.images.normalisation import blurred
 
 Scan = tuple[Floats, Grid]
-FILTERS_MM = np.arange(0, 8.5, 0.5)
+FILTERS_MM = np.arange(0, 8.5, sized(0.5, 8))
 FILTERED_SCANS = 10
 # The axes that are reversed, and the reason that is right for it.
 TURNS = {

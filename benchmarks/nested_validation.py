@@ -22,14 +22,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds, real_data, sized
 from bidsssm.estimators.discriminant import paths
 from bidsssm.estimators.discriminant.tuning import Discriminant, normalise_scans
 from bidsssm.estimators.gram import compact
 from bidsssm.estimators.resampling import splits, stratified_folds
 
 CLASSIFIERS = {"PCA-LR": paths.pca_logistic(), "PCA-SVM": paths.pca_svm(), "SVM": paths.svm()}
-OUTER_FOLDS, INNER_FOLDS, TIMED_FOLDS = 100, 10, 2
+REPEATS = sized(10, 1)
+OUTER_FOLDS = 10 * REPEATS
+INNER_FOLDS = sized(10, 2)
+TIMED_FOLDS = sized(2, 1)
 
 
 def measure() -> list[Measurement]:
@@ -37,7 +40,7 @@ def measure() -> list[Measurement]:
     scans -= scans.mean(axis=0)
     scans /= np.sqrt((scans**2).sum() / len(scans))
     everyone = np.arange(len(labels))
-    folds = stratified_folds(labels, everyone, 10, 10, seed=0)
+    folds = stratified_folds(labels, everyone, 10, REPEATS, seed=0)
     timed = [train for train, _ in islice(splits(folds[0]), TIMED_FOLDS)]
     (once, gram), found = cpu_seconds(lambda: scans @ scans.T), []
     for name, classifier in CLASSIFIERS.items():

@@ -97,7 +97,7 @@ def trend(world, strength, seed):
 
 
 def real():
-    age = {"method": "outcome", "outcome": "age"} | sized({}, {"permutations": 0, "bootstraps": 0})
+    age = {"method": "outcome", "outcome": "age"}
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "fdg")
         run_study(

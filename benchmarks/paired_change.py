@@ -11,10 +11,13 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter
 
 import bidsssm
-from benchmarks.measurement import Measurement, real_data
+from benchmarks.measurement import Measurement, real_data, sized
 
-PEOPLE = 20
+PEOPLE = sized(20, 10)
+EVERY = slice(None, None, sized(2, 1))  # the quick data are coarse already
 METHODS = {"SSM": {"method": "ssm"}, "PCA-SVM": {"method": "discriminant"}}
+
+FEWER = sized({}, {"bootstraps": 0, "permutations": 0, "repeats": 1})
 
 
 def _change(image):
@@ -31,7 +34,7 @@ def measure() -> list[Measurement]:
     root, rng, images = real_data() / "fdg-ad", np.random.default_rng(0), []
     patients = pd.read_csv(root / "participants.tsv", sep="\t").query("diagnosis == 'AD'")
     for person in patients["participant_id"][:PEOPLE]:
-        scan = nib.load(next(root.glob(f"{person}/pet/*.nii.gz"))).slicer[::2, ::2, ::2]
+        scan = nib.load(next(root.glob(f"{person}/pet/*.nii.gz"))).slicer[EVERY, EVERY, EVERY]
         for session in (0, 1):
             noise = gaussian_filter(rng.normal(size=scan.shape), 1)
             gain = np.exp(session * _change(scan) + 0.02 * noise / noise.std())
@@ -41,7 +44,7 @@ def measure() -> list[Measurement]:
     design = {"group_column": "session_id", "case": "1", "control": "0", "space": "IXI549Space"}
     rows = []
     for name, settings in METHODS.items():
-        pattern = bidsssm.derive(images, facts, **design, **settings).pattern
+        pattern = bidsssm.derive(images, facts, **design, **settings, **FEWER).pattern
         inside = (weights := pattern.get_fdata()) != 0
         r = np.corrcoef(weights[inside], _change(pattern)[inside])[0, 1]
         rows.append(Measurement(name, f"r = {r:.2f}", "0.85", bool(r >= 0.85)))

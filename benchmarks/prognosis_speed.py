@@ -21,14 +21,17 @@ from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from benchmarks.commands import run_study
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds, real_data, sized
 from benchmarks.prognosis import SURVIVAL, follow_up
 from bidsssm.estimators.event_times.concordance import pairs_of
 from bidsssm.estimators.event_times.fitting import RidgeCox
 from bidsssm.estimators.gram import compact, principal_components, transform_scans
 from bidsssm.estimators.resampling import splits, stratified_folds
 
-PENALTIES = 4.0 ** np.arange(5, -2, -1)  # for components whose variances sum to 1
+# For components whose variances sum to 1.
+PENALTIES = 4.0 ** np.arange(5, sized(-2, 3), -1)
+FOLDS = sized(10, 2)
+RUNS = sized(3, 1)
 
 
 def _by_coordinate_descent(rows, times, others):
@@ -87,7 +90,7 @@ def _against_the_peers(facts):
     logs = transform_scans(scans[:, inside])
     rows = compact(logs - logs.mean(axis=0)).rows
     times = (facts["months"] * (2 * facts["event"] - 1)).to_numpy()
-    (fold,) = stratified_folds(facts["event"].to_numpy(), np.arange(len(rows)), 10, 1, 0)
+    (fold,) = stratified_folds(facts["event"].to_numpy(), np.arange(len(rows)), FOLDS, 1, 0)
 
     def timed(work, runs):
         seconds, scores = min((cpu_seconds(work) for _ in range(runs)), key=lambda run: run[0])
@@ -123,7 +126,7 @@ def _against_ssm(facts, scratch):
         return run_study(real_data() / "fdg-ad", out, study).seconds
 
     ssm, survival = map(
-        median, zip(*((seconds(groups), seconds(SURVIVAL)) for _ in range(3)), strict=True)
+        median, zip(*((seconds(groups), seconds(SURVIVAL)) for _ in range(RUNS)), strict=True)
     )
     value = f"{survival:.1f} s against {ssm:.1f} s, {survival / ssm:.2f} times"
     return Measurement(

@@ -23,9 +23,15 @@ import pandas as pd
 from scipy import ndimage
 
 import bidsssm
-from benchmarks.measurement import Measurement
-from benchmarks.reconstruction import JUDGING
-from benchmarks.scanners import CONTROL, original, reconstructed, source
+from benchmarks.measurement import Measurement, sized
+from benchmarks.scanners import (
+    CONTROL,
+    SCANNERS,
+    original,
+    reconstructed,
+    source,
+    validation_people,
+)
 from bidsssm.api.given_scans import stated_of
 from bidsssm.core.spaces import VoxelSpace
 from bidsssm.estimators.gram import compact, is_valid
@@ -46,8 +52,8 @@ from bidsssm.validation.cross_validation import CvOptions, validate
 from bidsssm.validation.targets import TwoGroups
 from bidsssm.validation.task import Task
 
-DRAWS = 60
-RATE_DRAWS = 200
+DRAWS = sized(60, 1)
+RATE_DRAWS = sized(200, 1)
 EVERY_SEVENTH = slice(None, None, 7)
 ALZHEIMERS = "Alzheimer's"
 SPACE = "IXI549Space"
@@ -132,10 +138,10 @@ def _scans(folder: Path) -> Scans:
     directions = np.array([(each.logs - each.logs.mean())[EVERY_SEVENTH] for each in changes])
     contrasts = np.array([each.contrast for each in changes])
 
-    is_new = (people["cohort"] == "validation").to_numpy()
+    is_new = people.index.isin(validation_people(people).index)
     cache = Path(os.environ.get("BIDSSSM_SCANNER_CACHE", folder))
     elsewhere = []
-    for scanner in JUDGING:
+    for scanner in SCANNERS:
         paths = {person: reconstructed(scanner, person, cache) for person in people.index[is_new]}
         elsewhere += map(prepared, _aligned(model, paths))
     return Scans(
@@ -143,7 +149,7 @@ def _scans(folder: Path) -> Scans:
         labels=(people["diagnosis"] != CONTROL).to_numpy(dtype=int),
         scanner=ScannerFilter.of(directions.astype(float), contrasts),
         diseases=_planted(space),
-        at_home=np.tile(rows[is_new], (len(JUDGING), 1)),
+        at_home=np.tile(rows[is_new], (len(SCANNERS), 1)),
         elsewhere=np.array(elsewhere),
     )
 

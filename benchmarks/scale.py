@@ -15,14 +15,16 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import BIDSSSM, cost_of, run_study
-from benchmarks.measurement import Measurement
+from benchmarks.measurement import Measurement, sized
 from bidsssm.demo.scans import Simulator
 from bidsssm.images.nifti import nifti_bytes
 from bidsssm.images.normalisation import SPACE
 from bidsssm.images.preparation import blur
 
 FLAGS = "group --group-column diagnosis --case PD --control HC --nprocs 1"
-SIZES, ROWS, COLUMNS = (1000, 3000), 20_000, 50
+SIZES = sized((1000, 10_000), (12, 24))
+ROWS = sized(20_000, 80)
+COLUMNS = sized(50, 12)
 GROUPS = {"group_column": "diagnosis", "case": "PD", "control": "HC"}
 OF_TABLES = {
     "ssm": GROUPS,
@@ -50,7 +52,7 @@ def write_dataset(root, **facts):
 
 def write_scans(root, count):
     """Each person's variation is a few shifted copies of one random field, which is quick."""
-    world, rng = Simulator(voxel_mm=2), np.random.default_rng(0)
+    world, rng = Simulator(voxel_mm=sized(2, 6)), np.random.default_rng(0)
     field = blur(rng.normal(size=world.grid.shape), world.grid, 12)
     field, anatomy = np.float32(0.025 * field / field.std()), np.float32(world.anatomy * world.head)
     for number, person in enumerate(write_dataset(root, diagnosis=["HC", "PD"] * (count // 2))):
@@ -69,12 +71,12 @@ def scans(scratch):
         shutil.copytree(large / person, small / person, copy_function=os.link)
     fewer, more = (cost_of(BIDSSSM, data, f"{data}-out", *FLAGS.split()) for data in (small, large))
     ratio = more.seconds / fewer.seconds
-    yield Measurement("1,000 scans", str(fewer))
+    yield Measurement(f"{SIZES[0]:,} scans", str(fewer))
     yield Measurement(
-        "3,000 scans",
+        f"{SIZES[1]:,} scans",
         f"{more}; {ratio:.1f} times as long",
-        "at most 4 times, under 3 GB",
-        ratio <= 4 and more.gigabytes < 3,
+        "at most 12 times, under 4 GB",
+        ratio <= 12 and more.gigabytes < 4,
     )
 
 
@@ -107,7 +109,7 @@ def tables(scratch):
         study = {"features": features, "analyses": {"x": {"method": method, **keys}}}
         cost = run_study(scratch / "table", scratch / method, study, "--nprocs", 1)
         yield Measurement(
-            f"20,000 people, `{method}`", str(cost), "ten minutes", cost.seconds <= 600
+            f"{ROWS:,} people, `{method}`", str(cost), "ten minutes", cost.seconds <= 600
         )
 
 

@@ -27,6 +27,7 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import nibabel as nib
@@ -36,7 +37,7 @@ import pandas as pd
 from benchmarks import reconstruction
 from benchmarks.alterations import accidents, diseases
 from benchmarks.commands import BIDSSSM
-from benchmarks.measurement import Measurement, real_data
+from benchmarks.measurement import Measurement, real_data, sized
 from benchmarks.reconstruction import JUDGING, Array, Scanner, rescanned
 from bidsssm.core.spaces import Grid
 
@@ -44,6 +45,7 @@ CONTROL = "nAD"
 CONTRAST = ("--group-column", "diagnosis", "--case", "AD", "--control", CONTROL)
 BLAMES_THE_SCANNER = r"\b(?:acquisition_shift|acquisition_too_large)\b"
 TOLERATED_ERROR = 0.5
+SCANNERS = JUDGING[: sized(None, 1)]
 
 # From a participant's ID, scan and grid, to each altered scan with its name.
 Alter = Callable[[str, Array, Grid], Iterable[tuple[str, Array]]]
@@ -55,6 +57,10 @@ def source() -> Path:
 
 def original(person: str) -> Path:
     return next(source().glob(f"{person}/pet/*_pet.nii.gz"))
+
+
+def validation_people(everyone: pd.DataFrame) -> pd.DataFrame:
+    return everyone[everyone["cohort"] == "validation"].groupby("diagnosis").head(sized(17, 1))
 
 
 def seeded(purpose: str, person: str) -> np.random.Generator:
@@ -104,7 +110,7 @@ class Judge:
         self.model = folder / "model"
         everyone = pd.read_csv(source() / "participants.tsv", sep="\t", index_col="participant_id")
         self.everyone = everyone
-        self.people = everyone[everyone["cohort"] == "validation"]
+        self.people = validation_people(everyone)
         self.controls = self.people.index[self.people["diagnosis"] == CONTROL]
         self.real_scores = run(
             source(), self.model, "group", *CONTRAST, "--derive-on", "cohort=derivation"
@@ -124,8 +130,8 @@ class Judge:
         everyone = self.everyone
         is_left = (everyone["diagnosis"] == CONTROL) & (everyone["cohort"] == "derivation")
         unused_patients = self.people.index.difference(self.controls)
-        for half in (0, 1):
-            people = everyone.index[is_left][half::2]
+        for half in range(sized(2, 1)):
+            people = everyone.index[is_left][half::2][: sized(None, 1)]
             model = self.folder / f"without-half-{half}"
             run(source(), model, "group", *CONTRAST, "--exclude", *people, *unused_patients)
             for scanner in scanners:
@@ -138,7 +144,8 @@ class Judge:
             for person in people:
                 image = nib.load(original(person))
                 grid = Grid.of(image.shape, image.affine)
-                for name, volume in alter(person, image.get_fdata(dtype="f4"), grid):
+                altered = alter(person, image.get_fdata(dtype="f4"), grid)
+                for name, volume in islice(altered, sized(None, 1)):
                     path = Path(folder, f"{name}_{person}.nii.gz")
                     nib.Nifti1Image(np.float32(volume), image.affine).to_filename(path)
                     scans.setdefault(name, {})[person] = path
@@ -260,6 +267,7 @@ def disease_rows(judge: Judge) -> Iterator[Measurement]:
     scored = float((judge.real_scores["status"] == "scored").mean())
     yield Measurement("Real scans that stay `scored`", f"{scored:.1%}", "95%", scored >= 0.95)
     controls = judge.everyone.index[judge.everyone["diagnosis"] == CONTROL]
+    controls = sized(controls, judge.controls)
     scores = judge.on_altered(controls, lambda _, scan, grid: diseases(scan, grid))
     tables = {f"Loss in {name.replace('-', ' ')}": table for name, table in scores.items()}
     for what, table in ({"No loss": judge.real_scores.loc[controls]} | tables).items():
@@ -278,7 +286,7 @@ def measure() -> list[list[Measurement]]:
     with tempfile.TemporaryDirectory() as folder:
         judge = Judge(Path(folder))
         return [
-            *scanner_tables(judge, JUDGING),
+            *scanner_tables(judge, SCANNERS),
             list(accident_rows(judge)),
             list(disease_rows(judge)),
         ]

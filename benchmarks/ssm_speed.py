@@ -23,7 +23,7 @@ import pandas as pd
 from sklearn.decomposition import PCA, KernelPCA
 
 from benchmarks.commands import BIDSSSM, cost_of, median_cost
-from benchmarks.measurement import Measurement, cpu_seconds, real_data
+from benchmarks.measurement import Measurement, cpu_seconds, real_data, sized
 from bidsssm.estimators import SSMPattern
 from bidsssm.estimators.gram import compact, transform_scans
 from bidsssm.estimators.ssm.fitting import Ssm, combine_components
@@ -37,7 +37,8 @@ from ssm_pca.main import ssm_pca
 mask, folder, *files = sys.argv[1:]
 ssm_pca(files, [0] * 33 + [1] * 33, preprocess_img=False, mask_file=mask, save_dir=folder + "/")
 """
-RUNS, REFITS = 3, 2
+RUNS = sized(3, 1)
+REFITS = 2
 
 
 def measure() -> list[Measurement]:
@@ -64,7 +65,7 @@ def measure() -> list[Measurement]:
             "under 1.5 GB",
             own.gigabytes < 1.5,
         ),
-        Measurement("Its time over that of `ssm-pca`", f"{ratio:.2f}", "at most 1.5", ratio <= 1.5),
+        Measurement("Its time over that of `ssm-pca`", f"{ratio:.2f}", "at most 1", ratio <= 1),
         Measurement("`bidsssm --help`", f"{help_seconds:.2f} s"),
         *_refits(scans, labels),
     ]
