@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -151,8 +152,13 @@ def _try_out(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_coarse_copy(real_data(), Path(folder))
         os.environ.update({QUICK_VARIABLE: "1", DATA_VARIABLE: folder})
-        for name in names:
-            print(section(name, importlib.import_module(f"benchmarks.{name}")), flush=True)
+        with ProcessPoolExecutor() as pool:  # side by side, since their times do not count
+            for tried in pool.map(_section_named, names[::-1]):
+                print(tried, flush=True)
+
+
+def _section_named(name: str) -> str:
+    return section(name, importlib.import_module(f"benchmarks.{name}"))
 
 
 if __name__ == "__main__":

@@ -98,6 +98,8 @@ def _can_share_fits(task: Task) -> bool:
 
 def _is_settled(observed: float, count: int, null: list[Floats | None]) -> bool:
     """With so many as good as the truth, the rest cannot bring p down to significance."""
+    if not _as_good(null[-1:], observed):  # it is asked after each, so the count is as it was
+        return False
     return _as_good(null, observed) >= max(1, int(SIGNIFICANCE * (count + 1)))
 
 
