@@ -1,4 +1,5 @@
 import bct
+import networkx as nx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -97,3 +98,32 @@ def test_edge_kinds():
     z, weights = np.array([2, 1, 1, 3, 0.9, -1]), np.array([1.0, 1, -1, -1, 1, 1])
     kinds = edge_kinds(graph(6, list(expected)), z, weights)
     assert {tuple(pair): kinds[*pair] for pair in np.argwhere(np.triu(kinds))} == expected
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        nx.path_graph(2),
+        nx.path_graph(500),
+        nx.star_graph(94),
+        nx.complete_bipartite_graph(3, 40),
+        nx.lollipop_graph(20, 80),
+        nx.disjoint_union(nx.cycle_graph(9), nx.star_graph(7)),
+        # Two cliques whose eigenvalues all but tie.
+        nx.compose(nx.barbell_graph(12, 3), nx.Graph([(0, 27)])),
+        *(nx.random_labeled_tree(200, seed=seed) for seed in range(3)),
+    ],
+)
+def test_centrality_equals_lapacks_where_iteration_is_hard(shape):
+    adjacency = nx.to_numpy_array(shape, nodelist=range(len(shape))) > 0
+    centrality, inside = eigenvector_centrality(adjacency)
+    assert set(np.flatnonzero(inside)) == max(nx.connected_components(shape), key=len)
+    vectors = np.linalg.eigh(adjacency[np.ix_(inside, inside)].astype(float)).eigenvectors
+    assert_allclose(centrality[inside], np.abs(vectors[:, -1]), atol=1e-8)
+    assert not centrality[~inside].any()
+
+
+def test_of_two_components_of_one_size_the_one_with_more_edges_counts():
+    chain_then_triangle = graph(6, [(0, 1), (1, 2), (3, 4), (4, 5), (3, 5)])
+    centrality, _ = eigenvector_centrality(chain_then_triangle)
+    assert_allclose(centrality, [0, 0, 0, *[3**-0.5] * 3])
