@@ -18,9 +18,9 @@ EDGE_TOLERANCE, MOST_EDGES_CHANGED = 1e-3, 0.01
 
 def tolerance_of(name: str, expected: pd.Series) -> float:
     quantity = name.partition("_")[0]
-    if quantity == "z":
+    if quantity == "z" or name == "scanner_shift":  # which is a shift of z
         return Z_TOLERANCE
-    if quantity == "probability":
+    if quantity == "probability" or name == "abnormal_p":
         return PROBABILITY_TOLERANCE
     if quantity in ("score", "predicted"):
         return Z_TOLERANCE * np.nan_to_num(expected.std())

@@ -21,6 +21,7 @@ from bidsssm.images.resolution import FWHM_PER_SIGMA
 
 _DIMMEST = 0.05  # of the bright voxels; a ratio to less is mostly noise
 _BRAIN = 0.25
+_ROUNDING = 1e-9  # which interpolation leaves beside the edge of an image
 # The share of a lobar deviation that a blur takes away, for each mm² of its variance.
 _CONTRAST_PER_MM2 = 0.002
 _CONTRAST_IN_A_WIDE_BLUR = 0.45  # the same, of a blur of 30 mm within each slice
@@ -39,7 +40,7 @@ class MeanImage:
 
     def __init__(self, volume: Floats, grid: Grid, at: Bools) -> None:
         self.at = at
-        self.measured = np.isfinite(volume) & (volume > 0)
+        self.measured = np.isfinite(volume) & (volume > _ROUNDING * np.nanmax(volume))
         bright = np.percentile(volume[self.measured], 98)
         self.volume = np.where(self.measured, volume / bright, 0).astype(np.float32)
         self.values = self.volume[at].clip(_DIMMEST)

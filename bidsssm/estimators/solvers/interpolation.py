@@ -13,7 +13,7 @@ def trilinear(volume: Floats, points: Floats, to_voxels: Floats) -> Floats:
     """The volume at `to_voxels` (3, 4) of each point (n, 3); NaN unless most of it is measured."""
     values = np.empty(len(points), np.float32)
     corners = np.empty(_BLOCK, np.uint32)
-    shares = np.empty((3, _BLOCK), np.float32)
+    shares = np.empty((3, _BLOCK))
     is_settled = np.empty(_BLOCK, np.bool_)
     for start in range(0, len(points), _BLOCK):
         block = points[start : start + _BLOCK]
@@ -82,10 +82,10 @@ def _between_eight(
 
 
 @compiled
-def _between_two(flat: Floats, at: np.uint64, share: float) -> tuple[float, bool]:
+def _between_two(flat: Floats, at: np.uint64, share: float) -> tuple[np.float64, np.bool_]:
     """Also gives whether neither is measured."""
-    below = flat[at]
-    above = flat[at + np.uint64(1)]
+    below = np.float64(flat[at])  # so that the result is rounded once, alike on every processor
+    above = np.float64(flat[at + np.uint64(1)])
     return below + share * (above - below), np.isnan(below) & np.isnan(above)
 
 

@@ -64,7 +64,9 @@ def best_subsets(scores: Floats, labels: Bools, cost: float) -> Bools:
         [_deviance(scores, np.tile(kept, (len(labels), 1)), labels) for kept in all_but_one]
     )
     for size in range(2, count + 1):
-        subsets = np.eye(count, dtype=bool)[list(combinations(range(count), size))].any(axis=1)
+        members = np.array(list(combinations(range(count), size)))
+        subsets = np.zeros((len(members), count), dtype=bool)
+        np.put_along_axis(subsets, members, True, axis=1)
         least = (without[:, np.newaxis] * ~subsets).max(axis=2) + cost * size
         hopeful = np.argwhere(least < aic[:, np.newaxis])
         for start in range(0, len(hopeful), _FITS_AT_ONCE):
