@@ -127,3 +127,11 @@ def test_of_two_components_of_one_size_the_one_with_more_edges_counts():
     chain_then_triangle = graph(6, [(0, 1), (1, 2), (3, 4), (4, 5), (3, 5)])
     centrality, _ = eigenvector_centrality(chain_then_triangle)
     assert_allclose(centrality, [0, 0, 0, *[3**-0.5] * 3])
+
+
+def test_components_that_tie_count_alike_in_any_order():
+    star_and_chain = graph(9, [(0, 1), (0, 2), (0, 3), (4, 5), (5, 6), (6, 7)])
+    centrality, inside = eigenvector_centrality(star_and_chain)
+    assert_array_equal(inside, np.arange(9) < 8)
+    assert_allclose([centrality[:4] @ centrality[:4], centrality[4:] @ centrality[4:]], 0.5)
+    assert_allclose(eigenvector_centrality(star_and_chain[::-1, ::-1])[0], centrality[::-1])

@@ -3,8 +3,10 @@ import json
 import bct
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
+import bidsssm
 from bidsssm.estimators.networks import glasso
 from bidsssm.images.atlases import aal95, regional_means
 from tests.helpers import derive, group_file, group_scores, read_tsv, stats
@@ -132,3 +134,23 @@ def test_voxels_and_too_few_scans_are_refused(cohort, tmp_path):
         "too few scans: HC has 4"
         in derive(cohort, tmp_path / "out", features=REGIONS, expect=65, net=few).text
     )
+
+
+def test_a_graph_in_separate_parts_says_so_and_counts_its_regions_rightly():
+    rng = np.random.default_rng(0)
+    logs = rng.normal(0, 0.003, (60, 14))
+    logs[:, :4] += np.outer(rng.normal(0, 0.1, 60), [1, -1, 1, -1])
+    logs[:, 4:6] += np.outer(rng.normal(0, 0.1, 60), [1, -1])
+    values = pd.DataFrame(np.exp(logs + rng.normal(0, 0.3, 14))).add_prefix("r")
+    derived = bidsssm.derive(
+        values,
+        pd.DataFrame({"group": ["PD", "HC"] * 30}),
+        method="network", group_column="group", case="PD", control="HC",
+        pattern="whole", sparsity=1 - 7 / 91, partitions=0,
+        permutations=0, bootstraps=0, folds=3,
+    )
+    assert any("PD whole brain falls" in each and "4 of the 6" in each for each in derived.warnings)
+    nodes = derived.tables["nodes PD"]
+    assert nodes["clustering"].isna().tolist() == [at in (4, 5) for at in range(14)]
+    (title,) = [text.get_text() for text in derived.figures["pd-whole-brain-adjacency"].texts]
+    assert "7 edges on 6 regions" in title

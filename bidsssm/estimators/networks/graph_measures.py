@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from bidsssm.estimators.networks.penalty import sparsity_of
-from bidsssm.estimators.solvers.perron import largest_component, perron_vector
+from bidsssm.estimators.solvers.perron import largest_components, perron_vector
 from bidsssm.estimators.types import Bools, Floats, Ints
 
 _RANDOM_GRAPHS = 50
@@ -35,6 +35,11 @@ class GraphMeasures:
     mean_clustering: float
     path_length: float
     small_worldness: float
+
+    @property
+    def linked(self) -> int:
+        """The nodes that have an edge, in the connected space or outside it."""
+        return int(np.count_nonzero(self.degree))
 
     @property
     def is_star(self) -> bool:
@@ -128,7 +133,8 @@ def global_measures(adjacency: Bools, seed: int = 0) -> Floats:
 def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
     """The unit Perron vector (p,) of the connected space, and which nodes that space holds.
 
-    Of components of equal size, the one with more edges counts. A graph with no edge has none.
+    Of components of equal size, the one with more edges counts. Those that still tie count alike,
+    so that the order of the regions does not choose. A graph with no edge has none.
     """
     size = len(adjacency)
     links = np.flatnonzero(adjacency)
@@ -136,9 +142,14 @@ def eigenvector_centrality(adjacency: Bools) -> tuple[Floats, Bools]:
         return np.zeros(size), np.zeros(size, dtype=bool)
     starts = links.searchsorted(np.arange(0, size**2 + 1, size))
     neighbours = links % size
-    connected = largest_component(starts, neighbours)
-    degree = (starts[1:] - starts[:-1]) * connected
-    return np.abs(perron_vector(starts, neighbours, np.sqrt(degree / degree.sum()))), connected
+    parts = largest_components(starts, neighbours)
+    centrality = np.zeros(size)
+    connected = np.zeros(size, dtype=bool)
+    for part in parts:
+        degree = (starts[1:] - starts[:-1]) * part
+        centrality += np.abs(perron_vector(starts, neighbours, np.sqrt(degree / degree.sum())))
+        connected |= part
+    return centrality / np.sqrt(len(parts)), connected
 
 
 def connected_sparsity(adjacency: Bools, connected: Bools) -> float:

@@ -11,15 +11,15 @@ _STEPS_PER_NODE = 100  # a chain of nodes, which is the slowest graph, takes und
 
 
 @compiled
-def largest_component(starts: Ints, neighbours: Ints) -> Bools:
-    """(p,) of components of equal size, the first one with the most edges.
+def largest_components(starts: Ints, neighbours: Ints) -> list[Bools]:
+    """Each (p,): those with the most nodes and, among them, the most edges.
 
     The neighbours of node i are `neighbours[starts[i] : starts[i + 1]]`.
     """
     size = len(starts) - 1
     first_node = np.full(size, -1)
     queue = np.empty(size, np.int64)
-    best = -1
+    best = [0]
     most = (0, 0)
     for root in range(size):
         if first_node[root] >= 0:
@@ -40,8 +40,10 @@ def largest_component(starts: Ints, neighbours: Ints) -> Bools:
                     nodes += 1
         if (nodes, links) > most:
             most = (nodes, links)
-            best = root
-    return first_node == best
+            best = [root]
+        elif (nodes, links) == most:
+            best.append(root)
+    return [first_node == root for root in best]
 
 
 @compiled

@@ -193,4 +193,4 @@ class NetworkPlan:
 
 def _main_hubs(centrality: Centrality, labels: Ints, names: AnyArray, train: Ints) -> AnyArray:
     weights = centrality.weights(labels, train)
-    return names[np.argsort(-np.abs(weights).round(10), kind="stable")[:MAIN_HUBS]]
+    return names[np.lexsort((names, -np.abs(weights).round(10)))[:MAIN_HUBS]]

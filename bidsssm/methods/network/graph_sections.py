@@ -51,6 +51,13 @@ def graphs_part(
         for graph in graphs
         if not graph.network.reached
     ]
+    warnings += [
+        f"The graph of {graph.title} falls into separate parts. Centrality and the other measures "
+        f"are of the largest, which has {graph.measures.connected.sum()} of the "
+        f"{graph.measures.linked} regions that have an edge. A lower `sparsity` may join them."
+        for graph in graphs
+        if graph.measures.connected.sum() < graph.measures.linked
+    ]
     tests = (
         "Whole-brain graphs of the two groups. p is two-sided, from permuting the groups after "
         "taking out each one's mean, and is not corrected for the number of measures."
@@ -64,9 +71,7 @@ def graphs_part(
         _correlations(details.centrality),
     ]
     main: list[Block] = []
-    glass = "A node's size is its eigenvector centrality, and its colour the weight in"
     for graph in graphs:
-        colour = "that PC" if graph.key else "the PC that its centrality resembles most"
         partial = graph.matrix(
             f"partialcorrelation{graph.key}",
             "Shrunk by the penalty.",
@@ -76,7 +81,7 @@ def graphs_part(
         view = GraphView(
             "brain",
             graph.title,
-            f"{glass} {colour}.",
+            _legend_of_nodes(graph),
             (graph.adjacency,),
             graph.nodes,
             note=_note(graph),
@@ -99,10 +104,18 @@ def graphs_part(
     return ReportPart(warnings=warnings, sections=sections)
 
 
+def _legend_of_nodes(graph: GraphTables) -> str:
+    component = "that PC" if graph.key else "the PC that its centrality resembles most"
+    return (
+        f"A node's size is its eigenvector centrality, and its colour the weight in {component}: "
+        "red is positive, and blue negative."
+    )
+
+
 def _note(graph: GraphTables) -> str:
     measures = graph.measures
     return (
-        f"{graph.title}: {counted(measures.edges, 'edge')} on {measures.connected.sum()} regions, "
+        f"{graph.title}: {counted(measures.edges, 'edge')} on {measures.linked} regions, "
         f"sparsity {measures.whole_sparsity:.1%}"
     )
 
@@ -127,10 +140,11 @@ def _structure_views(graph: GraphTables) -> list[GraphView]:
     edges = (graph.matrix(f"edgekind{graph.key}", meaning, kinds),)
     central = "A node is central when its centrality is an SD above the mean; signs are the PC's."
     modules = f"The Fiedler order brings modules together, and the main hubs are named. {central}"
+    on_a_ring = f"{_legend_of_nodes(graph)} {central}"
     hubs = tuple(graph.measures.hubs[:_MOST_LABELLED].tolist())
     orders = GraphView("orders", f"{graph.title}, adjacency", modules, edges, graph.nodes, hubs)
     return [
-        GraphView("ring", f"{graph.title}, on a ring", central, edges, graph.nodes),
+        GraphView("ring", f"{graph.title}, on a ring", on_a_ring, edges, graph.nodes),
         replace(orders, note=_note(graph), theme=STRUCTURE if graph.label else None),
     ]
 
@@ -151,9 +165,10 @@ def _measures_table(graphs: list[GraphTables]) -> ResultTable:
         for graph in graphs
     )
     description = (
-        "Sparsity is the share of possible edges that is absent, among all regions and among the "
-        "connected ones. Small-worldness is against random graphs of the same size. It is not "
-        "given for a star-shaped graph, where one node links to most others and so makes it high."
+        "Edges and whole sparsity are of all regions. Nodes and the other measures are of the "
+        "largest connected part. Sparsity is the share of possible edges that is absent. "
+        "Small-worldness is against random graphs of the same size. It is not given for a "
+        "star-shaped graph, where one node links to most others and so makes it high."
     )
     frame["small_worldness"] = frame["small_worldness"].mask(
         np.array([graph.measures.is_star for graph in graphs])

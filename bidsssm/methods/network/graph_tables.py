@@ -24,6 +24,8 @@ class GraphTables(GroupGraph):
         frame = self.regions.assign(
             weight=self.weights, **{name: getattr(measures, name) for name in _NODE_MEASURES}
         )
+        is_in_another_part = ~measures.connected & (measures.degree > 0)
+        frame.loc[is_in_another_part, ["betweenness", "clustering"]] = np.nan
         frame["fiedler_rank"] = np.argsort(measures.fiedler_order) + 1
         description = (
             "Measures within the graph's largest connected part. A hub level counts whole SDs by "

@@ -79,16 +79,16 @@ def _pattern_methods(disease: GroupGraph, cases: str, settings: NetworkSettings)
             "the signs of the PC that it resembles most."
         )
     partition = (
-        f"the eigenvector centrality of the partition of the PC, among the first "
-        f"{CANDIDATE_COMPONENTS} of {cases}, that best separated the groups"
+        f"the eigenvector centrality of the partition of the PC, among at most "
+        f"{CANDIDATE_COMPONENTS} leading PCs of {cases}, that best separated the groups"
     )
     if settings.pattern == "partition":
         return f"The pattern is {partition} ({disease.key}), with that PC's signs."
     return (
         f"In each of {RESAMPLES:,} random halves ({RESAMPLES_IN_A_FOLD} in a fold), the PCA "
-        f"was repeated within the first {RESAMPLED_COMPONENTS} components, and {partition} was "
-        "given that PC's signs. The pattern is their mean. These graphs were taken from a closed "
-        "form that approximates the graphical lasso."
+        f"was repeated within at most {RESAMPLED_COMPONENTS} leading components, and "
+        f"{partition} was given that PC's signs. The pattern is their mean. These graphs were "
+        "taken from a closed form that approximates the graphical lasso."
     )
 
 
@@ -103,7 +103,7 @@ def _summary(details: NetworkDetails, cases: str, settings: NetworkSettings) -> 
     }[settings.pattern]
     summary = (
         f"{opening} the partition of {disease.key} of {cases}, which "
-        f"has {disease.measures.edges} edges on {disease.measures.connected.sum()} regions."
+        f"has {disease.measures.edges} edges on {disease.measures.linked} regions."
     )
     run = bootstrap_of(disease, details)
     if run is None:
@@ -119,8 +119,8 @@ def _summary(details: NetworkDetails, cases: str, settings: NetworkSettings) -> 
     ]
     if hubs:
         summary += (
-            " Its main hubs, with the share of resamples in which they are that again, are "
-            f"{joined(hubs)}."
+            " Its main hubs, with the share of resamples in which they are among the "
+            f"{MAIN_HUBS} most central regions, are {joined(hubs)}."
         )
     return summary
 
