@@ -143,6 +143,15 @@ def test_a_key_that_the_user_sets_wins_and_is_named():
     )
 
 
+def test_the_positive_half_is_that_of_the_reported_pattern_when_scans_keep_their_gain():
+    values, facts, _ = table_of(0)
+    values = values.mul(np.random.default_rng(0).lognormal(0, 0.3, len(values)), axis=0)
+    keys = PD | QUICK | {"bootstraps": 0, "log": False, "centring": "none", "folds": 4}
+    derived = bidsssm.derive(values, facts, **keys)
+    variants = derived.tables["sensitivity"].set_index("variant")
+    assert variants.at["re-derived in the positive half", "regions"] == (derived.weights > 0).sum()
+
+
 def test_the_key_in_an_analysis_is_sent_to_the_top(cohort, tmp_path):
     result = helpers.derive(cohort, tmp_path / "out", expect=64, PDRP={"as_published": True})
     assert "first line of the file" in result.text

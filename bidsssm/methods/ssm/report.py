@@ -132,10 +132,12 @@ def _components(details: SsmDetails, settings: SsmSettings, transform: Transform
     p = details.in_sample_p
     if p is not None:
         share = "" if shrunk else f", with {chosen['variance_percent'].sum():.1f}% of the variance"
+        would_read_as_met = p > _PAPER_CRITERION and round(p, 3) == _PAPER_CRITERION
+        of_p = f"p = {p:.5f}" if would_read_as_met else p_text(p)
         summary.append(
             f"The pattern is made of {used}{share}. In sample it "
             f"{'meets' if p <= _PAPER_CRITERION else 'misses'} the published "
-            f"criterion of p ≤ {_PAPER_CRITERION} ({p_text(p)}), which is a lenient test."
+            f"criterion of p ≤ {_PAPER_CRITERION} ({of_p}), which is a lenient test."
         )
     if details.fell_back:
         warnings.append(_fallback(settings, frame, details.candidates, used))

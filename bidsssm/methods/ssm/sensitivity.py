@@ -1,7 +1,7 @@
 """An SSM pattern again under other masks, component rules and transforms."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple, get_args
 
@@ -20,7 +20,7 @@ from bidsssm.estimators.statistics import pearson
 from bidsssm.estimators.types import Bools, CannotFitError, Floats, FoldScores, Ints
 from bidsssm.methods.ssm.components import leading_components, separation_of
 from bidsssm.methods.ssm.settings import SsmSettings
-from bidsssm.methods.ssm.tasks import ssm_task, ssm_transform
+from bidsssm.methods.ssm.tasks import has_global_factor, ssm_task, ssm_transform
 from bidsssm.validation.folds import cross_validate, held_out_metric
 from bidsssm.validation.task import Task
 
@@ -105,7 +105,10 @@ def sensitivity_of(
     if main.correction or main.target.within_person:
         impossible["the positive half"] = "each fold has rows of its own"
     elif np.count_nonzero(reruns.maps[REPORTED] > 0) > 2:
-        rows.append(reruns.of_positive_half())
+        try:
+            rows.append(reruns.of_positive_half())
+        except CannotFitError:
+            impossible["the positive half"] = "a fold has too few positive weights"
     return Sensitivity(
         variants=pd.DataFrame(rows),
         impossible=impossible,
@@ -218,13 +221,14 @@ class _Reruns:
     def _assess(
         self, name: str, task: Task, prepared: Prepared, weights: Floats, scores: Floats
     ) -> dict[str, Any]:
+        held_out = held_out_metric(cross_validate(task, self.folds), self.target)  # which may fail
         self.maps[name] = self._on_all_columns(weights, prepared)
         self.expressions[name] = scores[self.cohort.deriving]
         metric = "right_way" if self.target.within_person else "auc_held_out"
         row: dict[str, Any] = {
             "variant": name,
             prepared.data.space.unit: int((~np.isnan(weights)).sum()),
-            metric: held_out_metric(cross_validate(task, self.folds), self.target),
+            metric: held_out,
         }
         tests = separation_of(scores[:, np.newaxis], self.cohort, self.new)
         row |= {str(key): column.item() for key, column in tests.items()}
@@ -259,7 +263,13 @@ class _PositiveHalf:
         self.settings = settings
         self.residuals = prepared.residuals
         self.compact = prepared.compact
-        self.first = Ssm(prepared.compact.rows, settings.rule, settings.pca_on)
+        self.first = Ssm(
+            prepared.compact.rows,
+            settings.rule,
+            settings.pca_on,
+            prepared.compact.share,
+            has_global_factor=has_global_factor(prepared),
+        )
 
     def fit(self, labels: Ints, train: Ints) -> tuple[Floats, Floats]:
         """(p,) the weights, NaN outside the positive half, and (n,) every row's score."""
@@ -269,7 +279,7 @@ class _PositiveHalf:
             rows -= rows.mean(axis=1, keepdims=True)
         rule = self.settings.rule if isinstance(self.settings.rule, str) else "variance"
         small = compact(rows)
-        fit = Ssm(small.rows, rule, self.settings.pca_on).fit(labels, train)
+        fit = replace(self.first, rows=small.rows, rule=rule, share=small.share).fit(labels, train)
         weights = np.full(len(positive), np.nan)
         weights[positive] = small.expanded(fit.weights, rows)
         return weights, fit.scores[0]
