@@ -27,6 +27,7 @@ from bidsssm.report.look import (
     PALETTE,
     WIDTH_INCHES,
     shortened,
+    told_apart,
 )
 from bidsssm.report.parts import (
     BarPanel,
@@ -78,7 +79,7 @@ def draw_chart(chart: Chart) -> Figure:
         axes = figure.add_subplot(rows, columns, number)
         _draw_panel(axes, panel)
         axes.set(xlabel=shortened(panel.x_label), ylabel=shortened(panel.y_label))
-        axes.set_title(_heading(panel, letters=round(15 * width / columns)))
+        axes.set_title(_heading(panel, letters=_room(panel, width / columns)))
         if isinstance(panel, StripPanel):
             continue  # it names its groups itself
         colours = _colours(panel)
@@ -86,6 +87,15 @@ def draw_chart(chart: Chart) -> Figure:
             _legend(axes, panel, colours)
             explained.append(colours)
     return figure
+
+
+def _room(panel: Panel, inches: float) -> int:
+    """The letters that fit over a panel, beside the names of its rows."""
+    letters = round(15 * inches)
+    if isinstance(panel, RankingPanel | ForestPanel):
+        longest = max((len(shortened(name)) for name in _rows(panel)[panel.y]), default=0)
+        return max(18, letters - round(0.85 * longest))
+    return letters
 
 
 def _heading(panel: Panel, letters: int) -> str:
@@ -284,7 +294,7 @@ def _ranking(axes: Axes, panel: RankingPanel, frame: pd.DataFrame) -> None:
     else:
         colours = list(frame[panel.by].map(_colours(panel)))
     axes.barh(range(len(values)), values, color=colours, height=0.72)
-    axes.set_yticks(range(len(values)), map(shortened, frame[panel.y]), fontsize=6.5)
+    axes.set_yticks(range(len(values)), told_apart(frame[panel.y]), fontsize=6.5)
     axes.set_ylim(max(1, len(values)) - 0.4, -0.6)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color=INK, linewidth=0.8)
@@ -298,7 +308,7 @@ def _forest(axes: Axes, panel: ForestPanel, frame: pd.DataFrame) -> None:
     lower, upper = (frame[end] for end in panel.x_range)
     axes.hlines(places, lower, upper, color=PALETTE[0], linewidth=1.2)
     axes.plot(frame[panel.x], places, "s", color=PALETTE[0], markersize=4)
-    axes.set_yticks(places, map(shortened, frame[panel.y]))
+    axes.set_yticks(places, told_apart(frame[panel.y]))
     axes.set_ylim(len(frame) - 0.4, -0.6)
     axes.axvline(int(panel.is_ratio), **_DASHES)
     if panel.is_ratio:

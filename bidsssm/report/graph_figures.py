@@ -21,7 +21,7 @@ from bidsssm.report.look import (
     MUTED,
     PALETTE,
     WIDTH_INCHES,
-    shortened,
+    told_apart,
 )
 from bidsssm.report.parts import GraphView, ResultTable
 from bidsssm.report.sheet import Curve, Dot, Label, Line, Sheet
@@ -37,6 +37,7 @@ _EDGE_KINDS = {
     "both, opposite": "#1A9850",
 }
 _MOST_NAMED = 130
+_LONGEST_NAME = 24
 _KEYS_IN_A_ROW = 5
 _RING_INCHES = 2.25  # its radius
 _RING_CENTRE = np.array([WIDTH_INCHES / 2, 3.43])
@@ -68,7 +69,8 @@ def _edges(block: GraphView, nodes: pd.DataFrame) -> tuple[AnyArray, list[str], 
         rank = matrix[ends[:, 0], ends[:, 1]].astype(int) - 1
     else:
         hubs = list(zip(block.hubs, cycle((*PALETTE[2:], *PALETTE[:2]))))
-        legend = {shortened(nodes["region"][hub]): colour for hub, colour in hubs}
+        names = told_apart(nodes["region"], _LONGEST_NAME)
+        legend = {names[hub]: colour for hub, colour in hubs}
         palette = [_plain_edge_colour(len(ends), has_hubs=bool(hubs))]
         rank = np.zeros(len(ends), dtype=int)
         for hub, colour in reversed(hubs):  # so that the first hub's edges lie on top
@@ -165,10 +167,16 @@ def draw_ring(block: GraphView, dpi: int) -> Sheet:
     curves = _RING_CENTRE + np.stack([first, 0.3 * (first + last), last], axis=1)
     for (start, bend, end), colour in zip(curves.tolist(), colours, strict=True):
         sheet.curves.append(Curve(start, bend, end, 0.6, colour))
-    named = zip(nodes["region"], angles, spokes, nodes["hub_level"] > 0, strict=True)
+    named = zip(
+        told_apart(nodes["region"], _LONGEST_NAME),
+        angles,
+        spokes,
+        nodes["hub_level"] > 0,
+        strict=True,
+    )
     for name, angle, spoke, is_hub in named:
         if is_hub or len(nodes) <= _MOST_NAMED:
-            sheet.labels.append(_spoke_label(shortened(name, 24), angle, spoke, is_bold=is_hub))
+            sheet.labels.append(_spoke_label(name, angle, spoke, is_bold=is_hub))
     keys = {name: Line((-0.1, 0), (0.1, 0), 2.5, colour) for name, colour in legend.items()}
     for row, first_key in enumerate(reversed(range(0, len(keys), _KEYS_IN_A_ROW))):
         in_row = dict(list(keys.items())[first_key : first_key + _KEYS_IN_A_ROW])
@@ -216,6 +224,7 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
         edge = len(matrix) + 0.5
         axes.imshow(scale.to_rgba(matrix), interpolation="none", extent=(0.5, edge, edge, 0.5))
         axes.spines[:].set_visible(True)
+        axes.locator_params(integer=True)
         if block.kind == "orders":
             _name_hubs(axes, block, np.argsort(fiedler) if number else np.arange(len(matrix)))
     if block.kind == "orders":
@@ -228,6 +237,7 @@ def _matrices(block: GraphView, nodes: pd.DataFrame) -> Figure:
 
 def _name_hubs(axes: Axes, block: GraphView, rows: AnyArray) -> None:
     """To the right of each one's row, and moved down where two names would overlap."""
+    names = told_apart(block.nodes.frame["region"], 20)
     line = 0.05 * len(rows)
     lowest = -line
     hubs = sorted(block.hubs, key=rows.__getitem__)
@@ -235,7 +245,7 @@ def _name_hubs(axes: Axes, block: GraphView, rows: AnyArray) -> None:
         last_place = len(rows) - line * (len(hubs) - 1 - number)
         lowest = min(max(rows[hub] + 1, lowest + line), last_place)
         axes.annotate(
-            shortened(block.nodes.frame["region"][hub], 20),
+            names[hub],
             (len(rows), rows[hub] + 1),
             (1.04 * len(rows), lowest),
             fontsize=5.5,

@@ -2,6 +2,9 @@
 
 import base64
 import importlib.util
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 
 PAGE_INCHES = 9.0  # the width that a page gives to a figure
@@ -31,6 +34,30 @@ def shortened(label: object, longest: int = 38) -> str:
     text = str(label)
     half = longest // 2
     return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def told_apart(labels: Iterable[object], longest: int = 38) -> list[str]:
+    """The labels `shortened`. Those that would become the same keep where they differ."""
+    texts = list(map(str, labels))
+    twins = defaultdict(set)
+    for text in texts:
+        twins[shortened(text, longest)].add(text)
+
+    def label_of(text: str) -> str:
+        alike = sorted(twins[shortened(text, longest)])
+        if len(alike) == 1:
+            return shortened(text, longest)
+        pairs = zip_longest(alike[0], alike[-1])
+        shared = next(at for at, (first, last) in enumerate(pairs) if first != last)
+        start = text.rfind(" ", 0, shared) + 1 or shared
+        head = longest // 3
+        if start <= head:
+            return f"{text[: longest - 1]}…"
+        rest = text[start:]
+        room = longest - head - 2
+        return f"{text[:head]}…{rest[:room]}{'…' * (len(rest) > room)}"
+
+    return list(map(label_of, texts))
 
 
 def data_uri(content: bytes, kind: str) -> str:

@@ -204,6 +204,18 @@ def test_a_design_is_paired_though_few_came_back():
     assert derived.performance.held_out.within_person.people == 12
 
 
+def test_a_paired_design_counts_scans_and_puts_its_p_beside_the_figure_that_was_tested():
+    values, facts = two_visits(24, 24)
+    facts["cohort"] = np.tile(np.where(np.arange(24) < 16, "first", "second"), 2)
+    keys = PD | {"group_column": "session_id", "case": "after", "control": "before"}
+    keys |= {"permutations": 19, "derive_on": {"cohort": "first"}, "sensitivity": False}
+    derived = bidsssm.derive(values, facts, as_published=True, **keys)
+    assert "validation cohort (8 scans of after, 8 of before)" in repr(derived)
+    share, p = derived.tables["published"].tail(2).itertuples()
+    assert share.value == derived.performance.held_out.within_person.right_way
+    assert p.measure == "p of that share, by permutation"
+
+
 def test_cohorts_are_told_apart_as_labels_are(cohorts):
     _, facts = cohorts
     facts = facts.assign(centre_of=np.resize(["Oslo", "Oslo", "oslo", "oslo", None, None], 85))

@@ -9,6 +9,7 @@ from bidsssm.core.figure_style import FigureStyle
 from bidsssm.report.drawing import drawn
 from bidsssm.report.figures import figure_of, house_style, pixels_of
 from bidsssm.report.graph_figures import draw_ring
+from bidsssm.report.look import told_apart
 from bidsssm.report.parts import GraphView, ResultTable
 from bidsssm.report.png import write_png
 
@@ -64,3 +65,16 @@ def test_pillow_reads_a_png_back_exactly(size, tmp_path):
         assert np.array_equal(image, pixels) and round(image.info["dpi"][0]) == 300
     with Image.open(tmp_path / "figure.png") as image:
         image.verify()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"Left superior temporal gyrus, {part} division" for part in ("anterior", "posterior")],
+        [f"ctx_lh_superior_temporal_{part}_division_volume" for part in ("a", "b", "c")],
+    ],
+)
+def test_long_names_that_differ_in_the_middle_stay_apart(names):
+    labels = told_apart([*names, "Pons"], 24)
+    assert len(set(labels)) == len(names) + 1 and labels[-1] == "Pons"
+    assert max(map(len, labels)) <= 24

@@ -107,14 +107,19 @@ def published_part(result: AnalysisResult[Any], merits: Sequence[Merit], how: st
         area = Merit(f"{name} (95% interval)", held_out.auc, lower=lower, upper=upper)
         rows.append(("held-out", area))
         beside = f" The held-out {name} is {area.text}."
+        test = "p by permutation"
+        if change := held_out.within_person:
+            lower, upper = change.right_way_interval
+            name = "share of people whose score rises (95% interval)"
+            rows.append(("held-out", Merit(name, change.right_way, lower=lower, upper=upper)))
+            test = "p of that share, by permutation"
         if held_out.permutation_p is not None:
-            rows.append(("held-out", Merit("p by permutation", held_out.permutation_p, is_p=True)))
+            rows.append(("held-out", Merit(test, held_out.permutation_p, is_p=True)))
     frame = pd.DataFrame([{"set": name} | merit._asdict() for name, merit in rows])
     display = frame[["set", "measure"]].assign(value=[merit.text for _, merit in rows])
-    description = (
-        f"The published figure is {how}. Whether a pattern was found rests on the permutation test "
-        "of the held-out one."
-    )
+    description = f"The published figure is {how}."
+    if held_out and held_out.permutation_p is not None:
+        description += " Whether a pattern was found rests on the held-out permutation test."
     table = ResultTable(
         "published",
         "The paper's figure of merit",

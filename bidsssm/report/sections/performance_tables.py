@@ -277,9 +277,12 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
         summary.append(sentence)
     others = unseen(cohort, scores) & scores["z"].notna().to_numpy()
     if isinstance(new, Discrimination):
+        who = f"{counted(new.cases, 'patient')}, {counted(new.controls, 'control')}"
+        if new.within_person or (isinstance(held_out, Discrimination) and held_out.within_person):
+            first, second = cohort.groups
+            who = f"{counted(new.cases, 'scan')} of {second}, {new.controls} of {first}"
         summary.append(
-            f"In the validation cohort ({counted(new.cases, 'patient')}, "
-            f"{counted(new.controls, 'control')}), {_new_figure(model, new)}. At the upper limit "
+            f"In the validation cohort ({who}), {_new_figure(model, new)}. At the upper limit "
             f"of normal, {_at_the_limit(new)}."
         )
     elif others.any():
