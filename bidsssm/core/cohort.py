@@ -104,7 +104,7 @@ class Cohort:
     @property
     def group_names(self) -> AnyArray:
         """Each scan's group in the analysis or, failing that, its label in the table."""
-        written = self.scans["group"].fillna("no label").to_numpy(dtype=str)
+        written = self.scans["group"].astype(object).fillna("no label").to_numpy(dtype=str)
         return np.where(self.labels == NO_GROUP, written, np.array(self.groups)[self.labels])
 
     @property

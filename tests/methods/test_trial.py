@@ -282,3 +282,11 @@ def test_several_diagnoses_are_not_pooled_unasked_to_size_a_trial(analysed, keys
         analysed(measures, facts, **keys)
     pooled = analysed(measures, facts, derive_on={"diagnosis": ["PD", "SWEDD"]})
     assert pooled.tables["included"]["people"].sum() == 33
+
+
+def test_a_trend_compares_two_of_three_groups():
+    measures, facts = trial(0, per_arm=8)
+    facts.loc[facts["participant_id"] == facts["participant_id"][0], "arm"] = "healthy"
+    keys = {"group_column": "arm", "case": "drug", "control": "placebo", "time": "years"}
+    derived = bidsssm.derive(measures, facts, method="trend", permutations=0, bootstraps=0, **keys)
+    assert derived.tables["rates"]["group"].tolist()[1:] == ["placebo", "drug", "drug less placebo"]
