@@ -135,3 +135,9 @@ def test_components_that_tie_count_alike_in_any_order():
     assert_array_equal(inside, np.arange(9) < 8)
     assert_allclose([centrality[:4] @ centrality[:4], centrality[4:] @ centrality[4:]], 0.5)
     assert_allclose(eigenvector_centrality(star_and_chain[::-1, ::-1])[0], centrality[::-1])
+
+
+def test_small_worldness_does_not_depend_on_the_order_of_the_nodes():
+    adjacency = random_graph(20, 0.3, seed=0)
+    reversed_order = graph_measures(adjacency[::-1, ::-1]).small_worldness
+    assert graph_measures(adjacency).small_worldness == pytest.approx(reversed_order)

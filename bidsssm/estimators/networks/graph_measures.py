@@ -216,10 +216,11 @@ def _random_path_per_clustering(links: Floats, seed: int, count: int = _RANDOM_G
     """
     rng = np.random.default_rng(seed)
     upper = np.triu_indices(len(links), 1)
+    edges = np.sort(links[upper])  # so that the order of the regions plays no part
     path_length = clustering = 0.0
     for _ in range(count):
         random = np.zeros_like(links)
-        random[upper] = random[upper[::-1]] = rng.permutation(links[upper])
+        random[upper] = random[upper[::-1]] = rng.permutation(edges)
         path_length += _path_length(random)
         clustering += _clustering(random).mean()
     return path_length / clustering if clustering else np.nan
