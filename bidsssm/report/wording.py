@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from bidsssm.derivation.settings import EVERYONE
 from bidsssm.estimators.statistics import Estimate
 
+_NARROW = 0.01
+_ROUNDING = 1e-12
 CLASSIFIER_NAMES = {
     "pca-lr": "elastic-net logistic regression on the principal components",
     "pca-svm": "a linear SVM on the leading principal components",
@@ -36,8 +38,12 @@ def chance_text(probability: float) -> str:
 
 
 def with_interval(value: float, interval: Iterable[float]) -> str:
+    """With two decimals, or with as many as it takes to show a narrow interval."""
     lower, upper = interval
-    return f"{value:z.2f} ({lower:z.2f} to {upper:z.2f})"
+    width = upper - lower
+    is_narrow = _ROUNDING < width < _NARROW
+    form = f"z.{1 - math.floor(math.log10(width)) if is_narrow else 2}f"
+    return f"{value:{form}} ({lower:{form}} to {upper:{form}})"
 
 
 def difference_text(difference: Estimate) -> str:

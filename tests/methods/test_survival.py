@@ -1,6 +1,7 @@
 """The time to an event, with a locked pattern and with a new one."""
 
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -323,3 +324,14 @@ def test_another_column_of_the_follow_up_is_no_measure():
     derived = bidsssm.derive(sheet, **KEYS, permutations=0, bootstraps=0)
     assert list(derived.weights.index) == list(measures.columns)
     assert "followup_years" in " ".join(derived.warnings)
+
+
+def test_the_ratio_of_a_covariate_in_small_units_is_not_rounded_to_one(locked, tmp_path):
+    measures, facts = followed(1)
+    facts["volume"] = 1000 * facts["age"]
+    derived = bidsssm.derive(measures, facts, model=locked, covariates=["volume"], **KEYS)
+    derived.save(tmp_path / "out")
+    tables = "".join(path.read_text() for path in tmp_path.glob("out/manuscript/*.tsv"))
+    (printed,) = re.findall(r"volume\t([\d.]+) \(([\d.]+) to ([\d.]+)\)", tables)
+    exact = ratios(derived).loc["volume", ["hazard_ratio", "lower", "upper"]].to_numpy(float)
+    assert np.array(printed, float) - 1 == pytest.approx(exact - 1, abs=np.ptp(exact) / 20)

@@ -33,7 +33,7 @@ def describe(result: AnalysisResult[SurvivalDetails], settings: SurvivalSettings
     findings = regression_findings(result, settings, survival_chart(study, None))
     of_hazards = _findings(cohort, study, result.model, "cross-validated z")
     if not result.model.found:  # held-out noise often has a ratio below 1, which is no finding
-        of_hazards = replace(of_hazards, summary=[], warnings=[])
+        of_hazards = replace(of_hazards, summary=[], warnings=_proportionality(study).warnings)
     findings += of_hazards + ReportPart(_in_new_people(result.model))
     beside = f", beside {joined(cohort.covariates)}," if cohort.covariates else ""
     particular = components_part(
@@ -79,9 +79,12 @@ def _verdict(study: TimeToEvent, model: FittedModel) -> str:
     if p < SIGNIFICANCE:
         side = "higher" if ratio > 1 else "lower"
         claim = f"A {side} z of {name} predicts an earlier event ({event})"
-    figures = [f"a hazard ratio of {with_interval(ratio, (lower, upper))} for one z", p_text(p)]
+    is_adjusted = len(study.hazards.adjusted) > 1
+    kind = "an adjusted" if is_adjusted else "a"
+    of_ratio = f"{kind} hazard ratio of {with_interval(ratio, (lower, upper))} for one z"
+    figures = [of_ratio, p_text(p)]
     if model.performance.held_out:
-        figures.append(f"a {figure_text(model.performance.held_out)}")
+        figures.append(f"a {figure_text(model.performance.held_out)}{' for z alone' * is_adjusted}")
     return f"{claim}, with {joined(figures)}."
 
 
@@ -130,17 +133,27 @@ def _findings(cohort: Cohort, study: TimeToEvent, model: FittedModel, z: str) ->
         "Hazard ratios",
         f"{together} {description}",
         hazards.adjusted,
+        display=_worded(hazards.adjusted),
         manuscript=TABLE_OF_A_METHOD,
     )
     blocks: list[Block] = [table, hazards_chart(table)]
     if adjusted_for:
         alone = f"Each term in a model of its own. {description}"
-        blocks.append(ResultTable("unadjusted", "Unadjusted hazard ratios", alone, hazards.alone))
+        title = "Unadjusted hazard ratios"
+        shown = _worded(hazards.alone)
+        blocks.append(ResultTable("unadjusted", title, alone, hazards.alone, display=shown))
     part = ReportPart(
         summary, _few_events(study) + _brief_sites(cohort, study), methods=_methods(cohort, study)
     )
     part += section_of("Hazard ratios", blocks, is_main=True) + _gain(cohort, study)
     return part + section_of("Calibration", [calibration_chart(study)]) + _proportionality(study)
+
+
+def _worded(ratios: pd.DataFrame) -> pd.DataFrame:
+    """Each row has its own decimals, since a ratio for one small unit is very near to 1."""
+    figures = ratios[["hazard_ratio", "lower", "upper"]].to_numpy()
+    texts = [with_interval(ratio, interval) for ratio, *interval in figures]
+    return ratios[["term", "hazard_ratio", "p"]].assign(hazard_ratio=texts)
 
 
 def _ratio(ratios: pd.DataFrame) -> str:
@@ -206,7 +219,7 @@ def _proportionality(study: TimeToEvent) -> ReportPart:
     warnings = [
         f"The hazard ratio of {term} changes during the follow-up ({p_text(p)}), so the one that "
         "is given is an average. The risks rest only on the follow-up until the horizon."
-        for term, p in frame[frame["p"] < SIGNIFICANCE / len(frame)].to_numpy()
+        for term, p in frame[frame["p"] < SIGNIFICANCE].to_numpy()
     ]
     return ReportPart(warnings=warnings) + section_of("Proportional hazards", [table])
 
@@ -227,8 +240,10 @@ def _methods(cohort: Cohort, study: TimeToEvent) -> list[str]:
         f"{np.max(study.folds) + 1}-fold cross-validation of that Cox model.",
     ]
     if not study.hazards.are_proportional:
+        failed = study.hazards.adjusted["term"][study.hazards.proportionality_p < SIGNIFICANCE]
         methods.append(
-            "As a term failed that check, the model of the risks was censored at that time."
+            f"As the hazards were not proportional for {joined(failed)}, the model of the risks "
+            "was censored at that time."
         )
     if cohort.tested is None:
         methods.append(

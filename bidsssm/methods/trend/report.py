@@ -5,13 +5,14 @@ import pandas as pd
 from bidsssm.core.errors import listing
 from bidsssm.derivation.build_model import AnalysisResult
 from bidsssm.derivation.settings import EVERYONE
+from bidsssm.estimators.statistics import Estimate
 from bidsssm.methods.trend.analysis import TrendDetails
 from bidsssm.methods.trend.settings import TrendSettings
 from bidsssm.report.parts import Block, Chart, PathPanel, ReportPart, ResultTable, section_of
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.regression_sections import regression_findings, regression_part
 from bidsssm.report.themes import TABLE_OF_A_METHOD
-from bidsssm.report.wording import difference_text, p_text
+from bidsssm.report.wording import p_text
 
 
 def describe(result: AnalysisResult[TrendDetails], settings: TrendSettings) -> ReportPart:
@@ -55,13 +56,14 @@ def _trajectories(result: AnalysisResult[TrendDetails], settings: TrendSettings)
     return Chart("Trajectories", caption, (panel,))
 
 
+def _rate_text(rate: Estimate) -> str:
+    """A rate a day needs more decimals than a rate a year."""
+    return f"{rate.value:z.3g} ({rate.lower:z.3g} to {rate.upper:z.3g})"
+
+
 def _rates(details: TrendDetails, unit: str) -> ReportPart:
     against = details.people.loc[details.people["rate"] <= 0, "participant_id"]
-    # A rate a day needs more decimals than a rate a year.
-    rates = {
-        name: f"{rate.value:z.3g} ({rate.lower:z.3g} to {rate.upper:z.3g})"
-        for name, rate in details.rates.items()
-    }
+    rates = {name: _rate_text(rate) for name, rate in details.rates.items()}
     overall = rates.pop(EVERYONE)
     named = f" ({listing(against, 5)})" if len(against) else ""
     summary = [
@@ -74,7 +76,7 @@ def _rates(details: TrendDetails, unit: str) -> ReportPart:
         first, second = rates
         summary.append(
             f"The rate is {rates[second]} in {second} and {rates[first]} in {first}, a difference "
-            f"of {difference_text(difference)} (Welch's t-test, {p_text(difference.p)})."
+            f"of {_rate_text(difference)} (Welch's t-test, {p_text(difference.p)})."
         )
         rows[f"{second} less {first}"] = difference
     blocks: list[Block] = [
