@@ -316,3 +316,14 @@ def test_the_folded_concave_model_and_its_random_splits():
     fit = LogisticRegression(C=np.inf).fit(scores[~is_test], labels[~is_test])
     expected = fit.predict_proba(scores[is_test])[:, 1]
     assert splits[0]["pca"].to_numpy() == pytest.approx(expected, abs=0.03)
+
+
+def test_a_differential_names_the_classes_that_it_cannot_separate():
+    values, facts, _ = table_of(0, size=40, effect=0.1)
+    facts.loc[:19, "group"] = "ET"  # who are no different from the controls
+    keys = {"group_column": "group", "cases": ["PD", "ET"], "control": "HC", "folds": 4}
+    derived = bidsssm.derive(
+        values, facts, method="differential", classifier="ssm", repeats=1, permutations=19, **keys
+    )
+    (sentence,) = [line for line in repr(derived).splitlines() if "not been shown" in line]
+    assert derived.model.found and "ET from HC" in sentence and "PD" not in sentence

@@ -145,9 +145,16 @@ def test_a_graph_in_separate_parts_says_so_and_counts_its_regions_rightly():
     derived = bidsssm.derive(
         values,
         pd.DataFrame({"group": ["PD", "HC"] * 30}),
-        method="network", group_column="group", case="PD", control="HC",
-        pattern="whole", sparsity=1 - 7 / 91, partitions=0,
-        permutations=0, bootstraps=0, folds=3,
+        method="network",
+        group_column="group",
+        case="PD",
+        control="HC",
+        pattern="whole",
+        sparsity=1 - 7 / 91,
+        partitions=0,
+        permutations=0,
+        bootstraps=0,
+        folds=3,
     )
     assert any("PD whole brain falls" in each and "4 of the 6" in each for each in derived.warnings)
     nodes = derived.tables["nodes PD"]

@@ -220,12 +220,28 @@ def _findings(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
     stages = "the second stage" if result.details.locked else "both stages together"
     methods = validation_methods(result, f"{split_text(result.fit)} of {stages}")
     section = Section("Performance", blocks, is_main=True)
-    return headline(result) + ReportPart(
-        _in_words(model, by_class[0]),
-        [],
-        [section],
-        [*methods, f"Probabilities and predictive values assume {priors}."],
+    return (
+        headline(result)
+        + _unseparated_pairs(result)
+        + ReportPart(
+            _in_words(model, by_class[0]),
+            [],
+            [section],
+            [*methods, f"Probabilities and predictive values assume {priors}."],
+        )
     )
+
+
+def _unseparated_pairs(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
+    """The test is of the mean AUC, which one class that stands apart can carry."""
+    unseparated = [
+        f"{second} from {first}, with an AUC of {with_interval(area, (lower, upper))}"
+        for first, second, area, lower, upper in _pairs_frame(result).itertuples(index=False)
+        if not lower > 0.5
+    ]
+    if not (unseparated and result.model.found):
+        return ReportPart()
+    return ReportPart([f"It has not been shown to separate {', or '.join(unseparated)}."])
 
 
 def _pairs_frame(result: AnalysisResult[DifferentialDetails]) -> pd.DataFrame:

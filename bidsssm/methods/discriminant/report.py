@@ -9,7 +9,7 @@ from bidsssm.report.sections.as_published import merits_over_repeats, published_
 from bidsssm.report.sections.common import framed
 from bidsssm.report.sections.pattern import pattern_part, stability_part
 from bidsssm.report.sections.performance_tables import validated_findings
-from bidsssm.report.wording import CLASSIFIER_NAMES, counted
+from bidsssm.report.wording import CLASSIFIER_NAMES
 
 
 def describe(
@@ -48,5 +48,7 @@ def _published(result: AnalysisResult[DiscriminantDetails]) -> ReportPart:
     target = result.fit.target
     scores = result.fit.validation.held_out["score"][:, target.fitted]
     merits = merits_over_repeats(scores, target.values[target.fitted] == 1)
-    how = f"the mean ± SD over {counted(len(scores), 'repeat')}, which is no interval"
+    how = "the result of one cross-validation"
+    if len(scores) > 1:
+        how = f"the mean ± SD over {len(scores)} repeats, which is no interval"
     return published_part(result, merits, how)

@@ -220,7 +220,10 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     if unit == "visits":
         schedule = f"{len(result.visits)} visits like these"
     firsts = result.sizes.drop_duplicates("endpoint")
-    needs = [_need(row, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())]
+    unclear = "change faster than in healthy people" if settings.healthy else "change"
+    needs = [
+        _need(row, unclear, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())
+    ]
     what = "the change beyond that of healthy people" if settings.healthy else "the change"
     adjusters = [*result.cohort.covariates, *(["the site"] if result.cohort.sites.names else [])]
     condition = f" Its analysis must adjust the rate for {joined(adjusters)}." if adjusters else ""
@@ -230,8 +233,8 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     )
     description = (
         f"For a two-sided test at 5%, with {schedule} and nobody lost. Intervals are 95%, and "
-        "have no upper end unless the endpoint clearly changes. Fewer people may do where the "
-        "analysis gives the arms a common baseline." + condition
+        f"have no upper end if the endpoint does not clearly {unclear}. Fewer people may do where "
+        "the analysis gives the arms a common baseline." + condition
     )
     table = ResultTable(
         "samplesize",
@@ -263,12 +266,13 @@ def _power_chart(result: TrialResult, settings: TrialSettings) -> list[Block]:
     return [Chart("Size by slowing", caption, (panel,), theme=_SIZE)]
 
 
-def _need(size: pd.Series, *, is_z: bool) -> str:
+def _need(size: pd.Series, unclear: str, *, is_z: bool) -> str:
     endpoint = "z" if is_z else size["endpoint"]
     if pd.isna(size["per_arm"]):
         return f"an unknown number for {endpoint} (which changes no faster than in healthy people)"
     if pd.isna(size["upper"]):
-        return f"at least {size['lower']:,} people for {endpoint} (which does not clearly change)"
+        why = f"which does not clearly {unclear}"
+        return f"at least {size['lower']:,} people for {endpoint} ({why})"
     return f"{size['per_arm']:,} people ({size['lower']:,} to {size['upper']:,}) for {endpoint}"
 
 

@@ -27,7 +27,7 @@ from bidsssm.report.parts import (
     section_of,
 )
 from bidsssm.report.themes import CALIBRATION, CHANCE
-from bidsssm.report.wording import joined, p_text, permutation_text, with_interval
+from bidsssm.report.wording import counted, joined, p_text, permutation_text, with_interval
 from bidsssm.validation.cross_validation import MOST_RESAMPLED
 from bidsssm.validation.event_target import EventTimes
 from bidsssm.validation.folds import QUICK_FOLDS
@@ -77,7 +77,7 @@ def claim_of(model: FittedModel) -> str:
         return "rises over the visits"
     controls, *cases = (group_name(model, group) for group in model.groups)
     if len(cases) > 1:
-        return f"separates {joined([*cases, controls])} from each other"
+        return f"tells {joined([*cases, controls])} apart better than chance"
     return f"separates {cases[0]} from {controls}"
 
 
@@ -214,8 +214,8 @@ def _permutation_methods(result: AnalysisResult[Any], test: PermutationTest) -> 
             "[@Besag1991]"
         )
     methods = [
-        f"Significance is that of held-out performance under {len(test.null):,} permutations of "
-        f"{what}, {through}."
+        f"Significance is that of held-out performance under "
+        f"{counted(len(test.null), 'permutation')} of {what}, {through}."
     ]
     if test.is_quick:
         methods.append(

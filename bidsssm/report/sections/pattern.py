@@ -185,10 +185,10 @@ def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> 
         )
     elif passed_test and stability.peaks is not None:
         blocks.append(_peaks(stability.peaks, result))
+    within = " within their groups" if len(result.cohort.groups) > 1 else ""
     methods = (
         f"The whole derivation was repeated in {stability.resamples:,} bootstrap resamples of "
-        "participants "
-        "within their groups; a weight is stable if its 95% percentile interval excludes zero."
+        f"participants{within}; a weight is stable if its 95% percentile interval excludes zero."
     )
     warnings = [f"{failed}, and are left out."] if stability.failed else []
     return ReportPart([], warnings, [Section("Stability and peaks", blocks)], [methods])
