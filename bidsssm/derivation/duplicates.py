@@ -70,6 +70,8 @@ def _with_unchanged_visits(
 def _copied_pairs(cohort: Cohort, data: Measurements) -> list[Pair]:
     """Failed scans are not compared, since they can fail alike."""
     rows = np.setdiff1d(np.arange(len(cohort.scans)), list(data.failures))
+    if not len(rows):
+        return []
     family = crossed(cohort.families[rows])
     points = _image_points(data, rows)
     if points is None:

@@ -198,7 +198,7 @@ def adjusted_z(
         _at_own_site(adjustment, scores, facts.assign(**{SITE: site}))
         for site in adjustment.levels[SITE]
     ]
-    is_elsewhere = facts[IS_PROVISIONAL] & facts[SITE].isna()
+    is_elsewhere = facts[IS_PROVISIONAL] & (facts[SITE].isna() if SITE in facts else True)
     z, limit = np.where(is_elsewhere, np.mean(at_each, axis=0), [z, limit])
     return z, limit
 

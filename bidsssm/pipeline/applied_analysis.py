@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import Cohort, Measurements
-from bidsssm.core.errors import listing
+from bidsssm.core.errors import listing, refusal
 from bidsssm.core.reasons import reason
 from bidsssm.derivation.duplicates import without_copies
 from bidsssm.derivation.locked import LockedScores, leaving_out
@@ -47,6 +47,11 @@ def _usable(cohort: Cohort, locked: LockedScores, data: Measurements) -> Cohort:
     """Without the scans that have no fair z, and with copies counted once."""
     name = locked.model.name
     has_no_z = np.isnan(locked.z)
+    if has_no_z.all():
+        whys = locked.scores["reason"].dropna().mode()
+        cause = f"gives a z to none of these scans{f': {whys[0]}' if len(whys) else ''}".rstrip(".")
+        remedy = "Check that they suit the model, or calibrate it on controls from their site."
+        raise refusal(f"Model {name}", cause, remedy)
     cohort = leaving_out(cohort, has_no_z, reason("no_score", name=name))
     cohort = leaving_out(cohort, locked.is_unsound, reason("unsound_score", name=name))
     cohort = leaving_out(cohort, locked.is_in_sample, reason("shaped_it", name=name))
