@@ -314,6 +314,9 @@ def _forest(axes: Axes, panel: ForestPanel, frame: pd.DataFrame) -> None:
     if panel.is_ratio:
         axes.set_xscale("log", base=2)
         _plain_log_ticks(axes.xaxis)
+        low, high = axes.get_xlim()
+        if high < 4 * low:  # which would leave 1 as the only number
+            axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
 def _longest_word(label: object) -> int:

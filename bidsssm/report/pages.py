@@ -40,7 +40,6 @@ _ACRONYMS = {
     "q2": "Q²",
     "mae": "mean absolute error",
     "fwe": "(family-wise)",
-    "icv": "weight / SD",
     "icc": "ICC",
     "rms": "RMS",
     "sd": "SD",

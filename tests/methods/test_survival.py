@@ -335,3 +335,29 @@ def test_the_ratio_of_a_covariate_in_small_units_is_not_rounded_to_one(locked, t
     (printed,) = re.findall(r"volume\t([\d.]+) \(([\d.]+) to ([\d.]+)\)", tables)
     exact = ratios(derived).loc["volume", ["hazard_ratio", "lower", "upper"]].to_numpy(float)
     assert np.array(printed, float) - 1 == pytest.approx(exact - 1, abs=np.ptp(exact) / 20)
+
+
+def test_a_covariate_in_huge_units_has_its_ratio_for_a_power_of_ten(locked):
+    measures, facts = followed(1)
+    in_years = bidsssm.derive(measures, facts, model=locked, covariates=["age"], **KEYS)
+    facts["level"] = 1e-12 * facts["age"]
+    derived = bidsssm.derive(measures, facts, model=locked, covariates=["level"], **KEYS)
+    ten_years = ratios(in_years).at["age", "hazard_ratio"] ** 10
+    assert ratios(derived).at["level (for 1e-11)", "hazard_ratio"] == pytest.approx(ten_years)
+
+
+def test_an_adjusted_model_of_other_sites_asks_for_a_calibration_and_takes_one(tmp_path):
+    measures, facts = derivation()
+    facts["age"] = np.random.default_rng(0).normal(65, 7, len(facts)).round()
+    facts["site"] = np.resize(["A", "B"], len(facts))
+    keys = {"group_column": "diagnosis", "case": "PD", "control": "HC", "permutations": 19}
+    origin = bidsssm.derive(measures, facts, covariates=["age"], bootstraps=0, **keys)
+    origin.model.save(model := tmp_path / "model.zip")
+    elsewhere, followed_up = followed(1)
+    with pytest.raises(InputError, match=r"gives a z to none of these scans.*calibrate"):
+        bidsssm.derive(elsewhere, followed_up.assign(site="C"), model=model, **KEYS)
+    local, _ = derivation(seed=1)
+    calibrated = bidsssm.derive(
+        local, facts.assign(site="C"), method="calibrate", model=model, **keys
+    )
+    assert calibrated.performance.held_out.auc > 0.95

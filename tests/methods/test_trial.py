@@ -290,3 +290,16 @@ def test_a_trend_compares_two_of_three_groups():
     keys = {"group_column": "arm", "case": "drug", "control": "placebo", "time": "years"}
     derived = bidsssm.derive(measures, facts, method="trend", permutations=0, bootstraps=0, **keys)
     assert derived.tables["rates"]["group"].tolist()[1:] == ["placebo", "drug", "drug less placebo"]
+
+
+def test_the_manuscript_keeps_small_rates_the_settings_digits_and_a_columns_name(
+    analysed, tmp_path
+):
+    measures, facts = trial(0)
+    facts["icv"] = 1e-9 * facts.pop("updrs")
+    derived = analysed(measures, facts, **ARMS, clinical=["icv"], slowing=0.125, power=0.975)
+    derived.save(tmp_path / "out")
+    tables = "".join(path.read_text() for path in tmp_path.glob("out/manuscript/*.tsv"))
+    rate = derived.tables["rates"].query("endpoint == 'icv'")["rate"].iloc[0]
+    assert f"\t{rate:.3g}\t" in tables and "12.5%\t97.5%" in tables and "weight / SD" not in tables
+    assert "by 12.5%, with 97.5% power" in repr(derived)

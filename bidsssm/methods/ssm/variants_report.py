@@ -63,7 +63,8 @@ def sensitivity_part(
         *_global_factor(sensitivity, result),
         ResultTable("variantpairs", "Each two variants", pairs, sensitivity.pairs, 10),
     ]
-    methods = "Masks, component rules and transforms were varied in a sensitivity analysis."
+    varied = "Masks, component rules" if MASKS in sensitivity.kinds.values() else "Component rules"
+    methods = f"{varied} and transforms were varied in a sensitivity analysis."
     return ReportPart(sections=[Section("Sensitivity", blocks)], methods=[methods])
 
 

@@ -98,10 +98,18 @@ class Hazards(NamedTuple):
 
 
 def hazards_of(followed: Followed, terms: list[str]) -> Hazards:
+    steps = np.array([1, *map(_step_of, followed.columns.T[1:])])
+    terms = [
+        term if step == 1 else f"{term} (for {step:g})"
+        for term, step in zip(terms, steps, strict=True)
+    ]
     try:
-        adjusted = _ratios(followed, followed.cox())
-        each = (followed.cox(slice(at, at + 1), by_site=False) for at in range(len(terms)))
-        alone = pd.concat([_ratios(followed, cox) for cox in each], ignore_index=True)
+        adjusted = _ratios(followed, followed.cox(), steps)
+        each = [
+            _ratios(followed, followed.cox(slice(at, at + 1), by_site=False), step)
+            for at, step in enumerate(steps)
+        ]
+        alone = pd.concat(each, ignore_index=True)
     except CannotFitError:
         cause = (
             "have no finite hazard ratios: a category has no event, a term orders the events "
@@ -121,11 +129,17 @@ def hazards_of(followed: Followed, terms: list[str]) -> Hazards:
     return Hazards(adjusted, alone, cox.proportionality_p(fit, scale), float(gain_p))
 
 
-def _ratios(followed: Followed, cox: Cox) -> pd.DataFrame:
+def _step_of(covariate: Floats) -> float:
+    """1, or a power of ten where one unit is far more than people differ by."""
+    span = np.ptp(covariate)
+    return 10.0 ** np.floor(np.log10(span)) if 0 < span < 1 else 1
+
+
+def _ratios(followed: Followed, cox: Cox, steps: Floats) -> pd.DataFrame:
     fit = cox.fit()
     families = followed.target.families if followed.has_relatives else None
-    errors = np.sqrt(np.diag(cox.covariance(fit, families)))
+    errors = steps * np.sqrt(np.diag(cox.covariance(fit, families)))
     margins = ndtri(0.975) * errors
-    logs = fit.coefficients
+    logs = steps * fit.coefficients
     ratios = {"hazard_ratio": logs, "lower": logs - margins, "upper": logs + margins}
     return pd.DataFrame(ratios).map(np.exp).assign(p=2 * ndtr(-np.abs(logs) / errors))

@@ -117,11 +117,11 @@ def _findings(cohort: Cohort, study: TimeToEvent, model: FittedModel, z: str) ->
         )
     elif cohort.tested is None:
         summary.append(f"The hazard ratio for one {z} is {_ratio(hazards.adjusted)}.")
-    description = f"For one {z}, and for one unit of a covariate. Intervals are 95%."
+    description = f"For one {z}, and for one unit of a covariate or as stated. Intervals are 95%."
     if model.adjustment is not None:
         removed = (
-            f"Here z is `z_adjusted`, from which the effect of {joined(model.adjustment.levels)} "
-            "has already been removed."
+            "Here z is `z_adjusted`, from which the effect of "
+            f"{joined(name.strip() for name in model.adjustment.levels)} has already been removed."
         )
         summary.append(removed)
         description += (

@@ -188,11 +188,15 @@ def _rates_table(result: TrialResult, per: str) -> ResultTable:
         f"The mean change {per}, with its 95% interval; the SD of people's true rates; and the SD "
         "of one visit about a person's own line."
     )
+    frame = pd.DataFrame(rows, columns=columns)
+    # Each endpoint has its own unit, so the rows cannot share their decimals.
+    amounts = frame.drop(columns=["endpoint", "group", "p"])
     return ResultTable(
         "rates",
         "Rates of change",
         description,
-        pd.DataFrame(rows, columns=columns),
+        frame,
+        display=frame.assign(**dict(amounts.map("{:z.3g}".format, na_action="ignore"))),
         manuscript=TABLE_OF_A_METHOD,
     )
 
@@ -228,8 +232,9 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     adjusters = [*result.cohort.covariates, *(["the site"] if result.cohort.sites.names else [])]
     condition = f" Its analysis must adjust the rate for {joined(adjusters)}." if adjusters else ""
     sentence = (
-        f"To show a slowing of {what} by {settings.slowing[0]:.0%}, with {settings.power[0]:.0%} "
-        f"power and {schedule}, each arm needs {joined(needs)}.{condition}"
+        f"To show a slowing of {what} by {_percent(settings.slowing[0])}, with "
+        f"{_percent(settings.power[0])} power and {schedule}, each arm needs "
+        f"{joined(needs)}.{condition}"
     )
     description = (
         f"For a two-sided test at 5%, with {schedule} and nobody lost. Intervals are 95%, and "
@@ -241,6 +246,7 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
         "People needed in each arm",
         description,
         result.sizes,
+        display=result.sizes.assign(**dict(result.sizes[["slowing", "power"]].map(_percent))),
         manuscript=TABLE_OF_A_METHOD,
     )
     warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
@@ -252,13 +258,18 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
     return ReportPart([sentence], warnings) + part
 
 
+def _percent(share: float) -> str:
+    """A setting, with all of its digits."""
+    return f"{100 * share:g}%"
+
+
 def _power_chart(result: TrialResult, settings: TrialSettings) -> list[Block]:
     varied = settings.model_copy(update={"slowing": _SLOWINGS, "power": settings.power[:1]})
     frame = sizes_of(varied, result.endpoints).dropna(subset="per_arm")
     if frame.empty:
         return []
     frame = frame.assign(percent=100 * frame["slowing"], per_arm=frame["per_arm"].astype(int))
-    caption = f"People needed in each arm for {settings.power[0]:.0%} power."
+    caption = f"People needed in each arm for {_percent(settings.power[0])} power."
     table = ResultTable("sizecurve", "Size by slowing", caption, frame, 0)
     panel = PointPanel(
         table, "percent", "per_arm", "Slowing (%)", "People in each arm", by="endpoint", log_y=True

@@ -30,6 +30,7 @@ from bidsssm.report.themes import PATTERN, STABILITY, TABLE_OF_DETAILS, Theme
 from bidsssm.report.wording import joined
 from bidsssm.validation.permutation import SIGNIFICANCE
 
+_ICV_IN_WORDS = {"icv": "weight / SD"}  # elsewhere, it is the intracranial volume
 _REGIONS_DRAWN = 20
 _MAPS_A_FIGURE = 6
 
@@ -180,6 +181,7 @@ def stability_part(stability: Stability | None, result: AnalysisResult[Any]) -> 
                 description,
                 frame,
                 shown,
+                display=frame.rename(columns=_ICV_IN_WORDS),
                 manuscript=TABLE_OF_DETAILS,
             )
         )
@@ -247,7 +249,10 @@ def _peaks(peaks: pd.DataFrame, result: AnalysisResult[Any]) -> ResultTable:
     )
     if result.fit.data.atlas:
         description += " Regions are those of AAL (Tzourio-Mazoyer et al. 2002)."
-    return ResultTable("peaks", "Stable peaks", description, frame, 16, manuscript=TABLE_OF_DETAILS)
+    shown = frame.rename(columns=_ICV_IN_WORDS)
+    return ResultTable(
+        "peaks", "Stable peaks", description, frame, 16, display=shown, manuscript=TABLE_OF_DETAILS
+    )
 
 
 def _question(groups: tuple[str, ...], group: str | None) -> str:
