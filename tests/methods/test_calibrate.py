@@ -2,6 +2,7 @@ import shutil
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -9,6 +10,7 @@ import bidsssm
 from bidsssm.demo.demo_folder import SECOND_SCANNER
 from bidsssm.demo.simulated_cohort import write_cohort
 from bidsssm.images.normalisation import SPACE
+from tests.follow_up import locked_pattern, uptake
 from tests.helpers import (
     derive,
     edit_scan,
@@ -195,3 +197,14 @@ def test_severe_disease_is_scored_by_a_model_that_was_calibrated_on_controls(out
     image = nib.Nifti1Image(scan, simulator.grid.matrix)
     (row,) = model.score(image, space=SPACE, tracer="FDG").to_dict("records")
     assert (row["status"], row["verdict"]) == ("scored", "above") and row["z"] > 8
+
+
+@pytest.mark.parametrize(("severity", "is_found"), [(-1, False), (0, True)])
+def test_a_few_patients_refute_a_pattern_only_if_it_runs_backwards(severity, is_found, tmp_path):
+    locked = locked_pattern(tmp_path / "out")
+    measures = uptake(np.random.default_rng(1), np.repeat([0, severity], 8), noise=0.03)
+    facts = pd.DataFrame({"diagnosis": np.repeat(["HC", "PD"], 8)})
+    keys = {"group_column": "diagnosis", "case": "PD", "control": "HC", "permutations": 99}
+    derived = bidsssm.derive(measures, facts, method="calibrate", model=locked, **keys)
+    assert derived.model.found is is_found
+    assert ("sign looks reversed" in repr(derived)) is not is_found

@@ -29,7 +29,7 @@ from bidsssm.model.checks import DECLINE_COVERAGE
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import PUBLISHED_HELD_OUT
-from bidsssm.model.schema import FittedModel, LegacyPattern, Origin
+from bidsssm.model.schema import Discrimination, FittedModel, LegacyPattern, Origin
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
 from bidsssm.model.stored_norms import ScannerSpread
@@ -156,7 +156,7 @@ class CalibratePlan:
             correction=None,
             decision=self.pattern,
             reference=self._in_local_scores(cutoff_z, odds_of_z),
-            made_from=self._inheritance(z, odds_of_z, test.found if test else None),
+            made_from=self._inheritance(z, odds_of_z, self._is_found(validation)),
             target=target,
             validation=validation,
             details=details,
@@ -176,8 +176,20 @@ class CalibratePlan:
         odds = odds_of_z.changed(slope=slope, intercept=odds_of_z.intercept - slope * mean)
         return AgainstControls(cutoff, odds)
 
+    def _is_found(self, validation: CvResult) -> bool | None:
+        """A handful of patients can confirm a pattern, but refute only one that runs backwards."""
+        is_found_here = validation.test.found if validation.test else None
+        if is_found_here or self.target.case.sum() >= _ENOUGH_TO_REFUTE:
+            return is_found_here
+        if is_found_here is False:
+            assessment = self.target.assess(validation.outcomes(self.target), self.context.seed)
+            figures = assessment.summary if assessment else None
+            if isinstance(figures, Discrimination) and figures.auc_interval[1] < 0.5:
+                return False
+        return self.origin.found if isinstance(self.origin, FittedModel) else None
+
     def _inheritance(
-        self, z: Floats, odds_of_z: Probability | None, is_found_here: bool | None
+        self, z: Floats, odds_of_z: Probability | None, is_found: bool | None
     ) -> Inheritance:
         model = self.origin if isinstance(self.origin, FittedModel) else None
         held_out = pd.DataFrame({"score_held_out": self.fair_scores})
@@ -191,10 +203,6 @@ class CalibratePlan:
             )
         if odds_of_z is not None:
             held_out["probability"] = odds_of_z(z)
-        is_found = is_found_here
-        # A handful of patients can confirm a pattern, but cannot refute one.
-        if not is_found_here and self.target.case.sum() < _ENOUGH_TO_REFUTE:
-            is_found = model.found if model else None
         return Inheritance(
             origin=_record_of(self.origin),
             found=is_found,
