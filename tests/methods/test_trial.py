@@ -303,3 +303,11 @@ def test_the_manuscript_keeps_small_rates_the_settings_digits_and_a_columns_name
     rate = derived.tables["rates"].query("endpoint == 'icv'")["rate"].iloc[0]
     assert f"\t{rate:.3g}\t" in tables and "12.5%\t97.5%" in tables and "weight / SD" not in tables
     assert "by 12.5%, with 97.5% power" in repr(derived)
+
+
+def test_a_covariate_that_changes_between_visits_is_said_to_be_the_first_visits(analysed):
+    measures, facts = trial(0)
+    facts["age"] += facts["years"]
+    facts["dose"] = np.random.default_rng(0).normal(400, 50, len(facts))
+    derived = analysed(measures, facts, **ARMS, covariates=["age", "dose"])
+    assert "not allowed for: dose." in " ".join(derived.warnings)

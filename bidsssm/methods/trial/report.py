@@ -308,6 +308,15 @@ def _warnings(result: TrialResult) -> list[str]:
             f"These people changed scanner, which the model allows for by a shift of each "
             f"scanner's z: {listing(moved.index, 6)}."
         )
+    facts = cohort.facts[cohort.deriving].filter(cohort.covariates)
+    values = facts.groupby(cohort.participants[cohort.deriving]).nunique()
+    varying = [str(name) for name in values if values[name].max() > 1]
+    if changing := [name for name in varying if name.lower() != "age"]:
+        warnings.append(
+            "Only the first visit's value of a covariate is used, since treatment may affect later "
+            f"ones. These change between visits, which is not allowed for: {listing(changing)}. If "
+            "one of them is the scanner, name it in `site_column` instead."
+        )
     if cohort.family_column:
         warnings.append(
             "Relatives count as independent people here, so the intervals may be too narrow."
@@ -320,6 +329,8 @@ def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
     rates = result.rates
     terms = joined([*cohort.covariates, *(["site"] if cohort.sites.names else [])])
     adjusted = f", with the level and the rate adjusted for {terms}" if terms else ""
+    if cohort.covariates:
+        adjusted += ". Covariates had their values at the first visit"
     people = len(set(cohort.participants[cohort.deriving]))
     methods = [
         f"The course of z in {cohort.deriving.sum():,} scans of {people:,} people was fitted by "
