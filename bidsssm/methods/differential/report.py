@@ -102,6 +102,14 @@ def _existing(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
     table = ResultTable("existing", "The existing patterns", description, frame)
     pairs = joined(f"{pattern} for {disease}" for disease, pattern, _ in frame.to_numpy())
     part = ReportPart([f"The patterns were not refitted: {pairs}."])
+    for disease, pattern, _ in frame.to_numpy():
+        z = result.scores.get(f"z_{disease}", pd.Series(np.nan, result.scores.index))
+        if z[result.scores["group"] == disease].mean() < 0:
+            warning = (
+                f"People with {disease} score lower than the controls on {pattern}, which was "
+                "taken for their pattern. Check that `model` is in the order of `cases`."
+            )
+            part += ReportPart(warnings=[warning])
     for locked in result.details.locked:
         part += overlap_part(result.cohort, locked)
         part += ReportPart(warnings=list(filter(None, [standing(locked.model)])))

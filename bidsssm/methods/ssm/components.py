@@ -21,7 +21,7 @@ class LeadingComponents:
 
 def separation_of(scores: Floats, cohort: Cohort, new: Bools) -> pd.DataFrame:
     """For each column of the scores (n, k), the t-test in sample, and the AUC and t-test among the
-    `new` people, where there are both groups. Each of several cohorts has its own t-test too."""
+    `new` people, where there are both groups. Each of several cohorts has its own too."""
     columns = {}
     sets = {"": cohort.deriving, "_prospective": new}
     if len(cohort.test_cohorts) > 1:
@@ -30,8 +30,8 @@ def separation_of(scores: Floats, cohort: Cohort, new: Bools) -> pd.DataFrame:
         case = cohort.labels[among] == 1
         if min(case.sum(), (~case).sum()) > 1:
             columns[f"p{ending}"] = group_p(scores[among], case, cohort.participants[among])
-            if ending == "_prospective":
-                columns["auc_prospective"] = auc(scores[among].T, case)
+            if ending:
+                columns[f"auc{ending}"] = auc(scores[among].T, case)
     return pd.DataFrame(columns, index=range(scores.shape[1]))
 
 

@@ -230,9 +230,9 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
         axis=1,
     )
     description = (
-        "Each component alone, signed so that cases score higher: a t-test in the derivation, and "
-        "the AUC and t-test in other people. These are not adjusted for any covariate, and p is "
-        "not corrected for the number of components."
+        "Each component alone, signed so that the derivation's cases score higher: a t-test there, "
+        "and the AUC and t-test in other people. These are not adjusted for any covariate, and "
+        "p is not corrected for the number of components."
     )
     maps = {}
     components = zip(names, leading.weights, leading.tests["variance_percent"], strict=True)

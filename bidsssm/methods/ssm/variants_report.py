@@ -10,6 +10,7 @@ from bidsssm.estimators.types import Floats
 from bidsssm.methods.ssm.analysis import SsmDetails
 from bidsssm.methods.ssm.sensitivity import (
     DECENTRED,
+    MASKS,
     TRANSFORMS,
     UNCENTRED,
     UNSCALED,

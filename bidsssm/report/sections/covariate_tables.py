@@ -146,6 +146,8 @@ def _clinical(
         "Pearson's r with its 95% interval, and Spearman's, within each group: across groups they "
         "would only restate the diagnosis. One scan a person; p is not corrected for multiplicity."
     )
+    if result.cohort.test_cohorts:
+        description += " The derivation and the other cohorts are pooled."
     values = long_format(result.cohort, result.scores, columns)
     points = ResultTable(
         "clinicalvalues", "Clinical values", "Each scan's z and values.", values, shown=0
