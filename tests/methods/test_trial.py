@@ -311,3 +311,11 @@ def test_a_covariate_that_changes_between_visits_is_said_to_be_the_first_visits(
     facts["dose"] = np.random.default_rng(0).normal(400, 50, len(facts))
     derived = analysed(measures, facts, **ARMS, covariates=["age", "dose"])
     assert "not allowed for: dose." in " ".join(derived.warnings)
+
+
+def test_a_clinical_scale_is_fitted_as_z_is(analysed):
+    measures, facts = trial(0)
+    facts["copy"] = analysed(measures, facts, **ARMS).scores["z"].to_numpy()
+    rates = analysed(measures, facts, **ARMS, clinical=["copy"]).tables["rates"]
+    of_z, of_copy = (rates.loc[rates["endpoint"] == name, "rate"] for name in ("PDRP", "copy"))
+    assert of_copy.tolist() == pytest.approx(of_z.tolist(), rel=1e-6)

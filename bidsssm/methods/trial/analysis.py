@@ -36,22 +36,28 @@ def apply_locked(
             healthy = Course.of(cohort, values, is_healthy, like=is_patient)
         return progression_of(patients, healthy, visits, context.seed)
 
+    def as_reported(values: Floats, apart: Rates) -> Rates:
+        if _share_a_baseline(cohort, apart):
+            return rates_of(Course.of(cohort, values, is_patient))
+        return apart
+
     try:
         endpoints = {name: progression(locked.z)}
-        rates = endpoints[name].patients
-        if _share_a_baseline(cohort, rates):
-            rates = rates_of(Course.of(cohort, locked.z, is_patient))
+        reported = {name: as_reported(locked.z, endpoints[name].patients)}
     except CannotFitError as error:
         remedy = "Check the visits, who is left out, the covariates and `site_column`."
         raise refusal(f"analyses.{context.name}", f"cannot be fitted: {error}", remedy) from None
     unsized = {}
     for scale in settings.clinical:
+        values = cohort.facts[scale].to_numpy(dtype=float)
         try:
-            endpoints[scale] = progression(cohort.facts[scale].to_numpy(dtype=float))
+            of_scale = progression(values)
+            reported[scale] = as_reported(values, of_scale.patients)
+            endpoints[scale] = of_scale
         except CannotFitError as error:
             unsized[scale] = str(error)
     sizes = sizes_of(settings, endpoints)
-    result = TrialResult(cohort, locked, rates, endpoints, visits, sizes, unsized)
+    result = TrialResult(cohort, locked, reported, endpoints, visits, sizes, unsized)
     return Applied(describe(result, settings))
 
 

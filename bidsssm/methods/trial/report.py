@@ -41,11 +41,16 @@ _ESTIMATE = ["estimate", "lower", "upper", "p"]
 class TrialResult(NamedTuple):
     cohort: Cohort
     locked: LockedScores
-    rates: Rates  # of z
+    reported: dict[str, Rates]  # of each endpoint
     endpoints: dict[str, Progression]  # z first, and then the clinical scales
     visits: Floats  # of the trial that is sized
     sizes: pd.DataFrame
     unsized: dict[str, str]  # the other clinical scales, and why
+
+    @property
+    def rates(self) -> Rates:
+        """Of z."""
+        return self.reported[self.locked.model.name]
 
 
 def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
@@ -174,8 +179,8 @@ def _course_chart(result: TrialResult, settings: TrialSettings) -> Chart:
 def _rates_table(result: TrialResult, per: str) -> ResultTable:
     groups = result.cohort.groups
     rows = []
-    for number, (endpoint, progression) in enumerate(result.endpoints.items()):
-        patients = progression.patients if number else result.rates
+    for endpoint, progression in result.endpoints.items():
+        patients = result.reported[endpoint]
         by_group = [(groups[arm], patients, arm) for arm in range(1 + patients.has_arms)]
         if progression.healthy:
             by_group.append((groups[-1], progression.healthy, 0))
@@ -283,7 +288,8 @@ def _need(size: pd.Series, unclear: str, *, is_z: bool) -> str:
         return f"an unknown number for {endpoint} (which changes no faster than in healthy people)"
     if pd.isna(size["upper"]):
         why = f"which does not clearly {unclear}"
-        return f"at least {size['lower']:,} people for {endpoint} ({why})"
+        people = f"{size['per_arm']:,} people (at least {size['lower']:,}, with no upper limit)"
+        return f"{people} for {endpoint}, {why}"
     return f"{size['per_arm']:,} people ({size['lower']:,} to {size['upper']:,}) for {endpoint}"
 
 
@@ -339,6 +345,11 @@ def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
     ]
     if rates.has_arms:
         baseline = "a common baseline" if rates.shares_baseline else "separate baselines"
+        reported = result.reported.items()
+        if others := [
+            name for name, its in reported if its.shares_baseline != rates.shares_baseline
+        ]:
+            baseline += f" (but not for {joined(others)})"
         methods.append(
             f"The arms had {baseline}, and their rates were compared by a t-test with "
             f"{rates.degrees} degrees of freedom between people. The interval of the slowing is "
@@ -349,4 +360,6 @@ def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
         f"Sample sizes are for a slowing of the untreated rate{excess} [@Ard2011], with intervals "
         f"from {RESAMPLES} bootstrap resamples of people."
     )
+    if rates.has_arms:
+        methods.append("For these, each arm was given its own baseline.")
     return methods
