@@ -235,6 +235,11 @@ class ModelStages(Record):
         return np.array([left * reference.sd]), np.array([left * published])
 
     @property
+    def removes_covariates(self) -> bool:
+        """From the features themselves, so that no score is free of their adjustment."""
+        return bool(self.correction and self.correction.slopes)
+
+    @property
     def covariates(self) -> dict[str, tuple[str, ...]]:
         """Those that any stage reads, each with its categories."""
         outcome = self.reference if isinstance(self.reference, OutcomeReference) else None

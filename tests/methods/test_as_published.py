@@ -327,3 +327,20 @@ def test_a_differential_names_the_classes_that_it_cannot_separate():
     )
     (sentence,) = [line for line in repr(derived).splitlines() if "not been shown" in line]
     assert derived.model.found and "ET from HC" in sentence and "PD" not in sentence
+
+
+def test_figures_of_features_without_their_covariates_are_not_called_unadjusted():
+    values, facts, _ = table_of(0, size=30)
+    facts["age"] = np.random.default_rng(0).normal(65, 7, len(facts)).round()
+    keys = PD | QUICK | {"bootstraps": 0, "sensitivity": False, "covariates": ["age"], "folds": 4}
+    summary = repr(bidsssm.derive(values, facts, remove_covariates=True, **keys))
+    assert "covariates' effects were removed" in summary
+    assert "not adjusted" not in summary and "Unadjusted" not in summary
+
+
+def test_the_results_say_how_many_validation_scans_are_from_another_site():
+    values, facts, _ = table_of(0, size=30)
+    facts["site"] = np.resize(["A", "B", "A", "B", "C"], len(facts))
+    keys = PD | QUICK | {"bootstraps": 0, "sensitivity": False, "derive_on": {"site": ["A", "B"]}}
+    summary = repr(bidsssm.derive(values, facts, **keys))
+    assert "Of the 12 validation scans, 12 are not known to be from one of the model's" in summary

@@ -323,6 +323,13 @@ def _methods(settings: DifferentialSettings) -> str:
     patterns = f"A pattern of each disease against the controls was derived by {first}"
     if settings.model:
         patterns = "Each disease had an existing pattern, which was not refitted"
+    if settings.covariates:
+        patterns += (
+            f". The effects of {joined(settings.covariates)} were removed from every feature, "
+            "inside the folds, so all scores are adjusted"
+        )
+    elif settings.model:
+        patterns += " and whose score was not adjusted for any covariate"
     svm = ""
     if settings.by_svm:
         svm = " The odds of one disease against another were those of a linear SVM on the scores."

@@ -34,7 +34,7 @@ from bidsssm.report.sections.pattern import (
     standardised,
     transform_text,
 )
-from bidsssm.report.sections.performance_tables import validated_findings
+from bidsssm.report.sections.performance_tables import adjustment_of_raw_scores, validated_findings
 from bidsssm.report.themes import COMPONENTS, TABLE_OF_DETAILS
 from bidsssm.report.wording import joined, p_text, with_interval
 
@@ -231,8 +231,9 @@ def _leading(result: AnalysisResult[SsmDetails]) -> ReportPart:
     )
     description = (
         "Each component alone, signed so that the derivation's cases score higher: a t-test there, "
-        "and the AUC and t-test in other people. These are not adjusted for any covariate, and "
-        "p is not corrected for the number of components."
+        "and the AUC and t-test in other people. "
+        f"{adjustment_of_raw_scores(result.model)}, and p is not corrected for the number of "
+        "components."
     )
     maps = {}
     components = zip(names, leading.weights, leading.tests["variance_percent"], strict=True)

@@ -27,6 +27,7 @@ from bidsssm.report.parts import (
     Section,
 )
 from bidsssm.report.sections.pattern import maps_side_by_side, standardised
+from bidsssm.report.sections.performance_tables import adjustment_of_raw_scores
 from bidsssm.report.themes import TABLE_OF_A_METHOD, Theme
 from bidsssm.report.wording import p_text
 
@@ -44,8 +45,11 @@ def sensitivity_part(
         "p is of a t-test in sample. R² is with the reported pattern, over what both masks hold, "
         "and over in-sample scores. Choosing the best row would make its AUC optimistic."
     )
-    if result.model.covariates:
-        description += " Only the held-out AUC is adjusted."
+    if result.model.covariates or result.cohort.sites.names:
+        description += (
+            " The held-out AUC is adjusted as in the table of performance, and the other figures "
+            f"are of scores. {adjustment_of_raw_scores(result.model)}."
+        )
     if not isinstance(settings.rule, str):
         description += " The positive half has other PCs, so it takes the rule 'variance'."
     title = "Sensitivity to the settings"

@@ -12,6 +12,7 @@ from bidsssm.estimators.statistics import auc, equal_error_accuracy, group_p, t_
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.schema import Discrimination
 from bidsssm.report.parts import ReportPart, ResultTable, section_of
+from bidsssm.report.sections.performance_tables import adjustment_of_raw_scores
 from bidsssm.report.themes import TABLE_AS_PUBLISHED
 from bidsssm.report.wording import joined, p_cell, with_interval
 
@@ -31,7 +32,8 @@ class Merit(NamedTuple):
     @property
     def text(self) -> str:
         if self.is_p:
-            return p_cell(self.value)
+            # The papers' criterion is 0.001, so the side of it must show.
+            return f"{self.value:.2g}" if round(self.value, 3) == 0.001 else p_cell(self.value)
         if not np.isnan(self.lower):
             return with_interval(self.value, (self.lower, self.upper))
         if not np.isnan(self.sd):
@@ -95,7 +97,7 @@ def merits_over_repeats(scores: Floats, case: Bools, of: str = "") -> list[Merit
 def published_part(result: AnalysisResult[Any], merits: Sequence[Merit], how: str) -> ReportPart:
     """The first of the `merits` is the paper's main figure. `how` completes "That is ..."."""
     if result.cohort.covariates or result.cohort.sites.names:
-        how += ". It is not adjusted for covariates or sites"
+        how += f". {adjustment_of_raw_scores(result.model)}"
     rows = [(AS_PUBLISHED, merit) for merit in merits]
     held_out = result.model.performance.held_out
     beside = ""

@@ -51,6 +51,11 @@ def demographics_table(cohort: Cohort) -> ResultTable:
         "from Student's t-test (paired in a paired design), Fisher's exact test, or the "
         "chi-squared test for more than two categories."
     )
+    is_counted = cohort.deriving | cohort.independent
+    if pd.Series(cohort.participants[is_counted]).duplicated().any() and len(cohort.groups) > 1:
+        description += (
+            " People who were in several groups count in each, by their first scan in it."
+        )
     return ResultTable(
         "demographics",
         "Participants",

@@ -95,10 +95,12 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
             "A cross-validated logistic regression on the covariates alone, and the z-score before "
             "adjustment, called at its upper limit of normal."
         )
+        if result.model.removes_covariates:
+            description += " The covariates' effects have been removed from its features."
         blocks.append(
             performance_table("covariates", "Covariates against the score", description, rows)
         )
-        summary.append(_in_words(names, rows))
+        summary.append(_in_words(names, rows, are_removed=result.model.removes_covariates))
     if numbers := tuple(adjustment.ranges):
         frame = long_format(result.cohort, scores, numbers)
         table = ResultTable(
@@ -113,7 +115,7 @@ def _covariates(result: AnalysisResult[Any], *, can_adjust: bool) -> ReportPart:
         f"Adjusted z-scores are residuals from a linear regression on {joined(names)} in the "
         f"{who}, in units of its residual SD."
     )
-    if result.model.correction and result.model.correction.slopes:
+    if result.model.removes_covariates:
         methods += " Their effects were also removed from every feature, inside the folds."
     return ReportPart(summary, warnings, [], [methods]) + section_of("Covariates", blocks)
 
@@ -125,11 +127,14 @@ def _scatter(table: ResultTable, names: tuple[str, ...]) -> tuple[PointPanel, ..
     )
 
 
-def _in_words(names: tuple[str, ...], rows: dict[str, Discrimination]) -> str:
+def _in_words(names: tuple[str, ...], rows: dict[str, Discrimination], *, are_removed: bool) -> str:
     auc = {name: with_interval(row.auc, row.auc_interval) for name, row in rows.items()}
     sentence = f"Performance is that of the z adjusted for {joined(names)}."
     if unadjusted := auc.get("unadjusted z, held-out"):
-        sentence += f" Unadjusted it is {unadjusted}."
+        without = (
+            "With their effects removed from the features alone," if are_removed else "Unadjusted"
+        )
+        sentence += f" {without} it is {unadjusted}."
     if alone := auc.get("covariates alone"):
         sentence += f" From {joined(names)} alone it is {alone}."
     return sentence

@@ -15,7 +15,9 @@ from bidsssm.derivation.method_fit import MethodFit
 from bidsssm.derivation.settings import CvSettings
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.estimators.types import Floats
+from bidsssm.model.eligibility import OF_OTHER_SCANNERS
 from bidsssm.model.schema import Discrimination, Figures, FittedModel
+from bidsssm.model.status import codes_of
 from bidsssm.model.verdicts import leading_z
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
@@ -115,6 +117,15 @@ def main_performance_table(description: str, rows: Mapping[str, Figures]) -> Res
             "of normal."
         )
     return replace(table, manuscript=TABLE_OF_PERFORMANCE, shared_description=shared)
+
+
+def adjustment_of_raw_scores(model: FittedModel) -> str:
+    """For figures that are of the scores, and not of z. It has no full stop."""
+    if model.removes_covariates:
+        return "The scores are of features from which the covariates' effects were removed"
+    if model.correction:
+        return "The scores are of harmonised features, and are not adjusted further"
+    return "The scores are not adjusted for covariates or sites"
 
 
 def marked_if_adjusted(table: ResultTable, result: AnalysisResult[Any]) -> ResultTable:
@@ -294,7 +305,18 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
             if members.any():
                 counts.append(f"{above[members].sum()} of {so_many(members.sum(), name)}")
         summary.append(f"Of the other people, {joined(counts)} exceed the {limit_name(model)}.")
-    return summary
+    return summary + _on_other_scanners(scores[unseen(cohort, scores)])
+
+
+def _on_other_scanners(new: pd.DataFrame) -> list[str]:
+    count = sum(not OF_OTHER_SCANNERS.isdisjoint(codes_of(row)) for _, row in new.iterrows())
+    if not count:
+        return []
+    return [
+        f"Of the {len(new):,} validation scans, {count:,} are not known to be from one of the "
+        "model's sites or scanners. A shift between scanners may have changed the figures that "
+        "include them."
+    ]
 
 
 def _methods(model: FittedModel) -> list[str]:
