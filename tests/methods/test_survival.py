@@ -361,3 +361,16 @@ def test_an_adjusted_model_of_other_sites_asks_for_a_calibration_and_takes_one(t
         local, facts.assign(site="C"), method="calibrate", model=model, **keys
     )
     assert calibrated.performance.held_out.auc > 0.95
+
+
+def test_a_useless_covariate_does_not_make_the_scan_seem_to_add_more(locked):
+    measures, facts = followed(3, size=40)
+    facts["noise"] = np.random.default_rng(0).normal(size=len(facts))
+    # Without what chance has related to the event, cross-validation reverses it.
+    keys = {"status": facts["dementia"], "ties": "efron"}
+    left = PHReg(facts["months"], facts[["age"]], **keys).fit().martingale_residuals
+    facts["noise"] -= left * (facts["noise"] @ left) / (left @ left)
+    derived = bidsssm.derive(measures, facts, model=locked, covariates=["noise"], **KEYS)
+    gain = derived.tables["gain"].iloc[0]
+    assert gain["covariates_alone"] == 0.5
+    assert gain["gain"] == pytest.approx(gain["with_z"] - 0.5)

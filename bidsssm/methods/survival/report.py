@@ -203,8 +203,9 @@ def _gain(cohort: Cohort, study: TimeToEvent) -> ReportPart:
     if cohort.tested and study.followed.has_relatives:
         test = "the Wald test"
     description = (
-        f"The cross-validated concordance of Cox models of {names}, without and with z. The "
-        f"interval takes their predictions as given, and p is from {test}."
+        f"The cross-validated concordance of Cox models of {names}, without and with z. Without "
+        "z, it counts as 0.5 at the least. The interval takes their predictions as given, and p "
+        f"is from {test}."
     )
     table = ResultTable(
         "gain", "What the scan adds", description, pd.DataFrame([row]), manuscript=TABLE_OF_DETAILS

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import ExitCode, refusal
-from bidsssm.estimators.event_times.concordance import pairs_of, standard_error
+from bidsssm.estimators.event_times.concordance import Pairs, pairs_of, standard_error
 from bidsssm.estimators.event_times.cox import Cox, weak_penalties
 from bidsssm.estimators.event_times.kaplan_meier import kaplan_meier
 from bidsssm.estimators.statistics import Estimate
@@ -125,11 +125,16 @@ def held_out_risks(followed: Followed, horizon: float, folds: Ints) -> HeldOutRi
     if target.covariates is None:
         return HeldOutRisks(calibration, pairs.concordance, np.nan, None)
     orders, _ = _cross_validated(followed, slice(1, None), horizon, folds)
-    clinical = pairs_of(orders, followed.follow_up, target.units)
+    clinical = _no_worse_than_chance(pairs_of(orders, followed.follow_up, target.units))
     gain = pairs.concordance - clinical.concordance
     margin = ndtri(0.975) * standard_error(pairs.influence - clinical.influence, target.families)
     estimate = Estimate(gain, gain - margin, gain + margin, np.nan)
     return HeldOutRisks(calibration, pairs.concordance, clinical.concordance, estimate)
+
+
+def _no_worse_than_chance(pairs: Pairs) -> Pairs:
+    """Cross-validation takes useless covariates far under 0.5, which z would seem to make up."""
+    return pairs if pairs.concordance >= 0.5 else Pairs(pairs.known, pairs.known / 2)
 
 
 def _cross_validated(
