@@ -14,6 +14,7 @@ from bidsssm.estimators.regression import fit_logistic
 from bidsssm.estimators.statistics import agreement_icc, group_p, mean_change, pearson
 from bidsssm.estimators.types import Bools, Floats, FoldScores, Ints, Procedure
 from bidsssm.model.covariates import covariate_levels, covariate_matrix
+from bidsssm.model.reference import local_reference
 from bidsssm.model.schema import Discrimination, ModelStages
 from bidsssm.validation.cross_validation import CvOptions, shared_split, validate
 from bidsssm.validation.performance import Outcomes, discrimination
@@ -61,7 +62,7 @@ def associations_of(
     balance = list(_balance(cohort, cohort.covariates))
     covariates = {}
     if model.adjustment and len(cohort.groups) == 2:
-        covariates = _with_and_without(cohort, scores, seed)
+        covariates = _with_and_without(model, cohort, scores, seed)
     clinical = _correlations(cohort, scores, settings.columns_of(Role.CLINICAL))
     return Associations(balance, covariates, clinical, pairs, retest)
 
@@ -148,11 +149,15 @@ def _logistic_scores(features: Floats, labels: Ints, train: Ints, test: Ints) ->
     return FoldScores(scores[train], scores[test])
 
 
-def _with_and_without(cohort: Cohort, scores: pd.DataFrame, seed: int) -> dict[str, Discrimination]:
+def _with_and_without(
+    model: ModelStages, cohort: Cohort, scores: pd.DataFrame, seed: int
+) -> dict[str, Discrimination]:
     alone = _covariates_alone(cohort, list(cohort.covariates), seed)
     rows = {} if alone is None else {"covariates alone": discrimination(alone, seed)}
     is_fair = scores["is_held_out"] | ~cohort.deriving
-    z = scores["z"].where(is_fair, scores["score_held_out"]).to_numpy()
+    local = local_reference(model.controls, cohort.facts)
+    held_out = (scores["score_held_out"] - local["mean"].to_numpy()) / local["sd"].to_numpy()
+    z = scores["z"].where(is_fair, held_out).to_numpy()
     above = (scores["z"] > scores["normal_limit"]).to_numpy()
     for name, among in (("held-out", cohort.deriving), ("prospective", unseen(cohort, scores))):
         at = among & ~np.isnan(z)

@@ -344,3 +344,16 @@ def test_the_results_say_how_many_validation_scans_are_from_another_site():
     keys = PD | QUICK | {"bootstraps": 0, "sensitivity": False, "derive_on": {"site": ["A", "B"]}}
     summary = repr(bidsssm.derive(values, facts, **keys))
     assert "Of the 12 validation scans, 12 are not known to be from one of the model's" in summary
+
+
+def test_the_auc_without_a_covariate_still_allows_for_the_sites():
+    values, facts, _ = table_of(0, size=30)
+    rng = np.random.default_rng(0)
+    facts = facts.assign(site=np.resize(["A", "B"], len(facts)), age=rng.normal(65, 7, len(facts)))
+    keys = PD | QUICK | {"bootstraps": 0, "sensitivity": False, "components": "difference"}
+    weights = bidsssm.derive(values, facts, **keys).weights
+    values[facts["site"] == "B"] *= np.exp(0.5 * weights.to_numpy())
+    plain = bidsssm.derive(values, facts, **keys).performance.held_out.auc
+    table = bidsssm.derive(values, facts, covariates=["age"], **keys).tables["covariates"]
+    unadjusted = table.set_index("set").at["unadjusted z, held-out", "auc"]
+    assert plain > 0.9 and unadjusted == pytest.approx(plain, abs=0.02)

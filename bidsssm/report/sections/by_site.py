@@ -53,7 +53,8 @@ def sites_part(result: AnalysisResult[Any], settings: AnalysisSettings) -> Repor
     harmonised_by = settings.harmonise if correction and correction.sites else "none"
     methods = f"The scans came from {len(cohort.sites.known)} sites"
     if result.model.has_score:
-        methods += f", by which folds were stratified. {_HOW[harmonised_by]}"
+        has_folds = result.model.origin is None
+        methods += f"{', by which folds were stratified' * has_folds}. {_HOW[harmonised_by]}"
     else:
         methods += "."
     return ReportPart(summary=summary, methods=[methods]) + section_of(

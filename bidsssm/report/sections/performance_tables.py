@@ -283,7 +283,7 @@ def _summary(result: AnalysisResult[Any]) -> list[str]:
         if counted_rates != _at_the_limit(held_out):
             sentence += (
                 " That counts each person's z in the table of scores. In the table of performance, "
-                f"which averages any repeats, {_at_the_limit(held_out)}."
+                f"which takes the validation's own scores, {_at_the_limit(held_out)}."
             )
         summary.append(sentence)
     others = unseen(cohort, scores) & scores["z"].notna().to_numpy()
