@@ -17,7 +17,7 @@ from bidsssm.derivation.method_fit import AgainstControls, Details, Inheritance,
 from bidsssm.derivation.protection import ControlArrays, Protection, control_arrays, protected
 from bidsssm.derivation.settings import AnalysisSettings, Context
 from bidsssm.derivation.site_effects import SitePerformance, site_performance
-from bidsssm.derivation.subgroups import Subgroup, subgroups, weaknesses
+from bidsssm.derivation.subgroups import Subgroup, of_all_subgroups, subgroups, weaknesses
 from bidsssm.estimators.types import Bools
 from bidsssm.model.deviation import covariate_marks
 from bidsssm.model.eligibility import age_range
@@ -105,6 +105,9 @@ def build_model(
         by_subgroup = subgroups(
             stages, cohort, scores, target=fit.target, validation=fit.validation, seed=context.seed
         )
+    of_everyone = None
+    if by_subgroup:
+        of_everyone = of_all_subgroups(stages, cohort, scores, fit.target, context.seed)
     shares = person_shares([stages], protection.sources)
     model = FittedModel(
         **dict(fit.inheritance.with_its_sites(stages) if fit.inheritance else stages),
@@ -112,7 +115,7 @@ def build_model(
         method=settings.method,
         variant=fit.variant,
         performance=performance,
-        weaknesses=tuple(map(str, weaknesses(stages, performance, by_subgroup))),
+        weaknesses=tuple(map(str, weaknesses(stages, performance, by_subgroup, of_everyone))),
         privacy=_privacy(float(shares.max()), fit.inheritance),
         cautions=_cautions(fit, stages),
         fingerprints=fingerprints(stages, fit.data, cohort.deriving),

@@ -62,6 +62,15 @@ def subgroups(
     return [each for each in assessed if kinds.count(each.kind) > 1]
 
 
+def of_all_subgroups(
+    stages: ModelStages, cohort: Cohort, scores: pd.DataFrame, target: Target, seed: int
+) -> Discrimination | None:
+    """Where the subgroups pool the derivation with new people, the same of them all."""
+    if not (isinstance(target, TwoGroups) and cohort.independent.any()):
+        return None
+    return _of_z(stages, cohort, scores, np.ones(len(scores), dtype=bool), seed)
+
+
 def _divisions(cohort: Cohort) -> Iterator[tuple[str, str, Bools]]:
     counted = cohort.deriving | cohort.independent
     ages = cohort.facts[AGE].to_numpy(dtype=float)
@@ -110,15 +119,21 @@ def _held_out(target: Target, validation: CvResult, members: Bools, seed: int) -
 
 
 def weaknesses(
-    stages: ModelStages, performance: Performance, by_subgroup: list[Subgroup]
+    stages: ModelStages,
+    performance: Performance,
+    by_subgroup: list[Subgroup],
+    of_everyone: Figures | None = None,
 ) -> list[Reason]:
-    """Where the model does clearly worse than its cross-validation suggests."""
+    """Where the model does clearly worse: in new people than in its cross-validation, and in a
+    subgroup than in `of_everyone` whom the subgroups divide."""
     held_out = performance.held_out
     if held_out is None or stages.found is False or stages.sites.confounded:
         return []
     doubts = [*_in_new_people(stages, held_out, performance.prospective)]
     for kind, name, figures in by_subgroup:
-        if isinstance(figures, Discrimination) and _is_clearly_worse(figures, held_out):
+        if isinstance(figures, Discrimination) and _is_clearly_worse(
+            figures, of_everyone or held_out
+        ):
             values = {"auc": figures.auc, "interval": figures.auc_interval}
             doubts.append(reason("weak_in_subgroup", kind=kind, name=name, **values))
     return doubts

@@ -36,6 +36,15 @@ def test_a_subgroup_in_which_the_model_fails_is_named_in_the_summary_and_on_each
     assert sentence in result.model.read(cohort_with([1, 0])[:1]).impression
 
 
+def test_a_milder_validation_cohort_is_not_blamed_on_both_sexes():
+    facts = pd.DataFrame({"group": ["1", "2"] * 60, "sex": np.resize(list("FFMM"), 120)})
+    facts["cohort"] = np.repeat(["first", "second"], [40, 80])
+    severity = (facts["group"] == "2") * np.where(facts["cohort"] == "first", 1, 0.08)
+    result = bidsssm.derive(cohort_with(severity), facts, derive_on={"cohort": "first"}, **GROUPS)
+    assert (result.tables["bysubgroup"]["auc"] < result.performance.held_out.auc - 0.1).all()
+    assert "weaker in people" not in repr(result)
+
+
 def test_an_even_model_is_called_weak_nowhere():
     facts = pd.DataFrame({"group": ["1", "2"] * 40, "age": np.repeat(np.linspace(50, 82, 40), 2)})
     result = bidsssm.derive(cohort_with(facts["group"] == "2"), facts, **GROUPS)
