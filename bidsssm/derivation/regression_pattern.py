@@ -133,7 +133,10 @@ class RegressionPlan:
         per_sd: Floats | float = 1
         if settings.is_of_measures(cohort):
             if context.other:
-                cause = "`independent_of` needs voxels or regions, and these are unlike measures"
+                cause = (
+                    "`independent_of` needs one quantity over the brain, and this method takes the "
+                    "columns of any table for unlike measures"
+                )
                 remedy = "If the table's columns are one quantity in several regions, set `log`."
                 raise refusal(f"analyses.{context.name}", cause, remedy, ExitCode.USAGE)
             self.data, self.selection = usable_columns(cohort, everything)

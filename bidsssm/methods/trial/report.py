@@ -260,7 +260,17 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
         [table, *_power_chart(result, settings)],
         is_main=not result.rates.has_arms,
     )
-    return ReportPart([sentence], warnings) + part
+    return ReportPart([sentence, *_slowing_beyond_health(result)], warnings) + part
+
+
+def _slowing_beyond_health(result: TrialResult) -> list[str]:
+    """A trial is then sized for another slowing than the one that is reported."""
+    rates = result.rates
+    healthy = result.endpoints[result.locked.model.name].healthy
+    if not (healthy and rates.has_arms) or rates.rate(0).lower <= healthy.rate(0).upper:
+        return []
+    slowing = -rates.difference.value / (rates.rate(0).value - healthy.rate(0).value)
+    return [f"Of the change beyond that of healthy people, the observed slowing is {slowing:z.0%}."]
 
 
 def _percent(share: float) -> str:

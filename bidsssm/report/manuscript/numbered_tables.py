@@ -87,7 +87,7 @@ def _people(items: dict[str, dict[str, Any]]) -> Table:
         )
         records += [whose | row for row in in_order]
     first = next(iter(items.values()))
-    return _table(first, first["caption"], records)
+    return _table(first, max((item["caption"] for item in items.values()), key=len), records)
 
 
 def _rows_of_people(item: dict[str, Any]) -> Rows:

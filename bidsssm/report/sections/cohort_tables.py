@@ -29,7 +29,7 @@ def _cohort_name(cohort: Cohort, name: str) -> str:
     return _ANALYSED if cohort.tested and name == DERIVATION else name
 
 
-def demographics_table(cohort: Cohort) -> ResultTable:
+def demographics_table(cohort: Cohort, scores: pd.DataFrame) -> ResultTable:
     frame = demographics_of(cohort)
     frame["cohort"] = [_cohort_name(cohort, name) for name in frame["cohort"]]
     rows: list[dict[str, object]] = []
@@ -56,6 +56,8 @@ def demographics_table(cohort: Cohort) -> ResultTable:
         description += (
             " People who were in several groups count in each, by their first scan in it."
         )
+    if (is_counted & (scores["status"] == "declined").to_numpy()).any():
+        description += " Scans that the checks declined count here, and not in the performance."
     return ResultTable(
         "demographics",
         "Participants",

@@ -175,7 +175,7 @@ def _inclusion(cohort: Cohort, scores: pd.DataFrame) -> ReportPart:
     )
     key = "".join(f" {group} is {meaning}." for group, meaning in cohort.meanings.items())
     blocks: list[Block] = [
-        demographics_table(cohort),
+        demographics_table(cohort, scores),
         flow_of(cohort, scores),
         ResultTable("included", "Scans", f"By group and role.{key}", counts),
     ]

@@ -75,7 +75,7 @@ def _inclusion(cohort: Cohort, locked: LockedScores) -> ReportPart:
     groups = scans[cohort.deriving].groupby(list(scans.columns[:-1]))["person"]
     counts = groups.agg(people="nunique", scans="size").reset_index()
     blocks: list[Block] = [
-        demographics_table(cohort),
+        demographics_table(cohort, locked.scores),
         flow_of(cohort, locked.scores),
         ResultTable("included", "Scans", "Those that count.", counts),
     ]
