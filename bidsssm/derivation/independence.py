@@ -19,6 +19,7 @@ class Independence(NamedTuple):
     name: str  # of the other pattern
     is_a_file: bool
     shares_people: bool
+    is_in_sample: bool  # whether both scores are those of the final patterns
     may_overlap: bool  # with its people, which cannot be checked
     correlations: pd.DataFrame  # in the derivation, as a whole and in each group
 
@@ -26,20 +27,31 @@ class Independence(NamedTuple):
 def independence_of(
     other: OtherPattern, fit: MethodFit[Any], stages: ModelStages, scores: pd.DataFrame
 ) -> Independence:
-    """The new scores are the held-out ones. A file gives its own z, and an analysis its product."""
+    """Held-out scores go with held-out ones, or with those of a pattern from other people.
+
+    Beside the in-sample expression of a pattern from the same people, they would hide a relation.
+    """
     cohort = fit.cohort
     rows = np.flatnonzero(cohort.deriving)
+    shares_people = other.shares_people(fit.target)
+    new = scores.iloc[rows][_columns(stages, scores)]
+    is_in_sample = False
     if other.locked and other.locked.model.has_z:
         theirs = other.locked.z[rows]
     else:
         direction = other.direction(stages.space, cast(ProfileStage, stages.preparation))
         prepared = stages.prepared(fit.data, cohort.facts, rows.tolist())
-        theirs = np.array([values @ direction for values in prepared])
+        directions = [direction, *(pattern.weights for pattern in stages.patterns)]
+        products = np.array([[values @ each for each in directions] for values in prepared])
+        theirs = products[:, 0]
+        is_in_sample = shares_people and len(stages.patterns) == new.shape[1]
+        if is_in_sample:
+            new = new.mask(new.notna(), products[:, 1:])
     groups = {ALL_GROUPS: np.ones(len(rows), dtype=bool)}
     if len(cohort.groups) > 1:
         groups |= {name: cohort.labels[rows] == at for at, name in enumerate(cohort.groups)}
     correlations = []
-    for column, ours in scores.iloc[rows][_columns(stages, scores)].items():
+    for column, ours in new.items():
         values = ours.to_numpy(dtype=float)
         for group, members in groups.items():
             at = members & ~np.isnan(values + theirs)
@@ -49,7 +61,8 @@ def independence_of(
     return Independence(
         name=other.name,
         is_a_file=other.locked is not None,
-        shares_people=other.shares_people(fit.target),
+        shares_people=shares_people,
+        is_in_sample=is_in_sample,
         may_overlap=bool(other.locked and other.locked.may_overlap),
         correlations=pd.DataFrame(
             correlations, columns=["score", "group", "scans", "r", "lower", "upper"]

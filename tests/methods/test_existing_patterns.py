@@ -92,6 +92,12 @@ def test_a_pattern_of_the_same_people_is_refitted_in_each_fold(tmp_path):
         expected.append((left[person] - left[others].mean(axis=0)) @ weights)
     held_out = group_scores(tmp_path / "out", "PDCP")["score_held_out"]
     assert held_out.tolist() == pytest.approx(expected, abs=1e-9)
+    is_impaired = (facts["state"] == "impaired").to_numpy()
+    motor = difference(logs, (facts["diagnosis"] == "PD").to_numpy())
+    left = logs - np.outer(logs @ motor, motor)
+    r = np.corrcoef(left @ difference(left, is_impaired), logs @ motor)[0, 1]
+    table = stats(tmp_path / "out", "independence", "PDCP")
+    assert table["r"][0] == pytest.approx(r, abs=1e-3)
     assert "PDRP was fitted again without" in (tmp_path / "out/code/methods.md").read_text()
 
 

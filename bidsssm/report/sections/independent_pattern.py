@@ -25,8 +25,9 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
         summary.append(
             f"It cannot be checked whether these people were in the derivation of {name}."
         )
+    score = "final pattern's" if independence.is_in_sample else "cross-validated"
     description = (
-        f"Pearson's r of the cross-validated score with the expression of {name}, and its 95% "
+        f"Pearson's r of the {score} score with the expression of {name}, and its 95% "
         "interval. Two patterns that share nothing can still rise together in the same people."
     )
     table = ResultTable("independence", f"Correlation with {name}", description, frame)
