@@ -11,6 +11,7 @@ from bidsssm.core.features import FileRecipe, Recipe
 from bidsssm.core.reasons import Reason
 from bidsssm.core.sites import Sites
 from bidsssm.core.spaces import Atlas, Canvas, FeatureSpace, Grid, VoxelSpace, positions
+from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.estimators.wide import MOST_BYTES_HELD
@@ -28,6 +29,7 @@ DESCRIBED = " described: "  # before the name of a measure that Table 1 has too
 DERIVATION = "derivation"
 VALIDATION = "validation"
 _MOST_COHORTS = 12
+_SETS = ("apparent", "held-out", "prospective")  # which stand beside the cohorts in the results
 UNREADABLE_AGE = np.inf
 DATE = " date"
 TRACER = " tracer"
@@ -143,8 +145,19 @@ class Cohort:
 
     @property
     def independent(self) -> Bools:
-        """Labelled scans of other people, one for each person and group."""
-        return self.scans["counted"].to_numpy() & ~self.familiar
+        """Labelled scans of other people, one for each person and group.
+
+        A paired design is tested on pairs: people with one scan would set one condition apart.
+        """
+        others: Bools = self.scans["counted"].to_numpy() & ~self.familiar
+        if not (self._is_paired(self.deriving) and self._is_paired(others)):
+            return others
+        first, second = (self.participants[others & (self.labels == label)] for label in (0, 1))
+        return others & np.isin(self.participants, np.intersect1d(first, second))
+
+    def _is_paired(self, among: Bools) -> bool:
+        is_second = self.labels[among] == 1
+        return len(self.groups) == 2 and is_paired(is_second, self.participants[among])
 
     @property
     def test_cohorts(self) -> dict[str, Bools]:
@@ -154,6 +167,7 @@ class Cohort:
             return {}
         names = self.facts.get(COHORT, pd.Series(VALIDATION, self.facts.index)).to_numpy(dtype=str)
         names = np.where(names == DERIVATION, "derivation (left out)", names)
+        names = np.array([f"{name} (as labelled)" if name in _SETS else name for name in names])
         distinct = sorted(set(names[independent].tolist()))
         if not 1 < len(distinct) <= _MOST_COHORTS:
             return {VALIDATION: independent}

@@ -21,8 +21,9 @@ from bidsssm.validation.performance import Outcomes, discrimination
 from bidsssm.validation.targets import TwoGroups
 from bidsssm.validation.task import Task
 
-# Reported whenever the tables have them, since nobody should have to ask about these two.
-ALWAYS_COMPARED = ("age", "sex")
+# Reported whenever the tables have them, since nobody should have to ask about them.
+SEXES = ("sex", "gender")
+ALWAYS_COMPARED = ("age", *SEXES)
 _FEWEST_PAIRS = 3
 
 

@@ -275,3 +275,31 @@ def test_an_adjusted_model_says_so_and_shows_no_rates_at_a_cut_off(cohort, tmp_p
     held_out = {row[0]: dict(zip(header, row, strict=True)) for row in rows if "held-out" in row}
     assert [held_out[name]["adjusted for"] for name in ("plain", "aged")] == ["–", "age"]
     assert held_out["aged"]["sensitivity"] == "–" != held_out["aged"]["sensitivity at limit"]
+
+
+def test_what_cohorts_and_the_column_of_sex_are_called_does_not_matter(cohorts):
+    derived, facts = cohorts
+    names = {"early": "prospective", "late": "other"}
+    facts = facts.replace({"cohort": names}).rename(columns={"sex": "Gender"})
+    rng = np.random.default_rng(0)
+    values = pd.DataFrame(np.exp(rng.normal(0, 0.05, (85, 12)) + rng.normal(0, 0.3, 12)))
+    facts.loc[84, ["cohort", "group"]] = "other", None
+    renamed = bidsssm.derive(values.add_prefix("r"), facts, **PD, derive_on={"cohort": "first"})
+    curves = [each.tables["roc"].iloc[:, 0].nunique() for each in (renamed, derived)]
+    assert curves[0] == curves[1]
+    assert renamed.tables["groups"]["set"].str.endswith(", other").sum() == 16
+    ps = [each.tables["balance"]["p"].tolist() for each in (renamed, derived)]
+    assert ps[0] == pytest.approx(ps[1])
+
+
+def test_people_with_one_scan_do_not_enter_the_test_of_a_paired_design():
+    values, facts = two_visits(40, 24)
+    number = facts.groupby("participant_id", sort=False).ngroup()
+    facts["cohort"] = np.where(number < 16, "first", "second")
+    keys = PD | {"group_column": "session_id", "case": "after", "control": "before"}
+    keys |= {"derive_on": {"cohort": "first"}}
+    has_both = facts.duplicated("participant_id", keep=False)
+    everyone = bidsssm.derive(values, facts, **keys).performance.prospective
+    pairs = bidsssm.derive(values[has_both], facts[has_both], **keys).performance.prospective
+    assert not has_both.all()
+    assert everyone.auc == pytest.approx(pairs.auc)

@@ -353,7 +353,7 @@ def _scores_panel(result: AnalysisResult[Any]) -> StripPanel:
     frame = scores[["participant_id", "session_id", y]].assign(group=cohort.group_names)
     cohorts = np.where(cohort.deriving, "derivation", "prospective").astype(object)
     if len(cohort.test_cohorts) > 1:
-        cohorts = np.where(cohort.cohort_names == "", "other", cohort.cohort_names)
+        cohorts = np.where(cohort.cohort_names == "", "not counted", cohort.cohort_names)
     frame["set"] = frame["group"] + ", " + cohorts
     others_last = np.where(cohort.labels == NO_GROUP, len(cohort.groups), cohort.labels)
     frame = frame.iloc[np.lexsort((cohort.group_names, others_last, cohorts, ~cohort.deriving))]
