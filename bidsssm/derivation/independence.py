@@ -46,7 +46,7 @@ def independence_of(
         theirs = products[:, 0]
         is_in_sample = shares_people and len(stages.patterns) == new.shape[1]
         if is_in_sample:
-            new = new.mask(new.notna(), products[:, 1:])
+            new = pd.DataFrame(products[:, 1:], new.index, new.columns).where(new.notna())
     groups = {ALL_GROUPS: np.ones(len(rows), dtype=bool)}
     if len(cohort.groups) > 1:
         groups |= {name: cohort.labels[rows] == at for at, name in enumerate(cohort.groups)}
