@@ -197,6 +197,20 @@ def test_a_later_scan_does_not_stand_in_for_a_missing_first_one(locked, study):
     ]
 
 
+def test_a_later_scan_needs_its_own_time(locked, study):
+    measures, facts = followed(1)
+    earlier = uptake(np.random.default_rng(5), np.full(len(facts), 1.5))
+    both = pd.concat([earlier, measures], ignore_index=True)
+    sessions = [facts.assign(session_id=label) for label in ("ses-1", "ses-2")]
+    visits = pd.concat(sessions, ignore_index=True)
+    keys = KEYS | {"model": locked, "covariates": ["age", "sex"]}
+    keys |= {"derive_on": {"session_id": "ses-2"}}
+    with pytest.raises(InputError, match="from which of them it runs"):
+        bidsssm.derive(both, visits, **keys)
+    visits.loc[: len(facts) - 1, KEYS["time"]] += 1
+    pd.testing.assert_frame_equal(ratios(bidsssm.derive(both, visits, **keys)), ratios(study))
+
+
 def test_the_patterns_own_people_take_their_held_out_z_or_the_summary_says_it_cannot_tell(
     locked, tmp_path
 ):

@@ -36,8 +36,10 @@ def by_follow_up(
     # A time that is the same in all of a person's rows counts from their first visit.
     is_of_each_scan = (times.groupby(scans["person"]).nunique() > 1).any()
     is_late = starts_late(scans[scans["eligible"]]).reindex(scans.index, fill_value=False)
+    has_earlier_clock = chosen & _shares_time_with_an_earlier_scan(scans["person"], times)
+    _check_clock(settings, has_earlier_clock[chosen])
     whys = {
-        reason("no_baseline"): is_late & (not is_of_each_scan),
+        reason("no_baseline"): has_earlier_clock | (is_late & (not is_of_each_scan)),
         reason("no_follow_up"): ~(times > 0),
         reason("no_outcome", column=settings.event): events.isna(),
     }
@@ -57,6 +59,25 @@ def by_follow_up(
             listed = listing((f"{value} ({count})" for value, count in others.items()), 10)
             notes.append(f"These values of {settings.event} count as no event: {listed}.")
     return Roster(scans, left_out, notes, time_unit=unit)
+
+
+def _shares_time_with_an_earlier_scan(people: pd.Series, times: pd.Series) -> pd.Series:
+    rows = pd.DataFrame({"person": people, "time": times})
+    return rows.duplicated() & times.notna()
+
+
+def _check_clock(settings: SurvivalSettings, has_earlier_clock: pd.Series) -> None:
+    """With the times of an earlier scan, events before this one would count as predicted."""
+    if has_earlier_clock.mean() > 0.5:
+        cause = (
+            "is the same for the scan that `derive_on` chooses and for an earlier one, so it is "
+            "not clear from which of them it runs"
+        )
+        remedy = (
+            "Give each scan its own time, or name two columns of dates: that of each scan, and "
+            "that of the end of follow-up."
+        )
+        raise refusal(f"time '{settings.time[-1]}'", cause, remedy, ExitCode.USAGE)
 
 
 def _check_early_events(settings: SurvivalSettings, times: pd.Series) -> None:
