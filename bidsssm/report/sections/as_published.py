@@ -81,6 +81,8 @@ def in_sample_part(result: AnalysisResult[Any]) -> ReportPart:
     if not merits:
         return ReportPart()
     how = "a test of the scans that the pattern was fitted to, which is optimistic"
+    if cohort.test_cohorts:
+        how += ". The figures of other cohorts are of new people"
     return published_part(result, merits, how)
 
 

@@ -133,10 +133,10 @@ def cohorts_part(result: AnalysisResult[Any]) -> ReportPart:
         blocks.append(marked_if_adjusted(table, result))
         is_adjusted = bool(result.model.covariates)
         each = (
-            f"{name} has the {figure_text(figures, is_adjusted=is_adjusted)}"
+            f"cohort {name} has the {figure_text(figures, is_adjusted=is_adjusted)}"
             for name, figures in rows.items()
         )
-        summary.append(f"Of the test cohorts, {joined(each)}.")
+        summary.append(f"Tested separately, {joined(each)}.")
     if "z" in result.scores and result.scores["z"].notna().any():
         by_group = _scores_by_cohort(result)
         blocks.append(by_group)
