@@ -22,6 +22,7 @@ _FAR_INTERVAL = 5  # times the usual one, or that fraction of it
 # Months among years, or a wrong decade, leave a gap between two sets of intervals.
 _GAP_BETWEEN_UNITS = 4
 _RATIO_OF_UNITS = 6
+_GAP_AT_THE_SAME_VISITS = 3
 _FEWEST_IN_OTHER_UNITS = 3
 
 
@@ -114,6 +115,26 @@ def years_of(column: str, keys: list[Key], facts: Facts) -> pd.Series:
     return pd.Series([days.get(key, np.nan) for key in keys]) / DAYS_A_YEAR
 
 
+def _check_same_visits(column: str, scans: pd.DataFrame) -> None:
+    """Weeks among months are too close to tell by intervals, but the same visits give them away."""
+    visits = scans[scans["counted"]]
+    elapsed = visits["value"] - visits.groupby("participant_id")["value"].transform("min")
+    later = visits[elapsed > 0]
+    logs = pd.Series(np.log(elapsed[elapsed > 0]), later.index)
+    offsets = logs - logs.groupby(later["session_id"]).transform("mean")
+    by_person = offsets.groupby(later["participant_id"])
+    scales = by_person.median()[by_person.count() > 1].sort_values()
+    if len(scales) < 2 * _FEWEST_IN_OTHER_UNITS:
+        return
+    steps = np.diff(scales)
+    split = int(steps.argmax()) + 1
+    odd = min(scales.iloc[:split], scales.iloc[split:], key=len)
+    if steps.max() > np.log(_GAP_AT_THE_SAME_VISITS) and len(odd) >= _FEWEST_IN_OTHER_UNITS:
+        cause = f"gives the same visits very different times for {listing(sorted(odd.index))}"
+        remedy = "Give everyone's times in one unit. If they are right, give the dates instead."
+        raise refusal(f"time '{column}'", cause, remedy)
+
+
 def interval_notes(column: str, scans: pd.DataFrame, *, are_dates: bool) -> list[str]:
     """Name the people whose visits are far closer together or further apart than the rest.
 
@@ -143,6 +164,8 @@ def interval_notes(column: str, scans: pd.DataFrame, *, are_dates: bool) -> list
         check = "Check their dates" if are_dates else "Give everyone's times in one unit"
         remedy = f"{check}. If they are right, `exclude` these people, or use `order`."
         raise refusal(f"time '{column}'", cause, remedy)
+    if not are_dates:
+        _check_same_visits(column, scans)
     far = np.abs(np.log(intervals / intervals.median())) > np.log(_FAR_INTERVAL)
     if not far.any():
         return []

@@ -193,3 +193,18 @@ def test_sessions_keep_their_decimals_and_signs(labels):
     keys = [("sub-1", bids_id("ses", label)) for label in labels.split()]
     assert Timeline().in_order(keys[::-1]) == keys and Timeline().knows(keys)
     assert not Timeline().knows([("sub-1", bids_id("ses", label)) for label in ("1.5y", "6m")])
+
+
+def test_weeks_among_months_stop_the_run():
+    rng = np.random.default_rng(0)
+    people = np.repeat(np.arange(12), 4)
+    months = np.tile([0, 6, 12, 24], 12) * rng.uniform(0.95, 1.05, 48)
+    facts = pd.DataFrame({"participant_id": [f"p{person}" for person in people]})
+    facts["session_id"] = np.tile(["v1", "v2", "v3", "v4"], 12)
+    values = pd.DataFrame(np.exp(rng.normal(0, 0.02, (48, 9)) + rng.normal(0, 0.3, 9)))
+    keys = {"method": "trend", "time": "t", "permutations": 0, "bootstraps": 0}
+    in_two_waves = months + np.where(people < 5, 1, 40)
+    bidsssm.derive(values.add_prefix("r"), facts.assign(t=in_two_waves), **keys)
+    mixed = np.where(people < 5, months * 4.35, months)
+    with pytest.raises(bidsssm.InputError, match="same visits very different times"):
+        bidsssm.derive(values.add_prefix("r"), facts.assign(t=mixed), **keys)

@@ -1,11 +1,12 @@
 """Reading who had the event, and how long after the scan their follow-up ended."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.errors import ExitCode, listing, refusal
+from bidsssm.core.errors import ExitCode, InputError, listing, refusal
 from bidsssm.core.words import words_of
 from bidsssm.estimators.types import Bools
 from bidsssm.inputs.dates import DAYS_A_YEAR
@@ -19,6 +20,7 @@ _CODES = {
     **dict.fromkeys(map(label_key, ("1", "yes", "y", "true")), 1.0),
     **dict.fromkeys(map(label_key, ("0", "no", "n", "false")), 0.0),
 }
+_LONGEST_FOLLOW_UP_YEARS = 30
 # In a column of such a name or description, 1 often stands for no event.
 _OF_NO_EVENT = re.compile(r"cens|cnsr|alive|surviv|stable|free|^non|^not?[\W_]", re.IGNORECASE)
 
@@ -66,7 +68,7 @@ def times_of(
         raise refusal(where, "holds dates, and one date gives no duration", remedy, ExitCode.USAGE)
     else:
         times = facts.numbers(first, keys)
-        _check_durations(first, times[among].dropna())
+        _check_durations(first, times[among].dropna(), keys, facts)
         cause = "is negative, so the follow-up ended before the scan"
     if early := [keys[row][0] for row in np.flatnonzero(among & (times < 0))]:
         remedy = "Correct the table, or `exclude` those who had the event before their scan."
@@ -76,9 +78,19 @@ def times_of(
     return times, "years" if end else unit_of(first, facts)
 
 
-def _check_durations(column: str, times: pd.Series) -> None:
+def _follows_age(times: pd.Series, keys: list[Key], facts: Facts) -> bool:
+    """Whether each time is a little more than the person's age, whatever its column is called."""
+    with suppress(InputError):  # there may be no ages
+        ages = facts.numbers("age", keys)[times.index]
+        beyond = (times - ages).dropna()
+        if len(beyond) > 2 and beyond.between(-1, _LONGEST_FOLLOW_UP_YEARS).mean() > 0.9:
+            return bool(beyond.std() < times.std())
+    return False
+
+
+def _check_durations(column: str, times: pd.Series, keys: list[Key], facts: Facts) -> None:
     """An age or a year at the event would make the oldest, or the last recruited, seem safest."""
-    is_an_age = "age" in words_of(column)
+    is_an_age = "age" in words_of(column) or _follows_age(times, keys, facts)
     are_years = len(times) > 0 and times.between(1950, 2100).all()
     if is_an_age or are_years:
         cause = f"seems to hold {'ages' if is_an_age else 'calendar years'}, and no durations"
