@@ -319,3 +319,13 @@ def test_a_clinical_scale_is_fitted_as_z_is(analysed):
     rates = analysed(measures, facts, **ARMS, clinical=["copy"]).tables["rates"]
     of_z, of_copy = (rates.loc[rates["endpoint"] == name, "rate"] for name in ("PDRP", "copy"))
     assert of_copy.tolist() == pytest.approx(of_z.tolist(), rel=1e-6)
+
+
+def test_a_clear_change_gives_a_long_trial_an_upper_limit(analysed):
+    """People's rates hardly differ, so that some resamples show no variance of them at all."""
+    rng = np.random.default_rng(3)
+    _, facts = trial(1)
+    severity = 1 + 0.3 * facts["years"] + rng.normal(0, 0.15, len(facts))
+    derived = analysed(uptake(rng, severity.to_numpy()), facts, visits=[0, 12, 24], **ARMS)
+    assert derived.tables["samplesize"]["upper"].notna().all()
+    assert "does not clearly change" not in repr(derived)

@@ -98,7 +98,10 @@ def progression_of(
             effects.append(dilution * (fit.coefficients[1] - subtracted) / np.sqrt(variance))
     margin = rates.t * np.std(effects, ddof=1)
     share_left = dilution**2 * _with_common_baseline(rates, design) / measured[1, 1]
-    return Progression(rates, normal, effect, (effect - margin, effect + margin), share_left)
+    # Resamples with almost no variance of slopes give huge effects, which widen only one side.
+    lower = max(effect - margin, min(effect, *effects))
+    upper = min(effect + margin, max(effect, *effects))
+    return Progression(rates, normal, effect, (lower, upper), share_left)
 
 
 def _with_common_baseline(rates: Rates, design: Floats) -> float:
