@@ -58,6 +58,8 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
     if isinstance(model.reference, ControlReference) and not model.is_only_prognostic:
         scores = _with_verdict_and_band(model, scores)
     scores = scores.copy()
+    if model.is_only_prognostic:  # nobody in its cohort was a control
+        scores["normal_limit"] = np.nan
     after_the_reading = scores.columns.tolist().index("explained") + 1
     scores.insert(after_the_reading, "unexplained", unexplained(model, scores))
     return scores

@@ -207,10 +207,14 @@ def _scores_sidecar(model: FittedModel, scores: pd.DataFrame, sources: list[str]
     }
     if isinstance(model.reference, ControlReference):
         sidecar |= {
-            "NormalLimit": model.reference.normal_limit,
+            "NormalLimit": None if model.is_only_prognostic else model.reference.normal_limit,
             "ReferenceSite": model.reference.site,
         }
-    return sidecar | {"Sources": sources} | described(scores.columns)
+    sidecar |= {"Sources": sources} | described(scores.columns)
+    if model.is_only_prognostic:
+        of_z = "The score in SDs of the people who were followed; the held-out one if there is one."
+        sidecar["z"] = {"Description": of_z}
+    return sidecar
 
 
 def write_model(root: Path, model: FittedModel) -> FittedModel:

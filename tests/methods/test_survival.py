@@ -246,6 +246,7 @@ def test_a_planted_pattern_is_recovered_and_its_risks_hold_in_new_people():
     assert np.corrcoef(derived.weights, PATTERN)[0, 1] > 0.85
     assert derived.performance.held_out.permutation_p <= 0.05
     assert "verdict" not in derived.scores
+    assert derived.scores["normal_limit"].isna().all()
     measures, facts = followed(7, size=1500, log_ratio=3)
     risks = derived.model.score(measures)["risk"]
     for _, people in facts.groupby(pd.qcut(risks, 3), observed=True):

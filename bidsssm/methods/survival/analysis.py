@@ -98,7 +98,7 @@ class SurvivalPlan(RegressionPlan):
         study = time_to_event(self.settings, self.cohort, z, self.context.name, self.seed)
         study = _with_training(study, result.fit.validation)
         model = result.model.changed(prognosis=study.prognosis)
-        scores = result.scores.drop(columns=["verdict", "band"])
+        scores = result.scores.drop(columns=["verdict", "band"]).assign(normal_limit=np.nan)
         details = SurvivalDetails(**vars(result.details), study=study)
         result = replace(result, model=model, scores=with_risks(model, scores, self.cohort.facts))
         return result.with_details(details)
