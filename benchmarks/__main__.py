@@ -11,6 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
+from joblib import parallel_config
+
 from benchmarks.measurement import DATA_VARIABLE, QUICK_VARIABLE, ROOT, Measurement, real_data
 from benchmarks.quick import write_coarse_copy
 
@@ -158,7 +160,9 @@ def _try_out(names: list[str]) -> None:
 
 
 def _section_named(name: str) -> str:
-    return section(name, importlib.import_module(f"benchmarks.{name}"))
+    # The pool fills the cores, and could not close while workers of joblib stood idle.
+    with parallel_config(backend="sequential"):
+        return section(name, importlib.import_module(f"benchmarks.{name}"))
 
 
 if __name__ == "__main__":
