@@ -17,6 +17,7 @@ from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
 from bidsssm.estimators.wide import MOST_BYTES_HELD
 
 NO_GROUP = -1
+SEX_HEADERS = ("sex", "gender")
 # Columns of facts that no table can have: the model's site of a scan, and what is recorded of it.
 SITE = " site"
 SCANNER = " scanner"

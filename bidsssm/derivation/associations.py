@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import SCANNER, SITE, Cohort, category_of
+from bidsssm.core.cohort import SCANNER, SEX_HEADERS, SITE, Cohort, category_of
 from bidsssm.derivation.settings import EVERYONE, AnalysisSettings, Role
 from bidsssm.estimators.group_tests import independence_p
 from bidsssm.estimators.regression import fit_logistic
@@ -22,8 +22,7 @@ from bidsssm.validation.targets import TwoGroups
 from bidsssm.validation.task import Task
 
 # Reported whenever the tables have them, since nobody should have to ask about them.
-SEXES = ("sex", "gender")
-ALWAYS_COMPARED = ("age", *SEXES)
+ALWAYS_COMPARED = ("age", *SEX_HEADERS)
 _FEWEST_PAIRS = 3
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from bidsssm.core.cohort import AGE, SITE, Cohort, category_of
+from bidsssm.core.cohort import AGE, SEX_HEADERS, SITE, Cohort, category_of
 from bidsssm.core.reasons import Reason, reason
-from bidsssm.derivation.associations import SEXES, unseen
+from bidsssm.derivation.associations import unseen
 from bidsssm.estimators.types import Bools, Floats
 from bidsssm.model.schema import (
     Concordance,
@@ -75,7 +75,9 @@ def _divisions(cohort: Cohort) -> Iterator[tuple[str, str, Bools]]:
     counted = cohort.deriving | cohort.independent
     ages = cohort.facts[AGE].to_numpy(dtype=float)
     yield from (("age", *band) for band in _age_bands(np.where(counted, ages, np.nan)))
-    columns = [name for sex in SEXES for name in cohort.facts.columns if name.casefold() == sex]
+    columns = [
+        name for sex in SEX_HEADERS for name in cohort.facts.columns if name.casefold() == sex
+    ]
     for column in columns[:1]:
         sexes = cohort.facts[column].map(category_of, na_action="ignore")
         meanings = cohort.category_meanings.get(column, {})

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from bidsssm.core.cohort import SEX_HEADERS
 from bidsssm.core.errors import Problems
 from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.inputs.identifiers import Key
@@ -16,7 +17,6 @@ from bidsssm.inputs.tables.layout import header_key
 from bidsssm.inputs.tables.table import label_key
 from bidsssm.inputs.timeline import Timeline
 
-SEX_HEADERS = ("sex", "gender")
 _TWO_SEXES = ({"f", "m"}, {0.0, 1.0}, {1.0, 2.0})
 _SLACK_YEARS = 2  # ages are rounded, and not always taken on the day of the scan
 _SLACK_MONTHS = 2

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bidsssm.core.cohort import SEX_HEADERS
 from bidsssm.core.errors import Problems, listing, refusal
 from bidsssm.core.features import known_range
 from bidsssm.inputs.dates import in_one_form
@@ -12,7 +13,7 @@ from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.features.tracers import tracer_key
 from bidsssm.inputs.files import read_json
 from bidsssm.inputs.identifiers import loose_form
-from bidsssm.inputs.identity import SEX_HEADERS, StatedPerson, check_identities
+from bidsssm.inputs.identity import StatedPerson, check_identities
 from bidsssm.inputs.scan_dates import is_date_column, read_timeline
 from bidsssm.inputs.tables.facts import SITE_HEADERS, Facts
 from bidsssm.inputs.tables.keyed import KeyedTable

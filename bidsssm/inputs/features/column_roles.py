@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
+from bidsssm.core.cohort import SEX_HEADERS
 from bidsssm.core.errors import ExitCode, listing, refusal
 from bidsssm.core.features import known_range
 from bidsssm.core.words import words_of
 from bidsssm.derivation.settings import AnalysisSettings, Role
 from bidsssm.inputs.families import FAMILY_HEADERS
 from bidsssm.inputs.freesurfer.subject_measures import ICV_NAMES
-from bidsssm.inputs.identity import SEX_HEADERS
 from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.facts import SITE_HEADERS
 from bidsssm.inputs.tables.keyed import KeyedTable

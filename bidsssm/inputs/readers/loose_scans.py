@@ -11,6 +11,7 @@ import nibabel as nib
 import numpy as np
 from nibabel.spatialimages import SpatialImage
 
+from bidsssm.core.cohort import SEX_HEADERS
 from bidsssm.core.errors import ExitCode, Problems, refusal
 from bidsssm.images.nifti import ImageFile, LoadedImage
 from bidsssm.inputs.dicom.name_and_number import Identity
@@ -20,7 +21,7 @@ from bidsssm.inputs.features.smoothness import width_of
 from bidsssm.inputs.features.tracers import settled_tracer
 from bidsssm.inputs.files import entities_in_name
 from bidsssm.inputs.identifiers import Key, bids_id, neutral_label
-from bidsssm.inputs.identity import SEX_HEADERS, header_warnings
+from bidsssm.inputs.identity import header_warnings
 from bidsssm.inputs.loose.images import LooseImage, digest_of, open_images, sidecar_beside
 from bidsssm.inputs.loose.import_settings import IMAGE_SUFFIXES, Stated
 from bidsssm.inputs.readers.dataset_files import files_in_datasets
