@@ -390,3 +390,28 @@ def test_a_useless_covariate_does_not_make_the_scan_seem_to_add_more(locked):
     gain = derived.tables["gain"].iloc[0]
     assert gain["covariates_alone"] == 0.5
     assert gain["gain"] == pytest.approx(gain["with_z"] - 0.5)
+
+
+def test_an_event_that_is_coded_as_zero_is_not_named_as_its_opposite(locked):
+    measures, facts = followed(1)
+    facts["censored"] = 1 - facts.pop("dementia")
+    keys = KEYS | {"event": "censored", "event_label": 0}
+    assert "(censored = 0)" in repr(bidsssm.derive(measures, facts, model=locked, **keys))
+
+
+@pytest.mark.parametrize("factor", [1 / 12, 30.4])
+def test_a_site_with_another_unit_of_time_is_refused(locked, factor):
+    measures, facts = followed(1)
+    facts["hospital"] = np.resize(["A", "B", "C"], len(facts))
+    facts.loc[facts["hospital"] == "B", "months"] *= factor
+    with pytest.raises(InputError, match=r"at B.*different units"):
+        bidsssm.derive(measures, facts, model=locked, **KEYS)
+
+
+def test_a_site_that_joined_late_is_not_taken_for_one_with_another_unit(locked):
+    measures, facts = followed(1)
+    facts["hospital"] = np.resize(["A", "B", "C"], len(facts))
+    is_cut_short = (facts["hospital"] == "B") & (facts["months"] > 8)
+    facts.loc[is_cut_short, ["months", "dementia"]] = 8, 0
+    assert facts.loc[facts["hospital"] == "B", "dementia"].sum() >= 3
+    assert ratios(bidsssm.derive(measures, facts, model=locked, **KEYS)).loc["PDRP", "lower"] > 1

@@ -21,6 +21,7 @@ from bidsssm.methods.survival.prognostics import SurvivalDetails, TimeToEvent, t
 from bidsssm.methods.survival.report import describe_locked
 from bidsssm.methods.survival.risks import horizon_of
 from bidsssm.methods.survival.settings import SurvivalSettings
+from bidsssm.methods.survival.site_times import check_one_unit
 from bidsssm.model.eligibility import PROVISIONAL
 from bidsssm.model.risk_columns import with_risks
 from bidsssm.model.schema import Figures, Performance
@@ -87,6 +88,7 @@ class SurvivalPlan(RegressionPlan):
         # What the end would refuse is refused before the resampling.
         followed = Followed.of(cohort, np.zeros(len(cohort.scans)))
         check_events(settings, followed.follow_up, followed.columns.shape[1])
+        check_one_unit(settings, cohort, followed)
         horizon_of(settings, followed.follow_up, cohort.time_unit)
         super().__init__(settings, cohort, everything, context, EventTimes.of(cohort), _ridge_cox)
         self.settings = settings

@@ -10,6 +10,7 @@ from bidsssm.estimators.types import CannotFitError, Floats, Ints
 from bidsssm.methods.survival.hazards import Followed, Hazards, check_events, hazards_of
 from bidsssm.methods.survival.risks import HeldOutRisks, held_out_risks, horizon_of, prognosis_of
 from bidsssm.methods.survival.settings import SurvivalSettings
+from bidsssm.methods.survival.site_times import check_one_unit
 from bidsssm.model.prognosis import Prognosis
 
 
@@ -33,17 +34,18 @@ def time_to_event(
     followed = Followed.of(cohort, z)
     terms = [name, *followed.covariate_terms(cohort)]
     check_events(settings, followed.follow_up, len(terms))
+    check_one_unit(settings, cohort, followed)
     horizon = horizon_of(settings, followed.follow_up, cohort.time_unit)
     hazards = hazards_of(followed, terms)
     folds = followed.target.split(settings.folds, settings.repeats, seed)
-    prognosis = prognosis_of(followed, cohort, settings.event, horizon)
+    prognosis = prognosis_of(followed, cohort, settings.event_name, horizon)
     risks = held_out_risks(followed, horizon, folds)
     if hazards.are_proportional:
         return TimeToEvent(followed, hazards, prognosis, risks, folds)
     # What happens after the horizon would then bias the risk by it.
     early = followed.until(horizon)
     try:
-        prognosis = prognosis_of(early, cohort, settings.event, horizon).changed(
+        prognosis = prognosis_of(early, cohort, settings.event_name, horizon).changed(
             events=prognosis.events
         )
     except CannotFitError:

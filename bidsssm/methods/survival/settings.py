@@ -32,6 +32,13 @@ class SurvivalSettings(TakesLockedModel, UngroupedSettings):
     """How often the folds are drawn."""
     permutations: Permutations = 99
 
+    @property
+    def event_name(self) -> str:
+        """The column alone may name the opposite of the event, as `censored` does."""
+        if not self.event_label:
+            return self.event
+        return f"{self.event} = {' or '.join(self.event_label)}"
+
     def column_roles(self) -> list[tuple[str, Role]]:
         of_times = [(column, Role.TIME) for column in self.time]
         return [*super().column_roles(), *of_times, (self.event, Role.TRUTH)]
