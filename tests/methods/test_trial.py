@@ -329,3 +329,9 @@ def test_a_clear_change_gives_a_long_trial_an_upper_limit(analysed):
     derived = analysed(uptake(rng, severity.to_numpy()), facts, visits=[0, 12, 24], **ARMS)
     assert derived.tables["samplesize"]["upper"].notna().all()
     assert "does not clearly change" not in repr(derived)
+
+
+@pytest.mark.parametrize(("visits", "is_warned"), [([0, 12, 24], True), ([0, 1, 2], False)])
+def test_visits_in_months_beside_rates_in_years_are_questioned(analysed, visits, is_warned):
+    derived = analysed(*trial(0), visits=visits, **ARMS)
+    assert ("in the unit of the rates" in " ".join(derived.warnings)) == is_warned

@@ -35,6 +35,8 @@ _COURSE = Theme(3.1, "The course of the endpoint")
 _RATES = Theme(6.9, "Rates of change")
 _SIZE = Theme(7.1, "The size of a trial")
 _SLOWINGS = tuple(percent / 100 for percent in range(10, 61, 5))
+_SHORTEST_TRIAL = 0.125  # over the longest follow-up, before it gets a warning
+_LONGEST_TRIAL = 3
 _ESTIMATE = ["estimate", "lower", "upper", "p"]
 
 
@@ -255,12 +257,27 @@ def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
         manuscript=TABLE_OF_A_METHOD,
     )
     warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
+    warnings += _unlike_the_follow_up(result)
     part = section_of(
         "Size of a trial",
         [table, *_power_chart(result, settings)],
         is_main=not result.rates.has_arms,
     )
     return ReportPart([sentence, *_slowing_beyond_health(result)], warnings) + part
+
+
+def _unlike_the_follow_up(result: TrialResult) -> list[str]:
+    """The `visits` may be in months where the rates are in years."""
+    cohort = result.cohort
+    longest = cohort.scans.loc[cohort.deriving, "value"].max()
+    length = result.visits.max()
+    if _SHORTEST_TRIAL <= length / longest <= _LONGEST_TRIAL:
+        return []
+    unit = f" {cohort.time_unit}".rstrip()
+    return [
+        f"The sizes are for a trial of {length:g}{unit}, and these people were followed for up to "
+        f"{longest:.3g}{unit}. Check that `visits` is in the unit of the rates."
+    ]
 
 
 def _slowing_beyond_health(result: TrialResult) -> list[str]:

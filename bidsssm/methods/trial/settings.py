@@ -38,7 +38,7 @@ class TrialSettings(TakesLockedModel, AnalysisSettings):
     control: OneOrMore[Label] = ()
     """The untreated arm."""
     healthy: OneOrMore[Label] = ()
-    """The label of healthy people, whose own change no treatment can slow."""
+    """The label of healthy people in `group_column`, whose own change no treatment can slow."""
     clinical: OneOrMore[str] = ()
     """Clinical scales, for which a trial is sized too."""
     slowing: OneOrMore[Slowing] = Field((0.25,), min_length=1)
