@@ -47,6 +47,7 @@ def independence_of(
         is_in_sample = shares_people and len(stages.patterns) == new.shape[1]
         if is_in_sample:
             new = pd.DataFrame(products[:, 1:], new.index, new.columns).where(new.notna())
+            new = new.add_prefix("apparent ")
     groups = {ALL_GROUPS: np.ones(len(rows), dtype=bool)}
     if len(cohort.groups) > 1:
         groups |= {name: cohort.labels[rows] == at for at, name in enumerate(cohort.groups)}

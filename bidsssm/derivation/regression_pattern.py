@@ -137,7 +137,7 @@ class RegressionPlan:
                     "`independent_of` needs one quantity over the brain, and this method takes the "
                     "columns of any table for unlike measures"
                 )
-                remedy = "If the table's columns are one quantity in several regions, set `log`."
+                remedy = "If its columns are one quantity in several regions, set `log = true`."
                 raise refusal(f"analyses.{context.name}", cause, remedy, ExitCode.USAGE)
             self.data, self.selection = usable_columns(cohort, everything)
             of_measures = partial(learner, standardise=True, share=self.share)

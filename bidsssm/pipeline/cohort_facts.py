@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.cohort import COHORT, DERIVATION, DESCRIBED
+from bidsssm.core.cohort import COHORT, DERIVATION, DESCRIBED, SEX_HEADERS
 from bidsssm.core.errors import InputError, Problems, listing
 from bidsssm.core.features import Features, TableFeatures
 from bidsssm.derivation.associations import ALWAYS_COMPARED
@@ -84,7 +84,7 @@ def _unlike_the_derivation(settings: AnalysisSettings, keys: list[Key], facts: F
 
 def check_sexes(keys: list[Key], facts: pd.DataFrame) -> None:
     """A wrong age is a slip that any large cohort has, but another sex is another person."""
-    sexes = facts[[name for name in facts if header_key(str(name)) == "sex"]].to_dict("index")
+    sexes = facts[[name for name in facts if header_key(str(name)) in SEX_HEADERS]].to_dict("index")
     scans = [StatedPerson.of(key, sexes[row]) for row, key in enumerate(keys)]
     check_identities(scans, Timeline(), "Correct the table, or give each person their own label.")
 

@@ -52,7 +52,8 @@ def demographics_table(cohort: Cohort, scores: pd.DataFrame) -> ResultTable:
         "chi-squared test for more than two categories."
     )
     is_counted = cohort.deriving | cohort.independent
-    if pd.Series(cohort.participants[is_counted]).duplicated().any() and len(cohort.groups) > 1:
+    groups_of_each = pd.Series(cohort.labels[is_counted]).groupby(cohort.participants[is_counted])
+    if groups_of_each.nunique().gt(1).any():
         description += (
             " People who were in several groups count in each, by their first scan in it."
         )
