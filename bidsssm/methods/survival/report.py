@@ -38,9 +38,9 @@ def describe(result: AnalysisResult[SurvivalDetails], settings: SurvivalSettings
     beside = f", beside {joined(cohort.covariates)}," if cohort.covariates else ""
     particular = components_part(
         result,
-        f"the hazard of {settings.event_name} was regressed{beside} on the principal components in a "
-        "ridge Cox model, averaged over its penalties by their marginal likelihood, with a prior "
-        "that favoured the large components",
+        f"the hazard of {settings.event_name} was regressed{beside} on the principal components "
+        "in a ridge Cox model, averaged over its penalties by their marginal likelihood, with a "
+        "prior that favoured the large components",
     )
     return framed(result, settings, findings=findings, particular=particular)
 
