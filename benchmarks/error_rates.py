@@ -6,10 +6,8 @@ hemisphere of `fdg-ad`. The nested methods run one repeat of five folds, and pow
 39 permutations. The differential has a third group, with a second disease, and its AUC is the mean
 over the groups.
 
-The disease is a multiple of the group difference of `fdg-ad`. Each method gets the multiples that
-bring it near a true AUC of 0.7 (moderate) and 0.9 (strong), so the columns do not compare the
-methods; the next section does. The network is that of one partition. The truth is that of the
-saved model in 400 new people of each group.
+Every method is given the same cohorts. The disease is 0.58 (moderate) or 0.95 (strong) times the
+group difference of `fdg-ad`. The truth is that of the saved model in 400 new people of each group.
 
 In the paired cohorts a person's second scan keeps 90% of the variance of the first. In those with
 an age gap, the cases are nine years older and a year of age adds a tenth of the group difference.
@@ -44,13 +42,7 @@ COHORTS = sized(200, 2)
 NEW = 400
 CASE, NEW_CASE = np.arange(2 * PER_GROUP) % 2, np.arange(2 * NEW) % 2
 THREE = np.arange(3 * PER_GROUP) % 3
-# Of a moderate and of a strong disease.
-STRENGTHS = dict.fromkeys(METHODS, (0.43, 0.85)) | {
-    "SSM": (0.57, 0.95),
-    "Network": (0.58, 1.3),
-    "MCP": (0.59, 0.95),
-    "Differential": (0.62, 0.93),
-}
+STRENGTHS = {"null": 0, "moderate": 0.58, "strong": 0.95}
 LEVELS = {"null": {}, "moderate": {"permutations": 0}, "strong": {"permutations": 39}}
 DIFFERENTIAL = {
     "method": "differential",
@@ -205,14 +197,10 @@ def of_method(world, name):
         (two_groups, METHODS[name]) if name in METHODS else (three_groups, DIFFERENTIAL)
     )
 
-    if name == "Network":
-        settings = settings | {"pattern": "partition"}
-
     def run(own, strength):
         return pd.DataFrame(over_cohorts(design, COHORTS, world, settings | own, strength))
 
-    strengths = zip(LEVELS.items(), (0, *STRENGTHS[name]), strict=True)
-    runs = {level: run(own, strength) for (level, own), strength in strengths}
+    runs = {level: run(own, STRENGTHS[level]) for level, own in LEVELS.items()}
     yield from _findings(world, name, settings, runs)
     yield from _intervals(runs)
     if name in METHODS:
@@ -223,6 +211,6 @@ def measure() -> list[Measurement]:
     world = World.of_fdg()
     return [
         replace(row, column=name, value=row.value.partition(" of ")[0])
-        for name in STRENGTHS
+        for name in (*METHODS, "Differential")
         for row in of_method(world, name)
     ]
