@@ -4,9 +4,11 @@ statsmodels gives the same fit, but is too slow for the thousands that a validat
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 from scipy.special import chdtrc
 
 from bidsssm.estimators.event_times.risk_sets import RiskSets
@@ -27,6 +29,15 @@ class _State(NamedTuple):
     means: Floats  # (m, k) of the columns, weighted by them
 
 
+class _Expansion(NamedTuple):
+    """The log-likelihood about some coefficients, to the second order and with no penalty."""
+
+    coefficients: Floats
+    log_likelihood: float
+    gradient: Floats
+    information: Floats
+
+
 class Baseline(NamedTuple):
     """The log of the cumulative hazard at the columns' `means`, where it is best known."""
 
@@ -39,7 +50,9 @@ class Baseline(NamedTuple):
 class CoxFit:
     coefficients: Floats
     information: Floats  # with any penalty
-    log_likelihood: float  # likewise
+    log_determinant: float  # of that
+    log_likelihood: float  # with any penalty
+    expansion: _Expansion  # from which the last step was taken
 
 
 class Cox:
@@ -55,33 +68,51 @@ class Cox:
         self._of_events = self.columns[self.sets.events].sum(axis=0)
 
     def fit(
-        self, penalties: Floats | None = None, start: Floats | None = None, settled: float = _EXACT
+        self, penalties: Floats | None = None, near: CoxFit | None = None, settled: float = _EXACT
     ) -> CoxFit:
-        """The log-likelihood is penalised by half of penalties @ coefficients²."""
-        count = self.columns.shape[1]
-        ridge = np.zeros(count) if penalties is None else penalties
-        coefficients = np.zeros(count) if start is None else start
-        state = self._state(coefficients)
+        """The log-likelihood is penalised by half of penalties @ coefficients².
+
+        A fit that is `near`, as under another penalty, saves the first step.
+        """
+        ridge = np.zeros(self.columns.shape[1]) if penalties is None else penalties
+        here = near.expansion if near else self._at_zero
         for _ in range(_MOST_STEPS):
-            value = state.log_likelihood - ridge @ coefficients**2 / 2
-            gradient = self._of_events - state.means.sum(axis=0) - ridge * coefficients
-            information = self._information(state) + np.diag(ridge)
-            try:
-                step = np.linalg.solve(information, gradient)
-            except np.linalg.LinAlgError:
+            coefficients = here.coefficients
+            value = here.log_likelihood - ridge @ coefficients**2 / 2
+            gradient = here.gradient - ridge * coefficients
+            information = here.information + np.diag(ridge)
+            if not len(gradient):  # a model with no terms
+                return CoxFit(coefficients, information, 0, here.log_likelihood, here)
+            factor, step, is_singular = dposv(information, gradient)
+            if is_singular:
                 break
             if (gain := gradient @ step) < settled:
-                if np.ptp(self.columns @ coefficients) > _WIDEST_LOG_HAZARDS and penalties is None:
+                if penalties is None and np.ptp(self.columns @ coefficients) > _WIDEST_LOG_HAZARDS:
                     break
-                return CoxFit(coefficients + step, information, value + gain / 2)
+                return CoxFit(
+                    coefficients=coefficients + step,
+                    information=information,
+                    log_determinant=2 * np.log(factor.diagonal()).sum(),
+                    log_likelihood=value + gain / 2,
+                    expansion=here,
+                )
             for _ in range(_MOST_STEPS):
                 moved = coefficients + step
                 state = self._state(moved)
                 if state.log_likelihood - ridge @ moved**2 / 2 > value - 1e-9:
                     break
                 step /= 2
-            coefficients = moved
+            here = self._expansion(moved, state)
         raise CannotFitError("a hazard ratio is infinite, or the terms cannot be told apart")
+
+    @cached_property
+    def _at_zero(self) -> _Expansion:
+        zeros = np.zeros(self.columns.shape[1])
+        return self._expansion(zeros, self._state(zeros))
+
+    def _expansion(self, coefficients: Floats, state: _State) -> _Expansion:
+        gradient = self._of_events - state.means.sum(axis=0)
+        return _Expansion(coefficients, state.log_likelihood, gradient, self._information(state))
 
     def _state(self, coefficients: Floats) -> _State:
         logs = self.columns @ coefficients

@@ -130,14 +130,13 @@ def _along(
     """Each path goes from strong penalties to weak ones, and ends once it is past its best."""
     tried = []
     for path in paths:
-        start = None
+        fit = None
         best = -np.inf
         for prior in path:
             penalties = prior.penalties(variances)
-            fit = cox.fit(np.append(penalties, of_covariates), start, _SETTLED)
-            start = fit.coefficients
-            _, log_determinant = np.linalg.slogdet(fit.information)  # for Laplace's approximation
-            evidence = fit.log_likelihood + (np.log(penalties).sum() - log_determinant) / 2
+            fit = cox.fit(np.append(penalties, of_covariates), fit, _SETTLED)
+            # By Laplace's approximation.
+            evidence = fit.log_likelihood + (np.log(penalties).sum() - fit.log_determinant) / 2
             handicap = 0 if prior.favours_large_components else _HANDICAP_OF_PLAIN_RIDGE
             tried.append(_Tried(prior, fit.coefficients, evidence - handicap))
             best = max(best, evidence)
