@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 import bidsssm
 from bidsssm import InputError
-from tests.follow_up import locked_pattern, trial, uptake
+from tests.follow_up import PATTERN, locked_pattern, trial, uptake
 
 ARMS = {"group_column": "arm", "case": "drug", "control": "placebo"}
 
@@ -335,3 +335,30 @@ def test_a_clear_change_gives_a_long_trial_an_upper_limit(analysed):
 def test_visits_in_months_beside_rates_in_years_are_questioned(analysed, visits, is_warned):
     derived = analysed(*trial(0), visits=visits, **ARMS)
     assert ("in the unit of the rates" in " ".join(derived.warnings)) == is_warned
+
+
+def test_a_symptomatic_effect_is_not_called_a_slowing(analysed):
+    measures, facts = trial(0, per_arm=40, slowing=0)
+    is_on_the_drug = (facts["arm"] == "drug") & (facts["years"] > 0)
+    measures *= np.exp(-0.03 * np.outer(is_on_the_drug, PATTERN))
+    derived = analysed(measures, facts, **ARMS)
+    assert derived.tables["effect"]["p"][0] < 0.001
+    assert "symptomatic" in repr(derived) and "That is a slowing" not in repr(derived)
+    visits = facts.assign(z=derived.scores["z"].to_numpy(), later=1 * (facts["years"] > 0))
+    visits["drug"] = 1 * (facts["arm"] == "drug")
+    formula = "z ~ years + later + later:drug + years:drug"
+    with warnings.catch_warnings(action="ignore"):
+        oracle = smf.mixedlm(formula, visits, groups="participant_id", re_formula="~years").fit()
+    expected = oracle.params[["later:drug", "years:drug"]].tolist()
+    assert derived.tables["shift"]["estimate"].tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_shift_in_both_arms_leaves_a_slowing_a_slowing(analysed):
+    measures, facts = trial(0, per_arm=40)
+    measures *= np.exp(-0.02 * np.outer(facts["years"] > 0, PATTERN))
+    assert "That is a slowing" in repr(analysed(measures, facts, **ARMS))
+
+
+def test_two_visits_are_said_not_to_show_whether_an_effect_is_immediate(analysed):
+    derived = analysed(*trial(0, per_arm=40, slowing=0.8, years=(0, 2)), **ARMS)
+    assert "cannot tell a change of the rate from an immediate effect" in repr(derived)

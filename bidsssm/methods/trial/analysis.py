@@ -1,5 +1,7 @@
 """The effect of a treatment on the rate of z, and the size of a trial that would show one."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
@@ -23,7 +25,7 @@ def apply_locked(
 ) -> Applied:
     name = locked.model.name
     cohort = _with_scores_of_one_kind(cohort, locked)
-    note = f"People of the derivation of {name} are left out, unless each visit is held out."
+    note = f"The people from whom {name} was derived are left out, since it flatters their scans."
     check_sizes(context.name, settings, cohort.scans, note)
     is_patient = cohort.deriving & (cohort.labels <= bool(settings.case))
     is_healthy = cohort.deriving & ~is_patient
@@ -46,6 +48,9 @@ def apply_locked(
         reported = {name: as_reported(locked.z, endpoints[name].patients)}
     except CannotFitError as error:
         remedy = "Check the visits, who is left out, the covariates and `site_column`."
+        whys = locked.scores["reason"][np.isnan(locked.z)].dropna().mode()
+        if len(whys):
+            remedy = f"Some scans have no z: {whys[0]} {remedy}"
         raise refusal(f"analyses.{context.name}", f"cannot be fitted: {error}", remedy) from None
     unsized = {}
     for scale in settings.clinical:
@@ -57,8 +62,17 @@ def apply_locked(
         except CannotFitError as error:
             unsized[scale] = str(error)
     sizes = sizes_of(settings, endpoints)
-    result = TrialResult(cohort, locked, reported, endpoints, visits, sizes, unsized)
+    shifted = _with_shift(Course.of(cohort, locked.z, is_patient), reported[name])
+    result = TrialResult(cohort, locked, reported, shifted, endpoints, visits, sizes, unsized)
     return Applied(describe(result, settings))
+
+
+def _with_shift(course: Course, steady: Rates) -> Rates | None:
+    """None unless the visits can tell an immediate effect from a change of the rate."""
+    if steady.has_arms and course.shows_noise:
+        with suppress(CannotFitError):
+            return rates_of(course, shares_baseline=steady.shares_baseline, with_shift=True)
+    return None
 
 
 def _with_scores_of_one_kind(cohort: Cohort, locked: LockedScores) -> Cohort:

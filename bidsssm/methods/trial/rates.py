@@ -22,6 +22,8 @@ _INTERCEPT = 0
 _RATE = 1
 _DIFFERENCE = 2
 _AT_BASELINE = 3
+_SHIFT = -1
+_NEAR_THE_START = 0.1  # of the longest follow-up
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,13 @@ class Course:
     def shows_noise(self) -> bool:
         """With two visits each, the noise of a visit cannot be told from people's own rates."""
         return bool((np.bincount(self.people) > 2).sum() >= _FEWEST_WITH_THREE_VISITS)
+
+    @property
+    def is_follow_up(self) -> Bools:
+        """The visits after the start, but for a first one that came just after it."""
+        firsts = pd.Series(self.times).groupby(self.people).transform("min").to_numpy()
+        is_later = (self.times > firsts) | (self.times > _NEAR_THE_START * self.times.max())
+        return is_later & (self.times > 0)
 
     @property
     def arms(self) -> Ints:
@@ -138,6 +147,11 @@ class Rates(NamedTuple):
         return self.estimate({_AT_BASELINE: 1})
 
     @property
+    def shift(self) -> Estimate:
+        """Of a fit `with_shift`: the treated arm's at every follow-up, less the other arm's."""
+        return self.estimate({_SHIFT: 1})
+
+    @property
     def slowing(self) -> Estimate:
         """In percent of the untreated rate, with Fieller's interval.
 
@@ -155,7 +169,8 @@ class Rates(NamedTuple):
         return Estimate(-100 * difference / rate, lower, upper, self.difference.p)
 
 
-def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
+def rates_of(course: Course, *, shares_baseline: bool = True, with_shift: bool = False) -> Rates:
+    """`with_shift`, each arm's level may jump between the baseline and the first follow-up."""
     times = course.times
     arms = course.arms
     has_arms = bool(course.is_treated.any())
@@ -170,7 +185,8 @@ def rates_of(course: Course, *, shares_baseline: bool = True) -> Rates:
         leading.append(course.is_treated.astype(float))
     of_the_rate = course.of_the_rate * times[:, np.newaxis]
     others = _independent(np.hstack([course.of_the_level, of_the_rate]))
-    design = np.column_stack([*leading, others])
+    shifts = [course.is_follow_up, course.is_follow_up & course.is_treated] if with_shift else []
+    design = np.column_stack([*leading, others, *shifts])
     if _independent(design).shape[1] < design.shape[1]:
         raise CannotFitError("the arms or the visits cannot be told from the sites or covariates")
     rate_terms = 1 + has_arms + _independent(of_the_rate).shape[1]

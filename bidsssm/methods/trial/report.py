@@ -37,6 +37,7 @@ _SIZE = Theme(7.1, "The size of a trial")
 _SLOWINGS = tuple(percent / 100 for percent in range(10, 61, 5))
 _SHORTEST_TRIAL = 0.125  # over the longest follow-up, before it gets a warning
 _LONGEST_TRIAL = 3
+_UNSTEADY = 0.01  # the p of an immediate effect under which no slowing is stated
 _ESTIMATE = ["estimate", "lower", "upper", "p"]
 
 
@@ -44,6 +45,7 @@ class TrialResult(NamedTuple):
     cohort: Cohort
     locked: LockedScores
     reported: dict[str, Rates]  # of each endpoint
+    shifted: Rates | None  # of z, with room for an immediate effect
     endpoints: dict[str, Progression]  # z first, and then the clinical scales
     visits: Floats  # of the trial that is sized
     sizes: pd.DataFrame
@@ -59,6 +61,9 @@ def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
     cohort = result.cohort
     per = _per_time(cohort, settings)
     findings = _effect(result, per) if result.rates.has_arms else _natural_course(result, per)
+    if adjustment := result.locked.model.adjustment:
+        names = joined(name.strip() for name in adjustment.levels)
+        findings += ReportPart([f"Here z is `z_adjusted`, which allows for {names}."])
     rates = _rates_table(result, per)
     course: list[Block] = [_course_chart(result, settings), rates, _rates_chart(rates, per)]
     findings += section_of("Course", course, is_main=True)
@@ -91,6 +96,10 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         f"z changes by {rates.rate(1).value:+.3g} {per} with {treated}, and by "
         f"{rates.rate(0).value:+.3g} with {untreated}. {_slowing_text(rates.slowing, untreated)}",
     ]
+    if result.shifted and result.shifted.shift.p < _UNSTEADY:
+        summary = _unsteady(result, result.shifted, per)
+    elif not result.shifted and difference.p < SIGNIFICANCE:
+        summary.append("These visits cannot tell a change of the rate from an immediate effect.")
     frame = pd.DataFrame([difference, rates.slowing], columns=list(Estimate._fields))
     frame = frame.set_axis(_ESTIMATE, axis=1)
     frame.insert(0, "term", ["slope_difference", "slowing_percent"])
@@ -98,15 +107,12 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         f"The rate with {treated} less that with {untreated}, in z {per}, and how much slower that "
         "is in percent. Intervals are 95%. The slowing has none unless the untreated arm changes."
     )
-    display = frame.assign(
-        **{end: frame[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
-    )
     table = ResultTable(
         "effect",
         "Effect of the treatment",
         description,
         frame,
-        display=display,
+        display=_rounded(frame),
         manuscript=TABLE_OF_PERFORMANCE,
     )
     if not _knows_the_start(result.cohort):
@@ -118,7 +124,42 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         summary.append("The treatment is taken to act from time 0 on.")
     elif start := _starting_session(result.cohort):
         summary.append(f"The treatment is taken to act from {start} on.")
-    return ReportPart(summary) + section_of("Effect", [table], is_main=True)
+    tables: list[Block] = [table]
+    if result.shifted:
+        tables.append(_shift_table(result.shifted, per))
+    return ReportPart(summary) + section_of("Effect", tables, is_main=True)
+
+
+def _unsteady(result: TrialResult, shifted: Rates, per: str) -> list[str]:
+    """In place of a slowing, which a symptomatic drug would seem to give too."""
+    untreated, treated = (group_name(result.cohort, group) for group in result.cohort.groups[:2])
+    overall = result.rates.difference
+    is_early = shifted.shift.value * overall.value > 0
+    course = "comes early, as a symptomatic effect would" if is_early else "comes late"
+    return [
+        f"The z of {result.locked.model.name} takes another course with {treated} than with "
+        f"{untreated}, but the difference does not grow steadily: it {course}. The immediate "
+        f"shift is {_text(shifted.shift)}, {p_text(shifted.shift.p)}.",
+        f"From the first follow-up on, the rates differ by {_text(shifted.difference)} {per}, "
+        f"{p_text(shifted.difference.p)}. Over the whole trial they differ by {_text(overall)}, "
+        "which includes that shift, and so is no measure of how much the disease is slowed.",
+    ]
+
+
+def _shift_table(shifted: Rates, per: str) -> ResultTable:
+    frame = pd.DataFrame([shifted.shift, shifted.difference]).set_axis(_ESTIMATE, axis=1)
+    frame.insert(0, "term", ["immediate_shift", "later_slope_difference"])
+    description = (
+        "The same model, in which each arm's z may also shift between the baseline and the first "
+        f"follow-up. Both terms are the treated arm's less the other's, in z and in z {per}."
+    )
+    return ResultTable("shift", "An immediate effect", description, frame, display=_rounded(frame))
+
+
+def _rounded(estimates: pd.DataFrame) -> pd.DataFrame:
+    return estimates.assign(
+        **{end: estimates[end].map("{:.3g}".format, "ignore") for end in _ESTIMATE[:3]}
+    )
 
 
 def _knows_the_start(cohort: Cohort) -> bool:
@@ -382,6 +423,8 @@ def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
             f"{rates.degrees} degrees of freedom between people. The interval of the slowing is "
             "Fieller's [@Fieller1954]."
         )
+    if result.shifted:
+        methods.append("An immediate effect was tested by adding a shift at follow-up in each arm.")
     excess = " in excess of that of healthy people" if settings.healthy else ""
     methods.append(
         f"Sample sizes are for a slowing of the untreated rate{excess} [@Ard2011], with intervals "

@@ -55,7 +55,7 @@ def usual_visits(settings: TrialSettings, cohort: Cohort) -> Floats:
         if times.nunique() > 1:
             break
     start = times[times <= max(0, times.min())].max()  # earlier ones are of the screening
-    return np.array(sorted(float(f"{time:.3g}") for time in times[times >= start]))
+    return np.unique([float(f"{time:.3g}") for time in times[times >= start]])
 
 
 def _are_like(visits: Floats, course: Course) -> bool:
