@@ -415,3 +415,12 @@ def test_a_site_that_joined_late_is_not_taken_for_one_with_another_unit(locked):
     facts.loc[is_cut_short, ["months", "dementia"]] = 8, 0
     assert facts.loc[facts["hospital"] == "B", "dementia"].sum() >= 3
     assert ratios(bidsssm.derive(measures, facts, model=locked, **KEYS)).loc["PDRP", "lower"] > 1
+
+
+def test_a_difference_of_two_dates_is_a_time_in_days(locked, study):
+    measures, facts = followed(1)
+    facts["elapsed"] = pd.to_timedelta(30 * facts.pop("months"), "D")
+    keys = KEYS | {"time": "elapsed", "covariates": ["age", "sex"], "horizon": 720}
+    derived = bidsssm.derive(measures, facts, model=locked, **keys)
+    pd.testing.assert_frame_equal(ratios(derived), ratios(study))
+    assert "within 720 days" in repr(derived)

@@ -1,5 +1,6 @@
 """A DataFrame as a table. Its numbers stay numbers, and get the checks that a file's do."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,19 @@ import pandas as pd
 
 from bidsssm.inputs.tables.layout import Layout
 from bidsssm.inputs.tables.numerals import StoredNumber
-from bidsssm.inputs.tables.table import Table
+from bidsssm.inputs.tables.table import ColumnNotes, Table
+
+_SECONDS_A_DAY = 86_400
 
 
 class FrameTable(Table):
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
         header = [str(column).strip() for column in frame.columns]
         super().__init__(Path(name), Layout(header, list(range(len(frame))), [], ""), list)
-        self._frame = frame
+        self._durations = {
+            name for name, kind in zip(header, frame.dtypes, strict=True) if kind.kind == "m"
+        }
+        self._frame = frame.apply(_in_days) if self._durations else frame
         self._as_text: dict[int, list[str]] = {}
 
     def _cells_at(self, place: int) -> list[str]:
@@ -29,6 +35,10 @@ class FrameTable(Table):
         values = self._frame.iloc[:, self._places_of(column)[0]]
         return isinstance(values.dtype, pd.CategoricalDtype)
 
+    def notes(self, column: str) -> ColumnNotes:
+        notes = super().notes(column)
+        return replace(notes, units="days") if self.find(column) in self._durations else notes
+
     def _read_plain(self, column: str) -> list[float] | None:
         places = self._places_of(column)
         values = self._frame.iloc[:, places[0]]
@@ -36,6 +46,10 @@ class FrameTable(Table):
             return super()._read_plain(column)
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
         return None if np.isinf(numbers).any() else numbers.tolist()
+
+
+def _in_days(column: pd.Series) -> pd.Series:
+    return column.dt.total_seconds() / _SECONDS_A_DAY if column.dtype.kind == "m" else column
 
 
 def _text(value: Any) -> str:
