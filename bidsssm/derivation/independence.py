@@ -36,7 +36,7 @@ def independence_of(
     shares_people = other.shares_people(fit.target)
     new = scores.iloc[rows][_columns(stages, scores)]
     is_in_sample = False
-    if other.locked and other.locked.model.has_z:
+    if other.locked and other.locked.model.has_z and not np.isnan(other.locked.z[rows]).all():
         theirs = other.locked.z[rows]
     else:
         direction = other.direction(stages.space, cast(ProfileStage, stages.preparation))

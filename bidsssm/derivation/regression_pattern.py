@@ -61,7 +61,7 @@ class UngroupedSettings(Masked, CvSettings, AnalysisSettings):
     log: bool | None = None
     """Take logarithms. Default: for images, and not for tables."""
     centring: Keyword[Literal["none", "global"]] | None = None
-    """The mean to subtract from each scan. Default: `"global"` for images, and none for tables."""
+    """The mean to subtract from each scan. Default: `"global"`, or none for a plain table."""
     bootstraps: Bootstraps = 200
     """The resamples that show which weights are stable. At least 20, or 0 for none."""
     permutations: Permutations = 499

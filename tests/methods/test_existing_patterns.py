@@ -230,3 +230,33 @@ def test_a_region_under_another_name_does_not_keep_the_other_pattern(tmp_path):
     keys = {"group_column": "diagnosis", "case": "PD", "control": "HC", "log": True}
     with pytest.raises(InputError, match="where these features have Pons"):
         bidsssm.derive(renamed, facts, independent_of=locked_pattern(tmp_path / "other"), **keys)
+
+
+def test_the_scores_are_correlated_though_the_other_model_lacks_regions_to_score_by(tmp_path):
+    measures, facts = with_cognition(1)
+    facts["participant_id"] = [f"sub-{number}" for number in range(len(facts))]
+    keys = {"outcome": "memory", "log": True, "bootstraps": 0, "permutations": 0}
+    other = locked_pattern(tmp_path / "out")
+    beside = bidsssm.derive(measures[REGIONS[:17]], facts, independent_of=other, **keys)
+    assert len(beside.tables["independence"]) == 1
+
+
+def test_a_pattern_of_another_label_is_said_to_be_taken_in_order(tmp_path):
+    measures, facts = derivation(3)
+    facts["participant_id"] = [f"sub-{number}" for number in range(len(facts))]
+    facts.loc[45:, "diagnosis"] = "PSP"
+    keys = {"group_column": "diagnosis", "control": "HC", "permutations": 0}
+    second = bidsssm.derive(*derivation(1), name="Other", case="PD", bootstraps=0, **keys)
+    second.save(tmp_path / "second")
+    facts["diagnosis"] = facts["diagnosis"].replace("PD", "MSA")
+    models = [locked_pattern(tmp_path / "first"), tmp_path / "second"]
+    derived = bidsssm.derive(
+        measures,
+        facts,
+        method="differential",
+        cases=["MSA", "PSP"],
+        model=models,
+        repeats=1,
+        **keys,
+    )
+    assert "PDRP (derived from PD) for MSA" in " ".join(derived.warnings)

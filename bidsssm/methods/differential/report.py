@@ -1,5 +1,6 @@
 """How well a differential diagnosis does: by class, by pair of classes, and on average."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bidsssm.derivation.build_model import AnalysisResult
+from bidsssm.derivation.locked import LockedScores
 from bidsssm.estimators.types import Ints
+from bidsssm.inputs.tables.facts import same_label
 from bidsssm.methods.differential.analysis import DifferentialDetails
 from bidsssm.methods.differential.published import two_stage_part
 from bidsssm.methods.differential.settings import DifferentialSettings
@@ -102,6 +105,7 @@ def _existing(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
     table = ResultTable("existing", "The existing patterns", description, frame)
     pairs = joined(f"{pattern} for {disease}" for disease, pattern, _ in frame.to_numpy())
     part = ReportPart([f"The patterns were not refitted: {pairs}."])
+    part += ReportPart(warnings=_taken_in_order(frame["disease"], result.details.locked))
     for disease, pattern, _ in frame.to_numpy():
         z = result.scores.get(f"z_{disease}", pd.Series(np.nan, result.scores.index))
         if z[result.scores["group"] == disease].mean() < 0:
@@ -114,6 +118,20 @@ def _existing(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
         part += overlap_part(result.cohort, locked)
         part += ReportPart(warnings=list(filter(None, [standing(locked.model)])))
     return part + section_of("The existing patterns", [table])
+
+
+def _taken_in_order(diseases: Iterable[str], patterns: Iterable[LockedScores]) -> list[str]:
+    """Of the patterns whose own patients had another label than their disease has here."""
+    pairs = [
+        f"{locked.model.name} (derived from {locked.model.groups[-1]}) for {disease}"
+        for disease, locked in zip(diseases, patterns, strict=True)
+        if not same_label(disease, locked.model.groups[-1])
+    ]
+    if not pairs:
+        return []
+    return [
+        f"Check that each pattern is of its disease. They were taken in order: {joined(pairs)}."
+    ]
 
 
 def _direct_against_two_stage(result: AnalysisResult[DifferentialDetails]) -> ReportPart:

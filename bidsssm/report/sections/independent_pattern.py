@@ -18,9 +18,11 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
     figures = joined(
         with_interval(r, ends) for r, *ends in overall[["r", "lower", "upper"]].to_numpy()
     )
-    summary = [f"The pattern was derived in what {name} leaves."]
+    summary = [f"The pattern was derived after “{name}” had been taken out of the scans."]
     if figures:
         summary.append(f"Their scores correlate at r = {figures}.")
+    if overall["lower"].gt(0).any() or overall["upper"].lt(0).any():
+        summary.append("So it may show more of the same disease, and need not be another process.")
     if independence.may_overlap:
         summary.append(
             f"It cannot be checked whether these people were in the derivation of {name}."
@@ -32,7 +34,7 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
     )
     table = ResultTable("independence", f"Correlation with {name}", description, frame)
     methods = (
-        f"Each scan's expression of the pattern {name} was first projected out of it, so that the "
+        f"Each scan's expression of “{name}” was first projected out of it, so that the "
         f"two patterns are orthogonal. {_in_folds(independence)}"
     )
     part = ReportPart([" ".join(summary)], methods=[methods.strip()])
