@@ -49,7 +49,17 @@ class CvResult:
     resampled: list[tuple[Target, HeldOut] | None] | None = None
     shared: HeldOut | None = None
     without_own_site: HeldOut | None = None
-    resampled_share: float = 1
+    resampled_share: float = 1  # of the people; a figure varies more in a smaller resample
+    dependence: float = 1  # by which the scores' dependence on each other multiplies a variance
+
+    def of_held_out_scores(self, share: float) -> Self:
+        """For a validation that took as given the scores which another one had held out.
+
+        `share` of the scores are such. Each pair of those people is in each other's score, which
+        doubles the variance of a figure that chance alone gives.
+        """
+        dependence = 1 + share
+        return replace(self, dependence=dependence, test=self.test and self.test.wider(dependence))
 
     def outcomes(
         self, target: Target, among: Bools | None = None, *, shared: bool = False
@@ -58,7 +68,8 @@ class CvResult:
         if self.resampled is None:
             return outcomes
         resampled = tuple(map(_outcomes_of, self.resampled))
-        return replace(outcomes, resampled=resampled, resampled_share=self.resampled_share)
+        variance_ratio = self.resampled_share * self.dependence
+        return replace(outcomes, resampled=resampled, variance_ratio=variance_ratio)
 
 
 def _outcomes_of(resample: tuple[Target, HeldOut] | None) -> Outcomes | None:

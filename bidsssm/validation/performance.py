@@ -40,7 +40,7 @@ class Outcomes:
     covariates: Floats | None = None
     # The whole validation again in resamples of the participants, None where one failed.
     resampled: tuple["Outcomes | None", ...] | None = None
-    resampled_share: float = 1  # of the people; a figure varies more in a smaller resample
+    variance_ratio: float = 1  # a figure's true variance, over that among those resamples
 
     def widened(
         self,
@@ -55,7 +55,7 @@ class Outcomes:
         """
         if self.resampled is None:
             return fixed
-        margin = training_margin(again, self.resampled_share)
+        margin = training_margin(again, self.variance_ratio)
         if margin is None:
             margin = 2 * max(value - fixed[0], fixed[1] - value)
         lower, upper = np.clip(
@@ -196,7 +196,7 @@ def auc_difference(first: Outcomes, second: Outcomes) -> Estimate:
         if a and b and a.has_both_groups and b.has_both_groups:
             again.append(a.auc - b.auc)
     difference = first.auc - second.auc
-    margin = training_margin(again, first.resampled_share)
+    margin = training_margin(again, first.variance_ratio)
     if margin is None:
         return Estimate(difference, np.nan, np.nan, np.nan)
     bound = perfect_auc_bound(int(first.case.sum()), int((~first.case).sum()))

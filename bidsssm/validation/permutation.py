@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -29,6 +29,15 @@ class PermutationTest:
     found: bool | None  # None if the permutations asked for were too few to reach significance
     is_split: bool = False  # one half made the model, and the other was permuted
     stopped_early: bool = False
+
+    def wider(self, variance_ratio: float) -> Self:
+        """Against a null distribution with so many times the variance."""
+        if np.isnan(self.null).all():
+            return self
+        centre = np.nanmean(self.null)
+        null = centre + np.sqrt(variance_ratio) * (self.null - centre)
+        p = max(self.p, (1 + _as_good([null], self.tested)) / (1 + len(null)))
+        return replace(self, null=null, p=p, found=self.found and p <= SIGNIFICANCE)
 
 
 class PermutationPlan:

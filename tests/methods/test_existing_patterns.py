@@ -10,6 +10,8 @@ import bidsssm
 from bidsssm import InputError
 from bidsssm.core.errors import ExitCode
 from bidsssm.model.file import read_model
+from bidsssm.validation.cross_validation import CvResult
+from bidsssm.validation.permutation import PermutationTest
 from tests.follow_up import PATTERN, REGIONS, derivation, locked_pattern, uptake
 from tests.helpers import (
     derive,
@@ -260,3 +262,21 @@ def test_a_pattern_of_another_label_is_said_to_be_taken_in_order(tmp_path):
         **keys,
     )
     assert "PDRP (derived from PD) for MSA" in " ".join(derived.warnings)
+
+
+def test_noise_in_the_patterns_own_people_is_not_found_too_often():
+    """Each score is the inner product with the others' difference of means, as if held out."""
+    rng = np.random.default_rng(0)
+    signs = np.resize([1, -1], 40)
+    plain, allowed = [], []
+    for _ in range(400):
+        rows = rng.normal(size=(40, 200))
+        products = rows @ rows.T
+        np.fill_diagonal(products, 0)
+        scores = products @ signs
+        null = np.array([rng.permutation(signs) @ scores for _ in range(99)])
+        p = (1 + (null >= signs @ scores).sum()) / 100
+        test = PermutationTest(null, p, signs @ scores, is_quick=False, found=p <= 0.05)
+        plain.append(test.found)
+        allowed.append(CvResult({}, signs, test).of_held_out_scores(1).test.found)
+    assert np.mean(plain) > 0.1 and 0.02 < np.mean(allowed) < 0.08

@@ -292,7 +292,7 @@ def _between(
         outcomes.truth[at] == case,
         outcomes.families[at],
         resampled=resampled,
-        resampled_share=outcomes.resampled_share,
+        variance_ratio=outcomes.variance_ratio,
     )
 
 

@@ -35,6 +35,10 @@ from bidsssm.validation.cross_validation import CvPlan
 from bidsssm.validation.task import Task
 
 _LEAST_AGREEMENT = 0.9  # of a pattern's scores here with those that its own model gives
+_OWN_PEOPLE = (
+    "Some shaped the patterns. They count only if each model is named inside its output folder, "
+    "and their data are unchanged."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class ExistingPatternsPlan:
         self.context = context
         self.locked = _by_disease(settings, context.locked)
         self.cohort = _without_the_flattered(cohort, self.locked)
-        check_sizes(context.name, settings, self.cohort.scans, "Some shaped the patterns.")
+        check_sizes(context.name, settings, self.cohort.scans, _OWN_PEOPLE)
         data, self.selection = choose_columns(settings, self.cohort, everything)
         target = classes_of(settings, self.cohort)
         stage = fit_profile(self.cohort, data, _transform([each.model for each in self.locked]))
@@ -116,13 +120,15 @@ class ExistingPatternsPlan:
         return self.validation.loops
 
     def finish(self, results: LoopResults) -> AnalysisResult[DifferentialDetails]:
+        is_held_out = np.any([each.is_held_out for each in self.locked], axis=0)
+        share_held_out = float(is_held_out[self.cohort.deriving].mean())
         fit = second_stage_fit(
             self.settings,
             self.cohort,
             self.prepared,
             selection=self.selection,
             patterns=self.patterns,
-            validation=self.validation.finish(results),
+            validation=self.validation.finish(results).of_held_out_scores(share_held_out),
             seed=self.context.seed,
         )
         names = [each.model.name for each in self.locked]
