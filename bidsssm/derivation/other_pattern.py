@@ -35,9 +35,10 @@ def carried_over(name: str, weights: Floats, source: FeatureSpace, space: Featur
         at = {region: number for number, region in enumerate(source.names)}
         padded = np.column_stack([weights, np.zeros(len(weights))])
         carried = padded[:, [at.get(region, -1) for region in space.names]]
-        if (carried**2).sum() >= _LEAST_COVERED * (weights**2).sum():
+        covered = (carried**2).sum() / (weights**2).sum()
+        if covered >= _LEAST_COVERED:
             return carried
-        cause = "is mostly of regions that these features do not have"
+        cause = f"has {1 - covered:.0%} of its weight in regions that these features do not have"
         raise refusal(where, cause, "Give the regions of its own atlas.", ExitCode.USAGE)
     cause = "and the features are not both of voxels, or both of regions"
     raise refusal(where, cause, "Give features of its kind.", ExitCode.USAGE)

@@ -58,11 +58,18 @@ def with_verdicts(model: ModelStages, scores: pd.DataFrame) -> pd.DataFrame:
     if isinstance(model.reference, ControlReference) and not model.is_only_prognostic:
         scores = _with_verdict_and_band(model, scores)
     scores = scores.copy()
-    if model.is_only_prognostic:  # nobody in its cohort was a control
-        scores["normal_limit"] = np.nan
+    if model.is_only_prognostic:
+        scores = without_limits(scores)
     after_the_reading = scores.columns.tolist().index("explained") + 1
     scores.insert(after_the_reading, "unexplained", unexplained(model, scores))
     return scores
+
+
+def without_limits(scores: pd.DataFrame) -> pd.DataFrame:
+    """For a pattern in whose cohort nobody was a control."""
+    limits = scores.columns.intersection(["normal_limit", "z_adjusted_limit"])
+    scores = scores.drop(columns=["verdict", "band"], errors="ignore")
+    return scores.assign(**dict.fromkeys(limits, np.nan))
 
 
 def _bands(model: ModelStages, scores: pd.DataFrame) -> pd.Series:

@@ -424,3 +424,11 @@ def test_a_difference_of_two_dates_is_a_time_in_days(locked, study):
     derived = bidsssm.derive(measures, facts, model=locked, **keys)
     pd.testing.assert_frame_equal(ratios(derived), ratios(study))
     assert "within 720 days" in repr(derived)
+
+
+def test_a_new_pattern_with_covariates_has_no_limit_of_normal_either():
+    keys = KEYS | {"log": True, "covariates": "age", "permutations": 19, "bootstraps": 0}
+    derived = bidsssm.derive(*followed(1), **keys)
+    for scores in (derived.scores, derived.model.score(*followed(2, size=3))):
+        assert scores["z_adjusted"].notna().all()
+        assert scores[["normal_limit", "z_adjusted_limit"]].isna().all(axis=None)

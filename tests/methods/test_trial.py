@@ -362,3 +362,10 @@ def test_a_shift_in_both_arms_leaves_a_slowing_a_slowing(analysed):
 def test_two_visits_are_said_not_to_show_whether_an_effect_is_immediate(analysed):
     derived = analysed(*trial(0, per_arm=40, slowing=0.8, years=(0, 2)), **ARMS)
     assert "cannot tell a change of the rate from an immediate effect" in repr(derived)
+
+
+def test_an_early_worsening_is_not_called_a_late_benefit(analysed):
+    measures, facts = trial(0, per_arm=40, slowing=1.5)
+    is_on_the_drug = (facts["arm"] == "drug") & (facts["years"] > 0)
+    measures *= np.exp(0.03 * np.outer(is_on_the_drug, PATTERN))
+    assert "begins with a shift the other way" in repr(analysed(measures, facts, **ARMS))

@@ -25,7 +25,7 @@ from bidsssm.methods.survival.site_times import check_one_unit
 from bidsssm.model.eligibility import PROVISIONAL
 from bidsssm.model.risk_columns import with_risks
 from bidsssm.model.schema import Figures, Performance
-from bidsssm.model.verdicts import leading_z
+from bidsssm.model.verdicts import leading_z, without_limits
 from bidsssm.validation.blocks import LoopResults
 from bidsssm.validation.cross_validation import CvResult
 from bidsssm.validation.event_target import EventTimes
@@ -100,7 +100,7 @@ class SurvivalPlan(RegressionPlan):
         study = time_to_event(self.settings, self.cohort, z, self.context.name, self.seed)
         study = _with_training(study, result.fit.validation)
         model = result.model.changed(prognosis=study.prognosis)
-        scores = result.scores.drop(columns=["verdict", "band"]).assign(normal_limit=np.nan)
+        scores = without_limits(result.scores)
         details = SurvivalDetails(**vars(result.details), study=study)
         result = replace(result, model=model, scores=with_risks(model, scores, self.cohort.facts))
         return result.with_details(details)

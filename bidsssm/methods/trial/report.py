@@ -135,10 +135,12 @@ def _unsteady(result: TrialResult, shifted: Rates, per: str) -> list[str]:
     untreated, treated = (group_name(result.cohort, group) for group in result.cohort.groups[:2])
     overall = result.rates.difference
     is_early = shifted.shift.value * overall.value > 0
-    course = "comes early, as a symptomatic effect would" if is_early else "comes late"
+    course = "It begins with a shift the other way, or only after a delay."
+    if is_early:
+        course = "It comes early, as a symptomatic effect would."
     return [
         f"The z of {result.locked.model.name} takes another course with {treated} than with "
-        f"{untreated}, but the difference does not grow steadily: it {course}. The immediate "
+        f"{untreated}, but the difference does not grow steadily. {course} The immediate "
         f"shift is {_text(shifted.shift)}, {p_text(shifted.shift.p)}.",
         f"From the first follow-up on, the rates differ by {_text(shifted.difference)} {per}, "
         f"{p_text(shifted.difference.p)}. Over the whole trial they differ by {_text(overall)}, "

@@ -46,8 +46,9 @@ def _extrapolations(result: PersonResult) -> list[str]:
         ranges = dict.fromkeys(of_age, result.model.ages[""])
     else:
         return []
+    whose = "cohort's" if result.model.is_only_prognostic else "controls'"
     return [
-        f"This person's {name} ({facts[name]:g}) is outside the controls' range ({low:g} to "
+        f"This person's {name} ({facts[name]:g}) is outside the {whose} range ({low:g} to "
         f"{high:g}), so the adjustment is an extrapolation."
         for name, (low, high) in ranges.items()
         if name in facts and not low <= facts[name] <= high

@@ -35,13 +35,16 @@ def risk(result: PersonResult, prognosis: Prognosis) -> Answer:
         )
     terms = joined(["z", *prognosis.levels])
     is_raised = row["risk_lower"] > prognosis.cohort_risk
+    brief = f"risk of {prognosis.event} {chance} within {prognosis.period}"
+    if of_the_z.is_positive:
+        brief += f"; the pattern is {of_the_z.brief}"
     return Answer(
         [
             " ".join([lead, *of_the_z.sentences[:1]]),
             f"The risk is from {terms}.",
             *of_the_z.sentences[1:],
         ],
-        f"risk of {prognosis.event} {chance} within {prognosis.period}",
+        brief,
         is_raised or of_the_z.is_positive,
     )
 

@@ -31,7 +31,9 @@ def outcome_line(model: FittedModel, row: pd.Series) -> str:
         results = [f"{word} (provisional)" for word in results] or ["provisional"]
     reference = model.reference if isinstance(model.reference, ControlReference) else None
     if model.adjustment:
-        adjusted = f"adjusted z = {row['z_adjusted']:.2f} (limit {row['z_adjusted_limit']:.2f})"
+        adjusted = f"adjusted z = {row['z_adjusted']:.2f}"
+        if not model.is_only_prognostic:
+            adjusted += f" (limit {row['z_adjusted_limit']:.2f})"
         results.append("no adjusted z" if np.isnan(row["z_adjusted"]) else adjusted)
     if model.prognosis:
         results.insert(0, _risk_text(model.prognosis, row))
