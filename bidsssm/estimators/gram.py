@@ -14,6 +14,7 @@ Baseline = Literal["none", "global", "reference"]
 _ROUNDING = 1e-13
 _RANK_TOLERANCE = 1e-10
 MOST_AXES = 400
+_SKETCHED_COLUMNS = 4096
 
 
 def transform_scans(
@@ -140,16 +141,53 @@ def compact(wide: Floats) -> Compact:
     size = len(wide)
     if wide.shape[1] <= size:
         return Compact(wide.astype(np.float64), None)
+    if size > _SKETCHED_COLUMNS:
+        return _compact_by_sketch(wide)
     gram = gram_matrix(wide)
     total = gram.trace()
-    leading = (max(0, size - MOST_AXES), size - 1)
-    variances, vectors = scipy.linalg.eigh(gram, subset_by_index=leading, overwrite_a=True)
+    lengths, vectors = _leading(gram)
+    return Compact(vectors * lengths, (vectors / lengths).T, min(1, lengths @ lengths / total))
+
+
+def _leading(gram: Floats) -> tuple[Floats, Floats]:
+    """The roots (k,) of the largest eigenvalues, and their vectors (n, k). It overwrites `gram`."""
+    total = gram.trace()
+    leading = (max(0, len(gram) - MOST_AXES), len(gram) - 1)
+    variances, vectors = scipy.linalg.eigh(gram.T, subset_by_index=leading, overwrite_a=True)
     kept = variances > _ROUNDING * total
     if not kept.any():
         raise CannotFitError("the scans do not differ from one another")
-    lengths = np.sqrt(variances[kept])
-    vectors = vectors[:, kept]
-    return Compact(vectors * lengths, (vectors / lengths).T, min(1, variances.sum() / total))
+    return np.sqrt(variances[kept]), vectors[:, kept]
+
+
+def _compact_by_sketch(wide: Floats) -> Compact:
+    """In time and memory that grow with n, and not with its square.
+
+    A sketch of X gives mixtures of the rows that nearly span the leading axes (Halko et al. 2011,
+    doi:10.1137/090771806). The rows are then projected onto that span exactly.
+    """
+    sketch = _sketch(wide)
+    lengths, vectors = _leading(sketch.T @ sketch)
+    mixtures = (sketch @ (vectors / lengths)).astype(wide.dtype)
+    products = np.zeros(mixtures.shape)  # of the rows with those mixtures of them
+    total = 0.0
+    for _, block in column_blocks(wide):
+        products += block @ (block.T @ mixtures)
+        total += np.einsum("ij,ij->i", block, block).sum(dtype=np.float64)
+    lengths, vectors = _leading(mixtures.T @ products)
+    to_axes = vectors / lengths
+    rows = products @ to_axes
+    return Compact(rows, (mixtures @ to_axes).T, min(1, float((rows**2).sum() / total)))
+
+
+def _sketch(wide: Floats) -> Floats:
+    """Sums of columns with random signs, whose rows have about the inner products of X's."""
+    rng = np.random.default_rng(0)
+    sketch = np.zeros((len(wide), _SKETCHED_COLUMNS))
+    for _, block in column_blocks(wide, _SKETCHED_COLUMNS):
+        width = block.shape[1]
+        sketch[:, :width] += block * rng.choice(np.array([-1, 1], wide.dtype), width)
+    return sketch
 
 
 @dataclass(frozen=True)

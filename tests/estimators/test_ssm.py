@@ -213,3 +213,22 @@ def test_a_large_cohort_gets_the_same_pattern_from_its_leading_axes_alone(monkey
         leading.explained_variance_ratio_, whole.explained_variance_ratio_[:70]
     )
     np.testing.assert_allclose(leading.pattern_, whole.pattern_, atol=1e-8)
+
+
+@pytest.mark.parametrize("noise", [0.05, 0])
+def test_a_sketch_of_many_scans_keeps_their_leading_components(monkeypatch, noise):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(10, 3000)) / np.arange(1, 11)[:, np.newaxis]
+    factors[-1] = 2 * (np.arange(3000) < 8)  # a focal one
+    wide = rng.normal(size=(300, 10)) @ factors + noise * rng.normal(size=(300, 3000))
+    wide = (wide - wide.mean(axis=0)).astype(np.float32)
+    monkeypatch.setattr("bidsssm.estimators.gram.MOST_AXES", 40)
+    monkeypatch.setattr("bidsssm.estimators.gram._SKETCHED_COLUMNS", 200)
+    small = compact(wide)
+    exact = np.linalg.svd(wide.astype(float), compute_uv=False)
+    assert np.linalg.svd(small.rows, compute_uv=False)[:10] == pytest.approx(exact[:10], rel=1e-3)
+    assert small.share == pytest.approx((exact[:40] ** 2).sum() / (exact**2).sum(), abs=1e-3)
+    weights = small.rows.T @ rng.normal(size=300)
+    scores = small.rows @ weights
+    in_voxels = wide @ small.expanded(weights, wide)
+    assert in_voxels == pytest.approx(scores, abs=1e-4 * scores.std())
