@@ -37,6 +37,7 @@ MODULES = (
     "nested_validation",
     "folded_concave",
     "scale",
+    "large_tables",
     "heavy",
     "limits",
     "faults",
