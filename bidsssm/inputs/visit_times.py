@@ -18,6 +18,8 @@ _UNITS = {
     **dict.fromkeys(("week", "weeks", "wk", "wks"), "weeks"),
     **dict.fromkeys(("day", "days"), "days"),
 }
+# As in time_5year_followup, which names the study's length and not the unit.
+_BESIDE_A_NUMBER = re.compile(r"[a-z]+[\W_]?(?=\d)|(?<=\d)[\W_]?[a-z]+")
 _FAR_INTERVAL = 5  # times the usual one, or that fraction of it
 # Months among years, or a wrong decade, leave a gap between two sets of intervals.
 _GAP_BETWEEN_UNITS = 4
@@ -52,7 +54,8 @@ def visit_times(
 def unit_of(column: str, facts: Facts) -> str:
     """Such as "months", from the column's sidecar or its name. Empty if neither says."""
     for written in (facts.notes(column).units, column):
-        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", written).lower())
+        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", written).lower()
+        words = re.findall("[a-z]+", _BESIDE_A_NUMBER.sub(" ", spaced))
         units = {_UNITS[word] for word in words if word in _UNITS}
         if len(units) == 1:
             return units.pop()

@@ -432,3 +432,19 @@ def test_a_new_pattern_with_covariates_has_no_limit_of_normal_either():
     for scores in (derived.scores, derived.model.score(*followed(2, size=3))):
         assert scores["z_adjusted"].notna().all()
         assert scores[["normal_limit", "z_adjusted_limit"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("column", "period"),
+    [
+        ("time_5year_followup", "a time of 36"),
+        ("time_to_year5", "a time of 36"),
+        ("months_in_5_year_study", "36 months"),
+        ("followUpMonths", "36 months"),
+    ],
+)
+def test_the_length_of_a_study_in_a_columns_name_is_not_its_unit(locked, column, period):
+    measures, facts = followed(1)
+    facts = facts.rename(columns={"months": column})
+    keys = KEYS | {"time": column, "horizon": 36}
+    assert f"within {period}" in repr(bidsssm.derive(measures, facts, model=locked, **keys))
