@@ -343,14 +343,16 @@ def test_a_symptomatic_effect_is_not_called_a_slowing(analysed):
     measures *= np.exp(-0.03 * np.outer(is_on_the_drug, PATTERN))
     derived = analysed(measures, facts, **ARMS)
     assert derived.tables["effect"]["p"][0] < 0.001
-    assert "symptomatic" in repr(derived) and "That is a slowing" not in repr(derived)
+    assert "not grow steadily" in repr(derived) and "That is a slowing" not in repr(derived)
     visits = facts.assign(z=derived.scores["z"].to_numpy(), later=1 * (facts["years"] > 0))
     visits["drug"] = 1 * (facts["arm"] == "drug")
     formula = "z ~ years + later + later:drug + years:drug"
     with warnings.catch_warnings(action="ignore"):
         oracle = smf.mixedlm(formula, visits, groups="participant_id", re_formula="~years").fit()
-    expected = oracle.params[["later:drug", "years:drug"]].tolist()
-    assert derived.tables["shift"]["estimate"].tolist() == pytest.approx(expected, abs=1e-3)
+    shift, slope = oracle.params[["later:drug", "years:drug"]]
+    first = facts[facts["years"] > 0].groupby("participant_id")["years"].min().median()
+    expected = [shift + slope * first, slope]
+    assert derived.tables["phases"]["estimate"].tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_shift_in_both_arms_leaves_a_slowing_a_slowing(analysed):
@@ -364,8 +366,14 @@ def test_two_visits_are_said_not_to_show_whether_an_effect_is_immediate(analysed
     assert "cannot tell a change of the rate from an immediate effect" in repr(derived)
 
 
-def test_an_early_worsening_is_not_called_a_late_benefit(analysed):
-    measures, facts = trial(0, per_arm=40, slowing=1.5)
-    is_on_the_drug = (facts["arm"] == "drug") & (facts["years"] > 0)
-    measures *= np.exp(0.03 * np.outer(is_on_the_drug, PATTERN))
-    assert "begins with a shift the other way" in repr(analysed(measures, facts, **ARMS))
+def test_a_washout_gives_the_difference_that_was_seen_before_it(analysed):
+    measures, facts = trial(0, per_arm=40, slowing=0, years=(0, 0.75, 0.85), missed=0)
+    facts["years"] = facts["session_id"].map({"ses-0": 0, "ses-1": 0.75, "ses-2": 0.85})
+    is_on_the_drug = (facts["arm"] == "drug") & (facts["years"] == 0.75)
+    measures *= np.exp(-0.06 * np.outer(is_on_the_drug, PATTERN))
+    derived = analysed(measures, facts, **ARMS)
+    means = derived.scores["z"].groupby([facts["arm"].to_numpy(), facts["years"].to_numpy()]).mean()
+    changes = means[:, 0.75] - means[:, 0]
+    seen = changes["drug"] - changes["placebo"]
+    assert derived.tables["phases"]["estimate"][0] == pytest.approx(seen, rel=0.15)
+    assert "not grow steadily" in repr(derived)

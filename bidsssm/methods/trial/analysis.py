@@ -12,8 +12,9 @@ from bidsssm.derivation.locked import LockedScores, leaving_out
 from bidsssm.derivation.settings import Context, check_sizes
 from bidsssm.estimators.types import CannotFitError, Floats
 from bidsssm.methods.registry import Applied
-from bidsssm.methods.trial.rates import Course, Rates, rates_of
-from bidsssm.methods.trial.report import TrialResult, describe
+from bidsssm.methods.trial.rates import Course, Rates, Unsteady, rates_of
+from bidsssm.methods.trial.report import describe
+from bidsssm.methods.trial.result import TrialResult
 from bidsssm.methods.trial.sample_size import Progression, progression_of, sizes_of, usual_visits
 from bidsssm.methods.trial.settings import TrialSettings
 
@@ -62,16 +63,16 @@ def apply_locked(
         except CannotFitError as error:
             unsized[scale] = str(error)
     sizes = sizes_of(settings, endpoints)
-    shifted = _with_shift(Course.of(cohort, locked.z, is_patient), reported[name])
-    result = TrialResult(cohort, locked, reported, shifted, endpoints, visits, sizes, unsized)
+    unsteady = _unsteady(Course.of(cohort, locked.z, is_patient), reported[name])
+    result = TrialResult(cohort, locked, reported, unsteady, endpoints, visits, sizes, unsized)
     return Applied(describe(result, settings))
 
 
-def _with_shift(course: Course, steady: Rates) -> Rates | None:
+def _unsteady(course: Course, steady: Rates) -> Unsteady | None:
     """None unless the visits can tell an immediate effect from a change of the rate."""
     if steady.has_arms and course.shows_noise:
         with suppress(CannotFitError):
-            return rates_of(course, shares_baseline=steady.shares_baseline, with_shift=True)
+            return Unsteady.of(course, shares_baseline=steady.shares_baseline)
     return None
 
 

@@ -147,11 +147,6 @@ class Rates(NamedTuple):
         return self.estimate({_AT_BASELINE: 1})
 
     @property
-    def shift(self) -> Estimate:
-        """Of a fit `with_shift`: the treated arm's at every follow-up, less the other arm's."""
-        return self.estimate({_SHIFT: 1})
-
-    @property
     def slowing(self) -> Estimate:
         """In percent of the untreated rate, with Fieller's interval.
 
@@ -167,6 +162,27 @@ class Rates(NamedTuple):
             return Estimate(-100 * difference / rate, np.nan, np.nan, self.difference.p)
         lower, upper = -100 * (b + np.array([1, -1]) * np.sqrt(b**2 - a * c)) / a
         return Estimate(-100 * difference / rate, lower, upper, self.difference.p)
+
+
+class Unsteady(NamedTuple):
+    """The treated arm less the other, where their difference need not grow from zero."""
+
+    p: float  # of a difference that does grow steadily from the start
+    first_follow_up: float  # its usual time
+    at_first_follow_up: Estimate
+    later_rate: Estimate
+
+    @classmethod
+    def of(cls, course: Course, *, shares_baseline: bool) -> "Unsteady":
+        rates = rates_of(course, shares_baseline=shares_baseline, with_shift=True)
+        later = course.is_follow_up
+        first = float(pd.Series(course.times[later]).groupby(course.people[later]).min().median())
+        return cls(
+            p=rates.estimate({_SHIFT: 1}).p,
+            first_follow_up=first,
+            at_first_follow_up=rates.estimate({_SHIFT: 1, _DIFFERENCE: first}),
+            later_rate=rates.difference,
+        )
 
 
 def rates_of(course: Course, *, shares_baseline: bool = True, with_shift: bool = False) -> Rates:

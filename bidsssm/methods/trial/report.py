@@ -1,18 +1,17 @@
 """The report of a trial: each arm's course, the effect, and the people that a trial needs."""
 
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.core.errors import listing
-from bidsssm.derivation.locked import LockedScores
 from bidsssm.estimators.statistics import Estimate
-from bidsssm.estimators.types import Floats
-from bidsssm.methods.trial.rates import Rates
-from bidsssm.methods.trial.sample_size import RESAMPLES, Progression, has_uneven_screening, sizes_of
+from bidsssm.methods.trial.rates import Unsteady
+from bidsssm.methods.trial.result import TrialResult
+from bidsssm.methods.trial.sample_size import RESAMPLES, has_uneven_screening
 from bidsssm.methods.trial.settings import TrialSettings
+from bidsssm.methods.trial.size_report import sizes_part
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
     Block,
@@ -20,7 +19,6 @@ from bidsssm.report.parts import (
     ForestPanel,
     LinePanel,
     PathPanel,
-    PointPanel,
     ReportPart,
     ResultTable,
     section_of,
@@ -33,28 +31,8 @@ from bidsssm.validation.permutation import SIGNIFICANCE
 
 _COURSE = Theme(3.1, "The course of the endpoint")
 _RATES = Theme(6.9, "Rates of change")
-_SIZE = Theme(7.1, "The size of a trial")
-_SLOWINGS = tuple(percent / 100 for percent in range(10, 61, 5))
-_SHORTEST_TRIAL = 0.125  # over the longest follow-up, before it gets a warning
-_LONGEST_TRIAL = 3
-_UNSTEADY = 0.01  # the p of an immediate effect under which no slowing is stated
+_UNSTEADY = 0.01  # the p of a steady difference under which no slowing is stated
 _ESTIMATE = ["estimate", "lower", "upper", "p"]
-
-
-class TrialResult(NamedTuple):
-    cohort: Cohort
-    locked: LockedScores
-    reported: dict[str, Rates]  # of each endpoint
-    shifted: Rates | None  # of z, with room for an immediate effect
-    endpoints: dict[str, Progression]  # z first, and then the clinical scales
-    visits: Floats  # of the trial that is sized
-    sizes: pd.DataFrame
-    unsized: dict[str, str]  # the other clinical scales, and why
-
-    @property
-    def rates(self) -> Rates:
-        """Of z."""
-        return self.reported[self.locked.model.name]
 
 
 def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
@@ -67,7 +45,7 @@ def describe(result: TrialResult, settings: TrialSettings) -> ReportPart:
     rates = _rates_table(result, per)
     course: list[Block] = [_course_chart(result, settings), rates, _rates_chart(rates, per)]
     findings += section_of("Course", course, is_main=True)
-    findings += _sizes(result, settings) + ReportPart(warnings=_warnings(result))
+    findings += sizes_part(result, settings) + ReportPart(warnings=_warnings(result))
     findings += ReportPart(methods=_methods(result, settings))
     return with_group_colours(framed_as_locked(cohort, result.locked, findings), cohort.groups)
 
@@ -96,10 +74,6 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         f"z changes by {rates.rate(1).value:+.3g} {per} with {treated}, and by "
         f"{rates.rate(0).value:+.3g} with {untreated}. {_slowing_text(rates.slowing, untreated)}",
     ]
-    if result.shifted and result.shifted.shift.p < _UNSTEADY:
-        summary = _unsteady(result, result.shifted, per)
-    elif not result.shifted and difference.p < SIGNIFICANCE:
-        summary.append("These visits cannot tell a change of the rate from an immediate effect.")
     frame = pd.DataFrame([difference, rates.slowing], columns=list(Estimate._fields))
     frame = frame.set_axis(_ESTIMATE, axis=1)
     frame.insert(0, "term", ["slope_difference", "slowing_percent"])
@@ -107,6 +81,14 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
         f"The rate with {treated} less that with {untreated}, in z {per}, and how much slower that "
         "is in percent. Intervals are 95%. The slowing has none unless the untreated arm changes."
     )
+    unsteady = result.unsteady
+    if unsteady and unsteady.p < _UNSTEADY:
+        summary = _unsteady_text(result, unsteady, per)
+        description += (
+            " The difference does not grow steadily, so this is no slowing of the disease."
+        )
+    elif not unsteady and difference.p < SIGNIFICANCE:
+        summary.append("These visits cannot tell a change of the rate from an immediate effect.")
     table = ResultTable(
         "effect",
         "Effect of the treatment",
@@ -125,37 +107,38 @@ def _effect(result: TrialResult, per: str) -> ReportPart:
     elif start := _starting_session(result.cohort):
         summary.append(f"The treatment is taken to act from {start} on.")
     tables: list[Block] = [table]
-    if result.shifted:
-        tables.append(_shift_table(result.shifted, per))
+    if unsteady:
+        tables.append(_unsteady_table(unsteady, result.cohort.time_unit, per))
     return ReportPart(summary) + section_of("Effect", tables, is_main=True)
 
 
-def _unsteady(result: TrialResult, shifted: Rates, per: str) -> list[str]:
+def _unsteady_text(result: TrialResult, unsteady: Unsteady, per: str) -> list[str]:
     """In place of a slowing, which a symptomatic drug would seem to give too."""
     untreated, treated = (group_name(result.cohort, group) for group in result.cohort.groups[:2])
-    overall = result.rates.difference
-    is_early = shifted.shift.value * overall.value > 0
-    course = "It begins with a shift the other way, or only after a delay."
-    if is_early:
-        course = "It comes early, as a symptomatic effect would."
+    later = unsteady.later_rate
     return [
         f"The z of {result.locked.model.name} takes another course with {treated} than with "
-        f"{untreated}, but the difference does not grow steadily. {course} The immediate "
-        f"shift is {_text(shifted.shift)}, {p_text(shifted.shift.p)}.",
-        f"From the first follow-up on, the rates differ by {_text(shifted.difference)} {per}, "
-        f"{p_text(shifted.difference.p)}. Over the whole trial they differ by {_text(overall)}, "
-        "which includes that shift, and so is no measure of how much the disease is slowed.",
+        f"{untreated}, but the difference does not grow steadily ({p_text(unsteady.p)}). An "
+        "immediate effect on symptoms can do that, and so can a washout or a delay.",
+        f"By the first follow-up, the change with {treated} less that with {untreated} is "
+        f"{_text(unsteady.at_first_follow_up)}. From then on the rates differ by {_text(later)} "
+        f"{per}, {p_text(later.p)}. Over the whole trial they differ by "
+        f"{_text(result.rates.difference)}, which is no measure of how much the disease is slowed.",
     ]
 
 
-def _shift_table(shifted: Rates, per: str) -> ResultTable:
-    frame = pd.DataFrame([shifted.shift, shifted.difference]).set_axis(_ESTIMATE, axis=1)
-    frame.insert(0, "term", ["immediate_shift", "later_slope_difference"])
+def _unsteady_table(unsteady: Unsteady, unit: str, per: str) -> ResultTable:
+    frame = pd.DataFrame([unsteady.at_first_follow_up, unsteady.later_rate])
+    frame = frame.set_axis(_ESTIMATE, axis=1)
+    frame.insert(0, "term", ["change_by_first_follow_up", "later_slope_difference"])
+    time = f"{unsteady.first_follow_up:.3g} {unit}".strip()
     description = (
-        "The same model, in which each arm's z may also shift between the baseline and the first "
-        f"follow-up. Both terms are the treated arm's less the other's, in z and in z {per}."
+        f"The treated arm less the other: in the change of z by the first follow-up (at {time}), "
+        f"and in z {per} from then on. The test of a difference that grows steadily from the start "
+        f"has {p_text(unsteady.p)}."
     )
-    return ResultTable("shift", "An immediate effect", description, frame, display=_rounded(frame))
+    title = "The early and the later effect"
+    return ResultTable("phases", title, description, frame, display=_rounded(frame))
 
 
 def _rounded(estimates: pd.DataFrame) -> pd.DataFrame:
@@ -268,101 +251,6 @@ def _rates_chart(table: ResultTable, per: str) -> Chart:
     return Chart("Rates of change", "Each group's, with its 95% interval.", panels, theme=_RATES)
 
 
-def _sizes(result: TrialResult, settings: TrialSettings) -> ReportPart:
-    unit = result.cohort.time_unit
-    schedule = f"visits at {joined(f'{time:g}' for time in result.visits)} {unit}".strip()
-    if unit == "visits":
-        schedule = f"{len(result.visits)} visits like these"
-    firsts = result.sizes.drop_duplicates("endpoint")
-    unclear = "change faster than in healthy people" if settings.healthy else "change"
-    needs = [
-        _need(row, unclear, is_z=number == 0) for number, (_, row) in enumerate(firsts.iterrows())
-    ]
-    what = "the change beyond that of healthy people" if settings.healthy else "the change"
-    adjusters = [*result.cohort.covariates, *(["the site"] if result.cohort.sites.names else [])]
-    condition = f" Its analysis must adjust the rate for {joined(adjusters)}." if adjusters else ""
-    sentence = (
-        f"To show a slowing of {what} by {_percent(settings.slowing[0])}, with "
-        f"{_percent(settings.power[0])} power and {schedule}, each arm needs "
-        f"{joined(needs)}.{condition}"
-    )
-    description = (
-        f"For a two-sided test at 5%, with {schedule} and nobody lost. Intervals are 95%, and "
-        f"have no upper end if the endpoint does not clearly {unclear}. Fewer people may do where "
-        "the analysis gives the arms a common baseline." + condition
-    )
-    table = ResultTable(
-        "samplesize",
-        "People needed in each arm",
-        description,
-        result.sizes,
-        display=result.sizes.assign(**dict(result.sizes[["slowing", "power"]].map(_percent))),
-        manuscript=TABLE_OF_A_METHOD,
-    )
-    warnings = [f"No trial is sized for {scale}: {why}." for scale, why in result.unsized.items()]
-    warnings += _unlike_the_follow_up(result)
-    part = section_of(
-        "Size of a trial",
-        [table, *_power_chart(result, settings)],
-        is_main=not result.rates.has_arms,
-    )
-    return ReportPart([sentence, *_slowing_beyond_health(result)], warnings) + part
-
-
-def _unlike_the_follow_up(result: TrialResult) -> list[str]:
-    """The `visits` may be in months where the rates are in years."""
-    cohort = result.cohort
-    longest = cohort.scans.loc[cohort.deriving, "value"].max()
-    length = result.visits.max()
-    if _SHORTEST_TRIAL <= length / longest <= _LONGEST_TRIAL:
-        return []
-    unit = f" {cohort.time_unit}".rstrip()
-    return [
-        f"The sizes are for a trial of {length:g}{unit}, and these people were followed for up to "
-        f"{longest:.3g}{unit}. Check that `visits` is in the unit of the rates."
-    ]
-
-
-def _slowing_beyond_health(result: TrialResult) -> list[str]:
-    """A trial is then sized for another slowing than the one that is reported."""
-    rates = result.rates
-    healthy = result.endpoints[result.locked.model.name].healthy
-    if not (healthy and rates.has_arms) or rates.rate(0).lower <= healthy.rate(0).upper:
-        return []
-    slowing = -rates.difference.value / (rates.rate(0).value - healthy.rate(0).value)
-    return [f"Of the change beyond that of healthy people, the observed slowing is {slowing:z.0%}."]
-
-
-def _percent(share: float) -> str:
-    """A setting, with all of its digits."""
-    return f"{100 * share:g}%"
-
-
-def _power_chart(result: TrialResult, settings: TrialSettings) -> list[Block]:
-    varied = settings.model_copy(update={"slowing": _SLOWINGS, "power": settings.power[:1]})
-    frame = sizes_of(varied, result.endpoints).dropna(subset="per_arm")
-    if frame.empty:
-        return []
-    frame = frame.assign(percent=100 * frame["slowing"], per_arm=frame["per_arm"].astype(int))
-    caption = f"People needed in each arm for {_percent(settings.power[0])} power."
-    table = ResultTable("sizecurve", "Size by slowing", caption, frame, 0)
-    panel = PointPanel(
-        table, "percent", "per_arm", "Slowing (%)", "People in each arm", by="endpoint", log_y=True
-    )
-    return [Chart("Size by slowing", caption, (panel,), theme=_SIZE)]
-
-
-def _need(size: pd.Series, unclear: str, *, is_z: bool) -> str:
-    endpoint = "z" if is_z else size["endpoint"]
-    if pd.isna(size["per_arm"]):
-        return f"an unknown number for {endpoint} (which changes no faster than in healthy people)"
-    if pd.isna(size["upper"]):
-        why = f"which does not clearly {unclear}"
-        people = f"{size['per_arm']:,} people (at least {size['lower']:,}, with no upper limit)"
-        return f"{people} for {endpoint}, {why}"
-    return f"{size['per_arm']:,} people ({size['lower']:,} to {size['upper']:,}) for {endpoint}"
-
-
 def _warnings(result: TrialResult) -> list[str]:
     cohort = result.cohort
     rates = result.rates
@@ -425,7 +313,7 @@ def _methods(result: TrialResult, settings: TrialSettings) -> list[str]:
             f"{rates.degrees} degrees of freedom between people. The interval of the slowing is "
             "Fieller's [@Fieller1954]."
         )
-    if result.shifted:
+    if result.unsteady:
         methods.append("An immediate effect was tested by adding a shift at follow-up in each arm.")
     excess = " in excess of that of healthy people" if settings.healthy else ""
     methods.append(
