@@ -144,18 +144,27 @@ class SparseLogistic:
     ) -> tuple[int, Floats, Floats]:
         """The position of the best of `shares`, and two arrays (m,) at that share.
 
-        They are each row's out-of-fold logit, and the SD of its fold's in-sample logits.
+        They are each row's out-of-fold logit, and the SD of its fold's in-sample logits. A share is
+        dropped once the folds so far have cost it more deviance than the empty model has in all of
+        them. That spares the weak penalties, which are slow, where there is nothing to find.
         """
+        folds = list(inner_splits(known, people, self.n_inner_folds, self.seed))
+        priors = np.empty(len(table))
+        for fitted, left_out in folds:
+            priors[left_out] = log_odds(known[fitted])
+        signs = 1 - 2 * known
+        of_the_empty = 2 * np.logaddexp(0, signs * priors).mean()
         logits = np.zeros((len(table), len(shares)))
         spreads = np.ones_like(logits)
-        priors = np.empty((len(table), 1))
-        for fitted, left_out in inner_splits(known, people, self.n_inner_folds, self.seed):
-            fold_logits = self._path_logits(table[fitted], known[fitted], table, shares)
-            logits[left_out] = fold_logits[left_out]
-            spreads[left_out] = fold_logits[fitted].std(axis=0)
-            priors[left_out] = log_odds(known[fitted])
-        losses = np.logaddexp(0, (1 - 2 * known[:, np.newaxis]) * (logits + priors))
-        deviance = 2 * losses.mean(axis=0)
+        deviance = np.zeros(len(shares))
+        for fitted, left_out in folds:
+            tried = np.flatnonzero(deviance <= of_the_empty + _TIED_DEVIANCE)
+            fold_logits = self._path_logits(table[fitted], known[fitted], table, shares[tried])
+            place = np.ix_(left_out, tried)
+            logits[place] = fold_logits[left_out]
+            spreads[place] = fold_logits[fitted].std(axis=0)
+            losses = np.logaddexp(0, signs[left_out] * (logits[place].T + priors[left_out]))
+            deviance[tried] += 2 * losses.sum(axis=1) / len(table)
         best = int(np.argmax(deviance <= deviance.min() + _TIED_DEVIANCE))
         return best, logits[:, best], spreads[:, best]
 
