@@ -48,15 +48,22 @@ class MixedModel:
         counts = np.ones(len(self.zz)) if counts is None else counts
         totals = np.tensordot(counts, self.ww, 1)
         degrees = counts @ self.zz[:, 0, 0] - (len(totals) - 1)
+        entries = self.zz.reshape(-1, 4)
+        adjugates = entries[:, ::-1] * (1, -1, -1, 1)
+        own_determinants = np.linalg.det(self.zz).clip(0)
+        stacked = self.zw.reshape(-1, len(totals))
 
         def whitened(root: Floats) -> tuple[Floats, float]:
             """W'V⁻¹W and log |V|, by Woodbury's identity."""
             lower = np.array([[root[0], 0], [root[1], root[2]]])
-            inner = np.eye(2) + lower.T @ self.zz @ lower
-            along = lower.T @ self.zw
-            weighted = np.linalg.solve(inner, along) * counts[:, np.newaxis, np.newaxis]
-            explained = along.reshape(-1, len(totals)).T @ weighted.reshape(-1, len(totals))
-            return totals - explained, counts @ np.log(np.linalg.det(inner))
+            random = lower @ lower.T
+            (a, b), (_, c) = random
+            # With S = Z'Z, L (I + L'SL)⁻¹ L' = (R + |R| adj S) / |I + RS|, for R = LL'.
+            size = (root[0] * root[2]) ** 2
+            determinants = 1 + entries @ (a, b, b, c) + size * own_determinants
+            weights = (random.ravel() + size * adjugates) * (counts / determinants)[:, np.newaxis]
+            explained = stacked.T @ (weights.reshape(-1, 2, 2) @ self.zw).reshape(stacked.shape)
+            return totals - explained, counts @ np.log(determinants)
 
         def deviance(root: Floats) -> float:
             products, log_determinant = whitened(root)
