@@ -1,8 +1,10 @@
 """The `bidsssm-demo` command."""
 
 import shlex
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from bidsssm.cli import score
@@ -10,12 +12,24 @@ from bidsssm.cli.console import Parser, guarded
 from bidsssm.cli.main import parse_request, run
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """The simulation leaves a core idle, which compiles the solvers for the later runs."""
+    command = [sys.executable, "-m", "bidsssm.estimators.warm_up"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as compiler:
+        try:
+            yield
+        finally:
+            compiler.kill()
+
+
 def _demonstrate(folder: Path, nprocs: str | None) -> None:
     from bidsssm.demo.demo_folder import write_demo
 
     print(f"Simulating FDG-PET, MRI measures and clinical scores, in {folder}", flush=True)
-    write_demo(folder)
-    _run_studies(folder, nprocs)
+    with _compiling() if nprocs != "1" else nullcontext():
+        write_demo(folder)
+        _run_studies(folder, nprocs)
     _score_patient(folder)
     pages = [folder / "results-patient" / "sub-patient.html", folder / "results" / "group.html"]
     print("\nAll of this is simulated. Open the patient's page, and the report of every method:")
