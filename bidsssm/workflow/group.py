@@ -13,7 +13,7 @@ from bidsssm.pipeline.group_outputs import output_steps, publish_derivation
 from bidsssm.pipeline.locked_models import needs_of
 from bidsssm.pipeline.one_analysis import check_tables
 from bidsssm.pipeline.run_record import RunRecord
-from bidsssm.pipeline.steps import Capacity, Step, in_order
+from bidsssm.pipeline.steps import Capacity, Step
 from bidsssm.pipeline.study_file import Study
 from bidsssm.report.log_lines import LogLine, as_text
 from bidsssm.report.sections.roster import roster_lines
@@ -49,7 +49,7 @@ def run_group(request: Request, progress: Progress) -> list[LogLine]:
     if request.dry_run:
         describe_steps(foreseen, plugin, progress)
         return rosters
-    fitted(plugin, in_order(foreseen))  # a lack of memory is said at once
+    fitted(plugin, foreseen)  # a lack of memory is said at once
 
     with open_job(GROUP, request.output_dir, request.resources.work_dir) as job:
         executor = NipypeExecutor(job, plugin, progress)

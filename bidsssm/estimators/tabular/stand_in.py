@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from bidsssm.estimators.types import Floats
 
@@ -14,7 +14,7 @@ _JITTER = 0.4  # in SDs of the features
 
 def radial_basis(points: Floats, centres: Floats, gamma: float) -> Floats:
     """(n, m) exp(-gamma |x - c|^2) for points (n, k) and centres (m, k)."""
-    return np.exp(-gamma * cdist(points, centres, "sqeuclidean"))
+    return np.exp(-gamma * scipy.spatial.distance.cdist(points, centres, "sqeuclidean"))
 
 
 def fit_stand_in(

@@ -1,6 +1,5 @@
 """The report of a trial: each arm's course, the effect, and the people that a trial needs."""
 
-
 import numpy as np
 import pandas as pd
 

@@ -1,6 +1,5 @@
 """The part of a trial's report that gives the people needed in each arm."""
 
-
 import pandas as pd
 
 from bidsssm.methods.trial.result import TrialResult
