@@ -448,3 +448,18 @@ def test_the_length_of_a_study_in_a_columns_name_is_not_its_unit(locked, column,
     facts = facts.rename(columns={"months": column})
     keys = KEYS | {"time": column, "horizon": 36}
     assert f"within {period}" in repr(bidsssm.derive(measures, facts, model=locked, **keys))
+
+
+def test_dates_that_a_spreadsheet_turned_into_numbers_are_no_durations(locked):
+    measures, facts = followed(1)
+    facts["months"] = 42_000 + 30 * facts["months"]
+    with pytest.raises(InputError, match="numbers for dates"):
+        bidsssm.derive(measures, facts, model=locked, **KEYS)
+
+
+@pytest.mark.parametrize(("in_days", "is_warned"), [(0, False), (20, True), (60, True), (90, True)])
+def test_days_among_months_are_questioned(locked, in_days, is_warned):
+    measures, facts = followed(1)
+    facts["months"] *= np.where(facts.index < in_days, 30.4, 1)
+    derived = bidsssm.derive(measures, facts, model=locked, **KEYS)
+    assert ("is in one unit" in " ".join(derived.warnings)) == is_warned

@@ -17,6 +17,7 @@ from bidsssm.methods.survival.hazards import check_events
 from bidsssm.methods.survival.settings import SurvivalSettings
 
 _FEW_EVENTS = 0.1
+_WIDEST_SPREAD = 30  # of the 90th percentile of times over the 20th; a steady hazard gives 10
 
 
 def by_follow_up(
@@ -52,13 +53,24 @@ def by_follow_up(
     scans["value"] = scans.groupby("person")["value"].transform("first")
     scans = with_roles(scans, counted.to_numpy())
     check_events(settings, scans.loc[scans["role"] == "derivation", "value"].to_numpy(), terms=1)
-    notes = []
+    notes = _spread_notes(settings, times[counted])
     if settings.event_label:
         others = facts.text(settings.event, keys)[chosen & (events == 0)].value_counts()
         if len(others) > 1:
             listed = listing((f"{value} ({count})" for value, count in others.items()), 10)
             notes.append(f"These values of {settings.event} count as no event: {listed}.")
     return Roster(scans, left_out, notes, time_unit=unit)
+
+
+def _spread_notes(settings: SurvivalSettings, times: pd.Series) -> list[str]:
+    """Days among months cannot be told from a wide spread of times, so this is only a doubt."""
+    short, long = times.quantile([0.2, 0.9])
+    if len(settings.time) == 2 or not long > _WIDEST_SPREAD * short:
+        return []
+    return [
+        f"A fifth of the times are under {short:.3g}, and a tenth are over {long:.4g}. Check that "
+        f"all of '{settings.time[0]}' is in one unit."
+    ]
 
 
 def _shares_time_with_an_earlier_scan(people: pd.Series, times: pd.Series) -> pd.Series:

@@ -21,6 +21,8 @@ _CODES = {
     **dict.fromkeys(map(label_key, ("0", "no", "n", "false")), 0.0),
 }
 _LONGEST_FOLLOW_UP_YEARS = 30
+_CALENDAR_YEARS = (1950, 2100)
+_SPREADSHEET_DATES = (18_000, 73_000)  # the same years, in days since 1900
 # In a column of such a name or description, 1 often stands for no event.
 _OF_NO_EVENT = re.compile(r"cens|cnsr|alive|surviv|stable|free|^non|^not?[\W_]", re.IGNORECASE)
 
@@ -90,10 +92,15 @@ def _follows_age(times: pd.Series, keys: list[Key], facts: Facts) -> bool:
 
 def _check_durations(column: str, times: pd.Series, keys: list[Key], facts: Facts) -> None:
     """An age or a year at the event would make the oldest, or the last recruited, seem safest."""
-    is_an_age = "age" in words_of(column) or _follows_age(times, keys, facts)
-    are_years = len(times) > 0 and times.between(1950, 2100).all()
-    if is_an_age or are_years:
-        cause = f"seems to hold {'ages' if is_an_age else 'calendar years'}, and no durations"
+    what = None
+    if "age" in words_of(column) or _follows_age(times, keys, facts):
+        what = "ages"
+    elif len(times) and times.between(*_CALENDAR_YEARS).all():
+        what = "calendar years"
+    elif len(times) and times.between(*_SPREADSHEET_DATES).all():
+        what = "a spreadsheet's numbers for dates"
+    if what:
+        cause = f"seems to hold {what}, and no durations"
         remedy = "Give the time from the scan to the event or the last follow-up, or two dates."
         raise refusal(f"time '{column}'", cause, remedy, ExitCode.USAGE)
 

@@ -69,7 +69,9 @@ class TrialSettings(TakesLockedModel, AnalysisSettings):
         if self.case and not self.control:
             raise ValueError("`case` is the treated arm, and needs `control` for the other one")
         if self.group_column and not (self.control or self.healthy):
-            raise ValueError("`group_column` needs the arms, as `case` and `control`")
+            raise ValueError(
+                "`group_column` needs the untreated as `control`, and any treated as `case`"
+            )
         if len(self.groups()) < 1 + bool(self.case) + bool(self.healthy):
             raise ValueError("a label may belong to one group only")
         if self.visits and (len(set(self.visits)) < 2 or max(self.visits) <= 0):
