@@ -66,6 +66,11 @@ class Prepared:
     with_other: Floats | None = None  # the residuals before that
     refitted: RefittedPattern | None = None  # in the columns of `uncorrected`
 
+    @property
+    def whole_residuals(self) -> Floats:
+        """With no other pattern taken out, so that each column is a place's own change."""
+        return self.residuals if self.with_other is None else self.with_other
+
     @cached_property
     def compact(self) -> Compact:
         return compact(self.residuals)

@@ -192,7 +192,7 @@ class RegressionPlan:
             "coefficient": self.whole.coefficients[0],
         }
         stability = stability_of(weights, results.of(self.resamples), self.prepared)
-        rows = self.prepared.residuals if self.prepared else self.rows
+        rows = self.prepared.whole_residuals if self.prepared else self.rows
         return MethodFit(
             cohort=stages.cohort,
             data=stages.data,

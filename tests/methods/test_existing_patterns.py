@@ -280,3 +280,22 @@ def test_noise_in_the_patterns_own_people_is_not_found_too_often():
         plain.append(test.found)
         allowed.append(CvResult({}, signs, test).of_held_out_scores(1).test.found)
     assert np.mean(plain) > 0.1 and 0.02 < np.mean(allowed) < 0.08
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"outcome": "memory", "log": True},
+        {"group_column": "diagnosis", "case": "PD", "control": "HC"},
+    ],
+)
+def test_where_the_data_differ_is_the_same_beside_another_pattern(keys, tmp_path):
+    measures, facts = with_cognition(1)
+    facts["participant_id"] = [f"sub-{number}" for number in range(len(facts))]
+    keys = keys | {"bootstraps": 0, "permutations": 0}
+    alone = bidsssm.derive(measures, facts, **keys)
+    beside = bidsssm.derive(
+        measures, facts, independent_of=locked_pattern(tmp_path / "out"), **keys
+    )
+    (name,) = [name for name, table in alone.tables.items() if "t" in table and len(table) == 24]
+    pd.testing.assert_frame_equal(beside.tables[name], alone.tables[name])

@@ -243,7 +243,7 @@ def _differences(prepared: Prepared, seed: int) -> list[FamilyWise]:
     """Of each disease from the controls, with p corrected for the number of diseases."""
     target = cast(Classes, prepared.target)
     pairs = [_against_controls(target, disease) for disease in range(1, len(target.groups))]
-    tests = [differences_of(prepared.residuals, pair, seed) for pair in pairs]
+    tests = [differences_of(prepared.whole_residuals, pair, seed) for pair in pairs]
     return [test._replace(p=(test.p * len(tests)).clip(max=1)) for test in tests]
 
 

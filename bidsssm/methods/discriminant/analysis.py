@@ -90,7 +90,7 @@ class DiscriminantPlan:
             validation=self.validation.finish(results),
             details=DiscriminantDetails(self.whole.setting, stability),
             scanner_changes=prepared.scanner_changes,
-            differences=differences_of(prepared.residuals, target, self.context.seed),
+            differences=differences_of(prepared.whole_residuals, target, self.context.seed),
             influence=results.successes(self.influence),
             variant=self.settings.classifier,
         )

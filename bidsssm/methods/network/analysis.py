@@ -154,7 +154,7 @@ class NetworkPlan:
             validation=self.validation.finish(results),
             details=self._details(results),
             scanner_changes=changes,
-            differences=differences_of(prepared.residuals, target, self.context.seed),
+            differences=differences_of(prepared.whole_residuals, target, self.context.seed),
             influence=results.successes(self.influence),
         )
         return build_model(fit, self.settings, self.context)

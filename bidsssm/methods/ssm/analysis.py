@@ -136,7 +136,7 @@ class SsmPlan:
             used = prepared.robust_scores(self.robust, whole.rows) if self.robust else in_sample
             reference = AgainstControls(*target.operating_point(used[target.fitted], target.train))
             in_sample_p = float(group_p(scores[:, np.newaxis], target.case, people)[0])
-            differences = differences_of(prepared.residuals, target, self.context.seed)
+            differences = differences_of(prepared.whole_residuals, target, self.context.seed)
         else:
             caution = reason("one_group", name=self.context.name, component=self.settings.rule[0])
             cautions = (str(caution),)
