@@ -1,7 +1,7 @@
 """Large cohorts of scans, simulated.
 
 The scans are simulated FDG-PET of 91 × 109 × 91 voxels at 2 mm, half of them of patients. They go
-through the default group run in one process. This needs about 55 GB of disk.
+through the default group run in one process. This needs about 60 GB of disk.
 """
 
 import os

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from bidsssm.core.spaces import Atlas, Canvas, FeatureSpace, Grid, VoxelSpace, p
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.threads import in_threads
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
-from bidsssm.estimators.wide import MOST_BYTES_HELD
+from bidsssm.estimators.wide import MOST_BYTES_HELD, SomeColumns
 
 NO_GROUP = -1
 SEX_HEADERS = ("sex", "gender")
@@ -197,20 +196,6 @@ class RegistrationQc:
 
 
 @dataclass(frozen=True)
-class _Columns(Sequence[Floats]):
-    """Some columns of rows that are read when they are asked for."""
-
-    rows: Sequence[Floats]
-    columns: Ints
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, at: Any) -> Any:
-        return self.rows[at].take(self.columns)
-
-
-@dataclass(frozen=True)
 class Measurements:
     """One row of values per scan. Rows of voxels may be read from disk on demand."""
 
@@ -240,7 +225,7 @@ class Measurements:
         if isinstance(self.rows, np.ndarray):
             rows = self.rows.take(columns, axis=1)
         elif len(self.rows) * len(columns) * self.rows[0].itemsize > MOST_BYTES_HELD:
-            rows = _Columns(self.rows, columns)
+            rows = SomeColumns(self.rows, columns)
         else:
             rows = np.empty((len(self.rows), len(columns)), self.rows[0].dtype)
             taken = in_threads(lambda row: self.rows[row].take(columns), range(len(rows)))

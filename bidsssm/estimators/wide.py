@@ -2,13 +2,16 @@
 
 import math
 import mmap
+import os
 import tempfile
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bidsssm.estimators.types import Floats
+from bidsssm.estimators.types import Floats, Ints
 
 MOST_BYTES_HELD = 2**28
 _COLUMNS_PER_BLOCK = 8192
@@ -48,3 +51,35 @@ def column_blocks(rows: Floats, width: int = _COLUMNS_PER_BLOCK) -> Iterator[tup
                 release(rows)
         for start in range(0, part.shape[1], width):
             yield slice(first + start, first + start + width), part[:, start : start + width]
+
+
+class SomeColumns(Sequence[Floats]):
+    """Some columns of rows that are read when they are asked for.
+
+    Each is then kept in a temporary file, which is far less to read again than the whole rows.
+    """
+
+    def __init__(self, rows: Sequence[Floats], columns: Ints) -> None:
+        self._rows = rows
+        self._columns = columns
+        self._dtype = rows[0].dtype
+        self._is_kept = np.zeros(len(rows), dtype=bool)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SomeColumns, (self._rows, self._columns)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, at: Any) -> Any:
+        size = len(self._columns) * self._dtype.itemsize
+        offset = range(len(self))[at] * size
+        if self._is_kept[at]:
+            return np.frombuffer(
+                bytearray(os.pread(self._file.fileno(), size, offset)), self._dtype
+            )
+        values = self._rows[at].take(self._columns)
+        self._is_kept[at] = os.pwrite(self._file.fileno(), values, offset) == size
+        return values

@@ -122,6 +122,7 @@ def test_scans_that_stay_on_disk_give_the_results_of_scans_in_memory(cohort, tmp
         "_ROWS_MAPPED": 5,
     }.items():
         monkeypatch.setattr(wide, name, value)
+    monkeypatch.setattr("bidsssm.core.cohort.MOST_BYTES_HELD", 100)
     derive(cohort, tmp_path / "mapped", "--no-realign", **edits)
     for key in ("weight", "icv", "t"):
         np.testing.assert_allclose(
