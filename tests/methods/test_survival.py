@@ -173,7 +173,7 @@ def with_events(facts, count):
         (
             lambda f: f.assign(sex=np.where(f["dementia"], "F", f["sex"])),
             {"covariates": "sex"},
-            "no finite hazard ratios",
+            "term sex .* has no event",
         ),
     ],
 )

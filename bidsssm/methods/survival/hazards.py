@@ -103,6 +103,7 @@ def hazards_of(followed: Followed, terms: list[str]) -> Hazards:
         term if step == 1 else f"{term} (for {step:g})"
         for term, step in zip(terms, steps, strict=True)
     ]
+    _check_categories(followed, terms)
     try:
         adjusted = _ratios(followed, followed.cox(), steps)
         each = [
@@ -127,6 +128,16 @@ def hazards_of(followed: Followed, terms: list[str]) -> Hazards:
     scale = 1 - curve.survival[np.searchsorted(curve.times, cox.sets.times) - 1]
     gain_p = adjusted["p"].iloc[0] if followed.has_relatives else chdtrc(1, max(gain, 0))
     return Hazards(adjusted, alone, cox.proportionality_p(fit, scale), float(gain_p))
+
+
+def _check_categories(followed: Followed, terms: list[str]) -> None:
+    has_event = followed.follow_up > 0
+    for term, column in zip(terms[1:], followed.columns.T[1:], strict=True):
+        if len(set(column)) == 2 and len(set(column[has_event])) == 1:
+            cause = "has no finite hazard ratio, since one of its categories has no event"
+            raise refusal(
+                f"the term {term}", cause, "Merge categories, or leave the covariate out."
+            )
 
 
 def _step_of(covariate: Floats) -> float:
