@@ -21,6 +21,8 @@ class Independence(NamedTuple):
     shares_people: bool
     is_in_sample: bool  # whether both scores are those of the final patterns
     may_overlap: bool  # with its people, which cannot be checked
+    share_taken_out: float  # of its squared weight, which these features have
+    is_of_that_part: bool  # whether the correlations are with that part alone
     correlations: pd.DataFrame  # in the derivation, as a whole and in each group
 
 
@@ -36,9 +38,10 @@ def independence_of(
     shares_people = other.shares_people(fit.target)
     new = scores.iloc[rows][_columns(stages, scores)]
     is_in_sample = False
-    if other.locked and other.locked.model.has_z and not np.isnan(other.locked.z[rows]).all():
-        theirs = other.locked.z[rows]
-    else:
+    has_z = other.locked and other.locked.model.has_z
+    theirs = other.locked.z[rows] if other.locked and has_z else np.full(len(rows), np.nan)
+    is_of_that_part = bool(np.isnan(theirs).all())
+    if is_of_that_part:
         direction = other.direction(stages.space, cast(ProfileStage, stages.preparation))
         prepared = stages.prepared(fit.data, cohort.facts, rows.tolist())
         directions = [direction, *(pattern.weights for pattern in stages.patterns)]
@@ -65,6 +68,8 @@ def independence_of(
         shares_people=shares_people,
         is_in_sample=is_in_sample,
         may_overlap=bool(other.locked and other.locked.may_overlap),
+        share_taken_out=other.share_within(stages.space),
+        is_of_that_part=is_of_that_part,
         correlations=pd.DataFrame(
             correlations, columns=["score", "group", "scans", "r", "lower", "upper"]
         ),

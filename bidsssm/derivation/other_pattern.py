@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def carried_over(name: str, weights: Floats, source: FeatureSpace, space: Featur
         if covered >= _LEAST_COVERED:
             return carried
         cause = f"has {1 - covered:.0%} of its weight in regions that these features do not have"
-        raise refusal(where, cause, "Give the regions of its own atlas.", ExitCode.USAGE)
+        raise refusal(where, cause, "Give its own regions, under the same names.", ExitCode.USAGE)
     cause = "and the features are not both of voxels, or both of regions"
     raise refusal(where, cause, "Give features of its kind.", ExitCode.USAGE)
 
@@ -76,6 +76,15 @@ class OtherPattern:
         """(p,) of unit length. A prepared scan times this is its expression of the pattern."""
         (direction,) = self._carried(self.weights[np.newaxis], space, stage)
         return unit(direction.astype(float))
+
+    def share_within(self, space: FeatureSpace) -> float:
+        """Of its squared weight, the share in the regions or voxels of `space`."""
+        if isinstance(space, MeasureSpace):
+            is_within = np.isin(cast(MeasureSpace, self.space).names, space.names)
+        else:
+            (within,) = carried_over(self.name, np.ones((1, space.size)), space, self.space)
+            is_within = within > 0.5
+        return float((self.weights[is_within] ** 2).sum() / (self.weights**2).sum())
 
     def _carried(self, weights: Floats, space: FeatureSpace, stage: ProfileStage) -> Floats:
         carried = carried_over(self.name, weights, self.space, space)

@@ -241,6 +241,10 @@ def test_the_scores_are_correlated_though_the_other_model_lacks_regions_to_score
     other = locked_pattern(tmp_path / "out")
     beside = bidsssm.derive(measures[REGIONS[:17]], facts, independent_of=other, **keys)
     assert len(beside.tables["independence"]) == 1
+    weights = read_model(group_file(other, "model.zip")).decision.weights
+    share = (weights[:17] ** 2).sum() / (weights**2).sum()
+    assert f"only {share:.0%} of its weight" in repr(beside)
+    assert "correlation with the whole pattern is not known" in repr(beside)
 
 
 def test_a_pattern_of_another_label_is_said_to_be_taken_in_order(tmp_path):

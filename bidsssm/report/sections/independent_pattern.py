@@ -7,6 +7,8 @@ from bidsssm.derivation.independence import ALL_GROUPS, Independence
 from bidsssm.report.parts import ReportPart, ResultTable, section_of
 from bidsssm.report.wording import joined, with_interval
 
+_NEARLY_WHOLE = 0.95
+
 
 def independence_part(result: AnalysisResult[Any]) -> ReportPart:
     independence = result.independence
@@ -19,7 +21,20 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
         with_interval(r, ends) for r, *ends in overall[["r", "lower", "upper"]].to_numpy()
     )
     summary = [f"The pattern was derived after “{name}” had been taken out of the scans."]
-    if figures:
+    is_partial = independence.share_taken_out < _NEARLY_WHOLE
+    if is_partial:
+        summary.append(
+            f"These features hold only {independence.share_taken_out:.0%} of its weight, and only "
+            "that part could be taken out."
+        )
+    theirs = name
+    if is_partial and independence.is_of_that_part:
+        theirs = f"the part of {name} that these features hold"
+        summary.append(
+            f"The new score correlates with that part at r = {figures}. Its correlation with the "
+            "whole pattern is not known, and may be very different."
+        )
+    elif figures:
         summary.append(f"Their scores correlate at r = {figures}.")
     if overall["lower"].gt(0).any() or overall["upper"].lt(0).any():
         summary.append("So it may show more of the same disease, and need not be another process.")
@@ -29,7 +44,7 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
         )
     score = "final pattern's" if independence.is_in_sample else "cross-validated"
     description = (
-        f"Pearson's r of the {score} score with the expression of {name}, and its 95% "
+        f"Pearson's r of the {score} score with the expression of {theirs}, and its 95% "
         "interval. Two patterns that share nothing can still rise together in the same people."
     )
     table = ResultTable("independence", f"Correlation with {name}", description, frame)
