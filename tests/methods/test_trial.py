@@ -377,3 +377,17 @@ def test_a_washout_gives_the_difference_that_was_seen_before_it(analysed):
     seen = changes["drug"] - changes["placebo"]
     assert derived.tables["phases"]["estimate"][0] == pytest.approx(seen, rel=0.15)
     assert "not grow steadily" in repr(derived)
+
+
+def test_dates_count_from_a_baseline_that_follows_a_screening_visit(analysed):
+    measures, facts = trial(0, years=(-0.5, 0, 1, 2), missed=0)
+    labels = {"ses-0": "screening", "ses-1": "baseline", "ses-2": "m12", "ses-3": "m24"}
+    days = facts["session_id"].map({"ses-0": -180, "ses-1": 0, "ses-2": 365, "ses-3": 730})
+    facts = facts.assign(session_id=facts["session_id"].map(labels), years=days / 365.25)
+    facts, measures = facts[1:], measures[1:]  # one person had no screening scan
+    entry = facts["participant_id"].str[-3:].astype(int)
+    dates = pd.Timestamp("2020-01-13") + pd.to_timedelta(days[1:] + entry, "D")
+    by_dates = analysed(measures, facts.assign(scan_date=dates), time="scan_date", **ARMS)
+    by_numbers = analysed(measures, facts, **ARMS)
+    for name in ("effect", "samplesize"):
+        pd.testing.assert_frame_equal(by_dates.tables[name], by_numbers.tables[name], rtol=1e-4)

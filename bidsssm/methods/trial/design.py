@@ -29,6 +29,8 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     times, are_dates = visit_times(
         settings.order, settings.time, scans, keys, facts, may_be_negative=True
     )
+    starts = _dates_of_the_baseline(scans, times) if are_dates else pd.Series(np.nan, scans.index)
+    times -= starts.fillna(0)
     years = _years_of_labels(settings.order) if settings.order else None
     if years:
         times = times.map(dict(enumerate(years)))
@@ -46,6 +48,7 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
     is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
     is_late &= is_relative or are_dates  # their clock would start at the wrong visit
+    is_late &= starts.isna()
     counted = times.notna() & ~is_late
     whys = {
         reason("no_time", column=settings.time): ~is_timed & ~is_repeated & bool(settings.time),
@@ -64,6 +67,17 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     notes = interval_notes(settings.time, scans, are_dates=are_dates)
     unit = "years" if are_dates else unit_of(settings.time, facts)
     return Roster(scans, left_out, notes, are_dates, unit)
+
+
+def _dates_of_the_baseline(scans: pd.DataFrame, times: pd.Series) -> pd.Series:
+    """For each scan, that of its person's baseline, if a label says which follows the screening."""
+    is_early = scans["session_id"].map(lambda session: bool(session) and days_of(session) == 0)
+    early = times.where(is_early).groupby(scans["person"])
+    if early.count().max() < 2:
+        return pd.Series(np.nan, scans.index)
+    last = scans.loc[times.where(is_early).dropna().groupby(scans["person"]).idxmax()]
+    is_baseline = scans["session_id"] == last["session_id"].mode().iloc[0]
+    return times.where(is_baseline).groupby(scans["person"]).transform("max")
 
 
 def _with_arms(
