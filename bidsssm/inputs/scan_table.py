@@ -5,7 +5,7 @@ see nothing else. Images and FreeSurfer's folders are large, so they are read wh
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -91,7 +91,10 @@ class ScanTable:
     every_session: frozenset[str] = frozenset()
 
     def timeline(self, keys: Sequence[Key], entities: Entities) -> Timeline:
-        return read_timeline(self.facts, self.acquisition_times, keys, entities, self.session_order)
+        read = read_timeline(self.facts, self.acquisition_times, keys, entities, self.session_order)
+        passed_over = {session for session in self.every_session if session}
+        passed_over -= set(self.chosen.sessions or self.every_session)
+        return replace(read, passed_over=frozenset(passed_over))
 
     def label_advice(self, person: str) -> str | None:
         """The labels that exist, nearest first, for one that selects nobody."""

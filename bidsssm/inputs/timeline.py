@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Timeline:
     # All that bears on their order: 03/04/2021 has two readings, and "spring" has none.
     readings: dict[Key, Readings] = field(default_factory=dict)
     stated: tuple[str, ...] = ()  # session labels, first to last
+    passed_over: frozenset[str] = frozenset()  # the sessions that a choice of sessions leaves out
 
     def of_people(self, people: Iterable[str]) -> "Timeline":
         chosen = set(people)
@@ -50,13 +51,20 @@ class Timeline:
             {key: date for key, date in self.dates.items() if key[0] in chosen},
             {key: forms for key, forms in self.readings.items() if key[0] in chosen},
             self.stated,
+            self.passed_over,
         )
 
     def with_dates(self, dates: dict[Key, datetime]) -> "Timeline":
         """With these too, for the scans of which nothing else gives the date."""
         added = {key: date for key, date in dates.items() if key not in self.dates}
         readings = {key: {"known": date} for key, date in added.items()}
-        return Timeline(self.dates | added, self.readings | readings, self.stated)
+        return replace(self, dates=self.dates | added, readings=self.readings | readings)
+
+    def passed_over_before(self, key: Key) -> list[Key]:
+        """Of the sessions that were not chosen, those that surely come before this one."""
+        person, _ = key
+        pairs = ([(person, session), key] for session in sorted(self.passed_over))
+        return [pair[0] for pair in pairs if self.knows(pair) and self.in_order(pair) == pair]
 
     def in_order(self, keys: Iterable[Key]) -> list[Key]:
         """By participant and then by time. Where that is unknown, the order is merely fixed."""

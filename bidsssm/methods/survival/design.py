@@ -10,7 +10,7 @@ from bidsssm.estimators.types import Bools
 from bidsssm.inputs.designs import Roster, check_earliest, ungrouped_scans, with_roles
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
-from bidsssm.inputs.timeline import Timeline
+from bidsssm.inputs.timeline import Timeline, days_of
 from bidsssm.inputs.visit_times import starts_late
 from bidsssm.methods.survival.event_columns import events_of, times_of
 from bidsssm.methods.survival.hazards import check_events
@@ -37,7 +37,9 @@ def by_follow_up(
     # A time that is the same in all of a person's rows counts from their first visit.
     is_of_each_scan = (times.groupby(scans["person"]).nunique() > 1).any()
     is_late = starts_late(scans[scans["eligible"]]).reindex(scans.index, fill_value=False)
-    has_earlier_clock = chosen & _shares_time_with_an_earlier_scan(scans["person"], times)
+    has_earlier_clock = _shares_time_with_an_earlier_scan(scans["person"], times)
+    has_earlier_clock |= _shares_time_with_a_session_left_out(settings, keys, facts, timeline)
+    has_earlier_clock &= chosen
     _check_clock(settings, has_earlier_clock[chosen])
     whys = {
         reason("no_baseline"): has_earlier_clock | (is_late & (not is_of_each_scan)),
@@ -78,11 +80,29 @@ def _shares_time_with_an_earlier_scan(people: pd.Series, times: pd.Series) -> pd
     return rows.duplicated() & times.notna()
 
 
+def _shares_time_with_a_session_left_out(
+    settings: SurvivalSettings, keys: list[Key], facts: Facts, timeline: Timeline
+) -> Bools:
+    """A time is taken to run from a baseline scan, even if a screening visit came before it."""
+    pairs = [
+        (row, earlier)
+        for row, key in enumerate(keys)
+        for earlier in timeline.passed_over_before(key)
+        if key[1] and days_of(key[1]) != 0
+    ]
+    shares = np.zeros(len(keys), dtype=bool)
+    if pairs:
+        rows = np.array([row for row, _ in pairs])
+        theirs = facts.text(settings.time[0], [earlier for _, earlier in pairs]).to_numpy()
+        shares[rows[facts.text(settings.time[0], keys).to_numpy()[rows] == theirs]] = True
+    return shares
+
+
 def _check_clock(settings: SurvivalSettings, has_earlier_clock: pd.Series) -> None:
     """With the times of an earlier scan, events before this one would count as predicted."""
     if has_earlier_clock.mean() > 0.5:
         cause = (
-            "is the same for the scan that `derive_on` chooses and for an earlier one, so it is "
+            "is the same for the chosen scan and for an earlier one, so it is "
             "not clear from which of them it runs"
         )
         remedy = (
