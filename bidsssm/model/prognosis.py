@@ -36,6 +36,7 @@ class Prognosis(Record):
     sites: int = 1  # over which a risk is the average
     scanner_shift: float = 0  # of their z, if the pattern does not know their scanners
     pattern: str | None = None  # the name of the locked model, if z is from one
+    is_of_a_prognostic_pattern: bool = False  # whether that model was derived from times, too
 
     @property
     def period(self) -> str:

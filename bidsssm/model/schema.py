@@ -199,7 +199,10 @@ class ModelStages(Record):
     @property
     def is_only_prognostic(self) -> bool:
         """Its z refers to the people who were followed, and so has no limit of normal."""
-        return self.prognosis is not None and self.prognosis.pattern is None
+        prognosis = self.prognosis
+        if prognosis is None:
+            return False
+        return prognosis.pattern is None or prognosis.is_of_a_prognostic_pattern
 
     @property
     def has_score(self) -> bool:

@@ -13,9 +13,10 @@ from statsmodels.duration.survfunc import SurvfuncRight
 
 import bidsssm
 from bidsssm import InputError
+from bidsssm.core.errors import ExitCode
 from bidsssm.model.file import read_model
 from tests.follow_up import PATTERN, derivation, followed, locked_pattern, uptake
-from tests.helpers import group_file
+from tests.helpers import derive, group_file, write_tables
 
 KEYS = {"method": "survival", "time": "months", "event": "dementia", "repeats": 2}
 
@@ -463,3 +464,44 @@ def test_days_among_months_are_questioned(locked, in_days, is_warned):
     facts["months"] *= np.where(facts.index < in_days, 30.4, 1)
     derived = bidsssm.derive(measures, facts, model=locked, **KEYS)
     assert ("is in one unit" in " ".join(derived.warnings)) == is_warned
+
+
+def test_a_prognostic_pattern_is_tested_only_in_other_people_and_still_has_no_limit(tmp_path):
+    measures, facts = followed(1)
+    keys = {"log": True, "permutations": 19, "bootstraps": 0}
+    bidsssm.derive(measures, facts, name="New", **KEYS, **keys).save(tmp_path / "out")
+    with pytest.raises(InputError, match="these very people"):
+        bidsssm.derive(measures, facts, model=tmp_path / "out", **KEYS)
+    others, their_facts = followed(2)
+    their_facts["participant_id"] += "b"
+    alone = bidsssm.derive(others, their_facts, model=tmp_path / "out", **KEYS)
+    everyone = [
+        pd.concat(both, ignore_index=True) for both in ((measures, others), (facts, their_facts))
+    ]
+    joined = bidsssm.derive(*everyone, model=tmp_path / "out", **KEYS)
+    pd.testing.assert_frame_equal(ratios(joined), ratios(alone))
+    assert "were left out" in repr(joined)
+    scores = alone.model.score(*followed(3, size=3))
+    assert "verdict" not in scores and scores["normal_limit"].isna().all()
+    assert scores["risk"].notna().all()
+
+
+@pytest.mark.parametrize("session", ["m00", "m24"])
+def test_a_session_label_does_not_give_a_later_scan_the_baselines_times(locked, tmp_path, session):
+    measures, facts = followed(1, size=60)
+    visits = [
+        scans.assign(participant_id=facts["participant_id"], session_id=label)
+        for label, scans in (("ses-m00", measures), ("ses-m24", followed(2, size=60)[0]))
+    ]
+    dataset = write_tables(tmp_path / "data", facts, uptake=pd.concat(visits))
+    no_groups = dict.fromkeys(("group_column", "case", "control", "permutations"))
+    printed = derive(
+        dataset,
+        tmp_path / "out",
+        "--session-label",
+        session,
+        features={"uptake": {"kind": "regions", "file": "phenotype/uptake.tsv"}},
+        expect=0 if session == "m00" else ExitCode.USAGE,
+        Risk=KEYS | no_groups | {"model": group_file(locked, "model.zip")},
+    ).text
+    assert ("not clear from which" in printed) == (session == "m24")

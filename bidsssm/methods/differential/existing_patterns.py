@@ -177,7 +177,9 @@ def _transform(models: list[FittedModel]) -> Transform:
         transform = transform_of_one_pattern(model)
         is_unlike_the_others = bool(transforms) and transform not in transforms
         if transform.reference is not None or is_unlike_the_others:
-            cause = "scales its scans by a reference region, or not as the other patterns do"
+            cause = "scales its scans by a reference region"
+            if is_unlike_the_others:
+                cause = "does not scale its scans as the other patterns do"
             remedy = "Give patterns of one method, with its default scaling."
             raise refusal(model.name, cause, remedy, ExitCode.USAGE)
         transforms.append(transform)

@@ -7,8 +7,10 @@ from typing import Any, cast
 import numpy as np
 
 from bidsssm.core.cohort import Cohort, Measurements
+from bidsssm.core.errors import ExitCode, refusal
+from bidsssm.core.reasons import reason
 from bidsssm.derivation.build_model import AnalysisResult, build_model
-from bidsssm.derivation.locked import LockedScores
+from bidsssm.derivation.locked import LockedScores, leaving_out
 from bidsssm.derivation.regression_pattern import RegressionPlan
 from bidsssm.derivation.settings import Context
 from bidsssm.derivation.subgroups import weaknesses
@@ -38,13 +40,17 @@ def apply_locked(
     settings: SurvivalSettings, cohort: Cohort, locked: LockedScores, context: Context
 ) -> Applied:
     pattern = locked.model
+    if pattern.is_only_prognostic:
+        cohort = _without_its_own(cohort, locked)
     settings = settings.for_size(int(cohort.deriving.sum()), 1)
     study = time_to_event(settings, cohort, locked.z, pattern.name, context.seed)
     rows = study.followed.target.rows
     scores = locked.scores.iloc[rows]
     shifts = scores.filter(["scanner_shift"])[scores[PROVISIONAL].eq(True)].to_numpy(dtype=float)
     prognosis = study.prognosis.changed(
-        pattern=pattern.name, scanner_shift=round(float(np.sum(shifts)) / len(rows), 2)
+        pattern=pattern.name,
+        is_of_a_prognostic_pattern=pattern.is_only_prognostic,
+        scanner_shift=round(float(np.sum(shifts)) / len(rows), 2),
     )
     others = cohort.independent & ~np.isnan(locked.z)
     performance = Performance(held_out=_concordance(study.followed.target, locked.z, context.seed))
@@ -63,6 +69,20 @@ def apply_locked(
     doubts = map(str, weaknesses(model, performance, []))
     model = model.changed(weaknesses=(*doubts, *pattern.weaknesses))
     return Applied(describe_locked(settings, cohort, locked, study, model), model)
+
+
+def _without_its_own(cohort: Cohort, locked: LockedScores) -> Cohort:
+    """Each one's held-out z was learnt from the others' times, so an interval would be narrow."""
+    name = locked.model.name
+    is_its_own = np.isin(cohort.participants, cohort.participants[locked.is_its_own])
+    cohort = leaving_out(cohort, is_its_own, reason("times_shaped_it", name=name))
+    if not cohort.deriving.any():
+        cause = (
+            "was derived from the follow-up of these very people, and so cannot be tested in them"
+        )
+        remedy = "For another horizon or other covariates, derive it again without `model`."
+        raise refusal(name, cause, remedy, ExitCode.USAGE)
+    return cohort
 
 
 def _concordance(target: EventTimes, z: Floats, seed: int) -> Figures | None:

@@ -51,6 +51,8 @@ def risk(result: PersonResult, prognosis: Prognosis) -> Answer:
 
 def _of_the_z(result: PersonResult, prognosis: Prognosis) -> Answer:
     """A pattern that was derived for the prognosis has no healthy controls to be judged by."""
-    if prognosis.pattern:
+    if not result.model.is_only_prognostic:
         return expression(result)
+    if prognosis.pattern:
+        return Answer([f"The z of {prognosis.pattern} is {result.z.value:z.2f}."], "")
     return Answer([f"The pattern's z is {result.z.value:z.2f}, where their average is 0."], "")

@@ -58,6 +58,8 @@ def overlap_part(cohort: Cohort, locked: LockedScores) -> ReportPart:
             f"People of the derivation of {name} who have no cross-validated z were left out "
             f"({len(people)})."
         )
+    if any(why.code == "times_shaped_it" for why in cohort.left_out.values()):
+        sentences.append(f"The people from whose follow-up {name} was derived were left out.")
     if locked.may_overlap:
         sentences.append(
             f"It cannot be checked whether any of these people were in the derivation of {name}, "
