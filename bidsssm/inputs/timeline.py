@@ -14,7 +14,8 @@ from bidsssm.inputs.identifiers import Key, bids_id, without_prefix
 
 _FIRST = (
     *("prior", "previous", "sc", "screen", "screening", "initial", "init", "first", "index"),
-    *("bl", "base", "baseline", "pre", "preop", "pretreatment", "before", "test"),
+    *("bl", "base", "baseline", "randomisation", "randomization"),
+    *("pre", "preop", "pretreatment", "before", "test"),
 )
 _LAST = ("end", "final", "last", "exit")
 _ORDINALS = ("second", "third", "fourth", "fifth")

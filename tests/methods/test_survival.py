@@ -505,3 +505,10 @@ def test_a_session_label_does_not_give_a_later_scan_the_baselines_times(locked, 
         Risk=KEYS | no_groups | {"model": group_file(locked, "model.zip")},
     ).text
     assert ("not clear from which" in printed) == (session == "m24")
+
+
+def test_times_that_are_missing_only_without_the_event_are_refused(locked):
+    measures, facts = followed(1)
+    facts.loc[facts.index[facts["dementia"] == 0][::3], "months"] = np.nan
+    with pytest.raises(InputError, match="would bias every risk"):
+        bidsssm.derive(measures, facts, model=locked, **KEYS)

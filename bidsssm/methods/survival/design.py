@@ -17,6 +17,8 @@ from bidsssm.methods.survival.hazards import check_events
 from bidsssm.methods.survival.settings import SurvivalSettings
 
 _FEW_EVENTS = 0.1
+_UNEVEN_GAPS = 0.2  # between the shares with no time, of those with the event and without it
+_FEWEST_GAPS = 5
 _WIDEST_SPREAD = 30  # of the 90th percentile of times over the 20th; a steady hazard gives 10
 
 
@@ -141,7 +143,10 @@ def _check_empty_cells(settings: SurvivalSettings, times: pd.Series, events: pd.
         cause = "marks only those who had the event, and an empty cell may mean none or unknown"
         raise refusal(f"event '{settings.event}'", cause, remedy, ExitCode.USAGE)
     for value, who in ((0, "had no event"), (1, "had the event")):
-        if times[events == value].isna().mean() > 0.5:
-            cause = f"is empty for most of those who {who}"
+        lacking = times[events == value].isna()
+        excess = lacking.mean() - times[events == 1 - value].isna().mean()
+        if lacking.mean() > 0.5 or (excess > _UNEVEN_GAPS and lacking.sum() >= _FEWEST_GAPS):
+            share = "most" if lacking.mean() > 0.5 else f"{lacking.sum()}"
+            cause = f"is empty for {share} of those who {who}, which would bias every risk"
             remedy = "Give the time of the event or else of the last follow-up, in one column."
             raise refusal(f"time '{settings.time[-1]}'", cause, remedy)

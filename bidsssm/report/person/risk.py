@@ -16,7 +16,8 @@ def risk(result: PersonResult, prognosis: Prognosis) -> Answer:
     if has_no_verdict(row):
         return Answer([no_verdict(result)], "no verdict")
     if pd.isna(row["risk"]):
-        needed = joined(prognosis.levels | result.model.covariates)
+        names = list(prognosis.levels | result.model.covariates)
+        needed = joined([name for name in names if pd.isna(result.facts.get(name))] or names)
         sentence = f"{result.model.name} gives no risk, since it needs a usable {needed}."
         return Answer(
             [" ".join([sentence, *of_the_z.sentences[:1]])], "no risk", of_the_z.is_positive
