@@ -303,3 +303,21 @@ def test_where_the_data_differ_is_the_same_beside_another_pattern(keys, tmp_path
     )
     (name,) = [name for name, table in alone.tables.items() if "t" in table and len(table) == 24]
     pd.testing.assert_frame_equal(beside.tables[name], alone.tables[name])
+
+
+def test_files_alone_are_refused_in_their_own_cohort_and_doubted_in_another(tmp_path):
+    def cohort(seed):
+        measures, facts = derivation(seed)
+        facts.loc[45:, "diagnosis"] = "PSP"
+        measures.loc[45:] *= np.exp(0.1 * SECOND)
+        return measures, facts
+
+    keys = {"group_column": "diagnosis", "control": "HC", "permutations": 0}
+    for case in ("PD", "PSP"):
+        pattern = bidsssm.derive(*cohort(1), name=f"{case}RP", case=case, bootstraps=0, **keys)
+        pattern.model.save(tmp_path / f"{case}.zip")
+    models = [tmp_path / "PD.zip", tmp_path / "PSP.zip"]
+    keys |= {"method": "differential", "cases": ["PD", "PSP"], "model": models, "repeats": 1}
+    with pytest.raises(bidsssm.InputError, match="these very people"):
+        bidsssm.derive(*cohort(1), **keys)
+    assert "optimistic if PDRP and PSPRP" in " ".join(bidsssm.derive(*cohort(2), **keys).warnings)

@@ -9,30 +9,34 @@ import pandas as pd
 
 from bidsssm.core.cohort import Cohort, Measurements, scan_names
 from bidsssm.core.errors import listing, refusal
-from bidsssm.core.features import FileRecipe
-from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.method_fit import AgainstControls, Inheritance, MethodFit
+from bidsssm.derivation.own_people import check_other_people
 from bidsssm.derivation.patterns import fit_profile
 from bidsssm.derivation.protection import centred_on, mean_scan
 from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.settings import Context, check_sizes
-from bidsssm.estimators.gram import is_valid, transform_scans
-from bidsssm.estimators.resampling import block_means, crossed
-from bidsssm.estimators.statistics import normal_limit, pearson
+from bidsssm.estimators.gram import is_valid
+from bidsssm.estimators.resampling import crossed
+from bidsssm.estimators.statistics import pearson
 from bidsssm.estimators.types import AnyArray, Bools, Floats
 from bidsssm.methods.calibrate.earlier_sites import with_earlier_sites
+from bidsssm.methods.calibrate.inherited import (
+    acquisition_of,
+    cautions_of,
+    cutoff_and_odds_of,
+    record_of,
+    scanner_spread_of,
+)
 from bidsssm.methods.calibrate.robust_scoring import made_robust
 from bidsssm.methods.calibrate.settings import CalibrateSettings
-from bidsssm.model.acquisition_check import AcquisitionCheck
 from bidsssm.model.checks import DECLINE_COVERAGE
 from bidsssm.model.privacy import FEWEST_PEOPLE
 from bidsssm.model.recognition import recognise
 from bidsssm.model.reference import PUBLISHED_HELD_OUT
-from bidsssm.model.schema import Discrimination, FittedModel, LegacyPattern, Origin
+from bidsssm.model.schema import Discrimination, FittedModel, LegacyPattern
 from bidsssm.model.scoring import score_scans
 from bidsssm.model.stages import LinearDecision, Probability, ProfileStage, Transform
-from bidsssm.model.stored_norms import ScannerSpread
 from bidsssm.model.verdicts import case_quantiles
 from bidsssm.validation.blocks import Loop, LoopResults
 from bidsssm.validation.change import two_groups
@@ -43,9 +47,6 @@ from bidsssm.validation.task import fixed_task
 
 _LEAST_LIKENESS = 0.5
 _ENOUGH_TO_REFUTE = 10
-# The median squared difference in standard errors, which is over 0.45 in other people.
-_SAME_PEOPLE = 0.04
-_FEWEST_COMPARED = 15
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,13 @@ class CalibratePlan:
         self.data = whole.within(origin.space.subset(kept))
         self.stage, self.pattern = _local_stages(origin, kept, controls, self.data)
         self.may_overlap = _cannot_recognise(origin)
-        if self.may_overlap and isinstance(self.data.space, MeasureSpace):
-            _check_other_people(cast(FittedModel, origin), kept, cohort, self.data)
+        if self.may_overlap:
+            check_other_people(cast(FittedModel, origin), cohort, self.data, cohort.deriving)
         if self.may_overlap or self.is_reused.any() or is_in_sample.any():
             self.pattern = _centred_locally(self.pattern, self.stage, cohort, self.data)
 
-        self.acquisition = _acquisition(origin, kept)
-        self.scanner_spread = _scanner_spread(origin, kept)
+        self.acquisition = acquisition_of(origin, kept)
+        self.scanner_spread = scanner_spread_of(origin, kept)
 
         prepared = map(self.stage, self.data.rows)
         scores = np.array([[self.pattern(row), self.pattern.published(row)] for row in prepared])
@@ -127,7 +128,7 @@ class CalibratePlan:
     def finish(self, results: LoopResults) -> AnalysisResult[CalibrateDetails]:
         cohort = self.cohort
         target = self.target
-        cutoff_z, odds_of_z = _carried_over(self.origin, int(cohort.references.sum()))
+        cutoff_z, odds_of_z = cutoff_and_odds_of(self.origin, int(cohort.references.sum()))
         if cohort.sites.names or cohort.covariates:
             odds_of_z = None
         z = _leave_one_out_z(self.fair_scores, cohort.families, cohort.references)
@@ -161,7 +162,7 @@ class CalibratePlan:
             validation=validation,
             details=details,
             scanner_changes=self.changes,
-            cautions=_cautions(self.origin),
+            cautions=cautions_of(self.origin),
         )
         return build_model(fit, self.settings, self.context)
 
@@ -204,7 +205,7 @@ class CalibratePlan:
         if odds_of_z is not None:
             held_out["probability"] = odds_of_z(z)
         return Inheritance(
-            origin=_record_of(self.origin),
+            origin=record_of(self.origin),
             found=is_found,
             privacy=model.privacy if model else None,
             ages=model.ages.get("") if model else None,
@@ -214,29 +215,6 @@ class CalibratePlan:
             held_out=held_out[self.is_reused | self.cohort.familiar],
             with_its_sites=partial(with_earlier_sites, self.origin, self.coverage),
         )
-
-
-def _acquisition(origin: FittedModel | LegacyPattern, kept: Bools) -> AcquisitionCheck | None:
-    """In raw scores, since the local controls have another SD."""
-    if not (isinstance(origin, FittedModel) and origin.acquisition and origin.score_sds):
-        return None
-    used, published = origin.score_sds
-    return origin.acquisition.subset(kept).scaled(used.item(), published.item())
-
-
-def _scanner_spread(origin: FittedModel | LegacyPattern, kept: Bools) -> ScannerSpread | None:
-    norms = origin.norms if isinstance(origin, FittedModel) else None
-    if norms is None or norms.reference is not None:  # it is of the origin's own scaling
-        return None
-    spread = norms.limits.scanner if norms.limits else None
-    return spread and spread.changed(columns=spread.columns[kept])
-
-
-def _cautions(origin: FittedModel | LegacyPattern) -> tuple[str, ...]:
-    if isinstance(origin, LegacyPattern):
-        return ()
-    of_its_cohort = (f"Before calibration: {text}" for text in origin.weaknesses)
-    return (*origin.cautions, *of_its_cohort)
 
 
 def _takes_signed_values(origin: FittedModel | LegacyPattern) -> bool:
@@ -262,28 +240,6 @@ def _cannot_recognise(origin: FittedModel | LegacyPattern) -> bool:
     return isinstance(origin, FittedModel) and not origin.fingerprints and not origin.known_scans
 
 
-def _check_other_people(
-    origin: FittedModel, kept: Bools, cohort: Cohort, data: Measurements
-) -> None:
-    """Other people's mean differs from the stored one by at least its own standard error."""
-    stage = cast(ProfileStage, origin.preparation)
-    rows = data.values[cohort.deriving]
-    is_whole = is_valid(rows, signed=data.signed).all(axis=1)
-    if rows.shape[1] < _FEWEST_COMPARED or is_whole.sum() < FEWEST_PEOPLE:
-        return
-    profiles = transform_scans(rows[is_whole], log=not data.signed)
-    residuals = profiles - block_means(profiles, cohort.labels[cohort.deriving][is_whole])
-    stored = stage.typical[kept] - stage.typical[kept].mean()
-    squares = (profiles.mean(axis=0) - stored) ** 2
-    if np.median(squares * len(profiles) / residuals.var(axis=0).clip(1e-300)) < _SAME_PEOPLE:
-        cause = "was derived from these very people, as their mean profile shows"
-        remedy = (
-            "Calibrate it on other people. Or give its output folder as `model`, which has these "
-            "people's held-out scores."
-        )
-        raise refusal(origin.name, cause, remedy)
-
-
 def _centred_locally(
     pattern: LinearDecision, stage: ProfileStage, cohort: Cohort, data: Measurements
 ) -> LinearDecision:
@@ -297,19 +253,6 @@ def _weights(origin: FittedModel | LegacyPattern) -> Floats:
     if isinstance(origin, LegacyPattern):
         return origin.weights
     return origin.patterns[0].scoring_weights
-
-
-def _record_of(origin: FittedModel | LegacyPattern) -> Origin:
-    if isinstance(origin, LegacyPattern):
-        return Origin(name=origin.name, method="legacy image", checksum=origin.checksum)
-    (recipe,) = origin.recipes
-    return Origin(
-        name=origin.name,
-        method=origin.method,
-        checksum=origin.checksum,
-        site=origin.controls.site,
-        space=recipe.space if isinstance(recipe, FileRecipe) else None,
-    )
 
 
 def _local_stages(
@@ -346,21 +289,6 @@ def _local_stages(
         )
     (pattern,) = origin.patterns
     return local, pattern.subset(kept)
-
-
-def _carried_over(
-    origin: FittedModel | LegacyPattern, n_controls: int
-) -> tuple[float, Probability | None]:
-    """The origin's cut-off and log-odds in units of z, which is what two sites have in common."""
-    reference = origin.controls if isinstance(origin, FittedModel) else None
-    if reference is None or reference.cutoff is None or not reference.sd or reference.sites:
-        return normal_limit(n_controls), None
-    mean = reference.mean
-    sd = reference.sd
-    odds = reference.probability
-    if odds is not None:
-        odds = odds.changed(slope=odds.slope * sd, intercept=odds.intercept + odds.slope * mean)
-    return (reference.cutoff - mean) / sd, odds
 
 
 def _optimism(

@@ -14,6 +14,7 @@ from bidsssm.core.spaces import VoxelSpace
 from bidsssm.derivation.build_model import AnalysisResult, build_model
 from bidsssm.derivation.locked import LockedScores, leaving_out
 from bidsssm.derivation.other_pattern import carried_over, transform_of_one_pattern
+from bidsssm.derivation.own_people import check_other_people
 from bidsssm.derivation.patterns import Prepared, fit_profile, prepare
 from bidsssm.derivation.scanner_changes import simulate_scanners
 from bidsssm.derivation.selection import choose_columns
@@ -75,6 +76,10 @@ class ExistingPatternsPlan:
         self.locked = _by_disease(settings, context.locked)
         self.cohort = _without_the_flattered(cohort, self.locked)
         check_sizes(context.name, settings, self.cohort.scans, _OWN_PEOPLE)
+        for disease, each in enumerate(self.locked, start=1):
+            if each.may_overlap:
+                among = self.cohort.deriving & np.isin(self.cohort.labels, (0, disease))
+                check_other_people(each.model, self.cohort, everything, among)
         data, self.selection = choose_columns(settings, self.cohort, everything)
         target = classes_of(settings, self.cohort)
         stage = fit_profile(self.cohort, data, _transform([each.model for each in self.locked]))

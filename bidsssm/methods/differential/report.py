@@ -114,8 +114,19 @@ def _existing(result: AnalysisResult[DifferentialDetails]) -> ReportPart:
                 "taken for their pattern. Check that `model` is in the order of `cases`."
             )
             part += ReportPart(warnings=[warning])
+    if unchecked := [each.model.name for each in result.details.locked if each.may_overlap]:
+        doubt = (
+            "It cannot be checked whether any of these people were in the derivation of "
+            f"{joined(unchecked)}."
+        )
+        warning = (
+            f"This performance is optimistic if {joined(unchecked)} came from any of these people. "
+            "Name each model inside its output folder, which can check that."
+        )
+        part += ReportPart([doubt], [warning], methods=[doubt])
     for locked in result.details.locked:
-        part += overlap_part(result.cohort, locked)
+        if not locked.may_overlap:
+            part += overlap_part(result.cohort, locked)
         part += ReportPart(warnings=list(filter(None, [standing(locked.model)])))
     return part + section_of("The existing patterns", [table])
 
