@@ -379,9 +379,10 @@ def test_a_washout_gives_the_difference_that_was_seen_before_it(analysed):
     assert "not grow steadily" in repr(derived)
 
 
-def test_dates_count_from_a_baseline_that_follows_a_screening_visit(analysed):
+@pytest.mark.parametrize("first", ["screening", "runin"])
+def test_dates_count_from_a_baseline_that_follows_another_visit(analysed, first):
     measures, facts = trial(0, years=(-0.5, 0, 1, 2), missed=0)
-    labels = {"ses-0": "screening", "ses-1": "baseline", "ses-2": "m12", "ses-3": "m24"}
+    labels = {"ses-0": first, "ses-1": "baseline", "ses-2": "m12", "ses-3": "m24"}
     days = facts["session_id"].map({"ses-0": -180, "ses-1": 0, "ses-2": 365, "ses-3": 730})
     facts = facts.assign(session_id=facts["session_id"].map(labels), years=days / 365.25)
     facts, measures = facts[1:], measures[1:]  # one person had no screening scan
@@ -391,3 +392,9 @@ def test_dates_count_from_a_baseline_that_follows_a_screening_visit(analysed):
     by_numbers = analysed(measures, facts, **ARMS)
     for name in ("effect", "samplesize"):
         pd.testing.assert_frame_equal(by_dates.tables[name], by_numbers.tables[name], rtol=1e-4)
+
+
+def test_a_mistyped_arm_is_named(analysed):
+    measures, facts = trial(0)
+    facts.loc[facts["participant_id"].str.endswith("0"), "arm"] = "Plazebo"
+    assert "Plazebo (5)" in " ".join(analysed(measures, facts, **ARMS).warnings)

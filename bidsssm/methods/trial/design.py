@@ -62,20 +62,33 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     scans = with_roles(
         scans.assign(value=times, visit=visit, knows_the_start=knows_the_start), counted.to_numpy()
     )
+    notes = _stray_labels(settings, scans)
     if settings.time is None:
-        return Roster(scans, left_out, time_unit="years" if years else "visits")
-    notes = interval_notes(settings.time, scans, are_dates=are_dates)
+        return Roster(scans, left_out, notes, time_unit="years" if years else "visits")
+    notes += interval_notes(settings.time, scans, are_dates=are_dates)
     unit = "years" if are_dates else unit_of(settings.time, facts)
     return Roster(scans, left_out, notes, are_dates, unit)
 
 
+def _stray_labels(settings: TrialSettings, scans: pd.DataFrame) -> list[str]:
+    """Another arm, or one of these that was mistyped."""
+    people = scans[scans["label"] == NO_GROUP].drop_duplicates("person")
+    counts = people["group"].value_counts()
+    if not settings.case or counts.empty:
+        return []
+    labels = listing(f"{label} ({count})" for label, count in counts.items())
+    return [
+        f"These values of {settings.group_column} are in neither arm, and do not count: {labels}."
+    ]
+
+
 def _dates_of_the_baseline(scans: pd.DataFrame, times: pd.Series) -> pd.Series:
-    """For each scan, that of its person's baseline, if a label says which follows the screening."""
+    """For each scan, that of its person's baseline, where a label says which visit that is."""
     is_early = scans["session_id"].map(lambda session: bool(session) and days_of(session) == 0)
-    early = times.where(is_early).groupby(scans["person"])
-    if early.count().max() < 2:
+    early = times[is_early].dropna()
+    if early.empty:
         return pd.Series(np.nan, scans.index)
-    last = scans.loc[times.where(is_early).dropna().groupby(scans["person"]).idxmax()]
+    last = scans.loc[early.groupby(scans["person"]).idxmax()]
     is_baseline = scans["session_id"] == last["session_id"].mode().iloc[0]
     return times.where(is_baseline).groupby(scans["person"]).transform("max")
 
