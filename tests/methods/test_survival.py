@@ -512,3 +512,29 @@ def test_times_that_are_missing_only_without_the_event_are_refused(locked):
     facts.loc[facts.index[facts["dementia"] == 0][::3], "months"] = np.nan
     with pytest.raises(InputError, match="would bias every risk"):
         bidsssm.derive(measures, facts, model=locked, **KEYS)
+
+
+def with_dates(facts, first_day):
+    scanned = pd.Timestamp(first_day) + pd.to_timedelta(facts.index, "D")
+    ended = scanned + pd.to_timedelta(30 * facts.pop("months"), "D")
+    return facts.assign(scan_date=scanned, end=ended)
+
+
+def test_an_end_in_the_future_is_refused_unless_all_dates_were_shifted(locked):
+    measures, facts = followed(1)
+    keys = KEYS | {"time": ["scan_date", "end"], "model": locked}
+    true = with_dates(facts.copy(), "2012-01-13")
+    with pytest.raises(InputError, match="lies in the future"):
+        ends = true["end"].where(true["dementia"] == 1, pd.Timestamp("2099-12-31"))
+        bidsssm.derive(measures, true.assign(end=ends), **keys)
+    shifted = bidsssm.derive(measures, with_dates(facts, "2080-01-13"), **keys)
+    pd.testing.assert_frame_equal(ratios(shifted), ratios(bidsssm.derive(measures, true, **keys)))
+
+
+@pytest.mark.parametrize(("days_before", "is_warned"), [(10, False), (700, True)])
+def test_a_start_that_is_not_the_scans_date_is_questioned(locked, days_before, is_warned):
+    measures, facts = followed(1)
+    facts = with_dates(facts, "2012-01-13")
+    facts["diagnosed"] = facts["scan_date"] - pd.Timedelta(days=days_before)
+    derived = bidsssm.derive(measures, facts, model=locked, **KEYS | {"time": ["diagnosed", "end"]})
+    assert ("not the recorded date of the scan" in " ".join(derived.warnings)) == is_warned

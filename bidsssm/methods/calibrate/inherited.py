@@ -1,7 +1,5 @@
 """What a calibrated model takes over from the existing pattern."""
 
-
-
 from bidsssm.core.features import FileRecipe
 from bidsssm.estimators.statistics import normal_limit
 from bidsssm.estimators.types import Bools

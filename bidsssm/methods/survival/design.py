@@ -12,7 +12,7 @@ from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.timeline import Timeline, days_of
 from bidsssm.inputs.visit_times import starts_late
-from bidsssm.methods.survival.event_columns import events_of, times_of
+from bidsssm.methods.survival.event_columns import events_of, start_notes, times_of
 from bidsssm.methods.survival.hazards import check_events
 from bidsssm.methods.survival.settings import SurvivalSettings
 
@@ -57,7 +57,7 @@ def by_follow_up(
     scans["value"] = scans.groupby("person")["value"].transform("first")
     scans = with_roles(scans, counted.to_numpy())
     check_events(settings, scans.loc[scans["role"] == "derivation", "value"].to_numpy(), terms=1)
-    notes = _spread_notes(settings, times[counted])
+    notes = _spread_notes(settings, times[counted]) + start_notes(settings, keys, facts, timeline)
     if settings.event_label:
         others = facts.text(settings.event, keys)[chosen & (events == 0)].value_counts()
         if len(others) > 1:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from bidsssm.inputs.dates import DAYS_A_YEAR
 from bidsssm.inputs.identifiers import Key
 from bidsssm.inputs.tables.facts import Facts, has_label
 from bidsssm.inputs.tables.table import MEANS_MISSING, label_key
+from bidsssm.inputs.timeline import Timeline
 from bidsssm.inputs.visit_times import holds_dates, unit_of, years_of
 from bidsssm.methods.survival.settings import SurvivalSettings
 
@@ -21,6 +23,7 @@ _CODES = {
     **dict.fromkeys(map(label_key, ("0", "no", "n", "false")), 0.0),
 }
 _LONGEST_FOLLOW_UP_YEARS = 30
+_SAME_VISIT_DAYS = 90
 _CALENDAR_YEARS = (1950, 2100)
 _SPREADSHEET_DATES = (18_000, 73_000)  # the same years, in days since 1900
 # In a column of such a name or description, 1 often stands for no event.
@@ -63,6 +66,7 @@ def times_of(
     where = f"time '{first}'"
     if end:
         start, stop = (_dates(column, keys, facts) for column in settings.time)
+        _check_not_ahead(end[0], start[among], stop[among], keys)
         times = ((stop - start) * DAYS_A_YEAR).round() / DAYS_A_YEAR  # so that ties stay ties
         cause = f"is later than {end[0]}, so the follow-up ended before the scan"
     elif _has_dates(first, keys, facts):
@@ -78,6 +82,32 @@ def times_of(
             remedy = "In `time`, name the date of the scan first."
         raise refusal(where, f"{cause}, for {listing(dict.fromkeys(early))}", remedy)
     return times, "years" if end else unit_of(first, facts)
+
+
+def _check_not_ahead(column: str, start: pd.Series, stop: pd.Series, keys: list[Key]) -> None:
+    """Dates that were shifted to hide them may lie ahead, but then some of the scans' do too."""
+    today = date.today().toordinal() / DAYS_A_YEAR
+    if start.max() <= today and len(ahead := stop.index[stop > today]):
+        cause = f"lies in the future for {listing(keys[row][0] for row in ahead)}"
+        remedy = "Give the date of the event, or else that on which the person was last seen."
+        raise refusal(f"time '{column}'", cause, remedy)
+
+
+def start_notes(
+    settings: SurvivalSettings, keys: list[Key], facts: Facts, timeline: Timeline
+) -> list[str]:
+    """Time from a diagnosis would count the months before the scan as free of the event."""
+    if len(settings.time) < 2:
+        return []
+    scanned = [timeline.dates[key].toordinal() if key in timeline.dates else np.nan for key in keys]
+    days = (scanned - DAYS_A_YEAR * years_of(settings.time[0], keys, facts)).dropna()
+    is_apart = days.abs() > _SAME_VISIT_DAYS
+    if not is_apart.groupby([keys[row][0] for row in days.index]).all().mean() > 0.5:
+        return []
+    return [
+        f"For most people, '{settings.time[0]}' is not the recorded date of the scan. The times "
+        "and the risks run from that column, and are right only if it is when the scan was made."
+    ]
 
 
 def _follows_age(times: pd.Series, keys: list[Key], facts: Facts) -> bool:

@@ -59,11 +59,14 @@ def describe_locked(
     performance = model.performance
     sets = {HELD_OUT: performance.held_out, PROSPECTIVE: performance.prospective}
     within = " within sites" if cohort.sites.names else ""
+    others = ""
+    if performance.prospective:
+        others = " Prospective: the people who were not chosen for the analysis."
     table = performance_table(
         "performance",
         "Concordance",
         f"Harrell's C of z alone{within}: how often, of two people, the one with the higher z had "
-        "the event first. Prospective: the people who were not chosen for the analysis.",
+        f"the event first.{others}",
         {name: figures for name, figures in sets.items() if figures},
     )
     opening = ReportPart(summary=[_verdict(study, model)])
