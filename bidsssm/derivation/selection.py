@@ -1,5 +1,6 @@
 """Which voxels or regions are used. The choice does not look at the groups."""
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ from bidsssm.core.spaces import MeasureSpace
 from bidsssm.derivation.settings import Masked
 from bidsssm.estimators.gram import is_valid
 from bidsssm.estimators.types import AnyArray, Bools, Floats, Ints
+from bidsssm.estimators.wide import release, wide_array
 
 _COLLAPSED = 0.1
 _FEWEST_COLUMNS = 3
@@ -94,16 +96,20 @@ def _mask_voxels(
     rows = np.flatnonzero(cohort.deriving).tolist()
     names = scan_names(cohort.scans.iloc[rows])
     times_bright = np.zeros(data.space.size, dtype=np.min_scalar_type(2 * len(rows)))
-    valid_bits = []
-    bright_bits = []
-    for row in rows:
+    always_valid = np.ones(data.space.size, dtype=bool)
+    shape = (len(rows), math.ceil(data.space.size / 8))
+    valid_bits = wide_array(*shape, np.uint8)
+    bright_bits = wide_array(*shape, np.uint8)
+    for at, row in enumerate(rows):
         scan = data.rows[row]
         valid = is_valid(scan, signed=data.signed)
         bright = bright_voxels(settings, scan, signed=data.signed)
         times_bright += bright
-        valid_bits.append(np.packbits(valid))
-        bright_bits.append(np.packbits(bright))
-    always_valid = np.unpackbits(np.bitwise_and.reduce(valid_bits), count=len(allowed)) > 0
+        always_valid &= valid
+        valid_bits[at] = np.packbits(valid)
+        bright_bits[at] = np.packbits(bright)
+        release(valid_bits)
+        release(bright_bits)
     needed = np.ceil(settings.mask_coverage * len(rows) - 1e-9)
     kept = allowed & always_valid & (times_bright >= needed)
     brain = allowed & (2 * times_bright >= len(rows))
@@ -123,10 +129,14 @@ def _mask_voxels(
     return chosen, VoxelSelection(chosen.space.size, kept.sum() / brain.sum(), losses, incomplete)
 
 
-def _lacking_voxels(bits: list[AnyArray], among: Bools) -> Ints:
+def _lacking_voxels(bits: AnyArray, among: Bools) -> Ints:
     """(n,) how many of the voxels `among` are unset in each scan's packed bits."""
     packed = np.packbits(among)
-    return np.array([np.bitwise_count(packed & ~scan).sum() for scan in bits], dtype=int)
+    counts = np.empty(len(bits), dtype=int)
+    for at, scan in enumerate(bits):
+        counts[at] = np.bitwise_count(packed & ~scan).sum()
+        release(bits)
+    return counts
 
 
 def usable_regions(cohort: Cohort, data: Measurements) -> tuple[Measurements, RegionSelection]:

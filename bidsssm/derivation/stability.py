@@ -17,6 +17,7 @@ from bidsssm.estimators.family_wise import FamilyWise, family_wise_test
 from bidsssm.estimators.harmonisation import with_column_means
 from bidsssm.estimators.resampling import crossed, pattern_stability
 from bidsssm.estimators.types import Bools, Floats, Ints
+from bidsssm.estimators.wide import some_rows
 from bidsssm.images.atlases import in_midbrain
 from bidsssm.validation.blocks import Loop
 from bidsssm.validation.targets import Target
@@ -126,7 +127,7 @@ def _places(peaks: list[int], voxels: Ints, grid: Grid, data: Measurements) -> l
 def differences_of(rows: Floats, target: Target, seed: int) -> FamilyWise:
     """Where the features go with the truth, given sites and covariates, or within people."""
     judged = target.take(np.flatnonzero(target.judged))
-    used = rows if target.judged.all() else rows[target.judged]
+    used = rows if target.judged.all() else some_rows(rows, np.flatnonzero(target.judged))
     if judged.within_person:
         blocks = judged.units
     else:

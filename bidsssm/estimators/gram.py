@@ -14,7 +14,7 @@ Baseline = Literal["none", "global", "reference"]
 _ROUNDING = 1e-13
 _RANK_TOLERANCE = 1e-10
 MOST_AXES = 400
-_SKETCHED_COLUMNS = 4096
+SKETCHED_COLUMNS = 4096
 
 
 def transform_scans(
@@ -141,7 +141,7 @@ def compact(wide: Floats) -> Compact:
     size = len(wide)
     if wide.shape[1] <= size:
         return Compact(wide.astype(np.float64), None)
-    if size > _SKETCHED_COLUMNS:
+    if size > SKETCHED_COLUMNS:
         return _compact_by_sketch(wide)
     gram = gram_matrix(wide)
     total = gram.trace()
@@ -183,10 +183,13 @@ def _compact_by_sketch(wide: Floats) -> Compact:
 def _sketch(wide: Floats) -> Floats:
     """Sums of columns with random signs, whose rows have about the inner products of X's."""
     rng = np.random.default_rng(0)
-    sketch = np.zeros((len(wide), _SKETCHED_COLUMNS))
-    for _, block in column_blocks(wide, _SKETCHED_COLUMNS):
+    sketch = np.zeros((len(wide), SKETCHED_COLUMNS))
+    at = 0
+    for _, block in column_blocks(wide, SKETCHED_COLUMNS):
         width = block.shape[1]
-        sketch[:, :width] += block * rng.choice(np.array([-1, 1], wide.dtype), width)
+        at = at if at + width <= SKETCHED_COLUMNS else 0
+        sketch[:, at : at + width] += block * rng.choice(np.array([-1, 1], wide.dtype), width)
+        at += width
     return sketch
 
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bidsssm.estimators.types import Floats, Ints
+from bidsssm.estimators.types import AnyArray, Floats, Ints
 
 MOST_BYTES_HELD = 2**28
 _COLUMNS_PER_BLOCK = 8192
-_ROWS_MAPPED = 256
+_MOST_VALUES_A_BLOCK = 2**24
+_ROWS_MAPPED = 128
 
 
-def wide_array(rows: int, columns: int, dtype: DTypeLike) -> Floats:
+def wide_array(rows: int, columns: int, dtype: DTypeLike) -> AnyArray:
     """An empty array. A large one maps a temporary file."""
     size = rows * columns * np.dtype(dtype).itemsize
     if size <= MOST_BYTES_HELD:
@@ -31,15 +32,27 @@ def wide_array(rows: int, columns: int, dtype: DTypeLike) -> Floats:
         return np.ndarray((rows, columns), dtype, mmap.mmap(file.fileno(), size))
 
 
-def release(rows: Floats) -> None:
+def release(rows: AnyArray) -> None:
     """Give back the memory of the parts that have been read or written."""
     if isinstance(rows.base, mmap.mmap):
         rows.base.madvise(mmap.MADV_DONTNEED)
 
 
+def some_rows(rows: Floats, chosen: Ints) -> Floats:
+    """`rows[chosen]`, which stays on disk if it is large."""
+    taken = wide_array(len(chosen), rows.shape[1], rows.dtype)
+    for start in range(0, len(chosen), _ROWS_MAPPED):
+        taken[start : start + _ROWS_MAPPED] = rows[chosen[start : start + _ROWS_MAPPED]]
+        release(rows)
+        release(taken)
+    return taken
+
+
 def column_blocks(rows: Floats, width: int = _COLUMNS_PER_BLOCK) -> Iterator[tuple[slice, Floats]]:
     """Each block's place among the columns, and its values, which are only for reading."""
-    fetched = width * math.ceil(_COLUMNS_PER_BLOCK / width)
+    most = max(1, _MOST_VALUES_A_BLOCK // len(rows)) if len(rows) else _COLUMNS_PER_BLOCK
+    width = min(width, most)
+    fetched = width * math.ceil(min(_COLUMNS_PER_BLOCK, most) / width)
     for first in range(0, rows.shape[1], fetched):
         part = rows[:, first : first + fetched]
         if isinstance(rows.base, mmap.mmap):

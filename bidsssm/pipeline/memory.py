@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from bidsssm.core.features import ImageRecipe, Recipe, TemplateRecipe, VoxelRecipe
+from bidsssm.estimators.gram import SKETCHED_COLUMNS
 from bidsssm.estimators.wide import MOST_BYTES_HELD
 
 GB = 2**30
@@ -30,7 +31,7 @@ def analysis_gb(recipes: Sequence[Recipe], scans: int) -> float:
     columns = sum(map(_columns, recipes))
     # The masked scans, their residuals and a corrected copy, unless those stay on disk.
     matrices = 3 * min(4 * scans * columns, MOST_BYTES_HELD)
-    gram_matrices = 3 * 8 * min(scans, columns) ** 2
+    gram_matrices = 3 * 8 * min(scans, columns, SKETCHED_COLUMNS) ** 2
     bytes_a_scan = 230_000 if columns > _WIDE else 30_000
     return 0.1 + images_gb(recipes) + (matrices + gram_matrices + bytes_a_scan * scans) / GB
 

@@ -223,7 +223,7 @@ def test_a_sketch_of_many_scans_keeps_their_leading_components(monkeypatch, nois
     wide = rng.normal(size=(300, 10)) @ factors + noise * rng.normal(size=(300, 3000))
     wide = (wide - wide.mean(axis=0)).astype(np.float32)
     monkeypatch.setattr("bidsssm.estimators.gram.MOST_AXES", 40)
-    monkeypatch.setattr("bidsssm.estimators.gram._SKETCHED_COLUMNS", 200)
+    monkeypatch.setattr("bidsssm.estimators.gram.SKETCHED_COLUMNS", 200)
     small = compact(wide)
     exact = np.linalg.svd(wide.astype(float), compute_uv=False)
     assert np.linalg.svd(small.rows, compute_uv=False)[:10] == pytest.approx(exact[:10], rel=1e-3)

@@ -119,6 +119,7 @@ def test_scans_that_stay_on_disk_give_the_results_of_scans_in_memory(cohort, tmp
     for name, value in {
         "MOST_BYTES_HELD": 100,
         "_COLUMNS_PER_BLOCK": 3000,
+        "_MOST_VALUES_A_BLOCK": 50_000,
         "_ROWS_MAPPED": 5,
     }.items():
         monkeypatch.setattr(wide, name, value)
