@@ -36,7 +36,8 @@ def independence_part(result: AnalysisResult[Any]) -> ReportPart:
         )
     elif figures:
         summary.append(f"Their scores correlate at r = {figures}.")
-    if overall["lower"].gt(0).any() or overall["upper"].lt(0).any():
+    are_related = overall["lower"].gt(0).any() or overall["upper"].lt(0).any()
+    if are_related and result.model.found is not False:
         summary.append("So it may show more of the same disease, and need not be another process.")
     if independence.may_overlap:
         summary.append(
