@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from bidsssm.core.codebook import ColumnCoding
 from bidsssm.core.features import FileRecipe, Recipe
 from bidsssm.core.reasons import Reason
 from bidsssm.core.sites import Sites
@@ -94,6 +95,7 @@ class Cohort:
     # From the tables' sidecars: what the groups' labels mean, and each fact's categories.
     meanings: dict[str, str] = field(default_factory=dict)
     category_meanings: dict[str, dict[str, str]] = field(default_factory=dict)
+    codebook: dict[str, ColumnCoding] = field(default_factory=dict)  # of the covariates
 
     @property
     def in_mni(self) -> bool:

@@ -152,6 +152,7 @@ def _stages(fit: MethodFit[Any], reference: Reference, of_controls: ControlArray
     stages = ModelStages(
         groups=fit.cohort.groups,
         meanings=fit.cohort.meanings,
+        codebook=fit.cohort.codebook,
         site=fit.cohort.site,
         recipes=fit.cohort.recipes,
         space=fit.data.space,

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from bidsssm import __version__
+from bidsssm.core.codebook import ColumnCoding
 from bidsssm.core.cohort import SITE, Measurements
 from bidsssm.core.features import Range, Recipe
 from bidsssm.core.records import Array, Record
@@ -141,6 +142,7 @@ class ModelStages(Record):
 
     groups: tuple[str, ...] = Field(min_length=1)  # controls first
     meanings: dict[str, str] = Field(default_factory=dict)  # of the groups, from a table's sidecar
+    codebook: dict[str, ColumnCoding] = Field(default_factory=dict)  # of the covariates, likewise
     site: str | None = None  # where it was derived
     recipes: tuple[Recipe, ...] = Field(min_length=1)
     space: FeatureSpace = Field(discriminator="kind")

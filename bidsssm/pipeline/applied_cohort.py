@@ -6,6 +6,7 @@ from bidsssm.core.cohort import Cohort
 from bidsssm.core.errors import Problems, listing, refusal
 from bidsssm.core.reasons import Reason, reason
 from bidsssm.derivation.settings import AnalysisSettings, Role, check_sizes
+from bidsssm.inputs.codebook import codebook_of
 from bidsssm.inputs.exclusions import Exclusions
 from bidsssm.inputs.families import family_columns, family_notes, with_families
 from bidsssm.inputs.meanings import category_meanings, group_meanings
@@ -68,6 +69,7 @@ def find_applied(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         notes=tuple(notes),
         meanings=group_meanings(settings, facts),
         category_meanings=category_meanings(known, facts),
+        codebook=codebook_of(settings.covariates, facts),
     )
     sets = locked.scans.sets
     return AnalysisInputs(name, method, settings, cohort, sets, None, site_records, [locked])

@@ -13,6 +13,7 @@ from bidsssm.core.reasons import Reason, reason
 from bidsssm.derivation.settings import AnalysisSettings, Role, check_sizes
 from bidsssm.estimators.statistics import is_paired
 from bidsssm.estimators.types import Bools
+from bidsssm.inputs.codebook import codebook_of
 from bidsssm.inputs.designs import Roster
 from bidsssm.inputs.exclusions import Exclusions
 from bidsssm.inputs.families import family_columns, family_notes, with_families
@@ -153,6 +154,7 @@ def _find_cohort(name: str, study: Study, table: ScanTable) -> AnalysisInputs:
         masks=masks,
         meanings=group_meanings(settings, facts),
         category_meanings=category_meanings(people.facts, facts),
+        codebook=codebook_of(settings.covariates, facts),
     )
     locked = locked_models(name, study, table, excluded)
     return AnalysisInputs(name, method, settings, cohort, sets, origin, site_records, locked)

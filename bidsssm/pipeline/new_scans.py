@@ -11,6 +11,7 @@ from bidsssm.core.features import FileRecipe
 from bidsssm.core.reasons import QcResult
 from bidsssm.derivation.associations import ALWAYS_COMPARED
 from bidsssm.images.preparation import ScanJob
+from bidsssm.inputs.codebook import check_codebook
 from bidsssm.inputs.exclusions import Exclusions
 from bidsssm.inputs.features.feature_set import FeatureSet, Source
 from bidsssm.inputs.features.sources import (
@@ -147,6 +148,7 @@ def _read_facts(model: FittedModel, keys: list[Key], facts: Facts) -> pd.DataFra
     wanted = (model.prognosis.levels if model.prognosis else {}) | model.covariates
     if isinstance(model.reference, OutcomeReference):
         wanted[model.reference.column] = ()
+    check_codebook(model.name, model.codebook, facts)
     columns = {}
     problems = Problems()
     for name, levels in wanted.items():

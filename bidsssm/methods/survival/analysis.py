@@ -62,6 +62,7 @@ def apply_locked(
         name=context.name,
         method=settings.method,
         variant=None,
+        codebook=cohort.codebook | pattern.codebook,
         prognosis=prognosis,
         performance=performance,
         found=is_found and pattern.found is not False,
