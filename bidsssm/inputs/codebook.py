@@ -7,13 +7,9 @@ from bidsssm.core.codebook import ColumnCoding
 from bidsssm.core.cohort import category_of
 from bidsssm.core.errors import Problems
 from bidsssm.inputs.tables.facts import Facts
+from bidsssm.inputs.visit_times import TIME_UNITS
 
-_TIME_UNITS = {
-    **dict.fromkeys(("a", "y", "yr", "yrs", "year"), "years"),
-    **dict.fromkeys(("mo", "mos", "month"), "months"),
-    **dict.fromkeys(("wk", "wks", "week"), "weeks"),
-    **dict.fromkeys(("d", "day"), "days"),
-}
+_TIME_UNITS = TIME_UNITS | {"a": "years", "y": "years", "d": "days"}
 _SHORT_FORMS = {"m": "male", "man": "male", "f": "female", "woman": "female"}
 
 

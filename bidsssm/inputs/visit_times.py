@@ -12,7 +12,7 @@ from bidsssm.inputs.scan_dates import is_date_column
 from bidsssm.inputs.tables.facts import Facts, has_label
 from bidsssm.inputs.timeline import against_their_labels
 
-_UNITS = {
+TIME_UNITS = {
     **dict.fromkeys(("year", "years", "yr", "yrs"), "years"),
     **dict.fromkeys(("month", "months", "mo", "mos"), "months"),
     **dict.fromkeys(("week", "weeks", "wk", "wks"), "weeks"),
@@ -56,7 +56,7 @@ def unit_of(column: str, facts: Facts) -> str:
     for written in (facts.notes(column).units, column):
         spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", written).lower()
         words = re.findall("[a-z]+", _BESIDE_A_NUMBER.sub(" ", spaced))
-        units = {_UNITS[word] for word in words if word in _UNITS}
+        units = {TIME_UNITS[word] for word in words if word in TIME_UNITS}
         if len(units) == 1:
             return units.pop()
     return ""
