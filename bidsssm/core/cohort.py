@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bidsssm.core.codebook import ColumnCoding
+from bidsssm.core.column_coding import ColumnCoding
 from bidsssm.core.features import FileRecipe, Recipe
 from bidsssm.core.reasons import Reason
 from bidsssm.core.sites import Sites

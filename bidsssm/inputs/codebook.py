@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from bidsssm.core.codebook import ColumnCoding
 from bidsssm.core.cohort import category_of
+from bidsssm.core.column_coding import ColumnCoding
 from bidsssm.core.errors import Problems
 from bidsssm.inputs.tables.facts import Facts
 from bidsssm.inputs.visit_times import TIME_UNITS

@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from bidsssm import __version__
-from bidsssm.core.codebook import ColumnCoding
 from bidsssm.core.cohort import SITE, Measurements
+from bidsssm.core.column_coding import ColumnCoding
 from bidsssm.core.features import Range, Recipe
 from bidsssm.core.records import Array, Record
 from bidsssm.core.sites import Sites

@@ -398,3 +398,13 @@ def test_a_mistyped_arm_is_named(analysed):
     measures, facts = trial(0)
     facts.loc[facts["participant_id"].str.endswith("0"), "arm"] = "Plazebo"
     assert "Plazebo (5)" in " ".join(analysed(measures, facts, **ARMS).warnings)
+
+
+def test_times_since_a_recent_diagnosis_count_from_the_baseline(analysed):
+    measures, facts = trial(0)
+    labels = {"ses-0": "baseline", "ses-1": "m06", "ses-2": "m12", "ses-3": "m24"}
+    facts["session_id"] = facts["session_id"].map(labels)
+    at_entry = facts["participant_id"].str[-3:].astype(int) / 80
+    shifted = analysed(measures, facts.assign(years=facts["years"] + at_entry), **ARMS)
+    expected = analysed(measures, facts, **ARMS).tables["effect"]
+    pd.testing.assert_frame_equal(shifted.tables["effect"], expected, rtol=1e-4)

@@ -14,9 +14,9 @@ from bidsssm.estimators.types import CannotFitError, Floats
 from bidsssm.methods.registry import Applied
 from bidsssm.methods.trial.rates import Course, Rates, Unsteady, rates_of
 from bidsssm.methods.trial.report import describe
-from bidsssm.methods.trial.result import TrialResult
 from bidsssm.methods.trial.sample_size import Progression, progression_of, sizes_of, usual_visits
 from bidsssm.methods.trial.settings import TrialSettings
+from bidsssm.methods.trial.trial_result import TrialResult
 
 _NOT_BY_CHANCE = 0.001  # the p of a difference at baseline that randomisation does not explain
 

@@ -29,7 +29,7 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     times, are_dates = visit_times(
         settings.order, settings.time, scans, keys, facts, may_be_negative=True
     )
-    starts = _dates_of_the_baseline(scans, times) if are_dates else pd.Series(np.nan, scans.index)
+    starts = _times_of_the_baseline(scans, times) if are_dates else pd.Series(np.nan, scans.index)
     times -= starts.fillna(0)
     years = _years_of_labels(settings.order) if settings.order else None
     if years:
@@ -45,6 +45,8 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     knows_the_start = _counts_from_the_start(times, person)
     if not knows_the_start:
         times, is_relative = _since_the_first_visit(times, person)
+    elif (baselines := _times_of_the_baseline(scans, times)).median() > 0:
+        times -= baselines.fillna(baselines.median())  # no treatment acts before its baseline
     in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
     is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
     is_late &= is_relative or are_dates  # their clock would start at the wrong visit
@@ -82,7 +84,7 @@ def _stray_labels(settings: TrialSettings, scans: pd.DataFrame) -> list[str]:
     ]
 
 
-def _dates_of_the_baseline(scans: pd.DataFrame, times: pd.Series) -> pd.Series:
+def _times_of_the_baseline(scans: pd.DataFrame, times: pd.Series) -> pd.Series:
     """For each scan, that of its person's baseline, where a label says which visit that is."""
     is_early = scans["session_id"].map(lambda session: bool(session) and days_of(session) == 0)
     early = times[is_early].dropna()

@@ -7,10 +7,10 @@ from bidsssm.core.cohort import SITE, Cohort
 from bidsssm.core.errors import listing
 from bidsssm.estimators.statistics import Estimate
 from bidsssm.methods.trial.rates import Unsteady
-from bidsssm.methods.trial.result import TrialResult
 from bidsssm.methods.trial.sample_size import RESAMPLES, has_uneven_screening
 from bidsssm.methods.trial.settings import TrialSettings
 from bidsssm.methods.trial.size_report import sizes_part
+from bidsssm.methods.trial.trial_result import TrialResult
 from bidsssm.report.group_names import group_name
 from bidsssm.report.parts import (
     Block,

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from bidsssm.methods.trial.result import TrialResult
 from bidsssm.methods.trial.sample_size import sizes_of
 from bidsssm.methods.trial.settings import TrialSettings
+from bidsssm.methods.trial.trial_result import TrialResult
 from bidsssm.report.parts import (
     Block,
     Chart,
