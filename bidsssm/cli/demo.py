@@ -15,7 +15,7 @@ from bidsssm.cli.main import parse_request, run
 @contextmanager
 def _compiling() -> Iterator[None]:
     """The simulation leaves a core idle, which compiles the solvers for the later runs."""
-    command = [sys.executable, "-m", "bidsssm.estimators.warm_up"]
+    command = [sys.executable, "-P", "-m", "bidsssm.estimators.warm_up"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as compiler:
         try:
             yield

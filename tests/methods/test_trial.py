@@ -408,3 +408,18 @@ def test_times_since_a_recent_diagnosis_count_from_the_baseline(analysed):
     shifted = analysed(measures, facts.assign(years=facts["years"] + at_entry), **ARMS)
     expected = analysed(measures, facts, **ARMS).tables["effect"]
     pd.testing.assert_frame_equal(shifted.tables["effect"], expected, rtol=1e-4)
+
+
+def test_with_dates_someone_with_a_screening_scan_and_no_baseline_is_left_out(analysed):
+    measures, facts = trial(0, years=(-1, 0, 1, 2), missed=0)
+    labels = {"ses-0": "screening", "ses-1": "baseline", "ses-2": "m12", "ses-3": "m24"}
+    days = pd.to_timedelta((365 * facts["years"]).round(), "D")
+    facts = facts.assign(
+        session_id=facts["session_id"].map(labels), scan_date=pd.Timestamp("2020-01-13") + days
+    )
+    lacks_it = facts["participant_id"].str.endswith(("0", "1"))
+    came = ~(lacks_it & (facts["session_id"] == "baseline"))
+    with_them = analysed(measures[came], facts[came], time="scan_date", **ARMS)
+    without = analysed(measures[~lacks_it], facts[~lacks_it], time="scan_date", **ARMS)
+    pd.testing.assert_frame_equal(with_them.tables["effect"], without.tables["effect"])
+    assert "has no scan at the first visit" in " ".join(with_them.warnings)

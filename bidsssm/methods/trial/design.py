@@ -50,7 +50,8 @@ def by_arms(settings: TrialSettings, keys: list[Key], facts: Facts, timeline: Ti
     in_order = scans[times.notna()].iloc[np.argsort(times.dropna(), kind="stable")]
     is_late = starts_late(in_order).reindex(scans.index, fill_value=False)
     is_late &= is_relative or are_dates  # their clock would start at the wrong visit
-    is_late &= starts.isna()
+    if starts.notna().any():
+        is_late = starts.isna()
     counted = times.notna() & ~is_late
     whys = {
         reason("no_time", column=settings.time): ~is_timed & ~is_repeated & bool(settings.time),
@@ -87,12 +88,12 @@ def _stray_labels(settings: TrialSettings, scans: pd.DataFrame) -> list[str]:
 def _times_of_the_baseline(scans: pd.DataFrame, times: pd.Series) -> pd.Series:
     """For each scan, that of its person's baseline, where a label says which visit that is."""
     is_early = scans["session_id"].map(lambda session: bool(session) and days_of(session) == 0)
-    early = times[is_early].dropna()
-    if early.empty:
-        return pd.Series(np.nan, scans.index)
-    last = scans.loc[early.groupby(scans["person"]).idxmax()]
-    is_baseline = scans["session_id"] == last["session_id"].mode().iloc[0]
-    return times.where(is_baseline).groupby(scans["person"]).transform("max")
+    early = times.where(is_early)
+    is_before_another = early < early.groupby(scans["person"]).transform("max")
+    is_screening = scans["session_id"].isin(scans["session_id"][is_before_another])
+    by_person = early.mask(is_screening).groupby(scans["person"])
+    is_usual = by_person.max().notna().mean() >= 0.5
+    return by_person.transform("max") if is_usual else pd.Series(np.nan, scans.index)
 
 
 def _with_arms(
