@@ -76,13 +76,13 @@ class Cox:
         """
         ridge = np.zeros(self.columns.shape[1]) if penalties is None else penalties
         here = near.expansion if near else self._at_zero
+        if not len(ridge):  # a model with no terms
+            return CoxFit(here.coefficients, here.information, 0, here.log_likelihood, here)
         for _ in range(_MOST_STEPS):
             coefficients = here.coefficients
             value = here.log_likelihood - ridge @ coefficients**2 / 2
             gradient = here.gradient - ridge * coefficients
             information = here.information + np.diag(ridge)
-            if not len(gradient):  # a model with no terms
-                return CoxFit(coefficients, information, 0, here.log_likelihood, here)
             factor, step, is_singular = dposv(information, gradient)
             if is_singular:
                 break

@@ -89,8 +89,8 @@ def _shares_time_with_a_session_left_out(
     pairs = [
         (row, earlier)
         for row, key in enumerate(keys)
-        for earlier in timeline.passed_over_before(key)
         if key[1] and days_of(key[1]) != 0
+        for earlier in timeline.passed_over_before(key)
     ]
     shares = np.zeros(len(keys), dtype=bool)
     if pairs:
